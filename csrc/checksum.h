@@ -1,0 +1,34 @@
+/* The checksum of a chunk. It finds accidents, not forgeries, and runs at memory speed. */
+#ifndef RT_CHECKSUM_H
+#define RT_CHECKSUM_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+static inline uint64_t mix(uint64_t state, uint64_t word)
+{
+    state = (state ^ word) * 0x9E3779B97F4A7C15ULL;
+    return state ^ (state >> 29);
+}
+
+static inline uint64_t checksum(const uint8_t *data, size_t size)
+{
+    uint64_t sum = size + 1, word[4];
+    if (size >= 32) {
+        uint64_t lane[4] = {1, 2, 3, 4};
+        for (; size >= 32; data += 32, size -= 32) {
+            memcpy(word, data, 32);
+            for (int i = 0; i < 4; i++) lane[i] = mix(lane[i], word[i]);
+        }
+        for (int i = 0; i < 4; i++) sum = mix(sum, lane[i]);
+    }
+    for (; size >= 8; data += 8, size -= 8) {
+        memcpy(word, data, 8);
+        sum = mix(sum, word[0]);
+    }
+    for (word[0] = 0; size; size--) word[0] = word[0] << 8 | *data++;
+    return mix(sum, word[0]);
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""A record-and-replay debugger for Python."""

@@ -1,0 +1,1 @@
+"""Answers drawn from recordings and experiments."""

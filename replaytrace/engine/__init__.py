@@ -1,0 +1,1 @@
+"""Starts traced processes: record, replay, fork, eval."""

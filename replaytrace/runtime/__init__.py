@@ -1,0 +1,1 @@
+"""All that runs inside the traced process. It loads no third-party package."""

@@ -1,0 +1,1 @@
+"""Code that inspects or changes a replay from inside."""

@@ -1,0 +1,1 @@
+"""The DuckDB index and the queries on it."""

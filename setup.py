@@ -1,0 +1,35 @@
+"""Builds the compiled modules. Everything else is in pyproject.toml."""
+
+import sys
+import sysconfig
+from glob import glob
+
+if not (3, 12) <= sys.version_info[:2] <= (3, 14) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(
+        f"replaytrace needs CPython 3.12, 3.13 or 3.14 with the GIL, and this is {sys.version}.\n"
+        "Get one with `uv python install 3.13`, `pyenv install 3.13` or `conda create -n py313 python=3.13`."
+    )
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+MODULES = {
+    "native": "replaytrace.runtime._native",
+    "sandbox": "replaytrace.runtime._sandbox",
+    "surgery": "replaytrace.runtime._surgery",
+    "decoder": "replaytrace.log._decoder",
+}
+
+extensions = [
+    Extension(
+        module,
+        [f"csrc/{stem}.pyx", *sorted(glob(f"csrc/{stem}_*.c"))],
+        include_dirs=["csrc"],
+        depends=sorted(glob(f"csrc/{stem}*.h") + glob(f"csrc/{stem}*.pxi") + ["csrc/compat.h", "csrc/checksum.h"]),
+        extra_compile_args=["-O2", "-fvisibility=hidden"],
+    )
+    for stem, module in MODULES.items()
+    if glob(f"csrc/{stem}.pyx")
+]
+
+setup(ext_modules=cythonize(extensions, build_dir="build/cython", language_level=3, include_path=["csrc"]))
