@@ -1,0 +1,114 @@
+"""What every test shares: a scratch folder in which the installed `replaytrace` command runs as a user runs it."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+BIN = Path(sys.executable).parent
+
+# Settings of whoever runs the tests, which would change what the commands do or print.
+_OUTSIDE = ("REPLAYTRACE_", "PYTEST_", "PYTHONHASHSEED", "PYTHONUNBUFFERED", "PYTHONSAFEPATH", "FORCE_COLOR")
+
+
+class Workspace:
+    """A folder of programs, `root`. Recordings made by `record` lie beside it, so it may be wiped."""
+
+    def __init__(self, base: Path) -> None:
+        self.base = base
+        self.root = base / "work"
+        self.root.mkdir()
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE)}
+        self.env.update(
+            PATH=f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}",
+            PYTHONDONTWRITEBYTECODE="1",
+            NO_COLOR="1",
+            COLUMNS="160",
+            no_proxy="127.0.0.1,localhost",
+        )
+        self._recordings = 0
+
+    def write(self, name: str, content: str | bytes) -> Path:
+        """Write a file. Text is dedented and loses its leading newlines, so its first line is line 1."""
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(textwrap.dedent(content).lstrip("\n").encode() if isinstance(content, str) else content)
+        return path
+
+    def line(self, name: str, text: str) -> int:
+        """The number of the first line of a file that holds `text`."""
+        lines = (self.root / name).read_text(errors="replace").splitlines()
+        return next(number for number, line in enumerate(lines, 1) if text in line)
+
+    def command(
+        self,
+        *command: object,
+        code: int | None = 0,
+        stdin: str = "",
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        timeout: float = 300,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run any command, and assert its exit code unless `code` is None."""
+        done = subprocess.run(
+            [str(part) for part in command],
+            cwd=cwd or self.root,
+            env={**self.env, **(env or {})},
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=timeout,
+        )
+        assert code is None or done.returncode == code, (
+            f"{' '.join(done.args)} exited {done.returncode}, not {code}\n"
+            f"--- stdout\n{done.stdout[-3000:]}\n--- stderr\n{done.stderr[-3000:]}"
+        )
+        return done
+
+    def python(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
+        """Run plain Python."""
+        return self.command(sys.executable, *arguments, **options)
+
+    def run(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
+        """Run `replaytrace ARGUMENTS`."""
+        return self.command(BIN / "replaytrace", *arguments, **options)
+
+    def json(self, *arguments: object, **options: Any) -> Any:
+        """Run `replaytrace ARGUMENTS --json` and parse what it prints."""
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def new_path(self) -> Path:
+        """An unused path for a recording."""
+        self._recordings += 1
+        return self.base / f"recording-{self._recordings}"
+
+    def record(self, *arguments: object, flags: tuple[object, ...] | list[object] = (), **options: Any) -> Path:
+        """Run `replaytrace record FLAGS python ARGUMENTS`, and return the recording."""
+        path = self.new_path()
+        self.run("record", "-q", "-o", path, *flags, sys.executable, *arguments, **options)
+        return path
+
+    def record_source(self, source: str, *arguments: object, name: str = "app.py", **options: Any) -> Path:
+        """Write one program and record it."""
+        self.write(name, source)
+        return self.record(name, *arguments, **options)
+
+
+@pytest.fixture
+def ws(tmp_path: Path) -> Workspace:
+    return Workspace(tmp_path.resolve())
+
+
+@pytest.fixture(scope="session")
+def make_ws(tmp_path_factory: pytest.TempPathFactory) -> Callable[[], Workspace]:
+    """Makes workspaces for fixtures that outlive one test."""
+    return lambda: Workspace(tmp_path_factory.mktemp("ws").resolve())
