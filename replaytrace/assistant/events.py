@@ -1,0 +1,64 @@
+"""What a conversation yields, in order, for a front to show. All text is plain program or model text, not markup."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Text:
+    """The next piece of the answer. It has passed the evidence check, and cites evidence as `[1]`, `[2]` and so on."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Status:
+    """What is being done now, such as a tool call. It replaces the status before it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A claim that the recording bears out. It comes before the `Text` that refers to it by `number`."""
+
+    number: int
+    recording: Path
+    moment: str
+    step: int
+    file: str
+    line: int
+    label: str
+    command: str
+
+
+@dataclass(frozen=True)
+class Forked:
+    """The model ran a fork, which is now a recording of its own."""
+
+    recording: Path
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Move:
+    """Put both cursors on this divergence, counted from 0. A step is None where that run has no counterpart."""
+
+    index: int
+    count: int
+    step_a: int | None
+    step_b: int | None
+
+
+@dataclass(frozen=True)
+class Done:
+    """The last event of an answer. Tokens and cost are the conversation's so far; an unknown price is None."""
+
+    answer: str
+    citations: tuple[Citation, ...]
+    dropped: int
+    tokens: int
+    cost: float | None
+
+
+Event = Text | Status | Citation | Forked | Move | Done
