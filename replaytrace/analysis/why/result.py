@@ -1,0 +1,49 @@
+"""What `why` answers with."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Kind = Literal["failure", "assignment", "mutation", "argument", "return", "yield", "branch", "call", "input"]
+
+
+@dataclass(frozen=True)
+class Link:
+    """One run of one statement that the value depends on."""
+
+    step: int
+    file: str
+    line: int
+    function: str
+    kind: Kind
+    name: str
+    """What the statement set, as it wrote it: `total`, `row[3]`, `parse()`; for a branch, its condition."""
+    value: str
+    """Empty where the recording does not hold it."""
+    source: str
+    certain: bool = True
+    note: str = ""
+    """Why the link is uncertain, or which alias it went through."""
+    runs: int = 1
+    """How many runs of the statement this link stands for; `step` and `value` are those of the newest."""
+    origin: bool = False
+    """Nothing that was recorded lies behind it: a literal, an input or a library's own value."""
+    input: int | None = None
+    """The id that `fork --input` takes."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    subject: str
+    """The expression that was asked about, or the failure."""
+    value: str
+    step: int
+    file: str
+    line: int
+    chain: list[Link]
+    """Newest first."""
+    omitted: int
+    """Links of the slice that the chain leaves out."""
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
