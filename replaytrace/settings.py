@@ -32,6 +32,12 @@ class Settings:
     contracts: str | None = None
     model: str | None = None
     api_base: str | None = None
+    model_timeout: float | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_rounds: int | None = None
+    max_patch_lines: int | None = None
+    max_patch_files: int | None = None
 
 
 def load(start: str | os.PathLike[str] | None = None) -> Settings:
@@ -137,6 +143,19 @@ def _seconds(value: object) -> float:
     return float(value)
 
 
+def _count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError("a positive whole number")
+    return value
+
+
+def _dollars(value: object) -> float:
+    try:
+        return _seconds(value)
+    except ValueError:
+        raise ValueError("a positive number of dollars") from None
+
+
 _READERS: dict[str, Callable[[object], Any]] = {
     "directory": _text,
     "detail": _detail,
@@ -148,5 +167,11 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "contracts": _text,
     "model": _text,
     "api_base": _text,
+    "model_timeout": _seconds,
+    "max_tokens": _count,
+    "max_cost": _dollars,
+    "max_rounds": _count,
+    "max_patch_lines": _count,
+    "max_patch_files": _count,
 }
 _PATHS = ("directory", "contracts")
