@@ -1,0 +1,257 @@
+"""The one door to a model. Every request is masked, counted against the limits and retried a bounded number of times."""
+
+import os
+import re
+import threading
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from replaytrace.assistant import messages as chat
+from replaytrace.assistant.messages import Message, Reply, ToolCall
+from replaytrace.assistant.options import ModelOptions
+from replaytrace.errors import ReplaytraceError
+from replaytrace.masking import Masker
+
+_ATTEMPTS = 3
+_FIRST_WAIT = 1.0
+_LONGEST_WAIT = 30.0
+_OVERFLOW = re.compile(r"context.{0,12}(length|window|size)|prompt is too long|too many tokens", re.IGNORECASE)
+_NO_TOOLS = re.compile(r"\btool|function.?call", re.IGNORECASE)
+
+
+class ModelError(ReplaytraceError):
+    """The model could not be reached, or would not answer."""
+
+
+class LimitReached(ModelError):
+    """The next request would pass the limit on tokens or cost."""
+
+
+class Cancelled(ModelError):
+    def __init__(self) -> None:
+        super().__init__("Cancelled.")
+
+
+class DryRun(Exception):
+    """Carries the request that would have been sent."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.request = request
+
+
+@dataclass
+class Usage:
+    requests: int = 0
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    cost: float | None = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.reply_tokens
+
+
+class Model:
+    def __init__(self, options: ModelOptions, masker: Masker, *, dry_run: bool = False) -> None:
+        self.options = options
+        self.usage = Usage()
+        self.cancel = threading.Event()
+        self._masker = masker
+        self._dry_run = dry_run
+        self._native_tools = options.tool_calls == "auto"
+        self._room: int | None = None
+
+    def complete(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = ()) -> Reply:
+        exchange = self._exchange(messages, tools, stream=False)
+        while True:
+            try:
+                next(exchange)
+            except StopIteration as end:
+                reply: Reply = end.value
+                return reply
+
+    def stream(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = ()) -> Generator[str, None, Reply]:
+        """Yield the reply's text as it arrives, and return the whole reply."""
+        return self._exchange(messages, tools, stream=True)
+
+    def _exchange(
+        self, messages: Sequence[Message], tools: Sequence[dict[str, Any]], *, stream: bool
+    ) -> Generator[str, None, Reply]:
+        attempt = 0
+        while True:
+            request = self._request(messages, tools)
+            if self._dry_run:
+                raise DryRun(request)
+            self._check_limits(request)
+            pieces: list[str] = []
+            try:
+                response = _litellm().completion(**request, **self._transport(stream))
+                reply, usage = (yield from self._follow(response, pieces)) if stream else _whole(response)
+            except ReplaytraceError:
+                raise
+            except Exception as error:  # litellm has no base class for its errors, and lets its parsers' through.
+                if pieces:
+                    raise ModelError(f"The reply of {self.options.model} broke off: {self._quote(error)}") from None
+                attempt += 1
+                self._recover(error, request, attempt)
+                continue
+            self._count(request, reply, usage)
+            if tools and not reply.calls and (written := chat.written_calls(reply.text, self.usage.requests)):
+                return Reply("", written)
+            return reply
+
+    def _request(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        # Masking comes before cutting, which could leave a secret without the name that gives it away.
+        messages = self._masker.data(messages)
+        if not (self._native_tools and tools):
+            messages = chat.with_json_tools(messages, tools)
+        if self._room is not None:
+            messages = chat.shrink(messages, self._room)
+        request: dict[str, Any] = {"model": self.options.model, "messages": messages}
+        if self._native_tools and tools:
+            request["tools"] = [{"type": "function", "function": tool} for tool in tools]
+        return request | {"max_tokens": self.options.reply_tokens}
+
+    def _transport(self, stream: bool) -> dict[str, Any]:
+        options = self.options
+        transport: dict[str, Any] = {"timeout": options.timeout, "max_retries": 0}
+        if stream:
+            transport |= {"stream": True, "stream_options": {"include_usage": True}}
+        if options.api_base:
+            transport["api_base"] = options.api_base
+            # The OpenAI client wants a key even where the server does not.
+            if options.model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY"):
+                transport["api_key"] = "unused"
+        return transport
+
+    def _follow(self, response: Any, pieces: list[str]) -> Generator[str, None, tuple[Reply, Any]]:
+        calls: dict[int, list[str]] = {}
+        usage, cut = None, False
+        for chunk in response:
+            if self.cancel.is_set():
+                raise Cancelled
+            usage = getattr(chunk, "usage", None) or usage
+            for choice in chunk.choices[:1]:
+                cut = cut or choice.finish_reason == "length"
+                for part in choice.delta.tool_calls or ():
+                    call = calls.setdefault(part.index, ["", "", ""])
+                    call[0] = call[0] or part.id or ""
+                    call[1] = call[1] or part.function.name or ""
+                    call[2] += part.function.arguments or ""
+                if choice.delta.content:
+                    pieces.append(choice.delta.content)
+                    yield choice.delta.content
+        return Reply("".join(pieces), tuple(ToolCall(*call) for call in calls.values()), cut), usage
+
+    def _check_limits(self, request: dict[str, Any]) -> None:
+        if self.cancel.is_set():
+            raise Cancelled
+        options, prompt = self.options, _estimate(request)
+        if self.usage.tokens + prompt > options.max_tokens:
+            raise LimitReached(f"Stopped at the limit of {options.max_tokens:,} tokens. Raise it with --max-tokens.")
+        request["max_tokens"] = max(1, min(options.reply_tokens, options.max_tokens - self.usage.tokens - prompt))
+        if options.max_cost is not None and self.usage.cost is not None:
+            price = self._price(prompt, 0)
+            if price is not None and self.usage.cost + price > options.max_cost:
+                raise LimitReached(f"Stopped at the cost limit of ${options.max_cost:g}. Raise it with --max-cost.")
+
+    def _count(self, request: dict[str, Any], reply: Reply, usage: Any) -> None:
+        prompt = getattr(usage, "prompt_tokens", 0) or _estimate(request)
+        written = getattr(usage, "completion_tokens", 0) or chat.size([reply.message()]) // chat.CHARACTERS_PER_TOKEN
+        price = self._price(prompt, written)
+        self.usage.requests += 1
+        self.usage.prompt_tokens += prompt
+        self.usage.reply_tokens += written
+        self.usage.cost = None if price is None or self.usage.cost is None else self.usage.cost + price
+
+    def _price(self, prompt: int, written: int) -> float | None:
+        litellm, name = _litellm(), self.options.model
+        # Asked about a model that is not in its table, litellm may call the provider or answer zero.
+        if name not in litellm.model_cost and name.partition("/")[2] not in litellm.model_cost:
+            return None
+        try:
+            return float(sum(litellm.cost_per_token(name, prompt_tokens=prompt, completion_tokens=written))) or None
+        except Exception:
+            return None
+
+    def _recover(self, error: Exception, request: dict[str, Any], attempt: int) -> None:
+        """Prepare the next attempt, or raise what the user can do about the error."""
+        litellm, options = _litellm(), self.options
+        name, said, status = options.model, self._quote(error), getattr(error, "status_code", None)
+        last = attempt >= _ATTEMPTS
+        if isinstance(error, litellm.ContextWindowExceededError) or (status in (400, 413) and _OVERFLOW.search(said)):
+            if last:
+                raise ModelError(
+                    f"The request does not fit the context of {name}, even when cut down. "
+                    f"Lower --context-tokens and --reply-tokens, or choose a larger model. It said: {said}"
+                ) from None
+            self._room = chat.size(request["messages"]) // 2
+            return
+        if status in (401, 403) or (re.search(r"api.?key", said, re.IGNORECASE) and status != 429):
+            raise ModelError(
+                f"The key for {name} is missing or was refused. Set the provider's variable, such as "
+                f"OPENAI_API_KEY or ANTHROPIC_API_KEY. It said: {said}"
+            ) from None
+        if "tools" in request and _NO_TOOLS.search(said) and status not in (408, 429):
+            self._native_tools = False
+            return
+        if "provider not provided" in said.lower():
+            raise ModelError(
+                f"The provider of the model {name!r} is unknown. Write it as PROVIDER/NAME; "
+                "for a local server, use openai/NAME with --api-base URL."
+            ) from None
+        if status in (400, 402, 404, 422):
+            raise ModelError(f"{name} refused the request. Check --model and --api-base. It said: {said}") from None
+        if not last:
+            if self.cancel.wait(min(_retry_after(error) or _FIRST_WAIT * 2 ** (attempt - 1), _LONGEST_WAIT)):
+                raise Cancelled from None
+            return
+        if isinstance(error, litellm.Timeout):
+            problem = f"did not answer within {options.timeout:g} s in {attempt} attempts. Raise --model-timeout"
+        elif status == 429:
+            problem = f"is still over its rate limit or quota after {attempt} attempts. Try again later"
+        else:
+            place = f" at {options.api_base}" if options.api_base else ""
+            problem = f"gave no usable reply in {attempt} attempts. Check that its server{place} is running"
+        raise ModelError(self._masker.text(f"{name} {problem}. It said: {said}")) from None
+
+    def _quote(self, error: Exception) -> str:
+        text = re.sub(r"^(litellm\.\w+: |\w+Error: |\w+Exception - )+", "", str(error).split("\nTraceback")[0])
+        return " ".join(self._masker.text(text).split())[:400]
+
+
+def _whole(response: Any) -> tuple[Reply, Any]:
+    choice = response.choices[0]
+    calls = tuple(
+        ToolCall(call.id, call.function.name or "", call.function.arguments or "")
+        for call in choice.message.tool_calls or ()
+    )
+    return Reply(choice.message.content or "", calls, choice.finish_reason == "length"), response.usage
+
+
+def _estimate(request: dict[str, Any]) -> int:
+    return (chat.size(request["messages"]) + len(str(request.get("tools", "")))) // chat.CHARACTERS_PER_TOKEN
+
+
+def _retry_after(error: Exception) -> float | None:
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    try:
+        return max(float(headers.get("retry-after", "")), 0.0)
+    except ValueError:
+        return None
+
+
+@cache
+def _litellm() -> Any:
+    # Unless these are set first, importing litellm fetches a price list and reads the project's .env file.
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    try:
+        import litellm
+    except ImportError:
+        raise ModelError("Talking to a model needs litellm. Install it with: pip install 'replaytrace[ai]'") from None
+    litellm.suppress_debug_info = True
+    litellm.disable_hf_tokenizer_download = True
+    return litellm

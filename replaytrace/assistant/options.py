@@ -1,0 +1,42 @@
+"""Which model to ask, and how much it may spend. Importing this module does not load litellm."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from replaytrace import settings
+
+NO_MODEL = (
+    "No model is configured. Name one with --model (such as anthropic/claude-sonnet-4-5, or openai/NAME with "
+    "--api-base URL for a local server), with REPLAYTRACE_MODEL, or as `model` under [tool.replaytrace] in "
+    "pyproject.toml."
+)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: str
+    api_base: str | None = None
+    timeout: float = 120.0
+    max_tokens: int = 300_000
+    max_cost: float | None = None
+    reply_tokens: int = 4096
+    context_tokens: int = 8000
+    tool_calls: Literal["auto", "json"] = "auto"
+
+
+def configured_model(model: str | None = None, api_base: str | None = None, **limits: Any) -> ModelOptions | None:
+    """The model that the user named, if any. Arguments win over the environment, and that over pyproject.toml."""
+    project = settings.load()
+    name = model or os.environ.get("REPLAYTRACE_MODEL") or project.model
+    if not name:
+        return None
+    # The project's address belongs to the project's model: another provider's key must not be sent there.
+    inherited = project.api_base if project.model in (None, name) else None
+    chosen = {"timeout": project.model_timeout, "max_tokens": project.max_tokens, "max_cost": project.max_cost}
+    chosen.update((key, value) for key, value in limits.items() if value is not None)
+    return ModelOptions(
+        name,
+        api_base or os.environ.get("REPLAYTRACE_API_BASE") or inherited,
+        **{key: value for key, value in chosen.items() if value is not None},  # type: ignore[arg-type]
+    )
