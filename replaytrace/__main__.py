@@ -1,0 +1,5 @@
+import sys
+
+from replaytrace.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,151 @@
+"""What the verbs share: their common options, and how they print. Heavy imports wait until they are needed."""
+
+from __future__ import annotations
+
+import sys
+
+from replaytrace.log.text import printable, short_path, shorten
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import ArgumentParser, Namespace
+    from collections.abc import Callable
+    from typing import Any
+
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+    from rich.text import Text
+
+    from replaytrace.log.trace import Trace
+
+__all__ = [
+    "add_moment",
+    "add_output",
+    "add_recording",
+    "console",
+    "notice",
+    "open_trace",
+    "plain",
+    "print_json",
+    "printable",
+    "progress",
+    "report_problems",
+    "short_path",
+    "shorten",
+]
+
+
+def add_recording(parser: ArgumentParser, optional: bool = True, process: bool = True) -> None:
+    """Adds `args.recording` and `args.process`."""
+    if optional:
+        parser.add_argument("recording", metavar="REC", nargs="?", default="last", help="a recording (default: last)")
+    else:
+        parser.add_argument("recording", metavar="REC", help="a recording's path, or `last`")
+    if process:
+        parser.add_argument("--process", default="main", metavar="NAME", help="a child process, such as main.1")
+
+
+def add_moment(parser: ArgumentParser, default: str | None = None, required: bool = False) -> None:
+    """Adds `args.at`."""
+    forms = "a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`"
+    parser.add_argument("--at", metavar="MOMENT", default=default, required=required, help=forms)
+
+
+def add_output(parser: ArgumentParser) -> None:
+    """Adds `args.json` and `args.quiet`."""
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print no progress or notices")
+
+
+def open_trace(args: Namespace) -> Trace:
+    from replaytrace.log.places import resolve
+    from replaytrace.log.trace import Trace
+
+    return Trace(resolve(args.recording), getattr(args, "process", None) or "main")
+
+
+def notice(args: Namespace, message: str) -> None:
+    if not getattr(args, "quiet", False):
+        print("replaytrace:", printable(message, keep="\n"), file=sys.stderr)
+
+
+def report_problems(args: Namespace, problems: list[str]) -> None:
+    """Say which parts of a recording could not be read. Call it last: damage is found while reading."""
+    for problem in problems:
+        notice(args, f"{problem}; only the readable part is shown.")
+
+
+def print_json(data: Any) -> None:
+    """Print strict JSON. Dataclasses become objects; nan, infinity and anything foreign become text."""
+    import json
+
+    print(json.dumps(_jsonable(data), allow_nan=False))
+
+
+def _jsonable(data: Any) -> Any:
+    if data is None or isinstance(data, (str, int)):
+        return data
+    if isinstance(data, float):
+        return data if data - data == 0 else repr(data)
+    if isinstance(data, dict):
+        return {key if isinstance(key, str) else str(key): _jsonable(value) for key, value in data.items()}
+    if isinstance(data, (list, tuple, set, frozenset)):
+        return [_jsonable(item) for item in data]
+    if hasattr(data, "__dataclass_fields__"):
+        return {name: _jsonable(getattr(data, name)) for name, field in data.__dataclass_fields__.items() if field.repr}
+    return str(data)
+
+
+def console(stderr: bool = False) -> Console:
+    """A console that never reads markup or emoji codes into what it is given. In a pipe, lines are not folded."""
+    from rich.console import Console
+
+    class PipeAware(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError
+
+    made = PipeAware(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = max(made.width, 160)
+    return made
+
+
+def plain(text: str, style: str = "") -> Text:
+    """The program's text, on one line, with its control characters spelled out."""
+    from rich.text import Text
+
+    return Text(printable(text), style=style)
+
+
+class progress:
+    """`with progress(args, "Indexing") as update: update(done, total)`.
+
+    The bar appears on stderr, if that is a terminal, once the work has taken a moment. It leaves no trace.
+    """
+
+    def __init__(self, args: Namespace, label: str) -> None:
+        import time
+
+        self._label = label
+        self._wanted = not getattr(args, "quiet", False) and sys.stderr.isatty()
+        self._clock = time.monotonic
+        self._due = self._clock() + 0.3
+        self._shown: tuple[Progress, TaskID] | None = None
+
+    def __enter__(self) -> Callable[[float, float], None]:
+        return self._update
+
+    def __exit__(self, *error: object) -> None:
+        if self._shown:
+            self._shown[0].stop()
+
+    def _update(self, done: float, total: float) -> None:
+        if not self._wanted or self._clock() < self._due:
+            return
+        if self._shown is None:
+            from rich.progress import Progress
+
+            bar = Progress(console=console(stderr=True), transient=True, redirect_stdout=False)
+            self._shown = bar, bar.add_task(self._label)
+            bar.start()
+        self._shown[0].update(self._shown[1], completed=done, total=total)

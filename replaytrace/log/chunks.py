@@ -1,0 +1,260 @@
+"""The chunks of a process's log: reading them, and sealing the log once the process is gone.
+
+`record` imports this module, so it loads nothing heavy until it must.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+
+from replaytrace.errors import ReplaytraceError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+STEPS, DEFINITIONS, EVENTS, IDENTITIES, TIMES, END = range(6)
+RAW, ZSTD = 0, 1
+MAGIC = b"RTC1"
+HEADER = struct.Struct("<4sBBxxIIQQQ")
+TAIL_SLOT = struct.Struct("<QQQQQ24x")
+MAX_STEP = 1 << 48
+MAX_CHUNK_BYTES = 64 << 20
+MAX_EVENT_CHUNK_BYTES = 1 << 30  # One input, such as a large reply, is never split.
+
+
+class DamagedError(ReplaytraceError):
+    """Part of a recording cannot be read."""
+
+    def __init__(self, where: str, why: object) -> None:
+        super().__init__(f"{where} is damaged: {why}. Restore it from a copy, or record the run again.")
+        self.problem = f"{where} is damaged: {why}"
+
+
+class _File:
+    """A descriptor shared by the chunks of one log, which keeps them readable when sealing replaces the file."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.fd = -1
+        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+    def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
+        if self.fd >= 0:
+            close(self.fd)
+
+
+class Chunk:
+    __slots__ = ("_data", "_file", "checksum", "codec", "end_step", "first_step", "offset", "size", "stored", "stream")
+
+    def __init__(self, file: _File, offset: int, fields: Iterable[int], data: bytes | None = None) -> None:
+        self.stream, self.codec, self.stored, self.size, self.first_step, self.end_step, self.checksum = fields
+        self.offset = offset
+        self._file = file
+        self._data = data
+
+    @property
+    def where(self) -> str:
+        return f"{self._file.path} at byte {self.offset}"
+
+    def stored_bytes(self) -> bytes:
+        if self._data is not None:
+            return self._data
+        return os.pread(self._file.fd, self.stored, self.offset + HEADER.size)
+
+    def payload(self) -> bytes:
+        """The raw bytes, verified."""
+        from replaytrace.log._decoder import checksum
+
+        data = self.stored_bytes()
+        if self.codec == ZSTD:
+            import zstandard
+
+            try:
+                # The frame's own claim decides how much is allocated, so it is checked first.
+                if zstandard.frame_content_size(data) != self.size:
+                    raise DamagedError(self.where, "a chunk has the wrong size")
+                data = zstandard.ZstdDecompressor().decompress(data)
+            except zstandard.ZstdError:
+                raise DamagedError(self.where, "a chunk does not decompress") from None
+        if len(data) != self.size or checksum(data) != self.checksum:
+            raise DamagedError(self.where, "a chunk fails its checksum")
+        return data
+
+
+class Log:
+    """The chunks of one process, as they were when it was opened."""
+
+    def __init__(self, folder: str | os.PathLike[str], process: str = "main") -> None:
+        base = os.path.join(folder, process)
+        try:
+            # The tail comes first: whatever leaves it meanwhile is in the log by the time that is read.
+            tail = _read_tail(base + ".tail")
+            file = _File(base + ".log")
+            self.chunks, end = _scan(file, 0)
+        except OSError as error:
+            raise ReplaytraceError(f"Cannot read {base}.log: {error.strerror}. Record the run again.") from None
+        self.problem: str | None = None
+        if tail is None and end < os.fstat(file.fd).st_size:
+            self.problem = f"{file.path} is cut off or damaged at byte {end}"
+        for held, chunk in tail or ():
+            if sum(other.stream == chunk.stream for other in self.chunks) == held:
+                self.chunks.append(chunk)
+
+
+def read_chunks(folder: str | os.PathLike[str], process: str = "main") -> list[Chunk]:
+    """Every whole chunk in order, those still in the tail included."""
+    return Log(folder, process).chunks
+
+
+def stream_bytes(folder: str | os.PathLike[str], process: str, stream: int) -> bytes:
+    return b"".join(chunk.payload() for chunk in read_chunks(folder, process) if chunk.stream == stream)
+
+
+def processes(folder: str | os.PathLike[str]) -> list[str]:
+    """The names of the logs, parents before their children."""
+    names = [name.removesuffix(".log") for name in os.listdir(folder) if name.endswith(".log")]
+    return sorted(names, key=lambda name: (name != "main", [(len(part), part) for part in name.split(".")]))
+
+
+def is_running(folder: str | os.PathLike[str], process: str = "main") -> bool:
+    """A process holds a lock on its tail for as long as it lives."""
+    try:
+        tail = _File(os.path.join(folder, process + ".tail"))
+        fcntl.flock(tail.fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return False
+
+
+def _plausible(chunk: Chunk) -> bool:
+    limit = MAX_EVENT_CHUNK_BYTES if chunk.stream == EVENTS else MAX_CHUNK_BYTES
+    if chunk.stream == STEPS and not chunk.first_step <= chunk.end_step <= MAX_STEP:
+        return False
+    return chunk.stream <= END and chunk.codec <= ZSTD and max(chunk.size, chunk.stored) <= limit
+
+
+def _scan(file: _File, offset: int) -> tuple[list[Chunk], int]:
+    """The whole chunks from `offset` on, and where they end."""
+    size = os.fstat(file.fd).st_size
+    chunks = []
+    while offset + HEADER.size <= size:
+        header = os.pread(file.fd, HEADER.size, offset)
+        if len(header) < HEADER.size or not header.startswith(MAGIC):
+            break
+        chunk = Chunk(file, offset, HEADER.unpack(header)[1:])
+        if not _plausible(chunk) or offset + HEADER.size + chunk.stored > size:
+            break
+        chunks.append(chunk)
+        offset += HEADER.size + chunk.stored
+    return chunks, offset
+
+
+def _read_tail(path: str) -> list[tuple[int, Chunk]] | None:
+    """Each open chunk, after the number of chunks of its stream that come before it."""
+    try:
+        file = _File(path)
+    except FileNotFoundError:
+        return None
+    size = os.fstat(file.fd).st_size
+    slots = os.pread(file.fd, TAIL_SLOT.size * END, 0) if size >= TAIL_SLOT.size * END else b""
+    found = []
+    for stream, (offset, length, first, end, held) in enumerate(TAIL_SLOT.iter_unpack(slots)):
+        if not 0 < length <= MAX_CHUNK_BYTES or offset + length > size:
+            continue
+        from replaytrace.log._decoder import checksum, count_steps
+
+        data = os.pread(file.fd, length, offset)
+        if stream == STEPS:
+            # The process may have died between publishing the length and the end step.
+            count, length = count_steps(data)
+            data, end = data[:length], first + count
+        chunk = Chunk(file, offset, (stream, RAW, len(data), len(data), first, end, checksum(data)), data)
+        if _plausible(chunk):
+            found.append((held, chunk))
+    return found
+
+
+def _sealed(chunk: Chunk) -> bytes:
+    data, codec = chunk.stored_bytes(), chunk.codec
+    # Below one disk block compression saves nothing, and a short run need not pay for the import.
+    if codec == RAW and len(data) > 4096:
+        import zstandard
+
+        data, codec = zstandard.ZstdCompressor(level=1).compress(data), ZSTD
+    fields = (chunk.stream, codec, len(data), chunk.size, chunk.first_step, chunk.end_step, chunk.checksum)
+    return HEADER.pack(MAGIC, *fields) + data
+
+
+class Sealer:
+    """Compresses a recording's logs. Killed at any point, it leaves each of them readable and whole."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self._folder = os.fspath(folder)
+        self._spool = -1  # A nameless file with the steps of main.log compressed so far.
+        self._spooled = 0
+        self._scanned = 0
+        self._failed = False
+
+    def advance(self) -> None:
+        """Compress the steps that the running program has added to main.log since the last call."""
+        path = os.path.join(self._folder, "main.log")
+        if self._failed or not os.path.exists(path):
+            return
+        try:
+            chunks, self._scanned = _scan(_File(path), self._scanned)
+            for chunk in chunks:
+                if chunk.stream == STEPS:
+                    if self._spool < 0:
+                        self._spool = os.open(path + ".spool", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+                        os.unlink(path + ".spool")
+                    _write(self._spool, _sealed(chunk))
+                    self._spooled += 1
+        except OSError:
+            # A full disk: give the space back to the program.
+            self._failed = True
+            self._drop_spool()
+
+    def finish(self) -> None:
+        """Seal the log of every process that is gone. One that cannot be sealed stays as it is, and still opens."""
+        for process in processes(self._folder):
+            if not is_running(self._folder, process):
+                self._seal(process)
+        self._drop_spool()
+
+    def _seal(self, process: str) -> None:
+        base = os.path.join(self._folder, process)
+        draft = f"{base}.{os.getpid()}.tmp"
+        try:
+            chunks = read_chunks(self._folder, process)
+            spooled = self._spooled if process == "main" else 0
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+                # Definitions and events go first, so that a copy which is cut short still explains its steps.
+                for stream in (DEFINITIONS, EVENTS, IDENTITIES, TIMES, STEPS, END):
+                    ours = [chunk for chunk in chunks if chunk.stream == stream]
+                    if stream == STEPS and 0 < spooled <= len(ours):
+                        os.lseek(self._spool, 0, os.SEEK_SET)
+                        file.writelines(iter(lambda: os.read(self._spool, 1 << 20), b""))
+                        ours = ours[spooled:]
+                    file.writelines(map(_sealed, ours))
+            os.replace(draft, base + ".log")
+            if os.path.exists(base + ".tail"):
+                os.unlink(base + ".tail")
+        except (OSError, ReplaytraceError):
+            if os.path.exists(draft):
+                os.unlink(draft)
+
+    def _drop_spool(self) -> None:
+        if self._spool >= 0:
+            os.close(self._spool)
+        self._spool, self._spooled = -1, 0
+
+
+def _write(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]

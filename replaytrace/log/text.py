@@ -1,0 +1,36 @@
+"""Making the program's text safe and short enough to show."""
+
+import os
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out control characters, direction overrides and lone surrogates, except those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+def encodable(text: str) -> str:
+    """Spell out lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: max(width - 1, 0)] + "…"
+
+
+def short_path(path: str, base: str | None = None) -> str:
+    """Relative to `base` (the current folder by default) if it lies below it."""
+    return path.removeprefix((base or os.getcwd()).rstrip("/") + "/")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 999.5:
+            return f"{size:.0f} {unit}" if unit == "B" or size >= 10 else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
