@@ -1,0 +1,1 @@
+"""Aligning two runs, and saying where they part."""

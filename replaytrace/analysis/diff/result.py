@@ -1,0 +1,106 @@
+"""What a diff gives back. Side `a` is the first run and side `b` the second."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Side:
+    step: int
+    """The step that did it. A value that it assigned shows from the next step on."""
+    file: str
+    line: int
+    value: str
+    """The value, the lines run, the input or the outcome, as short text."""
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """All the differences of one kind at one line, shown by the first of them."""
+
+    kind: str
+    """`value`, `branch`, `input` or `outcome`."""
+    file: str
+    line: int
+    function: str
+    name: str
+    """The variable, the input's name, or the part of the outcome, such as `stdout` or a test id. Empty for a branch."""
+    a: Side
+    b: Side
+    count: int = 1
+    occurrences: tuple[tuple[int, int], ...] = ()
+    """The steps in both runs of the first thousand."""
+    rejoins: tuple[int, int] | None = None
+    """For a branch, the steps at which the runs are together again."""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.name or self.kind}: {self.a.value} → {self.b.value}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "file": self.file,
+            "line": self.line,
+            "function": self.function,
+            "name": self.name,
+            "a": vars(self.a),
+            "b": vars(self.b),
+            "count": self.count,
+            "rejoins": self.rejoins and {"a": self.rejoins[0], "b": self.rejoins[1]},
+        }
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Runs of consecutive steps of one side that match consecutive steps of the other, in order of `starts`."""
+
+    starts: Sequence[int] = ()
+    others: Sequence[int] = ()
+    lengths: Sequence[int] = ()
+
+    def exact(self, step: int) -> int | None:
+        """The matching step, or None if only this side ran it."""
+        run = bisect_right(self.starts, step) - 1
+        if run < 0 or step >= self.starts[run] + self.lengths[run]:
+            return None
+        return int(self.others[run] + step - self.starts[run])
+
+    def nearest(self, step: int) -> int:
+        """The matching step; or the last one that matched, where the other side waits until they rejoin."""
+        if not len(self.starts):
+            return 0
+        run = max(bisect_right(self.starts, step) - 1, 0)
+        return int(self.others[run] + max(0, min(step - self.starts[run], self.lengths[run] - 1)))
+
+
+@dataclass(frozen=True)
+class Diff:
+    divergences: list[Divergence]
+    """In the order in which they first happen."""
+    a_to_b: Matching = field(default_factory=Matching, repr=False)
+    b_to_a: Matching = field(default_factory=Matching, repr=False)
+    matched: int = 0
+    """How many steps of each run have a match."""
+    steps: tuple[int, int] = (0, 0)
+    notices: tuple[str, ...] = ()
+
+    @property
+    def same(self) -> bool:
+        return not self.divergences
+
+    @property
+    def first(self) -> Divergence | None:
+        return self.divergences[0] if self.divergences else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "same": self.same,
+            "divergences": [divergence.to_json() for divergence in self.divergences],
+            "steps": {"a": self.steps[0], "b": self.steps[1], "matched": self.matched},
+            "notices": list(self.notices),
+        }

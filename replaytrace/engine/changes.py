@@ -1,0 +1,167 @@
+"""What a fork can change, as plain data that mirrors the options of `replaytrace fork`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Moment
+from replaytrace.log.text import short_path
+
+if TYPE_CHECKING:
+    from replaytrace.log.trace import Trace
+
+type When = str | int | Moment
+
+
+@dataclass(frozen=True)
+class Set:
+    at: When
+    assignment: str
+    """`TARGET=EXPR`."""
+
+
+@dataclass(frozen=True)
+class Flip:
+    """At a line, takes the other side of its whole condition; at a step, of the one jump that ends the step."""
+
+    at: When
+
+
+@dataclass(frozen=True)
+class Return:
+    at: When
+    expression: str
+    call: str | None = None
+    """Which of several calls on the line, by name."""
+
+
+@dataclass(frozen=True)
+class Raise:
+    at: When
+    expression: str
+    call: str | None = None
+
+
+@dataclass(frozen=True)
+class EditInput:
+    assignment: str
+    """`ID=EXPR`, where `old` is the recorded value."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    diff: str | bytes
+    """A unified diff against the recorded sources."""
+    name: str = "fix.patch"
+    """The file that holds it, for messages and commands."""
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Patch:
+        try:
+            with open(path, "rb") as file:
+                return cls(file.read(), os.fspath(path))
+        except OSError as error:
+            raise ReplaytraceError(
+                f"Cannot read the patch {os.fspath(path)}: {error.strerror}. Make one with `git diff > fix.patch`."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Edited:
+    """Runs the sources now on disk; or, if given, these contents for these recorded files."""
+
+    sources: Mapping[str, bytes] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seed: int
+    at: When | None = None
+    """Where the new interleaving begins; at the start by default."""
+
+
+type AtMoment = Set | Flip | Return | Raise
+type ForkChange = AtMoment | EditInput | Patch | Edited | Schedule
+
+
+def from_options(
+    at: When | None = None,
+    *,
+    set: str | Iterable[str] = (),
+    flip: bool = False,
+    returns: str | None = None,
+    raises: str | None = None,
+    call: str | None = None,
+    input: str | Iterable[str] = (),
+    patch: str | os.PathLike[str] | Iterable[str] | None = None,
+    edited: bool = False,
+    schedule: int | None = None,
+) -> list[ForkChange]:
+    """The changes that these options of `replaytrace fork` stand for. `patch` is a file's path, or several."""
+    assignments = [set] if isinstance(set, str) else list(set)
+    changes: list[ForkChange] = [Edited()] if edited else []
+    changes += [Patch.read(path) for path in ([patch] if isinstance(patch, str | os.PathLike) else patch or ())]
+    changes += [EditInput(text) for text in ([input] if isinstance(input, str) else input)]
+    if returns is not None and raises is not None:
+        raise ReplaytraceError("A call cannot both return and raise. Give --return or --raise, or an --at for each.")
+    if call is not None and returns is None and raises is None:
+        raise ReplaytraceError("--call says which call to replace. Add --return EXPR or --raise EXPR.")
+    if assignments or flip or returns is not None or raises is not None:
+        if at is None:
+            raise ReplaytraceError(
+                "--set, --flip, --return and --raise need a moment. Add one, such as --at app.py:12 or --at total."
+            )
+        changes += [Set(at, text) for text in assignments]
+        changes += [Flip(at)] if flip else []
+        changes += [Return(at, returns, call)] if returns is not None else []
+        changes += [Raise(at, raises, call)] if raises is not None else []
+    elif at is not None and schedule is None and changes:
+        raise ReplaytraceError(
+            "--patch, --edited and --input hold for the whole run. Leave out --at, or add a change to make there."
+        )
+    if schedule is not None:
+        changes.append(Schedule(schedule, at))
+    return changes
+
+
+def options(trace: Trace, changes: Iterable[ForkChange]) -> list[str]:
+    """The words that ask for these changes on the command line."""
+    words: list[str] = []
+    current = None
+    for change in changes:
+        at = getattr(change, "at", None)
+        if at is not None:
+            text = trace.describe(at) if isinstance(at, Moment) else str(at)
+            if text != current:
+                words += ["--at", text]
+                current = text
+        match change:
+            case Set():
+                words += ["--set", change.assignment]
+            case Flip():
+                words.append("--flip")
+            case Return() | Raise():
+                flag = "--return" if isinstance(change, Return) else "--raise"
+                words += [flag, change.expression]
+                words += ["--call", change.call] if change.call else []
+            case EditInput():
+                words += ["--input", change.assignment]
+            case Patch():
+                words += ["--patch", change.name]
+            case Edited():
+                words.append("--edited")
+            case Schedule():
+                words += ["--schedule", str(change.seed)]
+    return words
+
+
+def command(trace: Trace, changes: Iterable[ForkChange], *, live: bool = False) -> str:
+    """The shell command that repeats a fork."""
+    process = [] if trace.process == "main" else ["--process", trace.process]
+    words = ["replaytrace", "fork", short_path(trace.folder), *process, *options(trace, changes)]
+    return shlex.join(words + ["--live"] * live)

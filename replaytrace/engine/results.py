@@ -1,0 +1,126 @@
+"""What forks, sweeps and evaluations give back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from replaytrace.log.model import Value
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended, and what could be seen of it from outside."""
+
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    exception: str | None = None
+    """`Type: message` of what failed the run, or its first failed test."""
+    tests: dict[str, str] = field(default_factory=dict)
+    """`passed`, `failed` or `skipped`, by test id."""
+    stopped: str | None = None
+    """Why the run did not end by itself: `budget`, `timeout`, `inconclusive`, `deadlock`, `drift` and so on."""
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.exit_code or self.exception or self.stopped or "failed" in self.tests.values())
+
+
+@dataclass(frozen=True)
+class Forked:
+    recording: str
+    """The new recording's folder."""
+    parent: str
+    verdict: str
+    """`fixed`, `broke`, `changed`, `same` or `inconclusive`."""
+    reason: str
+    """One sentence on why that is the verdict."""
+    outcome: Outcome
+    before: Outcome
+    """The parent's outcome."""
+    changes: tuple[str, ...]
+    """What was done, a sentence each."""
+    command: str
+    notices: tuple[str, ...] = ()
+    first_divergence: dict[str, Any] | None = None
+    """As in `diff --json`. The engine leaves it out; `analysis.diff.with_first_divergence` fills it in."""
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.outcome.exit_code
+
+    @property
+    def stdout(self) -> str:
+        return self.outcome.stdout
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "recording": self.recording,
+            "parent": self.parent,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "exit_code": self.exit_code,
+            "stdout": self.stdout,
+            "stderr": self.outcome.stderr,
+            "exception": self.outcome.exception,
+            "tests": self.outcome.tests,
+            "changes": list(self.changes),
+            "command": self.command,
+            "first_divergence": self.first_divergence,
+        }
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One experiment of a sweep. No recording is kept; `command` makes one."""
+
+    index: int
+    verdict: str
+    reason: str
+    outcome: Outcome | None
+    """None if the change could not be made, or the sweep ended first. The verdict is then `inconclusive`."""
+    options: tuple[str, ...]
+    """The changes, as words of the command line."""
+    command: str
+
+    def to_json(self) -> dict[str, Any]:
+        outcome = self.outcome or Outcome(None, "", "")
+        return {
+            "options": list(self.options),
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "exit_code": outcome.exit_code,
+            "stdout": outcome.stdout,
+            "exception": outcome.exception,
+            "tests": outcome.tests,
+            "command": self.command,
+        }
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    step: int
+    offset: int | None
+    file: str
+    line: int
+    value: str | None
+    """The `repr` of the result, with cuts marked; None if there was an error."""
+    type: str | None = None
+    error: str | None = None
+    cut: bool = False
+    hit: int = 1
+    """Which of the moments asked for this is, from 1."""
+    output: str = ""
+    """What the expression printed."""
+
+
+@dataclass(frozen=True)
+class Page:
+    """Some of the children of a value."""
+
+    value: Value
+    start: int
+    total: int
+    children: tuple[tuple[str, Value], ...]
+    """Each with what is appended to the expression to reach it, as in `Value.children`."""
