@@ -1,0 +1,74 @@
+"""`pytest --replaytrace`: starts the same command again under the recorder, and keeps the recording if it fails.
+
+Without the flag this module adds one option and does nothing else. PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+# Set by `engine.pytest_run` for the recorded process: the recording's path.
+RECORDING = "REPLAYTRACE_PYTEST_RECORDING"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("replaytrace").addoption(
+        "--replaytrace", action="store_true", help="record the run, and keep the recording if something fails"
+    )
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+    """This comes before capture and coverage start and before any conftest.py runs, so nothing happens twice."""
+    options = early_config.known_args_namespace
+    if getattr(options, "replaytrace", False) and not (options.help or options.version or _is_recorded()):
+        _restart(early_config)
+    return (yield)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.replaytrace and RECORDING in os.environ:
+        config.pluginmanager.register(Hints(os.environ[RECORDING]))
+
+
+class Hints:
+    """Puts the command that opens a test under its failure. An xdist worker's report carries it to the terminal."""
+
+    def __init__(self, recording: str) -> None:
+        self.recording = recording
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.failed:
+            command = shlex.join(["replaytrace", "tui", self.recording, "--at", report.nodeid])
+            if hasattr(report.longrepr, "addsection"):
+                report.longrepr.addsection("replaytrace", command)  # type: ignore[union-attr]
+            else:
+                report.sections.append(("replaytrace", command))
+        return report
+
+
+def _is_recorded() -> bool:
+    return RECORDING in os.environ or any(sys.monitoring.get_tool(tool) == "replaytrace" for tool in range(6))
+
+
+def _restart(config: pytest.Config) -> None:
+    """Become the recorder. The whole command line is kept, so a launcher such as `coverage run -m pytest` is too."""
+    if list(config.invocation_params.args) != sys.argv[1:] or sys.argv[0] == "":
+        raise pytest.UsageError(
+            "--replaytrace starts the command again, which it cannot do from inside pytest.main(). "
+            "Run `pytest --replaytrace`, or record the calling script with `replaytrace record python SCRIPT`."
+        )
+    sys.stdout.flush()
+    sys.stderr.flush()
+    command = [sys.executable, *sys.orig_argv[1:]]
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "replaytrace.engine.pytest_run", *command])
