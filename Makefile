@@ -1,0 +1,39 @@
+# `make demo` and `make test` do all the set-up. PYTHON=/path/to/python chooses the interpreter for a new .venv.
+
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST_FLAGS ?= --numprocesses auto --dist loadfile
+
+.PHONY: demo test lint install benchmarks clean
+
+demo: install
+	@PATH="$(BIN):$$PATH" sh examples/invoices/demo.sh
+
+test: install
+	"$(BIN)/python" -m pytest $(PYTEST_FLAGS)
+
+lint: install
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+install: $(VENV)/.installed
+
+benchmarks: install
+	$(PIP) --editable ".[benchmarks]"
+	"$(BIN)/python" benchmarks/recorder.py all
+
+clean:
+	rm -rf "$(VENV)" build dist *.egg-info
+	find replaytrace -name '*.so' -delete
+
+$(VENV)/pyvenv.cfg:
+	@python=$$(sh scripts/find-python) && echo "Making $(VENV) with $$python" && "$$python" -m venv "$(VENV)"
+
+$(VENV)/.installed: $(VENV)/pyvenv.cfg pyproject.toml setup.py constraints.txt $(wildcard csrc/*)
+	@echo "Installing the dependencies and compiling the recorder; the first time takes a few minutes"
+	$(PIP) --editable ".[dev]"
+	@"$(BIN)/python" -m compileall -q replaytrace
+	@touch "$@"
