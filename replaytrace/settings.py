@@ -29,6 +29,7 @@ class Settings:
     timeout: float | None = None
     max_size: int | None = None
     tags: tuple[str, ...] = ()
+    input_functions: tuple[str, ...] = ()
     contracts: str | None = None
     model: str | None = None
     api_base: str | None = None
@@ -164,6 +165,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "timeout": _seconds,
     "max_size": parse_size,
     "tags": _texts,
+    "input_functions": _texts,
     "contracts": _text,
     "model": _text,
     "api_base": _text,
