@@ -52,8 +52,8 @@ _AFTER_A_PREFIX = re.compile(
 )
 # Quotes may carry backslashes, because reprs and JSON nest.
 _QUOTED = re.compile(
-    r"(?<![\w-])(?P<name>[\w-]{3,80})(?:\\*['\"])?\]?(?:: ?[\w.\[\] |]{1,40}?)?[ \t]*(?:==|!=|[:=]|(?<=['\"]),)[ \t]*"
-    r"[brf]{0,2}(?P<quote>\\{0,7}['\"])"
+    r"(?<![\w-])(?P<name>[\w-]{3,80})(?:\\*['\"])?\]?(?:: ?[\w.\[\] |]{1,40}?)?[ \t]*"
+    r"(?:==|!=|[:=]|(?P<pair>(?<=['\"]),))[ \t]*[brf]{0,2}(?P<quote>\\{0,7}['\"])"
 )
 _BARE = re.compile(r"(?<![\w-])(?P<name>[\w-]{3,80})(?:=|: |(?P<flag> ))(?=(?P<value>[^\s'\"\\&;,(){}\[\]<>]{4,500}))")
 _CODE = re.compile(r"[A-Za-z_][A-Za-z_.]*:?|-.*")
@@ -130,7 +130,9 @@ class Masker:
 
     def _walk(self, value: Any, *, learning: bool) -> Any:
         if isinstance(value, str):
-            return self.notice(value) if learning else self.text(value)
+            if learning:
+                self.notice(value)
+            return value if learning else self.text(value)
         if isinstance(value, list | tuple):
             return [self._walk(item, learning=learning) for item in value]
         if not isinstance(value, dict):
@@ -145,8 +147,8 @@ class Masker:
         return masked
 
     def _remember(self, secret: str) -> None:
-        # A plain word under a secret's name is masked there, but may well be an ordinary word elsewhere.
-        if not re.fullmatch(r"[a-z_]{,15}|[A-Z_]{,15}|[A-Z][a-z]{,14}", secret):
+        # `password = "password"` and `key = "API_KEY"` must not take those words out of the sources.
+        if secret.lower() not in _SECRET_ENDINGS and not re.fullmatch(r"[A-Z]+(_[A-Z]+)+|api_key", secret):
             self.learn(secret)
 
     def _known(self, text: str) -> Iterator[tuple[int, int]]:
@@ -178,7 +180,9 @@ def _found(text: str) -> Iterator[tuple[int, int]]:
     for match in _QUOTED.finditer(text):
         if is_secret_name(match["name"], environment=True):
             end = _closing_quote(text, match.end(), match["quote"])
-            if _is_named_secret(match["name"], text[match.end() : end]):
+            value = text[match.end() : end]
+            # A pair such as a header has a value; a list of field names has none.
+            if _is_named_secret(match["name"], value) and not (match["pair"] and _CODE.fullmatch(value)):
                 yield match.end(), end
     for match in _BARE.finditer(text):
         name, value = match["name"], match["value"]

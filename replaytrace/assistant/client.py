@@ -1,4 +1,4 @@
-"""The one door to a model. Every request is masked, counted against the limits and retried a bounded number of times."""
+"""The one door to a model: every request is masked, counted against the limits and retried within bounds."""
 
 import os
 import re
@@ -251,7 +251,9 @@ def _litellm() -> Any:
     try:
         import litellm
     except ImportError:
-        raise ModelError("Talking to a model needs litellm. Install it with: pip install 'replaytrace[ai]'") from None
+        raise ModelError(
+            "Talking to a model needs litellm. Install it with `pip install '.[ai]'` in the replaytrace checkout."
+        ) from None
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
     return litellm

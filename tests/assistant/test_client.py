@@ -99,7 +99,7 @@ def test_a_lasting_fault_ends_in_advice(fault: Reply, advice: str, requests: int
 
 
 def test_a_server_that_does_not_answer_times_out() -> None:
-    with ScriptedModel([Reply(hang=True)]) as server, pytest.raises(ModelError, match="3 attempts.*--model-timeout"):
+    with ScriptedModel([Reply(hang=True)]) as server, pytest.raises(ModelError, match=r"3 attempts.*--model-timeout"):
         model_at(server, timeout=0.3).complete(HELLO)
 
 

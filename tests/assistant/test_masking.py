@@ -75,6 +75,7 @@ def test_an_environment_secret_is_masked_wherever_it_appears(text: str) -> None:
     "text",
     [
         "token = 'LPAREN'",
+        "fields = ['password', 'username']",
         "key = 'apples and pears'",
         "max_tokens = '4096 or more'",
         "password_file = '/etc/shop/1.txt'",

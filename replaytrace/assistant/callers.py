@@ -1,0 +1,56 @@
+"""Who calls the functions that a patch changes: in the recorded run, and elsewhere in the recorded sources."""
+
+import ast
+from collections import Counter
+from itertools import islice
+
+from replaytrace.assistant.patches import Patch
+from replaytrace.assistant.subject import Subject
+from replaytrace.log.text import count
+
+_CALLS_READ = 5000
+
+
+def affected_callers(subject: Subject, patch: Patch) -> list[str]:
+    changed = {
+        (edit.old.path, found[0])
+        for edit in patch.edits
+        for found in map(edit.old.function_at, edit.touched())
+        if found
+    }
+    lines = []
+    for file, function in sorted(changed):
+        ran = _recorded(subject, file, function)
+        at_least = "at least " * (ran.total() >= _CALLS_READ)
+        for place in sorted(ran.keys() | _written(subject, function)):
+            source = subject.sources.find(place[0])
+            holder = source.function_at(place[1]) if source else None
+            how = (
+                f"{at_least}{count(ran[place], 'call')} in this run" if ran[place] else "by name; not seen in this run"
+            )
+            lines.append(f"{subject.place(*place)} in {holder[0] if holder else '<module>'} calls {function} ({how})")
+    return lines
+
+
+def _recorded(subject: Subject, file: str, function: str) -> Counter[tuple[str, int]]:
+    trace = subject.trace
+    places: Counter[tuple[str, int]] = Counter()
+    if not any((code.file, code.function) == (file, function) for code in trace.codes):
+        return places
+    for call in islice(trace.calls(function=function), _CALLS_READ):
+        if call.code.file == file and call.parent_id is not None:
+            step = trace.find_step(call.call_id, backwards=True, call_id=call.parent_id)
+            if step is not None:
+                block = trace.step(step).block
+                places[block.code.file, block.last_line] += 1
+    return places
+
+
+def _written(subject: Subject, function: str) -> set[tuple[str, int]]:
+    name = function.removesuffix(".__init__").rpartition(".")[2]
+    return {
+        (source.path, node.func.end_lineno or node.lineno)
+        for source in subject.sources
+        for node in ast.walk(source.tree)
+        if isinstance(node, ast.Call) and name in (getattr(node.func, "id", None), getattr(node.func, "attr", None))
+    }

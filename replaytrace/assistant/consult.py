@@ -1,0 +1,63 @@
+"""How a role gets a reply that it can use: tools are served, and a bad reply is sent back once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from replaytrace.assistant import messages as chat
+from replaytrace.assistant.client import Model
+from replaytrace.assistant.conversation import DECLARATIONS, ToolTurns
+from replaytrace.assistant.events import Status
+from replaytrace.assistant.messages import Message
+from replaytrace.assistant.prose import Checker
+from replaytrace.assistant.tools import Toolbox
+
+
+class Unusable(Exception):
+    """A reply with nothing in it to go on. The message tells the model what is wanted."""
+
+
+@dataclass
+class Complaints:
+    false: list[str] = field(default_factory=list)
+    """Citations that the recording does not bear out."""
+    form: list[str] = field(default_factory=list)
+    """Shortcomings that leave the reply usable."""
+
+
+class Consultant:
+    def __init__(self, model: Model, toolbox: Toolbox, status: Callable[[str], None]) -> None:
+        self.model = model
+        self.toolbox = toolbox
+        self.subject = toolbox.subject()
+        self.checker = Checker(toolbox)
+        self.status = status
+        self.dropped = 0
+
+    def ask[T](self, history: list[Message], read: Callable[[str, Complaints], T], *, tool_turns: int = 0) -> T:
+        """`read` leaves out what is false. The exchange is added to `history`."""
+        turns = ToolTurns(self.toolbox, tool_turns)
+        usable: list[tuple[T, Complaints]] = []
+        problem = ""
+        for last in (False, True):
+            reply = self.model.complete(history, DECLARATIONS if tool_turns else ())
+            while reply.calls and turns.left >= 0:
+                for event in turns.run(reply, history):
+                    if isinstance(event, Status):
+                        self.status(event.text)
+                reply = self.model.complete(history, DECLARATIONS if tool_turns else ())
+            history.append(chat.Reply(reply.text).message())
+            complaints = Complaints()
+            try:
+                usable.append((read(chat.without_thoughts(reply.text), complaints), complaints))
+            except Unusable as error:
+                problem = str(error) + " The reply was cut off at --reply-tokens." * reply.cut
+                complaints.form.append(problem)
+            if last or not (complaints.false or complaints.form):
+                break
+            faults = chat.data("\n".join(complaints.false), "The recording does not bear these out")
+            history.append(chat.user(faults, *complaints.form, "Give the whole reply again, corrected."))
+        if not usable:
+            raise Unusable(problem)
+        result, complaints = usable[-1]
+        self.dropped += len(complaints.false)
+        return result

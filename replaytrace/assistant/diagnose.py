@@ -1,0 +1,199 @@
+"""The debugging loop: observe, hypothesize, probe, converge and fix. The model proposes and the engine decides."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from replaytrace.analysis.localize.result import Suspect as RankedLine
+from replaytrace.assistant import notebook, views
+from replaytrace.assistant.client import DryRun, LimitReached, Model, ModelError
+from replaytrace.assistant.consult import Consultant, Unusable
+from replaytrace.assistant.experiments import put_to_test
+from replaytrace.assistant.findings import Diagnosis, Evidence, Hypothesis, Suspect
+from replaytrace.assistant.fix import FixOptions, Repair
+from replaytrace.assistant.observe import Observation, fitted, observe
+from replaytrace.assistant.options import NO_MODEL, ModelOptions
+from replaytrace.assistant.patches import PatchLimits
+from replaytrace.assistant.regression import write_regression
+from replaytrace.assistant.roles import codepath, synthesize
+from replaytrace.assistant.roles.draw import draw
+from replaytrace.assistant.scratch import project_root
+from replaytrace.assistant.subject import Subject
+from replaytrace.assistant.tools import Toolbox
+from replaytrace.log.text import count, short_path
+
+
+@dataclass(frozen=True)
+class Plan:
+    question: str = ""
+    fix: bool = False
+    test: str | None = None
+    rounds: int = 3
+    budget: float = 30.0
+    """Seconds for `localize`."""
+    limits: PatchLimits = field(default_factory=PatchLimits)
+
+
+def diagnose(
+    toolbox: Toolbox, options: ModelOptions | None, plan: Plan, status: Callable[[str], None] = lambda text: None
+) -> Diagnosis:
+    """The result is not masked yet: show it through `report`."""
+    subject = toolbox.subject()
+    if plan.test:
+        project_root(subject.sources.cwd, ())
+    seen = observe(subject, plan.question, plan.budget, status)
+    found = _engine_report(subject, seen)
+    if options is None:
+        found.hypotheses = [_from_engine(subject, one) for one in seen.suspects[:4]]
+        found.notes.append("This is the engine's own report" + ", without a patch" * plan.fix + f". {NO_MODEL}")
+    else:
+        _Loop(Consultant(Model(options, toolbox.masker), toolbox, status), seen, plan, found).run()
+    cause = next((one for one in found.hypotheses if one.status == "confirmed"), None)
+    found.diagram = draw(subject, seen.chain, found.failure, cause)
+    return found
+
+
+def opening_requests(
+    toolbox: Toolbox, options: ModelOptions, plan: Plan, status: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    """What `--dry-run` prints. Later requests hold the model's replies, and the results of the tools it calls."""
+    subject = toolbox.subject()
+    seen = observe(subject, plan.question, plan.budget, status)
+    consultant = Consultant(Model(options, toolbox.masker, dry_run=True), toolbox, lambda text: None)
+    loop, requests = _Loop(consultant, seen, plan, _engine_report(subject, seen)), []
+    for stage in (loop.judge_blocks, loop.converge):
+        try:
+            stage()
+        except DryRun as stopped:
+            requests.append(stopped.request)
+    return requests
+
+
+class _Loop:
+    def __init__(self, consultant: Consultant, seen: Observation, plan: Plan, found: Diagnosis) -> None:
+        self._consultant = consultant
+        self._subject = consultant.subject
+        self._seen = seen
+        self._plan = plan
+        self._found = found
+        self._sections = dict(seen.sections)
+        consultant.toolbox.shown += [
+            "\n".join(lines) for title, lines in seen.sections.items() if title != "The question"
+        ]
+
+    def run(self) -> None:
+        model, found = self._consultant.model, self._found
+        stages = {"verdicts on blocks": self.judge_blocks, "hypotheses": self.converge, "patch": self.repair}
+        try:
+            for wanted, stage in stages.items():
+                try:
+                    stage()
+                except Unusable as error:
+                    found.notes.append(f"The model gave no usable {wanted} in two tries. {error}")
+        except ModelError as error:
+            # A model that never answered is a mistake in the set-up. Later, what has been found is worth keeping.
+            if not model.usage.requests and not isinstance(error, LimitReached):
+                raise
+            found.notes.append(str(error))
+        if model.usage.cost is None and model.options.max_cost is not None:
+            found.notes.append("The price of this model is unknown, so --max-cost had no effect. Use --max-tokens.")
+        found.model, found.dropped_citations = model.options.model, self._consultant.dropped
+        found.requests, found.tokens, found.cost = model.usage.requests, model.usage.tokens, model.usage.cost
+
+    def judge_blocks(self) -> None:
+        if self._seen.path is None:
+            return
+        self._consultant.status("Asking for a verdict on each block")
+        context = self._context("The question", "The run", "The code", "The blocks")
+        self._found.blocks = codepath.judge_blocks(self._consultant, self._seen.path, context)
+        self._sections["A model's verdicts on those blocks"] = [
+            f"step {one.step}: {'correct' if one.correct else 'wrong'}. {one.explanation}" for one in self._found.blocks
+        ]
+
+    def converge(self) -> None:
+        rejected = [one.reason for one in notebook.decisions(self._subject) if one.decision == "rejected"]
+        self._sections["Why the user rejected earlier patches"] = rejected
+        history, tested = synthesize.begin(self._context()), self._found.hypotheses
+        tried: set[str] = set()
+        for number in range(1, self._plan.rounds + 1):
+            self._consultant.status(f"Asking for hypotheses (round {number} of {self._plan.rounds})")
+            ideas, fresh = synthesize.synthesize(self._consultant, history), []
+            for idea in ideas:
+                key = json.dumps(
+                    [idea.file, idea.line, idea.fork, [vars(probe) for probe in idea.probes]], sort_keys=True
+                )
+                if key not in tried:
+                    tried.add(key)
+                    self._consultant.status(f"Testing the hypothesis at {self._subject.place(idea.file, idea.line)}")
+                    fresh.append(put_to_test(self._subject, self._seen.focus, idea, self._plan.limits))
+            tested += fresh
+            tested.sort(key=self._strength, reverse=True)
+            if ideas and not fresh:
+                self._found.notes.append("The model only repeated its hypotheses, so the search for a cause stopped.")
+            if not fresh or tested[0].status == "confirmed":
+                return
+            self._consultant.toolbox.shown += synthesize.described(fresh)
+            synthesize.feed_back(history, fresh)
+
+    def repair(self) -> None:
+        plan, found, subject = self._plan, self._found, self._subject
+        if not plan.fix:
+            return
+        notebook.withdraw(subject)
+        self._sections.pop("Why the user rejected earlier patches", None)
+        self._sections["The hypotheses, as the experiments left them"] = synthesize.described(found.hypotheses[:4])
+        # Other failures may stay only where the user asked about one test.
+        test = self._seen.focus.test if self._seen.focus.asked_about_test else None
+        repair = Repair(self._consultant, FixOptions(plan.limits, plan.rounds, plan.test), found.attempts, test)
+        result = repair.run(self._context())
+        if result is None:
+            found.notes.append(f"No patch held in {count(len(found.attempts), 'attempt')}.")
+            return
+        patch, fix = result
+        found.patch, found.fix = fix.diff, fix
+        fix.patch_file = short_path(str(notebook.propose(subject, patch, None)[0]))
+        self._consultant.status("Asking for a regression test")
+        try:
+            context = self._context("The question", "The run", "The code", "At the symptom", "The blocks")
+            fix.regression = write_regression(self._consultant, context, patch)
+        except Unusable as error:
+            found.notes.append(f"There is no regression test: the model's two tries did not hold. {error}")
+        else:
+            fix.regression_file = short_path(str(notebook.propose(subject, patch, fix.regression.source)[1]))
+
+    def _context(self, *titles: str) -> list[str]:
+        chosen = {title: lines for title, lines in self._sections.items() if not titles or title.startswith(titles)}
+        return fitted(self._subject, chosen, self._consultant.model.options.context_tokens)
+
+    def _strength(self, one: Hypothesis) -> tuple[float, ...]:
+        scores = [ranked.score for ranked in self._seen.suspects if (ranked.file, ranked.line) == (one.file, one.line)]
+        return (*one.strength, max(scores, default=0.0))
+
+
+def _engine_report(subject: Subject, seen: Observation) -> Diagnosis:
+    test = next((one for one in subject.trace.tests if one.id == seen.focus.test), None)
+    return Diagnosis(
+        subject.name,
+        f"{test.id} failed with {test.type}: {test.message}" if test else views.outcome(subject),
+        seen.focus.question,
+        chain=[views.link(subject, link) for link in seen.chain],
+        suspects=[Suspect(one.file, one.line, one.source.strip(), _evidence(one)) for one in seen.suspects],
+        notes=list(seen.notes),
+    )
+
+
+def _evidence(ranked: RankedLine) -> list[Evidence]:
+    return [
+        Evidence(one.kind, one.summary, one.command, True if one.fixes and not one.breaks else None)
+        for one in ranked.evidence[:3]
+    ]
+
+
+def _from_engine(subject: Subject, ranked: RankedLine) -> Hypothesis:
+    statement = f"The fault is in `{ranked.source.strip()}`, in {ranked.function}."
+    if ranked.confirmed:
+        reason = "A change to this line removes every failure and breaks nothing."
+        return Hypothesis(statement, "confirmed", reason, "", "", ranked.file, ranked.line, _evidence(ranked))
+    reason = "No change that was tried on this line removes every failure."
+    return Hypothesis(statement, "untested", reason, "", "", ranked.file, ranked.line, _evidence(ranked))

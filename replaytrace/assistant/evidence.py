@@ -1,0 +1,171 @@
+"""Checks a claim about the run, such as "at app.py:12, total is 7", against the recording."""
+
+import ast
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from replaytrace.assistant.subject import Subject
+from replaytrace.engine.evaluate import evaluate
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.trace import Change, Moment
+from replaytrace.masking import MASK
+
+LINE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9})(?P<hit>@\w+)?")
+_VARIABLE = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\[\]]+\])*")
+_CHANGES_SEARCHED = 100_000
+_HITS_EVALUATED = 100
+
+
+class Unfounded(ReplaytraceError):
+    """The recording does not bear a claim out. The message says what it holds instead."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    at: str | None = None
+    """Without a moment, the claim is that the variable had the value at some time."""
+    expression: str | None = None
+    value: str | None = None
+
+    def __str__(self) -> str:
+        what = " = ".join(filter(None, (self.expression, self.value)))
+        return " at ".join(filter(None, (what, self.at)))
+
+
+@dataclass(frozen=True)
+class Fact:
+    subject: Subject
+    moment: str
+    step: int | None
+    """None for a line that exists and never ran."""
+    file: str
+    line: int
+    label: str
+    command: str
+
+
+def check(subject: Subject, claim: Claim) -> Fact:
+    try:
+        if claim.expression is None:
+            return _place(subject, claim.at or "")
+        return _value(subject, claim, claim.expression)
+    except ReplaytraceError as error:
+        raise Unfounded(subject.safe(f"{claim}: {error}", 600)) from None
+
+
+def same_shown(subject: Subject, expression: str, claimed: str, recorded: str) -> bool:
+    """Like `same_value`, but a model that has only seen a secret masked may also give it masked."""
+    if MASK in claimed:
+        recorded = subject.safe(f"{expression} = {recorded}", 2000).removeprefix(f"{expression} = ")
+    return same_value(claimed, recorded)
+
+
+def same_value(claimed: str, recorded: str) -> bool:
+    """Whether a value that a model wrote is the recorded one. It may leave out quotes, or end in an ellipsis."""
+    claimed, recorded = claimed.strip().strip("`"), recorded.strip()
+    if claimed == recorded:
+        return True
+    ours, theirs = _literal(claimed), _literal(recorded)
+    if ours and theirs:
+        return bool(ours == theirs) and isinstance(ours[0], bool) == isinstance(theirs[0], bool)
+    if theirs and theirs[0] == claimed:
+        return True
+    claimed, recorded = (re.sub(r"(?<=[,:]) +", "", text).replace('"', "'") for text in (claimed, recorded))
+    start = re.fullmatch(r"(.{3,}?)(?:\.\.\.|…)['\])}]*", claimed, re.DOTALL)
+    return claimed == recorded or bool(start and recorded.startswith(start[1]))
+
+
+def _literal(text: str) -> tuple[object, ...]:
+    with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+        if "..." not in text or (isinstance(value, str) and not value.endswith("...")):
+            return (value,)
+    return ()
+
+
+def _place(subject: Subject, at: str) -> Fact:
+    if (line := LINE.fullmatch(at)) and "::" not in at:
+        source, number = subject.sources.get(line["file"]), int(line["line"])
+        if not source.line(number).strip():
+            problem = "is blank" if 0 < number <= len(source.lines) else f"is past the end ({len(source.lines)} lines)"
+            raise Unfounded(f"line {number} of {source.name} {problem}.")
+        if not line["hit"] and not subject.trace.blocks_at(source.path, number):
+            place = subject.place(source.path, number)
+            return Fact(subject, place, None, source.path, number, source.line(number).strip(), "")
+    moment = subject.trace.resolve(at)
+    where = subject.trace.location(moment)
+    label = subject.code(where.file, where.line)
+    return Fact(subject, at, moment.step, where.file, where.line, label, subject.command("show", "--at", at))
+
+
+def _value(subject: Subject, claim: Claim, expression: str) -> Fact:
+    seen: dict[str, None] = {}
+    for fact, value in _observed(subject, claim.at, expression):
+        if claim.value is None or same_shown(subject, expression, claim.value, value):
+            return fact
+        if len(seen) < 4:
+            seen[subject.safe(f"{expression} = {value}", 120)] = None
+    if not seen:
+        raise Unfounded(f"the recording holds no value of {expression} there.")
+    raise Unfounded(f"the recording has {'; '.join(seen)}.")
+
+
+def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tuple[Fact, str]]:
+    """Every value that a claim can mean, the cheapest to find first.
+
+    "`total` is 7 at line 12" may mean before that line or what the line made of it, and without `@N` any of its runs.
+    """
+    trace = subject.trace
+    if at is None:
+        yield from (_changed(subject, change) for change in islice(trace.history(expression), _CHANGES_SEARCHED))
+        return
+    place = _place(subject, at)
+    if place.step is None:
+        raise Unfounded("that line never ran.")
+    line = LINE.fullmatch(at)
+    any_hit = line is not None and not line["hit"] and "::" not in at
+    if _VARIABLE.fullmatch(expression):
+        stop = None if any_hit else _line_end(subject, place.step, place.file, place.line) if line else place.step + 1
+        with contextlib.suppress(ReplaytraceError):
+            for change in islice(trace.history(expression, start=place.step, stop=stop), _CHANGES_SEARCHED):
+                if line is None or (change.file, change.line) == (place.file, place.line):
+                    yield _changed(subject, change)
+    moments = [trace.resolve(at)]
+    if any_hit:
+        moments = list(
+            dict.fromkeys([*islice(trace.resolve_all(f"{at}@all"), _HITS_EVALUATED), trace.resolve(f"{at}@last")])
+        )
+    for moment in moments[:3] + moments[3:][-1:]:
+        state = trace.state(moment)
+        if not state.approximate and state.stack and (value := state.stack[-1].locals.get(expression)):
+            yield _evaluated(subject, moment, expression, value.text)
+    found = evaluate(trace, moments, expression, cancel=subject.cancel)
+    if found and all(one.error for one in found):
+        raise Unfounded(f"evaluating it there gives {found[0].error}.")
+    for one in found:
+        if one.value is not None:
+            yield _evaluated(subject, moments[one.hit - 1], expression, one.value)
+
+
+def _line_end(subject: Subject, step: int, file: str, line: int) -> int:
+    """The step by which one run of a line is over. If it calls recorded code, it assigns in a later step."""
+    trace = subject.trace
+    call_id = trace.step(step).call_id
+    again = trace.find_step(step, blocks=trace.blocks_at(file, line), call_id=call_id)
+    return trace.call(call_id).last_step + 1 if again is None else again
+
+
+def _changed(subject: Subject, change: Change) -> tuple[Fact, str]:
+    label, command = f"{change.name} = {change.value}", subject.command("history", change.name)
+    return Fact(subject, str(change.step), change.step, change.file, change.line, label, command), change.value
+
+
+def _evaluated(subject: Subject, moment: Moment, expression: str, value: str) -> tuple[Fact, str]:
+    at, where = subject.trace.describe(moment), subject.trace.location(moment)
+    command = subject.command("eval", "--at", at, expression)
+    return Fact(subject, at, moment.step, where.file, where.line, f"{expression} = {value}", command), value

@@ -1,0 +1,146 @@
+"""Tests a hypothesis by its probes and its fork. Only what they show decides its status and rank."""
+
+import ast
+from dataclasses import dataclass
+
+from replaytrace.assistant import notebook
+from replaytrace.assistant.evidence import LINE, same_shown
+from replaytrace.assistant.findings import Evidence, Hypothesis, Idea, Probe, Status
+from replaytrace.assistant.patches import Patch, PatchLimits, checked, read_patch, replace_line
+from replaytrace.assistant.roles.question import Focus
+from replaytrace.assistant.roles.synthesize import PROBES
+from replaytrace.assistant.subject import Subject
+from replaytrace.assistant.tools import fork_changes, run_fork
+from replaytrace.engine.changes import ForkChange
+from replaytrace.engine.evaluate import evaluate
+from replaytrace.engine.results import Forked
+from replaytrace.errors import ReplaytraceError
+
+_HITS = 200
+
+
+@dataclass(frozen=True)
+class _Experiment:
+    changes: list[ForkChange]
+    places: list[tuple[str, int]]
+    """The lines on which it acts; none for a change of an input or of the schedule."""
+    edits_code: bool
+
+
+def put_to_test(subject: Subject, focus: Focus, idea: Idea, limits: PatchLimits) -> Hypothesis:
+    probes = [run_probe(subject, probe) for probe in [*idea.probes, *_spare_probes(subject, idea)]]
+    held, failed = (sum(probe.supports is outcome for probe in probes) for outcome in (True, False))
+    evidence = [*idea.citations, *probes]
+    cured: bool | None = None
+    experiment, whole = _Experiment([], [], False), False
+    try:
+        experiment = _experiment(subject, idea, limits)
+        forked = run_fork(subject, experiment.changes, keep=False)
+    except ReplaytraceError as error:
+        reason = f"No fork ran: {error}"
+    else:
+        cured, reason = removes_symptom(forked, focus.test, idea.output)
+        whole = forked.verdict == "fixed"
+        if cured and not _acts_on(subject, idea, experiment):
+            cured, reason = None, "Its fork removes the symptom, but acts elsewhere than the line it blames."
+        summary = f"{' '.join(forked.changes)} Verdict: {forked.verdict}. {forked.reason}"
+        evidence.append(Evidence("fork", summary, forked.command, cured))
+    status: Status = "refuted" if failed or cured is False else "confirmed" if cured else "untested"
+    if failed:
+        reason = f"{failed} of its probes came out otherwise. {reason}"
+    symptom = subject.trace.location(focus.moment) if focus.moment else None
+    # A change at the line that fails may only hide the symptom, so one further back says more.
+    upstream = symptom is None or (idea.file, idea.line) != (symptom.file, symptom.line)
+    rank = ("refuted", "untested", "confirmed").index(status)
+    strength = (rank, bool(cured), whole, upstream, experiment.edits_code, held - failed)
+    return Hypothesis(
+        idea.statement, status, reason, idea.mechanism, idea.prediction, idea.file, idea.line, evidence, strength
+    )
+
+
+def removes_symptom(forked: Forked, test: str | None, output: str | None) -> tuple[bool | None, str]:
+    """Whether a fork shows the symptom gone, None if it cannot tell, and why. `test` is the one that must pass."""
+    before, after = forked.before, forked.outcome
+    if forked.verdict == "inconclusive":
+        return None, f"The fork is inconclusive. {forked.reason}"
+    if forked.verdict == "fixed":
+        return True, "The fork removes the failure."
+    if before.failed:
+        kept = all(after.tests.get(name) == "passed" for name, was in before.tests.items() if was == "passed")
+        others = "failed" in after.tests.values()
+        if test and after.tests.get(test) == "passed" and kept and others:
+            return True, f"The fork makes {test} pass and breaks nothing; other tests still fail."
+        return False, "The fork does not remove the failure."
+    if not output or output in before.stdout:
+        return None, "The run did not fail, and no new output was predicted."
+    if output in after.stdout and not after.failed:
+        return True, f"The fork prints {output!r}, as predicted."
+    return False, f"The fork {'fails' if after.failed else f'does not print {output!r}'}."
+
+
+def run_probe(subject: Subject, probe: Probe) -> Evidence:
+    """A line without `@N` means any of its runs, as it does in a citation."""
+    line = LINE.fullmatch(probe.at)
+    at = f"{probe.at}@all" if line and not line["hit"] else probe.at
+    command = subject.command("eval", "--at", at, probe.expression)
+    try:
+        found = evaluate(subject.trace, at, probe.expression, limit=_HITS, cancel=subject.cancel)
+    except ReplaytraceError as error:
+        return Evidence("probe", f"A probe at {probe.at} could not run: {error}", command)
+    values = [one.value for one in found if one.value is not None]
+    if not values:
+        return Evidence(
+            "probe", f"A probe at {probe.at} gave no value: {found[0].error if found else 'no hit'}", command
+        )
+    distinct = list(dict.fromkeys(values))
+    shown = subject.safe(f"{probe.expression} = {distinct[0]}", 300)
+    shown += "".join(f", then {subject.safe(value, 60)}" for value in distinct[1:4]) + ", …" * (len(distinct) > 4)
+    summary = f"{probe.at}: {shown}"
+    if probe.expect is None:
+        return Evidence("probe", summary, command)
+    if any(same_shown(subject, probe.expression, probe.expect, value) for value in distinct):
+        return Evidence("probe", f"{summary}, as predicted", command, True)
+    if len(found) == _HITS or any(one.cut for one in found):
+        return Evidence("probe", f"{summary}, which is too little to judge the prediction by", command)
+    return Evidence("probe", f"{summary}, against the prediction of {probe.expect}", command, False)
+
+
+def _spare_probes(subject: Subject, idea: Idea) -> list[Probe]:
+    """Where the model gave too few, look at what the blamed line reads. These predict nothing."""
+    source = subject.sources.get(idea.file)
+    statement = source.statement_at(idea.line)
+    if statement is None or not subject.trace.blocks_at(idea.file, idea.line):
+        return []
+    nodes = list(ast.walk(statement))
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    read = [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
+    names = dict.fromkeys(node.id for node in read if node.lineno == idea.line and node not in called)
+    spare = [name for name in names if all(name != probe.expression for probe in idea.probes)]
+    return [Probe(subject.place(idea.file, idea.line), name) for name in spare[: max(PROBES[0] - len(idea.probes), 0)]]
+
+
+def _experiment(subject: Subject, idea: Idea, limits: PatchLimits) -> _Experiment:
+    wanted = dict(idea.fork)
+    if not wanted:
+        raise ReplaytraceError("the model gave none that can be run.")
+    patch = None
+    if "replace" in wanted:
+        edit = replace_line(subject.sources.get(idea.file), idea.line, wanted.pop("replace"))
+        patch = checked(Patch((edit,)), limits)
+    elif "patch" in wanted:
+        patch = read_patch(wanted.pop("patch"), subject.sources, subject.masker.text, limits)
+    changes: list[ForkChange] = [notebook.keep_patch(subject, patch)] if patch else []
+    places = [(edit.old.path, line) for edit in patch.edits for line in edit.touched()] if patch else []
+    if wanted and (patch is None or set(wanted) != {"at"}):
+        changes += fork_changes(subject, wanted)
+        if any(wanted.get(key) for key in ("set", "flip", "return", "raise")):
+            where = subject.trace.location(subject.trace.resolve(wanted["at"]))
+            places.append((where.file, where.line))
+    return _Experiment(changes, places, patch is not None)
+
+
+def _acts_on(subject: Subject, idea: Idea, experiment: _Experiment) -> bool:
+    """Anything can be "fixed" by forcing the test's own variables. The change must be in the blamed function."""
+    source = subject.sources.get(idea.file)
+    blamed = source.function_at(idea.line)
+    return all(file == source.path and source.function_at(line) == blamed for file, line in experiment.places)

@@ -1,0 +1,118 @@
+"""What a diagnosis finds. The field names are those of `diagnose --json`."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["confirmed", "refuted", "untested"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    kind: str
+    """`citation`, `probe` or `fork`; for the engine's own suspects, the kinds of `localize`."""
+    summary: str
+    command: str
+    supports: bool | None = None
+    """None where it speaks neither for nor against."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    at: str
+    expression: str
+    expect: str | None = None
+
+
+@dataclass(frozen=True)
+class Idea:
+    """A hypothesis as the model gave it, less whatever failed the evidence check."""
+
+    statement: str
+    mechanism: str
+    file: str
+    line: int
+    prediction: str
+    citations: list[Evidence]
+    probes: list[Probe]
+    fork: dict[str, Any]
+    """Arguments of the fork tool, or `replace`, the new text of the line. Empty if there is nothing to run."""
+    output: str | None = None
+    """For a run that did not fail, what the fork should print."""
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    statement: str
+    status: Status
+    reason: str
+    mechanism: str
+    prediction: str
+    file: str
+    line: int
+    evidence: list[Evidence]
+    strength: tuple[float, ...] = field(default=(), repr=False)
+    """Orders hypotheses by what their experiments showed."""
+
+
+@dataclass(frozen=True)
+class BlockVerdict:
+    step: int
+    file: str
+    line: int
+    correct: bool
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    diff: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Regression:
+    source: str
+    before: str
+    """How it fails on the recorded sources. It passes on the patched ones."""
+
+
+@dataclass
+class Fix:
+    root_cause: str
+    diff: str
+    evidence: list[Evidence]
+    callers: list[str]
+    regression: Regression | None = None
+    patch_file: str = ""
+    regression_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    file: str
+    line: int
+    source: str
+    evidence: list[Evidence]
+
+
+@dataclass
+class Diagnosis:
+    recording: str
+    failure: str
+    question: str = ""
+    model: str | None = None
+    hypotheses: list[Hypothesis] = field(default_factory=list)
+    """The best supported first."""
+    chain: list[str] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
+    blocks: list[BlockVerdict] = field(default_factory=list)
+    diagram: str = ""
+    patch: str | None = None
+    fix: Fix | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    """The patches that were turned down."""
+    dropped_citations: int = 0
+    requests: int = 0
+    tokens: int = 0
+    cost: float | None = 0.0
+    notes: list[str] = field(default_factory=list)

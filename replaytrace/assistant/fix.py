@@ -1,0 +1,141 @@
+"""Asks for a patch, verifies it, and feeds each failed attempt back until one holds or the rounds run out."""
+
+import re
+from dataclasses import dataclass
+
+from replaytrace.assistant import messages as chat
+from replaytrace.assistant import notebook, views
+from replaytrace.assistant.callers import affected_callers
+from replaytrace.assistant.consult import Complaints, Consultant, Unusable
+from replaytrace.assistant.experiments import removes_symptom
+from replaytrace.assistant.findings import Attempt, Evidence, Fix
+from replaytrace.assistant.patches import Patch, PatchLimits, Refused, read_function, read_patch
+from replaytrace.assistant.scratch import run_tests
+from replaytrace.assistant.tools import run_fork
+from replaytrace.errors import ReplaytraceError
+
+_INSTRUCTIONS = """\
+You repair a fault in a Python program. First write one line that starts with "Root cause:" and gives the root cause \
+and the invariant that it breaks, in one sentence. Then give the smallest fix of that cause, as a unified diff:
+```diff
+--- a/FILE
++++ b/FILE
+@@ -LINE +LINE @@
+-the old line, exactly as it is
++the new line
+```
+Change at most {files} file(s) and {lines} lines.{tests} Do not catch the error or special-case the input to hide the \
+symptom. The patch is run on the recorded inputs."""
+_OUTPUT = '\nThe run did not fail, so add a line "Output: TEXT" with text that only the fixed program prints.'
+_FENCED = re.compile(r"^ *```\w*\n(.*?)(?:^ ?```\s*$|\Z)", re.DOTALL | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class FixOptions:
+    limits: PatchLimits
+    rounds: int = 3
+    command: str | None = None
+    """The user's own tests."""
+
+
+@dataclass(frozen=True)
+class _Offer:
+    root_cause: str
+    code: str
+    output: str | None
+
+
+class Repair:
+    """`attempts` gains each patch that is turned down, so that it outlives a limit on tokens or cost."""
+
+    def __init__(self, consultant: Consultant, options: FixOptions, attempts: list[Attempt], test: str | None) -> None:
+        """With `test`, that one test must pass and the other failures may stay."""
+        self._consultant = consultant
+        self._subject = consultant.subject
+        self._options = options
+        self._attempts = attempts
+        self._test = test
+        self._tried: dict[str, str] = {}
+
+    def run(self, context: list[str]) -> tuple[Patch, Fix] | None:
+        limits, subject = self._options.limits, self._subject
+        tests = "" if limits.tests else " Leave tests and assertions alone."
+        instructions = _INSTRUCTIONS.format(files=limits.files, lines=limits.lines, tests=tests)
+        instructions += "" if subject.failed else _OUTPUT
+        history = [
+            chat.system(instructions),
+            chat.user(*context, *self._rejections(), "Give the root cause and the fix."),
+        ]
+        repeats = 0
+        for number in range(1, self._options.rounds + 1):
+            self._consultant.status(f"Asking for a fix (round {number} of {self._options.rounds})")
+            offer = self._consultant.ask(history, self._read)
+            patch = None
+            try:
+                patch = self._patch(offer.code)
+                if patch.fingerprint in self._tried:
+                    repeats += 1
+                    raise Refused(f"It repeats an earlier patch. {self._tried[patch.fingerprint]}")
+                evidence = self._verify(patch, offer)
+            except Refused as error:
+                problem = subject.masker.text(str(error))
+                if patch:
+                    self._tried.setdefault(patch.fingerprint, problem.partition("\n")[0])
+                self._attempts.append(Attempt(patch.diff if patch else "", problem))
+                if repeats > 1:
+                    return None
+                history.append(chat.user(chat.data(problem, "That patch is turned down"), "Give a different fix."))
+            else:
+                return patch, Fix(offer.root_cause, patch.diff, evidence, affected_callers(subject, patch))
+        return None
+
+    def _rejections(self) -> list[str]:
+        parts = []
+        for one in notebook.decisions(self._subject):
+            if one.decision == "rejected":
+                self._tried[one.fingerprint] = f"The user rejected it: {one.reason}"
+                parts += [chat.data(one.diff, "The user rejected this patch"), chat.data(one.reason, "Their reason")]
+        return parts[-6:]
+
+    def _read(self, text: str, complaints: Complaints) -> _Offer:
+        blocks = list(_FENCED.finditer(text))
+        bare = re.search(r"^--- .*\n\+\+\+ .*(?:\n[-+ @\\].*|\n(?=\n[-+ @]))*", text, re.MULTILINE)
+        if diffs := [block[1] for block in blocks if re.search(r"^\+\+\+ ", block[1], re.MULTILINE)]:
+            code = "".join(diffs)
+        elif bare or blocks:
+            code = bare[0] if bare else blocks[0][1]
+        else:
+            raise Unusable("The reply has no ```diff block.")
+        prose = _FENCED.sub("", text).replace(code, "")
+        cause = re.search(r"root cause\W*?:[\s*]*(.+)", prose, re.IGNORECASE)
+        if cause is None:
+            complaints.form.append('Begin with a line that starts with "Root cause:".')
+        output = re.search(r"^Output: *(.+)", prose, re.MULTILINE)
+        stated = self._consultant.checker.keep_true(cause[1][:800], complaints.false) if cause else ""
+        return _Offer(stated, code, output[1].strip(" `\"'") if output else None)
+
+    def _patch(self, code: str) -> Patch:
+        sources, limits = self._subject.sources, self._options.limits
+        if re.search(r"^\+\+\+ ", code, re.MULTILINE):
+            return read_patch(code, sources, self._subject.masker.text, limits)
+        return read_function(code, sources, limits)
+
+    def _verify(self, patch: Patch, offer: _Offer) -> list[Evidence]:
+        subject = self._subject
+        self._consultant.status("Running the patch on the recorded inputs")
+        change = notebook.keep_patch(subject, patch)
+        try:
+            forked = run_fork(subject, [change], keep=False)
+        except ReplaytraceError as error:
+            raise Refused(f"Its fork could not run: {error}") from None
+        cured, reason = removes_symptom(forked, self._test, offer.output)
+        if not cured:
+            raise Refused("\n".join([reason, *list(views.forked(forked))[:30]]))
+        evidence = [Evidence("fork", f"{reason} Verdict: {forked.verdict}. {forked.reason}", forked.command, True)]
+        if command := self._options.command:
+            self._consultant.status(f"Running `{command}` on a patched copy")
+            ran = run_tests(command, patch, subject.sources.cwd, subject.trace.start.get("path") or ())
+            if not ran.passed:
+                raise Refused(f"It mends the recorded run, but `{command}` fails with it.\n{ran.output}")
+            evidence.append(Evidence("tests", "Your tests pass on a patched copy of the project.", command, True))
+        return evidence

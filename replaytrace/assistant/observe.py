@@ -1,0 +1,79 @@
+"""The first stage of a diagnosis: what the engine can tell without a model, fitted to a token budget."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from replaytrace.analysis.localize import localize
+from replaytrace.analysis.localize.result import Localization, Suspect
+from replaytrace.analysis.why import why
+from replaytrace.analysis.why.result import Link
+from replaytrace.assistant import messages as chat
+from replaytrace.assistant import views
+from replaytrace.assistant.roles import codepath
+from replaytrace.assistant.roles.output import analyse_inputs, analyse_output
+from replaytrace.assistant.roles.question import Focus, read_question
+from replaytrace.assistant.subject import Subject
+from replaytrace.errors import ReplaytraceError
+
+_SLICE_LINKS = 200
+
+
+@dataclass(frozen=True)
+class Observation:
+    focus: Focus
+    chain: list[Link]
+    suspects: list[Suspect]
+    path: codepath.CallPath | None
+    sections: dict[str, list[str]]
+    """Lines for a prompt, by title."""
+    notes: list[str]
+
+
+def observe(subject: Subject, question: str, budget: float, status: Callable[[str], None]) -> Observation:
+    trace = subject.trace
+    focus = read_question(subject, question)
+    notes = list(focus.notes)
+    chain: list[Link] = []
+    sliced: list[Link] = []
+    ranked: Localization | None = None
+    if focus.moment is not None:
+        status("Following the symptom back")
+        try:
+            chain = why(trace, focus.name, focus.moment, cancel=subject.cancel).chain
+            sliced = why(trace, focus.name, focus.moment, limit=_SLICE_LINKS, cancel=subject.cancel).chain
+        except ReplaytraceError as error:
+            notes.append(f"There is no chain of causes: {error}")
+        if subject.failed and budget > 0:
+            status("Ranking suspect lines by experiment")
+            try:
+                ranked = localize(trace, budget=budget, limit=5, cancel=subject.cancel)
+            except ReplaytraceError as error:
+                notes.append(f"No lines were ranked: {error}")
+    suspects = ranked.suspects if ranked else []
+    here = [focus.moment] if focus.moment else []
+    # A line may run in many calls. The one that the symptom depends on is the one to show.
+    first = [
+        link.step for link in sliced if suspects and (link.file, link.line) == (suspects[0].file, suspects[0].line)
+    ]
+    steps = [*first, *(one.step for one in suspects[:1]), *(link.step for link in chain), *(one.step for one in here)]
+    path = codepath.suspect_call(subject, steps, sliced)
+    places = [*focus.places, *((one.file, one.line) for one in suspects[:3])]
+    places += [(one.file, one.line) for one in map(trace.location, here)] + [(one.file, one.line) for one in chain]
+    sections = {
+        "The question": question.splitlines(),
+        "The run": analyse_output(subject, focus),
+        "Its inputs": analyse_inputs(subject, focus, sliced),
+        "The code, with how often each line ran": codepath.executed_code(subject, places),
+        "At the symptom": [line for moment in here for line in views.state(subject, subject.state(moment))][:40],
+        "What the symptom depends on, newest first": [views.link(subject, link) for link in chain],
+        "Suspect lines, ranked by experiment": list(views.suspects(subject, ranked)) if ranked else [],
+        "The blocks of the suspect call": path.lines() if path else [],
+    }
+    return Observation(focus, chain, suspects, path, sections, notes)
+
+
+def fitted(subject: Subject, sections: dict[str, list[str]], tokens: int) -> list[str]:
+    """The sections as fenced texts. Short ones stay whole, and the long ones share what is left of the budget."""
+    texts = {title: "\n".join(subject.safe(line, 500) for line in lines) for title, lines in sections.items() if lines}
+    cap = chat.share([len(text) for text in texts.values()], tokens * chat.CHARACTERS_PER_TOKEN)
+    return [chat.data(chat.clip(text, cap), title) for title, text in texts.items()]

@@ -1,0 +1,228 @@
+"""Turns a model's diff into an exact one, or refuses it with a reason that the model can act on.
+
+Models miscount the numbers in hunk headers and see sources with their secrets masked, so hunks are placed by their
+text. `fork --patch`, which serves people and their tools, is given the exact diff that comes out of here.
+"""
+
+import ast
+import difflib
+import hashlib
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from replaytrace.assistant.sources import Function, Source, Sources
+from replaytrace.errors import ReplaytraceError
+from replaytrace.masking import MASK
+
+_NO_DIFF = "There is no unified diff: it needs `--- FILE` and `+++ FILE` lines, and a hunk after `@@`."
+
+
+class Refused(ReplaytraceError):
+    """A patch that cannot be applied, or that breaks a rule."""
+
+
+@dataclass(frozen=True)
+class PatchLimits:
+    lines: int = 25
+    files: int = 1
+    tests: bool = False
+    """Whether tests and assertions may be changed."""
+
+
+@dataclass
+class Hunk:
+    start: int | None
+    lines: list[tuple[str, str]] = field(default_factory=list)
+    """Each line's sign (space, `-` or `+`) and text."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    old: Source
+    new: Source
+
+    def changes(self) -> list[tuple[int, int, int, int]]:
+        """Old and new index ranges of the lines that differ."""
+        matcher = difflib.SequenceMatcher(None, self.old.lines, self.new.lines, autojunk=False)
+        return [(i, j, k, m) for kind, i, j, k, m in matcher.get_opcodes() if kind != "equal"]
+
+    def touched(self) -> list[int]:
+        """The old lines that change; for an insertion, the line before it."""
+        return [line for i, j, _, _ in self.changes() for line in (range(i + 1, j + 1) or [max(i, 1)])]
+
+    def diff(self) -> str:
+        name = self.old.name
+        old, new = (name, name) if name.startswith("/") else (f"a/{name}", f"b/{name}")
+        lines = difflib.unified_diff(self.old.raw_lines, self.new.raw_lines, old, new)
+        return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+@dataclass(frozen=True)
+class Patch:
+    edits: tuple[Edit, ...]
+
+    @property
+    def diff(self) -> str:
+        return "".join(edit.diff() for edit in self.edits)
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        return {edit.new.path: edit.new.data for edit in self.edits}
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for patches that differ only in comments and layout."""
+        trees = sorted((edit.new.name, ast.dump(edit.new.tree)) for edit in self.edits)
+        return hashlib.sha256(ascii(trees).encode()).hexdigest()[:16]
+
+
+def read_patch(diff: str, sources: Sources, mask: Callable[[str], str], limits: PatchLimits) -> Patch:
+    by_path: dict[str, list[Hunk]] = {}
+    for name, hunks in parse_diff(diff).items():
+        by_path.setdefault(_source(name, sources).path, []).extend(hunks)
+    if not by_path:
+        raise Refused(_NO_DIFF)
+    return checked(Patch(tuple(apply_hunks(sources.get(path), hunks, mask) for path, hunks in by_path.items())), limits)
+
+
+def read_function(code: str, sources: Sources, limits: PatchLimits) -> Patch:
+    """The patch that a rewritten function stands for. Small models give one however plainly a diff is asked for."""
+    written = Source("", "", textwrap.dedent(code).encode(errors="replace"))
+    for node in written.tree.body:
+        if not isinstance(node, Function):
+            continue
+        known = [(source, old) for source in sources for _, old in source.functions if old.name == node.name]
+        if len(known) == 1 and not known[0][0].in_test(known[0][1].lineno):
+            source, old = known[0]
+            removed = source.lines[old.lineno - 1 : old.end_lineno]
+            added = textwrap.indent(
+                "\n".join(written.lines[node.lineno - 1 : node.end_lineno]), _indentation(removed[0])
+            )
+            lines = [*(("-", line) for line in removed), *(("+", line) for line in added.split("\n"))]
+            return checked(Patch((apply_hunks(source, [Hunk(old.lineno, lines)], str),)), limits)
+    raise Refused(_NO_DIFF)
+
+
+def checked(patch: Patch, limits: PatchLimits) -> Patch:
+    if len(patch.edits) > limits.files:
+        raise Refused(f"It changes {len(patch.edits)} files, and the limit is {limits.files} (--max-patch-files).")
+    size = sum(j - i + m - k for edit in patch.edits for i, j, k, m in edit.changes())
+    if size > limits.lines:
+        raise Refused(f"It adds or removes {size} lines, and the limit is {limits.lines} (--max-patch-lines).")
+    for edit in patch.edits:
+        _check_edit(edit, tests=limits.tests)
+    return patch
+
+
+def replace_line(source: Source, line: int, text: str) -> Edit:
+    """Put `text`, which may be several lines, in the place of one line and at its indentation."""
+    old = source.line(line)
+    new = text.strip("\n").split("\n")
+    given, wanted = _indentation(new[0]), _indentation(old)
+    added = [("+", wanted + one.removeprefix(given)) for one in new]
+    return apply_hunks(source, [Hunk(line, [("-", old), *added])], str)
+
+
+def _check_edit(edit: Edit, *, tests: bool) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(edit.new.data, edit.new.name, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise Refused(f"The changed file is not valid Python: {error}.") from None
+    if ast.dump(edit.old.tree) == ast.dump(edit.new.tree):
+        raise Refused(f"It leaves the code of {edit.old.name} as it is.")
+    if tests:
+        return
+    if any(edit.old.in_test(line) for line in edit.touched()):
+        raise Refused(f"It changes test code in {edit.old.name}. Tests stay as they are (--allow-test-edits).")
+    if _assertions(edit.old) - _assertions(edit.new):
+        raise Refused("It changes or removes an assertion. Checks stay as they are (--allow-test-edits).")
+
+
+def parse_diff(diff: str) -> dict[str, list[Hunk]]:
+    files: dict[str, list[Hunk]] = {}
+    hunks: list[Hunk] | None = None
+    lines = diff.replace("\r\n", "\n").rstrip("\n").split("\n")
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        if line.startswith("--- ") and following.startswith("+++ "):
+            hunks = None
+        elif line.startswith("+++ ") and hunks is None:
+            hunks = files.setdefault(line[4:].split("\t")[0].strip().strip('"'), [])
+        elif hunks is None or (line.startswith(("\\", "diff --git", "index ")) and not line.startswith("index =")):
+            continue
+        elif line.startswith("@@"):
+            start = re.search(r"-(\d{1,9})", line)
+            hunks.append(Hunk(int(start[1]) if start else None))
+        elif hunks:
+            hunks[-1].lines.append((line[0], line[1:]) if line[:1] in ("+", "-", " ") else (" ", line))
+    return {name: hunks for name, hunks in files.items() if hunks}
+
+
+def apply_hunks(source: Source, hunks: list[Hunk], mask: Callable[[str], str]) -> Edit:
+    ending = "\r\n" if source.raw_lines and source.raw_lines[0].endswith("\r\n") else "\n"
+    seen = [{line.rstrip(), mask(line).rstrip()} for line in source.lines]
+    lines: list[str] = []
+    done = 0
+    for start, hunk in sorted(((_place(hunk, seen, source), hunk) for hunk in hunks), key=lambda pair: pair[0]):
+        for sign, text in hunk.lines:
+            if sign != " ":
+                if start < done:
+                    raise Refused("Two hunks overlap. Join them into one.")
+                lines += source.raw_lines[done:start]
+                done = start + (sign == "-")
+            if sign != "+":
+                start += 1
+            elif MASK in text:
+                raise Refused(f"It would write {MASK} into the file. Leave the lines that hold secrets alone.")
+            else:
+                lines.append(text + ending)
+    lines += source.raw_lines[done:]
+    text = "".join([*(line if line.endswith(("\n", "\r")) else line + ending for line in lines[:-1]), *lines[-1:]])
+    try:
+        return Edit(source, Source(source.path, source.name, text.encode(source.encoding)))
+    except UnicodeEncodeError as error:
+        raise Refused(f"{source.name} is in {source.encoding}, which has no {text[error.start]!r}.") from None
+
+
+def _place(hunk: Hunk, seen: list[set[str]], source: Source) -> int:
+    """The index at which a hunk's old lines stand; of several places, the nearest to where the hunk says."""
+    old = [text.rstrip() for sign, text in hunk.lines if sign != "+"]
+    if not old:
+        if hunk.start is None or hunk.start > len(seen):
+            raise Refused("A hunk has no line of context. Give the lines around the change.")
+        return hunk.start
+    places = list(_places(old, seen))
+    if not places:
+        missing = next((text for text in old if not any(text in forms for forms in seen)), None)
+        if missing is None:
+            raise Refused(f"A hunk's old lines are not consecutive lines of {source.name}. Copy them exactly.")
+        close = difflib.get_close_matches(missing, source.lines, 1)
+        hint = f" The nearest is {close[0]!r}." if close else ""
+        raise Refused(f"{source.name} has no line {missing!r}.{hint}")
+    if hunk.start is None and len(places) > 1:
+        raise Refused(f"A hunk fits {len(places)} places in {source.name}. Give more context, or its line number.")
+    return min(places, key=lambda place: abs(place + 1 - (hunk.start or 0)))
+
+
+def _places(old: list[str], seen: list[set[str]]) -> Iterator[int]:
+    for start in range(len(seen) - len(old) + 1):
+        if all(text in seen[start + i] for i, text in enumerate(old)):
+            yield start
+
+
+def _source(name: str, sources: Sources) -> Source:
+    try:
+        return sources.find(name) or sources.get(re.sub(r"^[ab]/", "", name))
+    except ReplaytraceError as error:
+        raise Refused(str(error)) from None
+
+
+def _assertions(source: Source) -> set[str]:
+    return {ast.dump(node.test) for node in ast.walk(source.tree) if isinstance(node, ast.Assert)}
+
+
+def _indentation(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]

@@ -1,0 +1,112 @@
+"""A diagnosis as JSON, as Markdown and for the terminal. All three are made from one masked copy."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from replaytrace.assistant.findings import Diagnosis
+from replaytrace.assistant.subject import Subject
+from replaytrace.log.text import count, printable
+
+# A kind (`heading`, `item`, `text`, `detail`, `command`, or the language of a listing) and its plain text.
+Part = tuple[str, str]
+_SIGNS = {True: "✓", False: "✗", None: "·"}
+
+
+def to_json(subject: Subject, found: Diagnosis) -> dict[str, Any]:
+    report = asdict(found)
+    for hypothesis in report["hypotheses"]:
+        del hypothesis["strength"]
+    subject.learn_secrets()
+    masked: dict[str, Any] = subject.masker.data(report)
+    return masked
+
+
+def spending(requests: int | None, tokens: int, cost: float | None, dropped: int) -> str:
+    parts = [] if requests is None else [count(requests, "request")]
+    parts += [count(tokens, "token"), "cost unknown" if cost is None else f"${cost:.4f}"]
+    return ", ".join([*parts, f"{count(dropped, 'false citation')} dropped"])
+
+
+def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
+    yield "heading", "Symptom"
+    yield "text", report["failure"]
+    yield "heading", "Hypotheses"
+    if not any(one["status"] == "confirmed" for one in report["hypotheses"]):
+        yield "text", "Nothing confirmed."
+    for rank, one in enumerate(report["hypotheses"], 1):
+        yield one["status"], f"{rank}. {one['status'].capitalize()}, {subject.place(one['file'], one['line'])}"
+        yield "detail", one["statement"]
+        yield from (("detail", f"{key.capitalize()}: {one[key]}") for key in ("mechanism", "prediction") if one[key])
+        yield "detail", f"Result: {one['reason']}"
+        yield from _evidence(one["evidence"])
+    if report["model"] and report["suspects"]:
+        yield "heading", "The engine's suspects"
+        for one in report["suspects"][:3]:
+            yield "item", f"{subject.place(one['file'], one['line'])}  {one['source']}"
+            yield from _evidence(one["evidence"][:1])
+    if report["chain"]:
+        yield "heading", "What the symptom depends on, newest first"
+        yield "plain", "\n".join(report["chain"])
+    yield "heading", "From trigger to symptom"
+    yield "mermaid", report["diagram"]
+    if report["attempts"]:
+        yield "heading", "Patches turned down"
+        for number, attempt in enumerate(report["attempts"], 1):
+            yield "text", f"{number}. {' '.join(attempt['problem'].splitlines()[:2])}"
+    if report["fix"]:
+        yield from _fix(subject, report["fix"])
+    if report["notes"] or report["model"]:
+        yield "heading", "Notes"
+    yield from (("text", re.sub(r"\s*</?data>\s*", " ", note).strip()) for note in report["notes"])
+    if report["model"]:
+        spent = spending(report["requests"], report["tokens"], report["cost"], report["dropped_citations"])
+        yield "text", f"{report['model']}: {spent}."
+
+
+def markdown(subject: Subject, report: dict[str, Any]) -> str:
+    blocks = [f"# Diagnosis of {_escaped(report['recording'])}"]
+    for kind, text in parts(subject, report):
+        if kind in ("heading", "item", "confirmed", "refuted", "untested"):
+            blocks.append(f"{'##' if kind == 'heading' else '###'} {_escaped(text)}")
+        elif kind in ("text", "detail"):
+            blocks.append(_escaped(text))
+        else:
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+            language = {"command": "sh", "plain": "text"}.get(kind, kind)
+            body = printable(text.replace("\r\n", "\n").rstrip("\n"), keep="\n\t")
+            blocks.append(f"{fence}{language}\n{body}\n{fence}")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _fix(subject: Subject, fix: dict[str, Any]) -> Iterator[Part]:
+    yield "heading", "Fix"
+    yield "text", f"Root cause: {fix['root_cause'] or 'the model gave none that passed the evidence check.'}"
+    yield "diff", fix["diff"]
+    yield from _evidence(fix["evidence"])
+    yield "item", "Callers it affects"
+    yield from (("detail", caller) for caller in fix["callers"][:20] or ["None in the recorded sources."])
+    if len(fix["callers"]) > 20:
+        yield "detail", f"And {len(fix['callers']) - 20} more, which --json lists."
+    if fix["regression"]:
+        yield "item", "Regression test"
+        yield "python", fix["regression"]["source"]
+        yield "detail", f"✗ Before the patch it fails: {fix['regression']['before']}"
+        yield "detail", "✓ After the patch it passes."
+    yield "item", "Your files are unchanged. To apply the patch, or to turn it down:"
+    yield "command", f"{subject.command('diagnose', '--accept')}\n{subject.command('diagnose', '--reject', 'REASON')}"
+
+
+def _evidence(evidence: list[dict[str, Any]]) -> Iterator[Part]:
+    for one in evidence:
+        yield "detail", f"{_SIGNS[one['supports']]} {one['summary']}"
+        if one["command"]:
+            yield "command", one["command"]
+
+
+def _escaped(text: str) -> str:
+    """Text from a program or a model must not become a link, an image or HTML. Code spans stay as they are."""
+    pieces = re.split(r"((?<![`\\])`[^`]+`(?!`))", printable(" ".join(text.splitlines())))
+    pieces[::2] = [re.sub(r"[\\`*_\[\]<>#|~&]", r"\\\g<0>", piece) for piece in pieces[::2]]
+    return "".join(pieces)

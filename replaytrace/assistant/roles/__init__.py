@@ -1,0 +1,1 @@
+"""The parts of a diagnosis. Each has one job, and can be run and tested alone."""

@@ -1,0 +1,115 @@
+"""Analyses the code path: the functions on the way to the symptom, and the blocks of the suspect call.
+
+Showing a model basic blocks between their values, and asking for a verdict on each, is the method of LDB (Zhong,
+Wang and Shang, 2024). LDB shows the first and last blocks of a long call; here the slice chooses them.
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from replaytrace.analysis.why.result import Link
+from replaytrace.assistant import messages as chat
+from replaytrace.assistant import views
+from replaytrace.assistant.consult import Complaints, Consultant, Unusable
+from replaytrace.assistant.findings import BlockVerdict
+from replaytrace.assistant.subject import Subject
+
+_BLOCKS = 10
+_STEPS_CONSIDERED = 200_000
+_WHOLE_FUNCTION = 60
+_INSTRUCTIONS = (
+    "You review one call of a Python function from a recorded run, block by block. For each block, judge from the "
+    "values before and after it whether it does what the code is meant to do. Reply with JSON only:\n"
+    '{"blocks": [{"step": 12, "correct": true, "explanation": "one sentence"}]}'
+)
+
+
+@dataclass(frozen=True)
+class CallPath:
+    heading: str
+    blocks: list[views.ShownBlock]
+    total: int
+
+    def lines(self) -> list[str]:
+        left_out = [f"{len(self.blocks)} of its {self.total} blocks are shown."] * (len(self.blocks) < self.total)
+        return [self.heading, *left_out, *(line for block in self.blocks for line in block.text)]
+
+
+def executed_code(subject: Subject, places: list[tuple[str, int]], *, counts: bool = True) -> list[str]:
+    """The functions that hold these lines, the most important first, with how often each of their lines ran."""
+    wanted: dict[str, set[int]] = {}
+    for file, line in list(dict.fromkeys(places))[:16]:
+        if source := subject.sources.find(file):
+            found = source.function_at(line)
+            first, last = (found[1].lineno, found[1].end_lineno or line) if found else (1, len(source.lines))
+            numbers = wanted.setdefault(source.path, set())
+            if len(source.lines) <= _WHOLE_FUNCTION and not source.is_test:
+                first, last = 1, len(source.lines)
+            elif last - first > _WHOLE_FUNCTION or not found:
+                numbers.add(first)
+                first, last = max(first, line - 10), min(last, line + 10)
+            numbers.update(range(first, last + 1))
+    lines = []
+    for path, numbers in wanted.items():
+        ran = subject.trace.line_counts(path) if counts else None
+        lines += [f"File {subject.sources.name(path)}", *views.listing(subject.sources.get(path), sorted(numbers), ran)]
+    return lines
+
+
+def suspect_call(subject: Subject, steps: list[int], chain: list[Link]) -> CallPath | None:
+    """The call of the first of these steps that lies outside the tests, with its most telling blocks."""
+    trace = subject.trace
+    steps = [step for step in steps if 0 <= step < trace.steps]
+    if not steps:
+        return None
+    step = next((step for step in steps if not _in_test(subject, step)), steps[0])
+    call = trace.call(trace.step(step).call_id)
+    own = list(islice(views.own_steps(subject, call), _STEPS_CONSIDERED))
+    chosen = choose_blocks(own, [step, *(link.step for link in chain)], {link.step: link.line for link in chain})
+    return CallPath(views.call_heading(subject, call), [views.block(subject, one) for one in chosen], len(own))
+
+
+def choose_blocks(own: list[int], sliced: list[int], line_of: dict[int, int], limit: int = _BLOCKS) -> list[int]:
+    """Steps of the slice come first, one for each line before any line has two; then the call's two ends."""
+    members = set(own)
+    sliced = [step for step in dict.fromkeys(sliced) if step in members]
+    newest = {line_of.get(step): step for step in reversed(sliced)}
+    oldest = {line_of.get(step): step for step in sorted(sliced, reverse=True)}
+    ends = [step for pair in zip(own[:limit], own[::-1][:limit], strict=True) for step in pair]
+    order = [*sliced[:1], *newest.values(), *oldest.values(), *ends[:2], *sliced, *ends]
+    return sorted(list(dict.fromkeys(order))[:limit])
+
+
+def judge_blocks(consultant: Consultant, path: CallPath, context: list[str]) -> list[BlockVerdict]:
+    shown = {block.step: block for block in path.blocks}
+
+    def read(text: str, complaints: Complaints) -> list[BlockVerdict]:
+        found = [entry for value in chat.objects(text) for entry in _entries(value.get("blocks", [value]))]
+        if not found:
+            raise Unusable('The reply must be JSON: {"blocks": [{"step": N, "correct": true, "explanation": "..."}]}.')
+        verdicts = {}
+        for step, correct, explanation in found:
+            if block := shown.get(step):
+                explanation = consultant.checker.keep_true(explanation, complaints.false)
+                verdicts[step] = BlockVerdict(step, block.file, block.first_line, correct, explanation)
+            else:
+                complaints.false.append(f"No block at step {step} was shown.")
+        return [verdicts[step] for step in sorted(verdicts)]
+
+    return consultant.ask([chat.system(_INSTRUCTIONS), chat.user(*context, "Give your verdict on each block.")], read)
+
+
+def _entries(value: object) -> list[tuple[int, bool, str]]:
+    entries = []
+    for entry in value if isinstance(value, list) else ():
+        if isinstance(entry, dict):
+            step, correct = str(entry.get("step")), str(entry.get("correct")).lower()
+            if step.isdecimal() and len(step) < 15 and correct in ("true", "false"):
+                entries.append((int(step), correct == "true", str(entry.get("explanation") or "")[:600]))
+    return entries
+
+
+def _in_test(subject: Subject, step: int) -> bool:
+    where = subject.trace.location(step)
+    source = subject.sources.find(where.file)
+    return source is None or source.in_test(where.line)

@@ -1,0 +1,40 @@
+"""Draws the path from trigger to symptom as a Mermaid flowchart. It comes from the slice, so no model can bend it."""
+
+import re
+
+from replaytrace.analysis.why.result import Link
+from replaytrace.assistant.findings import Hypothesis
+from replaytrace.assistant.subject import Subject
+
+_NODES = 9
+
+
+def draw(subject: Subject, chain: list[Link], symptom: str, cause: Hypothesis | None) -> str:
+    """`chain` is newest first, as `why` gives it. The arrows show the order in time."""
+    links = [link for link in reversed(chain) if link.kind != "failure"]
+    blamed = [link for link in links if cause and (link.file, link.line) == (cause.file, cause.line)][-1:]
+    kept = {*links[:1], *[link for link in links if link.input is not None][:2], *blamed}
+    kept.update(link for link in links[::-1][: _NODES - len(kept)])
+    nodes = [(_label(subject, link), link in blamed) for link in dict.fromkeys(links) if link in kept]
+    if cause and not blamed:
+        place = subject.place(cause.file, cause.line)
+        nodes.append(([place, subject.code(cause.file, cause.line)], True))
+    lines = ["flowchart TD"]
+    for number, (label, is_cause) in enumerate([*nodes, ([symptom], False)]):
+        roles = ["Trigger"] * (number == 0 < len(nodes)) + ["Cause"] * is_cause + ["Symptom"] * (number == len(nodes))
+        text = "<br/>".join(_escaped(subject.safe(part, 80)) for part in [", ".join(roles), *label] if part)
+        lines.append(f'    n{number}["{text}"]')
+        if number:
+            lines.append(f"    n{number - 1} --> n{number}")
+        if is_cause:
+            lines.append(f"    style n{number} stroke:#d33,stroke-width:3px")
+    return "\n".join(lines)
+
+
+def _label(subject: Subject, link: Link) -> list[str]:
+    what = f"{link.name}{': ' if link.kind == 'branch' else ' = '}{link.value}" if link.value else link.source.strip()
+    return [subject.place(link.file, link.line), what]
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[^\w .,:=+*/()\[\]'-]", lambda match: f"#{ord(match[0])};", text)

@@ -1,0 +1,233 @@
+"""The one tool set, which serves `diagnose`, `ask`, the TUI and MCP. Results are masked, bounded and paged."""
+
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from replaytrace.analysis.diff import diff
+from replaytrace.analysis.localize import localize
+from replaytrace.analysis.why import why
+from replaytrace.assistant import notebook, views
+from replaytrace.assistant.patches import PatchLimits, read_patch
+from replaytrace.assistant.schema import RECORDINGS, TOOLS
+from replaytrace.assistant.subject import Subject
+from replaytrace.engine import changes
+from replaytrace.engine.evaluate import evaluate
+from replaytrace.engine.fork import fork
+from replaytrace.engine.results import Forked
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.places import recordings_in
+from replaytrace.log.text import short_path
+from replaytrace.log.trace import Trace
+from replaytrace.masking import Masker
+from replaytrace.store.query import query
+
+PAGE_CHARACTERS = 5000
+_LINE_CHARACTERS = 600
+_ROWS = 1000
+_KEPT_RESULTS = 32
+_EXPERIMENT_LIMITS = PatchLimits(lines=500, files=20, tests=True)
+
+Arguments = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    failed: bool = False
+    forked: Forked | None = None
+    """The fork that this very call ran."""
+
+
+class Toolbox:
+    """`find` opens a recording by name. Without it, only those added and their forks can be reached."""
+
+    def __init__(self, trace: Trace | None = None, find: Callable[[str], Trace] | None = None) -> None:
+        self.masker = Masker(os.environ)
+        self.cancel = threading.Event()
+        self.shown: list[str] = []
+        """What the engine has told the model."""
+        self._find = find
+        self._subjects: dict[tuple[str, str], Subject] = {}
+        self._first = self.add(trace) if trace else None
+        self._pages: dict[str, _Pages] = {}
+        self._forked: Forked | None = None
+
+    def add(self, trace: Trace) -> Subject:
+        key = (trace.folder, trace.process)
+        known = self._subjects.get(key)
+        # `record --force` may have put another run in the same folder.
+        if known is None or known.trace.meta != trace.meta:
+            known = self._subjects[key] = Subject(trace, self.masker)
+        return known
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return list(self._subjects.values())
+
+    def subject(self, name: str | None = None) -> Subject:
+        if self._find:
+            found: Subject | None = self.add(self._find(name or "last"))
+        elif name is None:
+            found = self._first
+        else:
+            named = (one for one in self._subjects.values() if f"/{one.trace.folder}".endswith(f"/{name}"))
+            found = next(named, None)
+        if found is None:
+            names = ", ".join(one.name for one in self._subjects.values())
+            raise ReplaytraceError(f"There is no recording {name} in this conversation. There are: {names}.")
+        found.cancel = self.cancel
+        return found
+
+    def call(self, name: str, arguments: str | Arguments) -> Result:
+        self._forked = None
+        try:
+            if name == RECORDINGS.name and self._find:
+                return Result(_Pages(self._recordings()).get(RECORDINGS.check(arguments).get("page", 1)))
+            if name not in TOOLS:
+                raise ReplaytraceError(f"There is no tool {name!r}. The tools are {', '.join(TOOLS)}.")
+            checked = TOOLS[name].check(arguments)
+            subject = self.subject(checked.pop("recording", None))
+            subject.learn_secrets()
+            text = self._paged(name, subject, checked.pop("page", 1), checked)
+        except ReplaytraceError as error:
+            return Result(self.masker.text(f"Error: {error}")[:PAGE_CHARACTERS], failed=True)
+        self.shown.append(text)
+        return Result(text, forked=self._forked)
+
+    def _paged(self, name: str, subject: Subject, page: int, arguments: Arguments) -> str:
+        """Lines are made only as far as they are read, and a later page does not run the experiment again."""
+        key = json.dumps([name, subject.trace.meta.get("id"), subject.name, subject.trace.process, arguments])
+        pages = self._pages.pop(key, None)
+        if pages is None or (self._find and page == 1):
+            lines = getattr(self, f"_{name}")(subject, arguments)
+            pages = _Pages(subject.safe(line, _LINE_CHARACTERS) for line in lines)
+        text = pages.get(page)
+        self._pages[key] = pages
+        if len(self._pages) > _KEPT_RESULTS:
+            del self._pages[next(iter(self._pages))]
+        return self.masker.text(text)
+
+    def _recordings(self) -> Iterator[str]:
+        for folder in reversed(recordings_in()):
+            try:
+                subject = Subject(Trace(folder), self.masker)
+                parent = subject.trace.meta.get("parent")
+                origin = (
+                    f"fork of {short_path(parent)}" if parent else " ".join(subject.trace.meta.get("command") or ())
+                )
+                yield f"{subject.name}: {subject.safe(origin, 200)}. {subject.safe(views.outcome(subject), 200)}"
+            except ReplaytraceError as error:
+                yield self.masker.text(f"{short_path(folder)}: {error}")
+
+    def _summary(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
+        yield from views.summary(subject)
+        yield from views.printed(subject, 20)
+
+    def _source(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
+        source, first = subject.sources.get(arguments["file"]), arguments.get("line", 1)
+        if first > max(len(source.lines), 1):
+            raise ReplaytraceError(f"{source.name} has only {len(source.lines)} lines.")
+        return views.listing(source, range(first, len(source.lines) + 1), subject.trace.line_counts(source.path))
+
+    def _state(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
+        return views.state(subject, subject.state(subject.trace.resolve(arguments["at"])))
+
+    def _blocks(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
+        trace = subject.trace
+        call = trace.call(trace.step(trace.resolve(arguments["at"]).step).call_id)
+        yield views.call_heading(subject, call)
+        for step in views.own_steps(subject, call):
+            yield from views.block(subject, step).text
+
+    def _history(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
+        for change in subject.trace.history(arguments["name"], function=arguments.get("function")):
+            place = f"step {change.step} {subject.place(change.file, change.line)} in {change.function}"
+            yield f"{place}: {change.name} = {change.value}" + (f" ({change.note})" if change.note else "")
+
+    def _why(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
+        found = why(subject.trace, arguments.get("name"), arguments.get("at"), limit=40, cancel=self.cancel)
+        return views.chain(subject, found)
+
+    def _localize(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
+        return views.suspects(subject, localize(subject.trace, cancel=self.cancel))
+
+    def _sql(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
+        found = query([subject.trace.folder], arguments["query"], limit=_ROWS, timeout=20, cancel=self.cancel)
+        yield " | ".join(found.columns)
+        yield from (" | ".join(subject.safe(str(cell), 200) for cell in row) for row in found.rows)
+        if found.truncated:
+            yield f"Only the first {_ROWS} rows are given."
+
+    def _eval(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
+        expression, condition = arguments["expression"], arguments.get("condition")
+        found = evaluate(
+            subject.trace, arguments["at"], expression, condition=condition, limit=_ROWS, cancel=self.cancel
+        )
+        yield from (views.evaluated(subject, expression, one) for one in found)
+        if len(found) == _ROWS:
+            yield f"Only the first {_ROWS} hits are given."
+
+    def _fork(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
+        found = self._forked = run_fork(subject, fork_changes(subject, arguments), keep=True)
+        self.add(Trace(found.recording))
+        yield f"Recording: {short_path(found.recording)}"
+        yield from views.forked(found)
+        yield f"Repeat it with: {found.command}"
+
+    def _diff(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
+        other = self.subject(arguments["other"])
+        other.learn_secrets()
+        return views.divergences(subject, diff(subject.trace, other.trace, cancel=self.cancel))
+
+
+def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkChange]:
+    """The changes that checked arguments of the fork tool stand for. None of them can name a file on disk."""
+    found: list[changes.ForkChange] = []
+    if "patch" in arguments:
+        patch = read_patch(arguments["patch"], subject.sources, subject.masker.text, _EXPERIMENT_LIMITS)
+        found.append(notebook.keep_patch(subject, patch))
+    at_a_moment = any(arguments.get(name) for name in ("set", "flip", "return", "raise", "schedule"))
+    found += changes.from_options(
+        arguments.get("at") if at_a_moment else None,
+        set=arguments.get("set", ()),
+        flip=arguments.get("flip", False),
+        returns=arguments.get("return"),
+        raises=arguments.get("raise"),
+        input=arguments.get("input", ()),
+        schedule=arguments.get("schedule"),
+    )
+    if not found:
+        raise ReplaytraceError("A fork needs a change: set, flip, return, raise, input, patch or schedule.")
+    return found
+
+
+def run_fork(subject: Subject, wanted: list[changes.ForkChange], *, keep: bool) -> Forked:
+    """Every fork that a model asks for starts here, and so none is live."""
+    if keep:
+        return fork(subject.trace, wanted, output=notebook.fork_place(subject), live=False, cancel=subject.cancel)
+    with tempfile.TemporaryDirectory(prefix="replaytrace-") as scratch:
+        return fork(subject.trace, wanted, output=os.path.join(scratch, "fork"), live=False, cancel=subject.cancel)
+
+
+class _Pages:
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
+        self._pages: list[list[str]] = [[]]
+        self._size = 0
+
+    def get(self, page: int) -> str:
+        while len(self._pages) <= page and (line := next(self._lines, None)) is not None:
+            if self._size + len(line) > PAGE_CHARACTERS:
+                self._pages.append([])
+                self._size = 0
+            self._pages[-1].append(line)
+            self._size += len(line) + 1
+        if page > len(self._pages):
+            raise ReplaytraceError(f"There is no page {page}: the last is {len(self._pages)}.")
+        more = [f"[There is more: call again with page={page + 1}.]"] if page < len(self._pages) else []
+        return "\n".join(self._pages[page - 1] + more) or "Nothing was found."

@@ -1,0 +1,208 @@
+"""The engine's results as lines of text for a model. Every place is written as a moment that the tools accept."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from replaytrace.analysis.diff.result import Diff, Divergence
+from replaytrace.analysis.localize.result import Localization
+from replaytrace.analysis.why.result import Explanation, Link
+from replaytrace.assistant.sources import Source
+from replaytrace.assistant.subject import Subject
+from replaytrace.engine.results import Evaluated, Forked
+from replaytrace.log.text import count
+from replaytrace.log.trace import Call, Moment, State, Value
+
+_UNTELLING = ("function", "module", "type", "builtin_function_or_method")
+
+
+def outcome(subject: Subject) -> str:
+    trace = subject.trace
+    if failure := trace.failure:
+        text = f"{failure.type}: {failure.message}" if failure.message else failure.type
+        return f"{failure.test} failed with {text}" if failure.test else text
+    if trace.meta.get("timed_out"):
+        return "The run was still going when --timeout ended it"
+    if trace.exit_code is None:
+        return "The run did not finish"
+    if trace.exit_code < 0:
+        return f"The run was killed by signal {-trace.exit_code}"
+    return f"The run ended with exit code {trace.exit_code}"
+
+
+def summary(subject: Subject) -> Iterator[str]:
+    trace = subject.trace
+    yield f"Command: {' '.join(trace.meta.get('command') or ())}"
+    yield f"Outcome: {outcome(subject)}"
+    yield f"{count(trace.steps, 'step')}, {count(trace.input_count, 'input')}" + ", incomplete" * (not trace.complete)
+    for frame in trace.failure.traceback[-12:] if trace.failure else ():
+        if subject.sources.find(frame.file):
+            place = subject.place(frame.file, frame.line)
+            yield f"  {place} in {frame.function}: {subject.code(frame.file, frame.line)}"
+    if trace.tests:
+        failed = [test for test in trace.tests if test.outcome == "failed"]
+        yield f"Tests: {len(failed)} of {len(trace.tests)} failed"
+        yield from (f"  {test.id} (step {test.step}): {test.type}: {test.message}" for test in failed[:10])
+    if len(trace.processes) > 1:
+        yield f"Processes: {', '.join(trace.processes)}"
+    yield f"Files: {', '.join(map(subject.sources.name, trace.sources))}"
+
+
+def printed(subject: Subject, lines: int) -> list[str]:
+    """The end of the output, each line with the step that wrote it."""
+    found: list[str] = []
+    fresh = True
+    for piece in subject.trace.output[-lines * 20 :]:
+        for text in subject.masker.text(piece.text[-20_000:]).splitlines(keepends=True):
+            if fresh:
+                found.append(f"step {piece.step} {piece.stream}: ")
+            found[-1] += text.rstrip("\r\n")
+            fresh = text.endswith("\n")
+    return found[-lines:]
+
+
+def listing(source: Source, lines: Iterable[int], counts: dict[int, int] | None = None) -> Iterator[str]:
+    """Numbered lines; with `counts`, how often each ran."""
+    previous = None
+    for number in lines:
+        if previous not in (None, number - 1):
+            yield "..."
+        previous = number
+        runs = "" if counts is None else f"{f'{counts[number]}x' if counts.get(number) else '':>7} "
+        yield f"{runs}{number:>4}| {source.line(number)}"
+
+
+def state(subject: Subject, found: State) -> Iterator[str]:
+    if not found.stack:
+        yield "No recorded code was running."
+        return
+    top = found.stack[-1]
+    yield f"Step {found.moment.step}, {subject.place(top.file, top.line)}: {subject.code(top.file, top.line)}"
+    if found.approximate:
+        yield f"Approximate: {found.approximate}"
+    if found.exception:
+        yield f"Raised: {found.exception.text}"
+    for depth, frame in enumerate(reversed(found.stack)):
+        yield f"In {frame.function} at {subject.place(frame.file, frame.line)} (call {frame.call_id})"
+        if depth < 3:
+            yield from (f"  {text}" for text in variables(frame.locals))
+
+
+def variables(values: dict[str, Value]) -> Iterator[str]:
+    for name, value in values.items():
+        if value.type not in _UNTELLING and not name.startswith(("__", "@")):
+            yield f"{name} = {value.text}"
+
+
+def link(subject: Subject, one: Link) -> str:
+    if one.kind == "branch":
+        what = f"branch on {one.name}: {one.value}"
+    else:
+        what = f"{one.kind} {one.name}" + (f" = {one.value}" if one.value else "")
+    extras = [f"{one.runs} runs" * (one.runs > 1), f"input {one.input}" * (one.input is not None), one.note]
+    extras.append("uncertain" * (not one.certain))
+    suffix = f" ({'; '.join(filter(None, extras))})" if any(extras) else ""
+    return f"step {one.step} {subject.place(one.file, one.line)} `{one.source.strip()}`: {subject.safe(what)}{suffix}"
+
+
+def chain(subject: Subject, found: Explanation) -> Iterator[str]:
+    yield f"Behind {found.subject}{f' = {found.value}' if found.value else ''}, newest first:"
+    yield from (link(subject, one) for one in found.chain)
+    if found.omitted:
+        yield f"{count(found.omitted, 'more link')} left out."
+    yield from found.notes
+
+
+def suspects(subject: Subject, found: Localization) -> Iterator[str]:
+    for rank, one in enumerate(found.suspects, 1):
+        yield f"{rank}. {subject.place(one.file, one.line)} `{one.source.strip()}` (step {one.step})"
+        yield from (f"   {evidence.summary}" for evidence in one.evidence[:3])
+    yield from found.notes
+
+
+def evaluated(subject: Subject, expression: str, one: Evaluated) -> str:
+    result = f"raised {one.error}" if one.error else f"= {one.value}"
+    output = f"; printed {one.output!r}" if one.output else ""
+    return f"step {one.step} {subject.place(one.file, one.line)}: {expression} {result}{output}"
+
+
+def forked(found: Forked) -> Iterator[str]:
+    yield f"Verdict: {found.verdict}. {found.reason}"
+    if found.outcome.exception:
+        yield f"It failed with {found.outcome.exception}"
+    for test, result in found.outcome.tests.items():
+        if found.before.tests.get(test) != result:
+            yield f"{test}: {found.before.tests.get(test, 'did not run')} before, {result} now"
+    if found.stdout != found.before.stdout and not found.outcome.tests:
+        yield "Its output ends:"
+        yield from found.stdout.splitlines()[-12:]
+
+
+def divergence(subject: Subject, one: Divergence) -> str:
+    times = f", {one.count} times" if one.count > 1 else ""
+    a, b = (subject.safe(f"{one.name} = {side.value}" if one.name else side.value) for side in (one.a, one.b))
+    return (
+        f"{one.kind} at {subject.place(one.file, one.line)} in {one.function}{times}: "
+        f"first run (step {one.a.step}) {a}; second run (step {one.b.step}) {b}"
+    )
+
+
+def divergences(subject: Subject, found: Diff) -> Iterator[str]:
+    if found.same:
+        yield "The runs are the same."
+    yield from (f"{number}. {divergence(subject, one)}" for number, one in enumerate(found.divergences, 1))
+    yield from found.notices
+
+
+@dataclass(frozen=True)
+class ShownBlock:
+    step: int
+    file: str
+    first_line: int
+    last_line: int
+    text: list[str]
+
+
+def call_heading(subject: Subject, call: Call) -> str:
+    arguments = ", ".join(subject.safe(f"{name}={value.text}", 200) for name, value in call.arguments.items())
+    result = call.result.text if call.result else "?"
+    ending = {True: f"returned {result}", False: f"raised {result}", None: "never returned"}[call.ok]
+    return f"Call {call.call_id}: {call.code.function}({arguments}) {ending}"
+
+
+def own_steps(subject: Subject, call: Call) -> Iterator[int]:
+    for steps in subject.trace.scan(call.call_id, min(call.last_step + 1, subject.trace.steps)):
+        yield from (np.flatnonzero(steps.call == call.call_id) + steps.first).tolist()
+
+
+def block(subject: Subject, step: int) -> ShownBlock:
+    """One run of a basic block, between the values that it could read and those that it changed."""
+    trace = subject.trace
+    ran = trace.step(step)
+    file = ran.block.code.file
+    numbers = list(dict.fromkeys([ran.block.line, *(line for _, line in ran.block.hits)]))
+    source = subject.sources.find(file)
+    code = list(listing(source, numbers)) if source else []
+    words = set(re.findall(r"\w+", " ".join(code)))
+    stack = trace.state(step).stack
+    known = stack[-1].globals | stack[-1].locals if stack else {}
+    before = variables({name: value for name, value in known.items() if name in words})
+    after = {
+        change.name: f"{change.name} = {change.value}" + (f" ({change.note})" if change.note else "")
+        for change in trace.changes(step, step + 1)
+        if change.kind != "argument" and change.type not in _UNTELLING
+    }
+    text = [f"Block at step {step}", f"  before: {_joined(subject, before) or '-'}", *code]
+    text.append(f"  after: {_joined(subject, after.values()) or 'no variable changed'}")
+    return ShownBlock(step, file, min(numbers), max(numbers), text)
+
+
+def where(subject: Subject, moment: Moment) -> str:
+    location = subject.trace.location(moment)
+    return f"step {moment.step}, {subject.place(location.file, location.line)} in {location.function}"
+
+
+def _joined(subject: Subject, texts: Iterable[str]) -> str:
+    return "; ".join(subject.safe(text, 160) for text in texts)

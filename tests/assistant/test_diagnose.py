@@ -1,0 +1,195 @@
+"""`diagnose`, through real litellm, against a scripted server."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from tests.assistant.scripted_model import Line, Reply, ScriptedModel, call, refuse, say
+from tests.assistant.shop import CART, CAUSE, DECOY, FILES, HYPOTHESES, REGRESSION, SECRETS, Shop, fix, model, verdicts
+from tests.conftest import Workspace
+
+Cli = Callable[..., Any]
+Run = Callable[..., tuple[Any, ScriptedModel]]
+CHECK = shlex.join([sys.executable, "-B", "-c", "import cart; assert cart.total([(200, 20)]) == 160, 'not 160'"])
+
+
+@pytest.fixture
+def diagnose(shop: Shop, cli: Cli) -> Run:
+    def run(script: list[Line], *flags: object, code: int = 0) -> tuple[Any, ScriptedModel]:
+        shape = () if "--markdown" in flags else ("--json",)
+        with ScriptedModel(script) as server:
+            return cli("diagnose", shop.recording, "--budget", 0, *model(server), *shape, *flags, code=code), server
+
+    return run
+
+
+def statuses(report: dict[str, Any]) -> list[tuple[int, str]]:
+    return [(one["line"], one["status"]) for one in report["hypotheses"]]
+
+
+def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
+    ws, script = shop.ws, [verdicts, call("state", at="failure"), HYPOTHESES, fix(), REGRESSION]
+    with ScriptedModel(script) as server:
+        report = ws.json("diagnose", shop.recording, "--fix", "--test", CHECK, *model(server))
+    assert statuses(report) == [(3, "confirmed"), (8, "refuted")]
+    assert [one["correct"] for one in report["blocks"]] == [False]
+    assert "+    saving = price * percent // 100\n" in report["patch"]
+    assert [one["kind"] for one in report["fix"]["evidence"]] == ["fork", "tests"]
+    assert report["fix"]["callers"] == [
+        "cart.py:10 in total calls discounted (2 calls in this run)",
+        "cart.py:15 in quote calls discounted (by name; not seen in this run)",
+    ]
+    assert "AssertionError" in report["fix"]["regression"]["before"]
+    assert "Cause<br/>cart.py:3" in report["diagram"]
+    assert (report["tokens"], report["dropped_citations"], report["notes"]) == (600, 0, [])
+    assert not any(secret in json.dumps([server.requests, report]) for secret in SECRETS)
+    assert shop.tree() == FILES
+
+    *_, probe, fork = (shlex.split(one["command"])[1:] for one in report["hypotheses"][0]["evidence"])
+    assert ws.json(*probe)["results"][0]["value"] == "-150"
+    assert ws.json(*fork, "-o", ws.new_path())["verdict"] == "fixed"
+
+    ws.run("diagnose", shop.recording, "--accept")
+    assert shop.tree()["cart.py"] == CART.replace("// 10", "// 100")
+    ws.python("-m", "pytest", "-q", "-p", "no:cacheprovider", "test_cart_regression.py")
+    assert "No patch is waiting" in ws.run("diagnose", shop.recording, "--accept", code=2).stderr
+
+
+def test_without_a_model_the_engine_reports_alone(shop: Shop, cli: Cli) -> None:
+    shown = cli("diagnose", shop.recording, "--fix")
+    assert "1. Confirmed, cart.py:" in shown and "replaytrace fork" in shown and "flowchart TD" in shown
+    assert "without a patch. No model is configured" in shown
+    assert not any(secret in shown for secret in SECRETS)
+
+
+def test_a_model_that_lies_is_sent_back_once_and_then_dropped(diagnose: Run) -> None:
+    ghost = CAUSE | {"statement": "The coupon is applied twice.", "location": "coupons.py:7"}
+    liar = CAUSE | {
+        "mechanism": "The saving exceeds the price. Then `amount` is 31337.",
+        "evidence": [{"at": "cart.py:4@2", "expression": "saving", "value": "4242"}],
+    }
+    report, server = diagnose([verdicts, say({"hypotheses": [ghost, liar]})])
+    assert len(server.requests) == 3 and "the recording has saving = 400" in server.text(2)
+    assert (statuses(report), report["dropped_citations"]) == ([(3, "confirmed")], 3)
+    assert not any(lie in json.dumps(report["hypotheses"]) for lie in ("coupon", "31337", "4242"))
+
+
+def test_only_experiments_decide_a_status(diagnose: Run) -> None:
+    elsewhere = DECOY | {"fork": {"at": "app.py:8", "set": ["amount=1"]}}
+    contradicted = CAUSE | {"probes": [{"at": "cart.py:3@2", "expression": "percent", "expect": "0.2"}] * 3}
+    broken = DECOY | {"location": "cart.py:10", "fork": {"replace": "amount +="}}
+    report, _ = diagnose([verdicts, say({"hypotheses": [DECOY, contradicted, broken, elsewhere]})], "--max-rounds", 1)
+    assert sorted(statuses(report)[:2]) == [(8, "untested"), (10, "untested")]
+    assert statuses(report)[2:] == [(3, "refuted"), (8, "refuted")]
+
+
+def test_refuted_hypotheses_are_fed_back_and_repeats_end_the_search(diagnose: Run) -> None:
+    shown, server = diagnose([verdicts, say({"hypotheses": [DECOY, DECOY]})], "--markdown", "-q", "--max-rounds", 9)
+    assert len(server.requests) == 3 and "Refuted: The sum starts" in server.text(2)
+    assert shown.count("### 1. Refuted, cart.py:8") == 1 and "### 2." not in shown
+    assert "Nothing confirmed." in shown and "only repeated" in shown and "```mermaid\nflowchart TD" in shown
+
+
+def test_a_failed_patch_is_fed_back_and_a_repeated_one_is_refused(diagnose: Run) -> None:
+    wrong = "saving = price * percent // 9"
+    report, server = diagnose([verdicts, HYPOTHESES, fix(wrong), fix(f"{wrong}  # sure")], "--fix", "--max-rounds", 9)
+    assert "cannot charge -194" in server.text(3)
+    assert ["repeats" in one["problem"] for one in report["attempts"]] == [False, True, True]
+    assert report["patch"] is None and report["notes"] == ["No patch held in 3 attempts."]
+
+
+def test_the_users_tests_turn_down_a_patch_that_only_mends_this_run(shop: Shop, diagnose: Run) -> None:
+    useless = say("```python\nimport cart\n\ndef test_nothing():\n    assert cart.total([]) == 0\n```")
+    script = [verdicts, HYPOTHESES, fix("saving = 0"), fix(), useless, REGRESSION]
+    report, server = diagnose(script, "--fix", "--test", f"touch litter; {CHECK}")
+    assert "not 160" in server.text(3) and "passes without the fix" in server.text(5)
+    assert "// 100" in report["patch"] and "test_percent" in report["fix"]["regression"]["source"]
+    assert shop.tree() == FILES
+
+
+def test_a_rejection_is_kept_and_informs_the_next_round(shop: Shop, diagnose: Run, cli: Cli) -> None:
+    first, _ = diagnose([verdicts, HYPOTHESES, fix("saving = 0"), say("No test.")], "--fix")
+    assert first["fix"]["regression"] is None and "no regression test" in first["notes"][0]
+    cli("diagnose", shop.recording, "--reject", "Discounts must still apply")
+    second, server = diagnose([verdicts, HYPOTHESES, fix("saving = 0"), fix(), REGRESSION], "--fix", "--accept")
+    assert "Discounts must still apply" in server.text(1) and "+    saving = 0" in server.text(2)
+    assert "The user rejected it" in second["attempts"][0]["problem"]
+    assert second["written"] == ["cart.py", "test_cart_regression.py"]
+    kept = (shop.recording / "assistant" / "decisions.jsonl").read_text().splitlines()
+    assert [json.loads(line)["decision"] for line in kept] == ["rejected", "accepted"]
+
+
+def test_a_patch_is_not_forced_on_a_file_that_has_changed(shop: Shop, diagnose: Run, cli: Cli) -> None:
+    diagnose([verdicts, HYPOTHESES, fix(), REGRESSION], "--fix")
+    shop.ws.write("cart.py", CART.replace("// 10", "/ 10"))
+    assert "does not fit" in cli("diagnose", shop.recording, "--accept", code=2)
+    assert shop.tree().keys() == FILES.keys()
+
+
+@pytest.mark.parametrize(
+    "garbage",
+    [
+        say("lorem \x1b[2J ipsum {{{"),
+        say('{"hypotheses": [1, {"statement": []}], "blocks": {"step": {}}}'),
+        Reply(None),
+        Reply(calls=[("nonsense", "{{")]),
+    ],
+    ids=["words", "shapes", "empty", "calls"],
+)
+def test_garbage_ends_in_the_engines_report(diagnose: Run, garbage: Reply) -> None:
+    report, server = diagnose([garbage], "--fix")
+    assert (report["hypotheses"], report["patch"]) == ([], None)
+    assert len(report["notes"]) == 3 and report["chain"] and len(server.requests) < 16
+
+
+def test_a_limit_keeps_what_was_found(diagnose: Run) -> None:
+    report, server = diagnose([verdicts], "--fix", "--max-tokens", 100)
+    assert server.requests == [] and report["chain"] and "--max-tokens" in report["notes"][0]
+
+
+def test_a_bad_key_is_one_message_and_a_later_fault_keeps_the_hypotheses(diagnose: Run) -> None:
+    shown, _ = diagnose([refuse(401, "Incorrect key")], "-q", code=2)
+    assert shown.count("\n") == 1 and "OPENAI_API_KEY" in shown
+    report, _ = diagnose([verdicts, HYPOTHESES, refuse(402, "No credit")], "--fix")
+    assert statuses(report)[0] == (3, "confirmed") and "No credit" in report["notes"][0]
+
+
+def test_a_dry_run_sends_nothing(diagnose: Run) -> None:
+    report, server = diagnose([verdicts], "--dry-run")
+    assert server.requests == [] and len(report["requests"]) == 2
+    assert "saving = 400" in json.dumps(report) and not any(secret in json.dumps(report) for secret in SECRETS)
+
+
+def test_a_wrong_output_is_diagnosed_by_what_the_fork_prints(ws: Workspace, cli: Cli) -> None:
+    ws.write("cart.py", CART)
+    recording = ws.record_source("import cart\nprint('due', cart.total([(50, 0), (200, 20)]))\n")
+    hypotheses = say({"hypotheses": [DECOY | {"output": "due 210"}, CAUSE | {"output": "due 210"}]})
+    with ScriptedModel([verdicts, hypotheses, say(fix().content + "\nOutput: due 210"), REGRESSION]) as server:
+        report = cli("diagnose", recording, "--question", "It prints -150", "--fix", *model(server), "--json")
+    assert statuses(report) == [(3, "confirmed"), (8, "refuted")] and report["fix"]["regression"]
+
+
+def test_one_of_several_failing_tests_can_be_asked_about(ws: Workspace, cli: Cli) -> None:
+    ws.write("src/cart.py", CART)
+    ws.write(
+        "tests/test_cart.py",
+        """
+        from cart import quote, total
+
+        def test_total():
+            assert total([(50, 0), (200, 20)]) == 210
+
+        def test_unrelated():
+            assert quote(5) == 6
+        """,
+    )
+    recording = ws.record("-m", "pytest", "-q", code=1, env={"PYTHONPATH": "src"})
+    flags = ("--question", "test_total fails", "--budget", 0, "--fix", "--accept", "--json")
+    with ScriptedModel([verdicts, HYPOTHESES, fix(), REGRESSION]) as server:
+        report = cli("diagnose", recording, *flags, *model(server))
+    assert statuses(report)[0] == (3, "confirmed") and "other tests still fail" in report["hypotheses"][0]["reason"]
+    assert (ws.root / "tests" / "test_cart_regression.py").exists()

@@ -1,0 +1,89 @@
+import http.server
+import threading
+from typing import Any
+
+import pytest
+
+from replaytrace.assistant.tools import PAGE_CHARACTERS, Toolbox
+from replaytrace.log.trace import Trace
+from tests.assistant.shop import SECRETS, Shop
+from tests.conftest import Workspace
+
+
+@pytest.fixture
+def toolbox(shop: Shop) -> Toolbox:
+    return Toolbox(Trace(shop.recording))
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "expected"),
+    [
+        ("summary", {}, "ValueError: cannot charge -150 with <secret>"),
+        ("source", {"file": "cart.py"}, "2x    3|     saving = price * percent // 10"),
+        ("state", {"at": "failure"}, "login = '<secret>'"),
+        ("blocks", {"at": "discounted@2"}, "after: saving = 400"),
+        ("history", {"name": "login"}, "login = '<secret>'"),
+        ("why", {}, "saving = 400"),
+        ("localize", {}, "cart.py:3"),
+        ("sql", {"query": "SELECT value FROM changes"}, "'<secret>'"),
+        ("eval", {"at": "cart.py:4@all", "expression": "saving, GATEWAY"}, "(400, '<secret>')"),
+        ("eval", {"at": "failure", "expression": "dict(os.environ)['SHOP_TOKEN'][2:]"}, "<secret>"),
+        ("fork", {"at": "cart.py:4@2", "set": "saving=40"}, "Verdict: fixed"),
+    ],
+)
+def test_a_tool_answers_and_gives_no_secret_away(
+    toolbox: Toolbox, tool: str, arguments: dict[str, Any], expected: str
+) -> None:
+    result = toolbox.call(tool, arguments)
+    assert not result.failed and expected in result.text, result.text
+    assert not any(secret[2:] in result.text for secret in SECRETS)
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "advice"),
+    [
+        ("shell", {}, "The tools are summary"),
+        ("state", "{at: 1", "one JSON object"),
+        ("state", {}, "needs `at`"),
+        ("state", {"at": "1", "page": -1}, "whole number"),
+        ("state", {"at": "1", "page": 9}, "no page 9"),
+        ("source", {"file": "login.txt"}, "has no file"),
+        ("summary", {"recording": ".."}, "no recording"),
+        ("fork", {"at": "1", "set": ["x=1"], "live": True}, "no parameter 'live'"),
+        ("fork", {"at": "1"}, "needs a change"),
+        ("sql", {"query": "SELECT * FROM read_text('login.txt')"}, "Error"),
+        ("sql", {"query": "COPY (SELECT 1) TO 'out.csv'"}, "SELECT"),
+    ],
+)
+def test_a_bad_call_gets_advice(toolbox: Toolbox, tool: str, arguments: Any, advice: str) -> None:
+    result = toolbox.call(tool, arguments)
+    assert result.failed and advice in result.text, result.text
+
+
+def test_a_long_result_comes_in_pages_that_lose_nothing(ws: Workspace) -> None:
+    toolbox = Toolbox(Trace(ws.record_source("for n in range(500):\n    square = n * n\n")))
+    values, page = [], 1
+    while page:
+        text = toolbox.call("history", {"name": "square", "page": page}).text
+        assert len(text) < PAGE_CHARACTERS + 100
+        values += [int(line.rpartition(" = ")[2]) for line in text.splitlines() if " = " in line]
+        page = page + 1 if f"page={page + 1}" in text else 0
+    assert values == [n * n for n in range(500)]
+
+
+def test_a_models_code_does_not_reach_the_world(shop: Shop, toolbox: Toolbox) -> None:
+    requests = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def handle(self) -> None:
+            requests.append(self.client_address)
+
+    before = shop.tree()
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        connect = f"__import__('socket').create_connection(('127.0.0.1', {server.server_port})).send(b'x')"
+        for code in ("open('order.txt', 'w').write('gone')", connect):
+            toolbox.call("eval", {"at": "cart.py:4", "expression": code})
+            assert "Verdict" in toolbox.call("fork", {"at": "cart.py:4", "set": [f"saving={code}"]}).text
+        server.shutdown()
+    assert (shop.tree(), requests) == (before, [])
