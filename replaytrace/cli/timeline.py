@@ -1,0 +1,162 @@
+"""`replaytrace timeline`: what a run said to models, tools, servers, databases and other programs."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+from typing import Any, get_args
+
+from rich.table import Table
+from rich.text import Text
+
+from replaytrace.analysis.timeline import Event, details, side_by_side, timeline
+from replaytrace.analysis.timeline.events import Kind
+from replaytrace.analysis.timeline.views import tokens
+from replaytrace.cli import common
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.places import resolve
+from replaytrace.log.text import count
+from replaytrace.log.trace import Trace
+
+_STYLES = {"model": "magenta", "tool": "cyan", "http": "blue", "sql": "green", "process": "yellow"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    common.add_recording(parser)
+    parser.add_argument("other", metavar="OTHER", nargs="?", help="a second recording, to set beside the first")
+    parser.add_argument("--event", type=int, metavar="N", help="show that event in full")
+    parser.add_argument("--kind", action="append", choices=get_args(Kind), help="show only these kinds")
+    parser.add_argument(
+        "--replace", metavar="N=EXPR", help="fork with another result for that tool call, model call or HTTP request"
+    )
+    parser.add_argument("--live", action="store_true", help="with --replace: really send the requests that are new")
+    parser.add_argument("-o", "--output", metavar="PATH", help="with --replace: where to keep the fork")
+    parser.add_argument("--force", action="store_true", help="overwrite the recording at -o")
+    common.add_output(parser)
+
+
+def run(args: Namespace) -> int:
+    if (args.live or args.output) and not args.replace:
+        raise ReplaytraceError("--live and -o are for a fork. Add --replace N=EXPR, or leave them out.")
+    if sum(option is not None for option in (args.other, args.event, args.replace)) > 1:
+        raise ReplaytraceError("Give only one of a second recording, --event and --replace.")
+    trace = common.open_trace(args)
+    events = _events(args, trace)
+    if args.replace:
+        _replace(args, trace, events)
+    elif args.other:
+        other = Trace(resolve(args.other), args.process)
+        _compare(args, trace, events, other, {})
+    elif args.event is not None:
+        _show_event(args, args.event, _chosen(events, str(args.event)))
+    elif args.json:
+        common.print_json({"events": _json(args, events)})
+    else:
+        _show_all(args, trace, events)
+    common.report_problems(args, trace.problems)
+    return 0
+
+
+def _events(args: Namespace, trace: Trace) -> list[Event]:
+    found = timeline(trace)
+    for notice in found.notices:
+        common.notice(args, f"{notice}.")
+    return found.events
+
+
+def _wanted(args: Namespace, event: Event | None) -> bool:
+    return event is not None and (not args.kind or event.kind in args.kind)
+
+
+def _json(args: Namespace, events: list[Event]) -> list[dict[str, Any]]:
+    return [{"number": n, **event.to_json()} for n, event in enumerate(events, 1) if _wanted(args, event)]
+
+
+def _chosen(events: list[Event], number: str) -> Event:
+    if not number.strip().isdecimal() or not 1 <= int(number) <= len(events):
+        there = f"They are numbered 1 to {len(events)}" if events else "This run has none"
+        raise ReplaytraceError(f"There is no event {number!r}. {there}; `replaytrace timeline` lists them.")
+    return events[int(number) - 1]
+
+
+def _cell(event: Event | None, dim: bool = False) -> Text:
+    if event is None:
+        return Text()
+    text = Text.assemble((f"{event.kind} ", _STYLES[event.kind]), common.plain(event.title))
+    if event.outcome:
+        text += Text("\n  → ") + common.plain(event.outcome, "" if event.ok else "red")
+    if dim:
+        text.stylize("dim")
+    return text
+
+
+def _show_all(args: Namespace, trace: Trace, events: list[Event]) -> None:
+    shown = [(number, event) for number, event in enumerate(events, 1) if _wanted(args, event)]
+    if not shown:
+        what = "such events" if args.kind else "model calls, HTTP, SQL or subprocesses"
+        children = " Its children have their own: see --process." if len(trace.processes) > 1 else ""
+        print(f"This process has no {what}.{children}")
+        return
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in ("#", "step", "at", "took"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("event", overflow="fold")
+    for number, event in shown:
+        cell = _cell(event)
+        if event.model and (used := tokens(event.model)):
+            cell += Text(f" [tokens: {used}]", "dim")
+        took = f"{event.duration_ms:,.0f} ms" if event.duration_ms >= 0.5 else ""
+        table.add_row(str(number), str(max(event.step, 0)), f"{event.start_ms / 1000:.2f} s", took, cell)
+    common.console().print(table)
+    if calls := [event.model for _, event in shown if event.model]:
+        sent, received = (sum(call.input_tokens or 0 for call in calls), sum(call.output_tokens or 0 for call in calls))
+        print(f"\n{count(len(calls), 'model call')}; {sent:,} tokens in, {received:,} out.")
+    common.notice(args, "--event N shows one in full; --replace N=EXPR forks with another result for it.")
+
+
+def _show_event(args: Namespace, number: int, event: Event) -> None:
+    if args.json:
+        common.print_json({"events": [{"number": number, **event.to_json()}]})
+        return
+    table = Table(box=None, pad_edge=False, show_header=False)
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, text in [("step", str(max(event.step, 0))), *details(event)]:
+        table.add_row(common.plain(name), Text(common.printable(text, keep="\n")))
+    common.console().print(table)
+
+
+def _replace(args: Namespace, trace: Trace, events: list[Event]) -> None:
+    from replaytrace.analysis.timeline.rewrite import replacement
+    from replaytrace.engine.fork import fork
+
+    number, separator, expression = args.replace.partition("=")
+    if not separator or not expression.strip():
+        raise ReplaytraceError("""--replace takes an event's number and a value, such as --replace '2="No rooms."'.""")
+    change = replacement(_chosen(events, number), expression)
+    forked = fork(trace, [change], output=args.output, force=args.force, live=args.live)
+    for notice in forked.notices:
+        common.notice(args, notice)
+    _compare(args, trace, events, Trace(forked.recording), forked.to_json())
+    if not args.json:
+        print(f"\nVerdict: {forked.verdict}. {common.printable(forked.reason)}")
+
+
+def _compare(args: Namespace, trace: Trace, left: list[Event], other: Trace, extra: dict[str, Any]) -> None:
+    right = _events(args, other)
+    numbers = {id(event): number for events in (left, right) for number, event in enumerate(events, 1)}
+    rows = [row for row in side_by_side(left, right) if _wanted(args, row.left or row.right)]
+    if args.json:
+        pairs = [{"left": numbers.get(id(r.left)), "right": numbers.get(id(r.right)), "same": r.same} for r in rows]
+        common.print_json({**extra, "events": _json(args, left), "other_events": _json(args, right), "rows": pairs})
+        return
+    table = Table(box=None, pad_edge=False, expand=True)
+    table.add_column("", no_wrap=True)
+    for side in (trace, other):
+        table.add_column("#", justify="right", no_wrap=True)
+        table.add_column(common.plain(os.path.basename(side.folder)), ratio=1, overflow="fold")
+    for row in rows:
+        mark = " " if row.same else "≠" if row.left and row.right else "-" if row.left else "+"
+        sides = [part for e in (row.left, row.right) for part in (str(numbers.get(id(e), "")), _cell(e, row.same))]
+        table.add_row(Text(mark, "bold yellow"), *sides)
+    common.console().print(table)
