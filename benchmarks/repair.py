@@ -87,8 +87,8 @@ def score(args: argparse.Namespace) -> int:
         repaired, costs = sum(one.repaired for one in found), [one.cost for one in found if one.cost is not None]
         cost = f"${sum(costs):.2f}" if len(costs) == len(found) else "cost unknown"
         print(
-            f"{options.model}, {mode} runtime evidence: {repaired} of {len(rows)} repaired ({repaired / len(rows):.0%}),"
-            f" {sum(one.tokens for one in found):,} tokens, {cost}"
+            f"{options.model}, {mode} runtime evidence: {repaired} of {len(rows)} repaired"
+            f" ({repaired / len(rows):.0%}), {sum(one.tokens for one in found):,} tokens, {cost}"
         )
     return int(sum(one.repaired for one in scores[args.evidence[0]]) / len(rows) < args.min_score)
 
