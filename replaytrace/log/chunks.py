@@ -21,7 +21,7 @@ MAGIC = b"RTC1"
 HEADER = struct.Struct("<4sBBxxIIQQQ")
 TAIL_SLOT = struct.Struct("<QQQQQ24x")
 MAX_STEP = 1 << 48
-MAX_CHUNK_BYTES = 64 << 20
+MAX_CHUNK_BYTES = 128 << 20
 MAX_EVENT_CHUNK_BYTES = 1 << 30  # One input, such as a large reply, is never split.
 
 

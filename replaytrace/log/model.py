@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -90,6 +90,8 @@ class Value:
     mutable: bool = False
     """Whether it is or holds a mutable object."""
     number: int | float | None = None
+    changed: int | None = field(default=None, compare=False)
+    """The latest step known to have assigned or mutated it. The log tells this only for recent steps."""
     parts: Children | Callable[[], Children] = field(default=(), repr=False, compare=False)
     """The children, or a function that gives them on first use."""
     node: Any = field(default=None, repr=False, compare=False)
@@ -111,7 +113,10 @@ class Frame:
     function: str
     locals: dict[str, Value]
     """For a module or class body, its namespace."""
-    globals: dict[str, Value] = field(default_factory=dict)
+    globals: Mapping[str, Value] = field(default_factory=dict)
+    code: Code | None = None
+    namespace: int | None = None
+    """The id of its globals."""
 
 
 @dataclass(slots=True)

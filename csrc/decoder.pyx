@@ -1,0 +1,37 @@
+# cython: language_level=3, auto_pickle=False
+"""Decodes the streams of a log, which `docs/format.md` describes.
+
+Nothing in a log is trusted. Bytes are read only through `Cursor`, Cython's own bounds and type checks stay on, and
+whatever does not fit the format raises `Malformed`. Work and memory are bounded by the size of the input.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport isfinite
+from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+
+cdef extern from "checksum.h":
+    uint64_t raw_checksum "checksum"(const uint8_t *data, size_t size) nogil
+
+
+class Malformed(ValueError):
+    """The bytes do not follow the format."""
+
+
+def checksum(bytes data not None):
+    return raw_checksum(<const uint8_t *>PyBytes_AS_STRING(data), len(data))
+
+
+include "decoder_cursor.pxi"
+include "decoder_plain.pxi"
+include "decoder_scan.pxi"
+include "decoder_nodes.pxi"
+include "decoder_render.pxi"
+include "decoder_machine.pxi"
+include "decoder_changes.pxi"
+include "decoder_calls.pxi"

@@ -1,0 +1,410 @@
+# Turns records into changes of variables. A variable changes when it is assigned, and when an object that it
+# leads to does. So whenever a value is written out, each object in it gets a Watch that points back at the variable.
+
+cdef enum:
+    BASELINE = -1  # Learn the value, but report nothing.
+    ARGUMENT = 0
+    ASSIGNED = 1
+    CHANGED_INSIDE = 2
+    DELETED = 3
+
+cdef enum:
+    MAX_CARRIED_OBJECTS = 20000
+    MAX_CARRIED_HOLDERS = 1000
+
+# `number` holds an integer (numeric 1) or the bits of a float (2); a row's text is None if the number tells it.
+CHANGE_COLUMNS = ("step", "call", "scope", "name", "code", "line", "kind", "type", "object", "holder", "cut",
+                  "numeric", "number", "borrowed")
+
+
+@cython.final
+@cython.trashcan(True)
+cdef class Watch:
+    """A value's text, good until one of the objects in it changes."""
+
+    cdef str text
+    cdef bint cut, valid
+    cdef list variables
+
+    def __cinit__(self):
+        self.valid, self.variables = True, []
+
+    cdef int attach(self, Node node) except -1:
+        if node.watches is None:
+            node.watches = []
+        elif len(node.watches) >= 16 and len(node.watches) & (len(node.watches) - 1) == 0:
+            live = [watch for watch in node.watches if (<Watch>watch).valid]
+            if 2 * len(live) <= len(node.watches):
+                node.watches = live
+        node.watches.append(self)
+        return 0
+
+
+cdef object child(Node node, bint attribute, key):
+    """An attribute or item, or UNSET if the log does not hold it."""
+    cdef Py_ssize_t index = -1
+    cdef Layout layout = node.style.layout if node.style is not None else OTHER
+    if layout == (ATTRIBUTES if attribute else PAIRS):
+        index = node.find(key)
+    elif layout == ITEMS and attribute and key in node.style.fields:
+        index = node.style.fields.index(key)
+    elif layout == ITEMS and not attribute and type(key) is int and -node.length <= key < node.length:
+        index = key = key % node.length
+    if 0 <= index < len(node.items):
+        return node.items[index]
+    return node.beyond.get(key, UNSET) if node.beyond is not None else UNSET
+
+
+@cython.final
+cdef class Tracker(Machine):
+    """Reports the changes of every variable and attribute, or of one `root` name and a `path` below it."""
+
+    cdef str root
+    cdef tuple path
+    cdef Py_ssize_t text_limit, object_limit, written
+    cdef list queue, texts
+    cdef dict holders, labels, notes
+    cdef Table rows
+    cdef object number_of
+    cdef bint skipping
+
+    def __init__(self, definitions, Py_ssize_t text_limit, Py_ssize_t object_limit, number_of, str root=None,
+                 tuple path not None=()):
+        self.queue, self.holders, self.labels = [], {}, {}
+        self.text_limit, self.object_limit, self.number_of = text_limit, object_limit, number_of
+        self.root, self.path = root, path
+        Machine.__init__(self, definitions)
+
+    cdef int begin(self, bytes data, int64_t first) except -1:
+        """Keep the globals of the chunk before, so that a change to their objects is still laid to them."""
+        cdef Scope scope
+        cdef Variable variable
+        cdef Node node
+        cdef list roots = []
+        for stack in (self.stacks or {}).values():
+            for scope in stack:
+                scope.active = False
+        self.holders = dict(list(self.holders.items())[-MAX_CARRIED_HOLDERS:])
+        self.namespaces = {id: scope for id, scope in self.namespaces.items() if scope.code is None}
+        for scope in self.namespaces.values():
+            roots += [variable.value for variable in scope.variables.values() if variable.followed]
+        roots += [variable.value for variable in self.holders.values()]
+        kept = reachable(roots, MAX_CARRIED_OBJECTS)
+        self.objects = {node.id: node for node in kept if node.form == MUTABLE}
+        for node in kept:
+            for item in node.items:
+                if type(item) is Node and (<Node>item).form == MUTABLE and (<Node>item).id not in self.objects:
+                    (<Node>item).style, (<Node>item).items = None, []
+                    self.objects[(<Node>item).id] = item
+        return Machine.begin(self, data, first)
+
+    def skip_to(self, int64_t step):
+        """Run to that step without writing any value out, and take the values there as known."""
+        cdef Scope scope
+        cdef Variable variable
+        self.skipping = True
+        self.run_to(step)
+        self.skipping = False
+        for scope in sum(self.stacks.values(), list(self.namespaces.values())):
+            for variable in scope.variables.values():
+                if variable.followed:
+                    self.enqueue(variable, BASELINE, 0)
+        self.settle()
+
+    def advance(self, int64_t stop):
+        """The next batch as rows, texts and notes by row; None once the chunk is done or `stop` has begun."""
+        cdef Record r
+        if self.cursor.at == self.cursor.end or self.step >= stop:
+            return None
+        self.rows, self.texts, self.notes, self.written = Table(len(CHANGE_COLUMNS)), [], {}, 0
+        while self.cursor.at < self.cursor.end and self.step < stop and self.written < 8 << 20:
+            read_record(&self.cursor, &r)
+            self.apply(&r)
+        if self.cursor.at == self.cursor.end:
+            self.settle()
+        return self.rows.dump(), self.texts, self.notes
+
+    @property
+    def words(self):
+        """The names and types that rows refer to by position."""
+        return list(self.labels)
+
+    cdef int declared(self, Variable variable, Scope scope, key) except -1:
+        variable.scope = scope
+        if type(key) is str:
+            variable.name = key
+        elif 0 <= key < len(scope.code.slots):
+            variable.name = scope.code.slots[key]
+        else:
+            raise Malformed("a variable has no slot")
+        if self.root is None:
+            variable.followed = not variable.name.startswith(".")
+        else:
+            variable.followed = variable.name == self.root
+        return 0
+
+    cdef int assigning(self, Variable variable, Record *r) except -1:
+        cdef int kind = ASSIGNED
+        cdef bint local = r.op == LOCAL or r.op == LOCAL_DELTA
+        if not variable.followed or self.skipping:
+            return 0
+        if variable.queued and variable.kind != CHANGED_INSIDE:
+            self.report(variable)
+        if self.restating or (self.entering and not local):
+            kind = BASELINE
+        elif self.entering and self.opened == CALL:
+            # The other slots that are bound on entry are a closure's, and belong to an outer call.
+            kind = ARGUMENT if r.n[0] < variable.scope.code.argument_count else BASELINE
+            variable.borrowed = kind == BASELINE
+        self.enqueue(variable, kind, self.store_line(r.n[0]) if local else r.n[2])
+        return 0
+
+    cdef int entered(self, Scope frame, int op) except -1:
+        cdef Variable variable
+        if op == RESUME and not self.skipping:
+            # What changed while it slept was reported then, for the variables that were awake.
+            for variable in frame.variables.values():
+                if variable.followed and not variable.queued and (
+                    variable.seen is UNSET
+                    or (variable.watch is not None and not variable.watch.valid)
+                    or (variable.route is not None and not variable.route.valid)
+                ):
+                    self.enqueue(variable, BASELINE, frame.line)
+        return 0
+
+    cdef int described(self, Node node, list before, int64_t length, bint mutated) except -1:
+        cdef Py_ssize_t i
+        if self.skipping:
+            return 0
+        cdef bint same = before is not None and length == node.length and same_items(before, node.items)
+        if mutated:
+            node.beyond = None
+        if same and not (mutated and (node.shown() < node.length or node.style.layout == OTHER)):
+            return 0
+        # With a length but no items, a description says only that the recorder has lost track of the object.
+        cdef bint unknown = before is None or (length and not before) or (node.length and not node.items)
+        if not self.stack or (not mutated and (unknown or self.restating)):
+            return self.disturb(node, BASELINE, False, None)
+        self.disturb(node, CHANGED_INSIDE, mutated, None)
+        if self.root is None and mutated and node.style.layout != ATTRIBUTES:
+            self.report_expression(None)
+        elif self.root is None and mutated and before is not None:
+            old = dict(zip(before[::2], before[1::2]))
+            for i in range(0, len(node.items), 2):
+                if not same_value(old.pop(node.items[i], UNSET), node.items[i + 1]):
+                    self.report_attribute(node, node.items[i], node.items[i + 1])
+            if node.shown() == node.length:
+                for name in old:
+                    self.report_attribute(node, name, UNSET)
+        return 0
+
+    cdef int stored(self, Node node, key, value, bint attribute, bint shown) except -1:
+        cdef str note = None
+        if self.skipping:
+            return 0
+        if not shown:
+            if node.beyond is None:
+                node.beyond = {}
+            if type(key) is not Node:
+                if key in node.beyond and same_value(node.beyond[key], value):
+                    return 0
+                node.beyond[key] = value
+            if node.watches or self.root is None:
+                note = f".{key}" if attribute else f"[{render(key, 80)[0]}]"
+                note += f" = {render(value, 200)[0]}"
+        self.disturb(node, CHANGED_INSIDE, True, note)
+        if self.root is None and attribute:
+            self.report_attribute(node, key, value)
+        elif self.root is None:
+            self.report_expression(note)
+        return 0
+
+    cdef int disturb(self, Node node, int kind, bint certain, str note) except -1:
+        cdef Watch watch
+        cdef Variable variable
+        if not node.watches:
+            return 0
+        watches, node.watches = node.watches, None
+        cdef int64_t line = 0 if kind == BASELINE else self.mutation()[1]
+        for watch in watches:
+            if not watch.valid:
+                continue
+            watch.valid = False
+            for variable in watch.variables:
+                if variable.scope.active and (variable.watch is watch or variable.route is watch):
+                    if not variable.queued or (variable.kind == BASELINE and variable.watch is not None):
+                        self.enqueue(variable, kind, line)
+                    if variable.watch is watch and certain:
+                        variable.touched, variable.note = True, note
+            watch.variables = watch.text = None
+        return 0
+
+    cdef int enqueue(self, Variable variable, int kind, int64_t line) except -1:
+        cdef Scope frame = self.top() if self.stack else variable.scope
+        variable.kind, variable.line, variable.code = kind, line, frame.code_id
+        variable.step = self.step + self.entering
+        variable.call = variable.scope.call if variable.scope.code is not None else frame.call
+        if not variable.queued:
+            variable.queued = True
+            self.queue.append(variable)
+        return 0
+
+    cdef object look_up(self, str expression):
+        """The value of a name or dotted name in the top frame, or UNSET."""
+        cdef Scope frame = self.top()
+        cdef Variable variable = None
+        name, *attributes = expression.split(".")
+        if name in frame.code.slots:
+            variable = frame.variables.get(frame.code.slots.index(name))
+        else:
+            variable = self.namespace(frame.namespace).variables.get(name)
+            variable = variable or self.namespace(frame.globals).variables.get(name)
+        value = UNSET if variable is None else variable.value
+        for name in attributes:
+            value = child(<Node>value, True, name) if type(value) is Node else UNSET
+        return value
+
+    cdef int report_expression(self, str note) except -1:
+        """`self.items.append(x)` is a change of `self.items` as well as of `self`."""
+        cdef str expression = self.mutation()[0]
+        if "." in expression:
+            value = self.look_up(expression)
+            if value is not UNSET:
+                self.report_once(expression, value, CHANGED_INSIDE, note)
+        return 0
+
+    cdef int report_attribute(self, Node node, str name, value) except -1:
+        cdef str owner = self.mutation()[0]
+        cdef Variable variable
+        if self.look_up(owner) is not node:
+            for variable in self.top().variables.values():
+                if variable.value is node:
+                    owner = variable.name
+                    break
+            else:
+                owner = owner if "[" in owner else type_name(node) or owner
+        return self.report_once(f"{owner}.{name}", value, ASSIGNED, None)
+
+    cdef int report_once(self, str name, value, int kind, str note) except -1:
+        cdef Variable variable
+        for variable in self.queue[-8:]:
+            if variable.name == name and variable.value is value and variable.queued:
+                return 0
+        variable = Variable.__new__(Variable)
+        variable.name, variable.value, variable.scope, variable.note = name, value, self.top(), note
+        variable.seen = None if value is UNSET else UNSET
+        return self.enqueue(variable, kind, self.mutation()[1])
+
+    cdef int settle(self) except -1:
+        cdef Py_ssize_t i = 0
+        while i < len(self.queue):
+            if (<Variable>self.queue[i]).queued:
+                self.report(<Variable>self.queue[i])
+            i += 1
+        if i:
+            self.queue.clear()
+        return 0
+
+    cdef object follow(self, Variable variable):
+        """The value at the end of the path, watching each object on the way."""
+        value = variable.value
+        variable.route, variable.holder = Watch.__new__(Watch), None
+        variable.route.variables.append(variable)
+        for attribute, key in self.path:
+            if type(value) is not Node or value is UNSET:
+                return UNSET
+            variable.holder = <Node>value
+            variable.route.attach(variable.holder)
+            value = child(variable.holder, attribute, key)
+        return value
+
+    cdef int hand_over(self, Variable variable) except -1:
+        """`self.x` belongs to the object and not to a call, so it stays watched between calls."""
+        cdef Node node = <Node>variable.value
+        if node.id in self.holders:
+            return 0
+        cdef Variable lasting = Variable.__new__(Variable)
+        lasting.name, lasting.value, lasting.followed = variable.name, node, True
+        lasting.scope = Scope.__new__(Scope)
+        lasting.scope.code_id = variable.scope.code_id
+        lasting.step, lasting.call, lasting.line = variable.step, variable.call, variable.line
+        lasting.code, lasting.kind = variable.code, variable.kind
+        self.holders[node.id] = lasting
+        return self.report(lasting)
+
+    cdef int report(self, Variable variable) except -1:
+        cdef Watch watch = None
+        cdef bint touched = variable.touched, differs
+        cdef str note = variable.note
+        variable.queued, variable.touched, variable.note = False, False, None
+        value = variable.value
+        if self.path:
+            if self.root == "self" and variable.scope.code is not None and type(value) is Node:
+                if (<Node>value).form == MUTABLE:
+                    return self.hand_over(variable)
+            value = self.follow(variable)
+        if type(value) is Node and value is not UNSET:
+            watch = self.watch_for(<Node>value)
+            if variable.followed and variable.watch is not watch:
+                watch.variables.append(variable)
+            differs = watch.text != variable.text or (watch.cut and (touched or value is not variable.seen))
+            variable.text = watch.text
+        else:
+            differs = not same_value(value, variable.seen)
+            variable.text = None
+        if self.path and variable.kind == CHANGED_INSIDE and value is not variable.seen:
+            variable.kind = ASSIGNED
+        variable.watch, variable.seen = watch, value
+        if differs and variable.kind != BASELINE:
+            self.add_row(variable, value, watch, note)
+        return 0
+
+    cdef Watch watch_for(self, Node node):
+        cdef Node inner
+        if node.watch is None or not node.watch.valid:
+            node.watch = Watch.__new__(Watch)
+            node.watch.text, node.watch.cut = render(node, self.text_limit)
+            for inner in reachable([node], self.object_limit):
+                if inner.form == MUTABLE:
+                    node.watch.attach(inner)
+        return node.watch
+
+    cdef int64_t label(self, str text) except -1:
+        found = self.labels.get(text)
+        if found is None:
+            found = self.labels[text] = len(self.labels)
+        return found
+
+    cdef int add_row(self, Variable variable, value, Watch watch, str note) except -1:
+        cdef int overflow = 0, numeric = 0
+        cdef int64_t bits = 0
+        cdef double real
+        cdef bint is_node = type(value) is Node
+        number = self.number_of(value) if is_node and (<Node>value).form == FROZEN else value
+        if type(number) is int:
+            bits = PyLong_AsLongLongAndOverflow(number, &overflow)
+            numeric = not overflow
+            if overflow and number.bit_length() < 1024:
+                number = float(number)
+        if type(number) is float:
+            real, numeric = number, 2
+            memcpy(&bits, &real, 8)
+        if watch is not None:
+            text = watch.text
+        elif numeric == 1 or (numeric == 2 and not overflow and isfinite(real)):
+            text = None
+        else:
+            text = render(value, 0)[0]
+        if note is not None:
+            self.notes[self.rows.rows] = note
+        self.texts.append(text)
+        self.written += 100 + (len(text) if text is not None else 0)
+        cdef int64_t name = self.label(variable.name)
+        cdef int64_t type_label = self.label("int" if type(value) is int else type_name(value))
+        cdef int64_t *row = self.rows.add()
+        row[0], row[1], row[2], row[3] = variable.step, variable.call, variable.scope.code_id, name
+        row[4], row[5], row[6] = variable.code, variable.line, DELETED if value is UNSET else variable.kind
+        row[7], row[8] = type_label, (<Node>value).id if is_node else -1
+        row[9] = variable.holder.id if variable.holder is not None else -1
+        row[10], row[11], row[12], row[13] = watch is not None and watch.cut, numeric, bits, variable.borrowed
+        return 0

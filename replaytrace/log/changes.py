@@ -1,0 +1,200 @@
+"""The values that variables took: all of them in bulk, or the history of one."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import struct
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log._decoder import CHANGE_COLUMNS, Tracker
+from replaytrace.log.chunks import DamagedError
+from replaytrace.log.definitions import Definitions
+from replaytrace.log.model import Change
+from replaytrace.log.steps import StepLog
+from replaytrace.log.values import number_of
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+KINDS = ("argument", "assigned", "mutated", "deleted")
+INTEGER, FLOAT = 1, 2
+
+type Progress = Callable[[float, float], None]
+type Path = tuple[tuple[bool, Any], ...]
+
+
+class Batch(NamedTuple):
+    """Changes as columns of int64.
+
+    `name` and `type` are positions in `words`, and `kind` in KINDS. `scope` is the code that owns the variable (-1 for
+    a global), and `code` and `line` are where it was changed. If `numeric` is INTEGER or FLOAT, `number` holds the
+    value or its bits, and the row's text may be None.
+    """
+
+    columns: dict[str, NDArray[np.int64]]
+    texts: list[str | None]
+    notes: dict[int, str]
+    words: list[str]
+
+
+def batches(
+    steps: StepLog,
+    start: int = 0,
+    stop: int | None = None,
+    root: str | None = None,
+    path: Path = (),
+    progress: Progress | None = None,
+) -> Iterator[Batch]:
+    import numpy as np
+
+    stop = steps.count if stop is None else min(stop, steps.count)
+    # Following every variable, each change of a shared object is written out many times, so less of it is.
+    text_limit, object_limit = (1000, 256) if root is None else (10_000, 4096)
+    tracker = Tracker(steps.definitions, text_limit, object_limit, number_of, root, path)
+    for index in steps.readable(start, stop):
+        try:
+            with steps.reading(index) as payload:
+                tracker.load(payload, steps.boundaries[index])
+                if start > steps.boundaries[index]:
+                    tracker.skip_to(start - 1)
+                while found := tracker.advance(stop):
+                    cells, texts, notes = found
+                    rows = np.frombuffer(cells, np.int64).reshape(-1, len(CHANGE_COLUMNS))
+                    inside = (rows[:, 0] >= start) & (rows[:, 0] < stop)
+                    if not inside.all():
+                        kept = inside.nonzero()[0].tolist()
+                        notes = {new: notes[old] for new, old in enumerate(kept) if old in notes}
+                        rows, texts = rows[inside], [texts[row] for row in kept]
+                    if progress:
+                        progress(max(tracker.step - start, 0), stop - start)
+                    if texts:
+                        yield Batch(dict(zip(CHANGE_COLUMNS, rows.T, strict=True)), texts, notes, tracker.words)
+        except DamagedError as error:
+            steps.report(error.problem)
+            return
+
+
+def _rows(definitions: Definitions, batch: Batch) -> Iterator[tuple[Change, int, int]]:
+    """Each change, with the object whose attribute or item it is, and whether the variable is a closure's."""
+    codes, words = definitions.codes, batch.words
+    for row, cells in enumerate(zip(*(column.tolist() for column in batch.columns.values()), strict=True)):
+        step, call, scope, name, code, line, kind, type, id, holder, cut, numeric, bits, borrowed = cells
+        number = struct.unpack("d", struct.pack("q", bits))[0] if numeric == FLOAT else bits if numeric else None
+        text = batch.texts[row]
+        yield (
+            Change(
+                step,
+                call,
+                codes[scope].function if scope >= 0 else "<module>",
+                words[name],
+                codes[code].file if code >= 0 else "",
+                line,
+                KINDS[kind],
+                words[type],
+                repr(number) if text is None else text,
+                number,
+                id if id >= 0 else None,
+                bool(cut),
+                batch.notes.get(row),
+            ),
+            holder,
+            borrowed,
+        )
+
+
+def changes(steps: StepLog, start: int, stop: int | None) -> Iterator[Change]:
+    return (row[0] for batch in batches(steps, start, stop) for row in _rows(steps.definitions, batch))
+
+
+def parse_name(definitions: Definitions, name: str) -> tuple[str, Path]:
+    """The variable and the way down from it. A bare attribute's name stands for `self.name`."""
+    path: list[tuple[bool, Any]] = []
+    try:
+        node = ast.parse(name.strip(), mode="eval").body
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            key = node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice)
+            if not isinstance(key, str | bytes | int | float | None):
+                raise ValueError
+            path.insert(0, (isinstance(node, ast.Attribute), key))
+            node = node.value
+        if not isinstance(node, ast.Name):
+            raise ValueError
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise ReplaytraceError(
+            f"`{name}` is not a variable. Give a name, with attributes or literal keys if you like: total, self.items, "
+            "prices['tea']. For any expression, use `replaytrace eval --at FILE:LINE@all`."
+        ) from None
+    known = {slot for code in definitions.codes for slot in code.slots}.union(definitions.names)
+    for word in [node.id, *(key for attribute, key in path if attribute)]:
+        if word not in known and not any(word in kind.fields for kind in definitions.types):
+            close = difflib.get_close_matches(word, sorted(known), 3)
+            advice = f"Did you mean {' or '.join(close)}?" if close else "`replaytrace show --at end` lists some."
+            raise ReplaytraceError(f"Nothing named `{word}` was recorded. {advice}")
+    return node.id, tuple(path)
+
+
+def history(
+    steps: StepLog,
+    name: str,
+    functions: set[str] | None,
+    call_id: int | None,
+    start: int,
+    stop: int | None,
+    backwards: bool,
+    progress: Progress | None,
+) -> Iterator[Change]:
+    root, path = parse_name(steps.definitions, name)
+    label = root + "".join(f".{key}" if attribute else f"[{key!r}]" for attribute, key in path)
+
+    def between(low: int, high: int | None) -> Iterator[Change]:
+        repeats = _Repeats()
+        for batch in batches(steps, low, high, root, path, progress):
+            batch.words[:] = [label if word == root else word for word in batch.words]
+            for change, holder, borrowed in _rows(steps.definitions, batch):
+                # A global, and an attribute of `self`, belong to no call.
+                lasting = change.function == "<module>" or (root == "self" and holder >= 0)
+                if call_id is not None and not lasting and change.call_id != call_id:
+                    continue
+                if (functions is None or change.function in functions) and repeats.is_news(change, holder, borrowed):
+                    yield change
+
+    if not backwards:
+        return between(start, stop)
+    end = steps.count if stop is None else stop
+    return (
+        change
+        for index in steps.readable(start, end, backwards=True)
+        for change in reversed([*between(max(start, steps.boundaries[index]), min(end, steps.boundaries[index + 1]))])
+    )
+
+
+class _Repeats:
+    """Several frames can hold one object or one cell under the same name. Each change of it is told once."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[int, int]] = {}
+        self._in_closure: Change | None = None
+
+    def is_news(self, change: Change, holder: int, borrowed: int) -> bool:
+        inner = self._in_closure
+        if borrowed:
+            self._in_closure = change
+        elif inner and inner.value == change.value and inner.function.startswith(change.function + ".<locals>."):
+            self._in_closure = None
+            return False
+        key = ~holder if holder >= 0 else change.object_id
+        if key is None:
+            return True
+        if len(self._last) > 500_000:
+            self._last.clear()
+        text, step = self._last.get(key, (None, None))
+        self._last[key] = hash((change.value, change.note)), change.step
+        if change.kind == "argument":
+            return text is None or (not change.cut and text != self._last[key][0])
+        if text != self._last[key][0]:
+            return True
+        return step != change.step and (change.cut or (change.kind == "assigned" and holder < 0))

@@ -1,0 +1,262 @@
+"""Reads and writes the forms in which a user names a moment."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Block, Moment, TestRun
+from replaytrace.log.steps import CALL
+from replaytrace.log.text import count
+
+if TYPE_CHECKING:
+    from replaytrace.log.trace import Trace
+
+FORMS = "A moment is a step number, FILE:LINE, FUNCTION (either with @N or @last), a test id, `failure` or `end`."
+
+
+class StepsNotKeptError(ReplaytraceError):
+    """The moment may lie among steps that the log does not hold. A replay can supply them."""
+
+
+def resolve(trace: Trace, text: str, every: bool = False) -> Iterator[Moment]:
+    """The one moment that the text names; or, if `every` allows it, all those of `@all`."""
+    text = text.strip()
+    if not trace.steps:
+        raise _not_kept(trace, text) if trace.lacks_steps else ReplaytraceError(_nothing_ran(trace))
+    if re.fullmatch(r"-?[0-9][0-9,_]{0,30}", text):
+        return iter([Moment(checked(trace, int(re.sub("[,_]", "", text))))])
+    if text in ("end", "failure"):
+        return iter([_end(trace) if text == "end" else _failure(trace)])
+    if found := re.fullmatch(r"([0-9]{1,20})@end", text):
+        return iter([after(trace, int(found[1]))])
+    if "::" in text:
+        return iter([_test(trace, text)])
+    name, at, which = text.rpartition("@") if re.search(r"@[^/:]*$", text) else (text, "", "")
+    if which == "all" and not every:
+        raise ReplaytraceError(f"`{text}` names many moments, and this needs one. Use @1, @2 or @last.")
+    if at and not re.fullmatch(r"last|all|0*[1-9][0-9]{0,18}", which):
+        raise ReplaytraceError(f"`@{which}` is not a count. Use @1 for the first time, @2, and so on, or @last.")
+    if trace.lacks_steps and which in ("last", "all"):
+        raise _not_kept(trace, text)
+    file, _, place = name.rpartition(":")
+    try:
+        if file and re.fullmatch("[0-9]{1,9}", place):
+            return _line(trace, trace.find_file(file), int(place), which or "1")
+        return _call(trace, name, which or "1")
+    except ReplaytraceError:
+        if trace.lacks_steps:
+            raise _not_kept(trace, text) from None
+        raise
+
+
+def _nothing_ran(trace: Trace) -> str:
+    if trace.problems:
+        return f"No step of this recording can be read: {trace.problems[0]}. Record the run again."
+    others = [name for name in trace.processes if name != trace.process]
+    advice = f"Try --process {others[0]}." if others else "Record with --include GLOB to take in library code."
+    return f"This recording has no steps: none of your own code ran in it. {advice}"
+
+
+def _not_kept(trace: Trace, text: str | int) -> StepsNotKeptError:
+    kept = f"only its first {count(trace.steps, 'step')}" if trace.steps else "inputs only"
+    return StepsNotKeptError(
+        f"The log cannot place `{text}`: this recording holds {kept}. "
+        "`replaytrace replay REC --detail blocks -o PATH` makes one with every step."
+    )
+
+
+def checked(trace: Trace, step: int) -> int:
+    if 0 <= step < trace.steps:
+        return step
+    if step >= 0 and trace.lacks_steps:
+        raise _not_kept(trace, step)
+    if not trace.steps:
+        raise ReplaytraceError(_nothing_ran(trace))
+    reason = f" ({trace.problems[0]})" if trace.problems else ""
+    raise ReplaytraceError(f"There is no step {step}: the steps run from 0 to {trace.steps - 1}{reason}.")
+
+
+def _hit(step: int, block: Block, position: int) -> Moment:
+    offset = block.hits[position][0]
+    return Moment(step, None if position == 0 and offset == block.start else offset)
+
+
+def after(trace: Trace, step: int) -> Moment:
+    block = trace.step(step).block
+    return Moment(step, _hit(step, block, len(block.hits) - 1).offset if block.hits else None, after=True)
+
+
+def _end(trace: Trace) -> Moment:
+    if trace.lacks_steps:
+        raise _not_kept(trace, "end")
+    return after(trace, trace.steps - 1)
+
+
+def _failure(trace: Trace) -> Moment:
+    failure = trace.failure
+    if failure is not None and failure.step is not None:
+        return after(trace, failure.step)
+    if trace.lacks_steps:
+        raise _not_kept(trace, "failure")
+    if failure is not None:
+        raise ReplaytraceError(f"The {failure.type} that failed this run never passed through your code. Try `end`.")
+    if not trace.complete:
+        return _end(trace)
+    if trace.exit_code:
+        for raised in trace.exceptions(trace.boundaries[-2], backwards=True):
+            if raised.type == "SystemExit":
+                return after(trace, raised.step)
+        raise ReplaytraceError(f"This run exited with code {trace.exit_code}, but no exception failed it. Try `end`.")
+    raise ReplaytraceError("This run did not fail, so it has no `failure` moment. Try `end`, or FILE:LINE.")
+
+
+def find_test(tests: list[TestRun], id: str) -> TestRun | None:
+    """A test by its id, or by the end of it. Without its parameters, the first of those tests to fail."""
+    id = id.removeprefix("./")
+    found = [test for test in tests if test.id == id] or [
+        test
+        for test in tests
+        if any(
+            f"/{known}".endswith(id if id.startswith("::") else f"/{id}") for known in (test.id, test.id.split("[")[0])
+        )
+    ]
+    return min(found, key=lambda test: test.outcome != "failed", default=None)
+
+
+def _test(trace: Trace, text: str) -> Moment:
+    id = text.removesuffix("@start")
+    test = find_test(trace.tests, id)
+    if test is None:
+        close = difflib.get_close_matches(id, [test.id for test in trace.tests], 3, 0.4)
+        advice = f"The nearest: {', '.join(close)}." if close else "`replaytrace show` lists those that failed."
+        raise ReplaytraceError(f"No test {id} ran in this recording. {advice}")
+    if test.step is not None and id == text:
+        return after(trace, test.step)
+    name = test.id.split("[")[0].rpartition("::")[2]
+    blocks = [block.id for block in trace.blocks if block.code.function.rpartition(".")[2] == name]
+    checked(trace, max(min(test.first_step, test.end_step - 1), 0))
+    entry = trace.find_step(test.first_step - 1, blocks=blocks)
+    if entry is not None and entry <= test.end_step and trace.step(entry).call_id == entry:
+        return Moment(entry)
+    if test.first_step >= test.end_step:
+        raise ReplaytraceError(f"{test.id} was {test.outcome} without running any of your code. Name another moment.")
+    return Moment(checked(trace, test.first_step))
+
+
+def _line(trace: Trace, file: str, line: int, which: str) -> Iterator[Moment]:
+    import numpy as np
+
+    blocks, steps = trace.blocks, trace.step_log
+    positions = {
+        id: [i for i, hit in enumerate(blocks[id].hits) if hit[1] == line] for id in trace.blocks_at(file, line)
+    }
+    place = f"{trace.short(file)}:{line}"
+    if not positions:
+        ran = {hit[1] for block in blocks if block.code.file == file for hit in block.hits if hit[1] > 0}
+        nearest = ", ".join(map(str, sorted(sorted(ran, key=lambda other: abs(other - line))[:4])))
+        raise ReplaytraceError(f"{place} never ran. The nearest lines that did: {nearest or 'none'}.")
+    weights = np.zeros(len(blocks), np.int64)
+    weights[list(positions)] = [len(found) for found in positions.values()]
+
+    def every() -> Iterator[Moment]:
+        for columns in trace.scan():
+            for row in weights[columns.block].nonzero()[0].tolist():
+                block = blocks[columns.block[row]]
+                yield from (_hit(columns.first + row, block, position) for position in positions[block.id])
+
+    if which == "all":
+        return every()
+    seen = 0
+    if which == "last" and (step := trace.find_step(trace.steps, True, blocks=positions)) is not None:
+        block = trace.step(step).block
+        return iter([_hit(step, block, positions[block.id][-1])])
+    for index in steps.readable() if which != "last" else ():
+        ran_here, times = steps.counts(index)
+        here = int(weights[ran_here] @ times)
+        if seen + here >= int(which):
+            columns = steps.columns(index)
+            totals = seen + weights[columns.block].cumsum()
+            row = int(totals.searchsorted(int(which)))
+            block = blocks[columns.block[row]]
+            return iter([_hit(columns.first + row, block, positions[block.id][int(which) - 1 - int(totals[row])])])
+        seen += here
+    raise ReplaytraceError(f"{place} ran {count(seen, 'time')}, so there is no @{which}. {_choices(trace, seen)}")
+
+
+def _choices(trace: Trace, seen: int) -> str:
+    if trace.problems:
+        return f"The rest cannot be read: {trace.problems[0]}."
+    return "Use @1 or @last." if seen == 1 else f"Use @1 to @{seen}, or @last."
+
+
+def find_codes(trace: Trace, name: str) -> list[int]:
+    """The code objects that `total`, `Cart.total`, `cart.Cart.total` or `cart.py:total` means."""
+    file, _, function = name.rpartition(":")
+    path = trace.find_file(file) if file else None
+    codes = [code for code in trace.codes if path in (None, code.file)]
+
+    def dotted(file: str, qualified: str) -> str:
+        module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        return f".{module}.{qualified}".replace(".<locals>", "")
+
+    return [code.id for code in codes if code.function == function] or [
+        code.id for code in codes if dotted(code.file, code.function).endswith("." + function.replace(".<locals>", ""))
+    ]
+
+
+def unknown_function(trace: Trace, name: str) -> ReplaytraceError:
+    names = {code.function for code in trace.codes} | {code.function.rpartition(".")[2] for code in trace.codes}
+    if name.endswith(".py"):
+        return ReplaytraceError(f"`{name}` needs a line, as in {name}:12.")
+    close = difflib.get_close_matches(name, sorted(names | {"failure", "end"}), 3)
+    advice = f"Did you mean {' or '.join(close)}?" if close else FORMS
+    return ReplaytraceError(f"No function `{name}` was called in this recording. {advice}")
+
+
+def _call(trace: Trace, name: str, which: str) -> Iterator[Moment]:
+    import numpy as np
+
+    codes = find_codes(trace, name)
+    if not codes:
+        raise unknown_function(trace, name)
+    names = sorted({trace.codes[code].function for code in codes})
+    if len(names) > 1:
+        raise ReplaytraceError(f"`{name}` could be {' or '.join(names[:6])}. Name one of them.")
+
+    def entries(index: int) -> list[int]:
+        spans = trace.step_log.spans(index)
+        found = spans.call[(spans.opened == CALL) & np.isin(spans.code, codes) & (spans.call < trace.steps)]
+        return list(found.tolist())
+
+    if which == "all":
+        return (Moment(step) for index in trace.step_log.readable() for step in entries(index))
+    seen = 0
+    for index in trace.step_log.readable(backwards=which == "last"):
+        found = entries(index)
+        if found and (which == "last" or seen + len(found) >= int(which)):
+            return iter([Moment(found[-1 if which == "last" else int(which) - seen - 1])])
+        seen += len(found)
+    raise ReplaytraceError(
+        f"`{name}` was called {count(seen, 'time')}, so there is no @{which}. {_choices(trace, seen)}"
+    )
+
+
+def describe(trace: Trace, moment: Moment) -> str:
+    if moment.after:
+        if trace.failure is not None and trace.failure.step == moment.step:
+            return "failure"
+        return "end" if moment.step == trace.steps - 1 and not trace.lacks_steps else f"{moment.step}@end"
+    block = trace.step(moment.step).block
+    offsets = [offset for offset, _ in block.hits]
+    if moment.offset not in offsets:
+        return str(moment.step)
+    position = offsets.index(moment.offset)
+    line = block.hits[position][1]
+    within = sum(hit[1] == line for hit in block.hits[: position + 1])
+    return (
+        f"{trace.short(block.code.file)}:{line}@{trace.line_counts(block.code.file, moment.step).get(line, 0) + within}"
+    )
