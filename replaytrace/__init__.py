@@ -1,1 +1,32 @@
-"""A record-and-replay debugger for Python."""
+"""A record-and-replay debugger for Python.
+
+What this module exports is public; the rest of the package is not.
+"""
+
+from __future__ import annotations
+
+from replaytrace.errors import ReplaytraceError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import os
+
+    from replaytrace.recording import Recording
+
+__all__ = ["Recording", "ReplaytraceError", "open"]
+
+
+def open(path: str | os.PathLike[str] = "last", process: str = "main") -> Recording:
+    """Open a recording or a bundle. None of the program's code runs."""
+    from replaytrace.recording import Recording
+
+    return Recording(path, process)
+
+
+def __getattr__(name: str) -> object:
+    # Every command imports this module, and `record` must start quickly.
+    if name == "Recording":
+        from replaytrace.recording import Recording
+
+        return Recording
+    raise AttributeError(f"module 'replaytrace' has no attribute {name!r}")

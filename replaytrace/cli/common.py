@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from replaytrace.errors import ReplaytraceError
 from replaytrace.log.text import printable, short_path, shorten
 
 TYPE_CHECKING = False
@@ -17,15 +18,19 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from replaytrace.log.trace import Trace
+    from replaytrace.store.catalog import Entry
 
 __all__ = [
     "add_moment",
     "add_output",
     "add_recording",
     "console",
+    "entries",
     "notice",
     "open_trace",
     "plain",
+    "point_in_time",
+    "positive",
     "print_json",
     "printable",
     "progress",
@@ -61,7 +66,51 @@ def open_trace(args: Namespace) -> Trace:
     from replaytrace.log.places import resolve
     from replaytrace.log.trace import Trace
 
-    return Trace(resolve(args.recording), getattr(args, "process", None) or "main")
+    trace = Trace(resolve(args.recording), getattr(args, "process", None) or "main")
+    at = getattr(args, "at", None)
+    if isinstance(at, str) and trace.process == "main" and len(trace.processes) > 1:
+        from replaytrace.analysis.looking import process_for
+
+        return process_for(trace, at)
+    return trace
+
+
+def entries(folder: str | None) -> list[Entry]:
+    """The recordings in a folder that the user named, or else in the usual one."""
+    import os
+
+    from replaytrace.log import places
+    from replaytrace.store import catalog
+
+    if folder is None:
+        return catalog.entries()
+    if not os.path.isdir(folder) or places.is_recording(folder):
+        raise ReplaytraceError(f"{folder} is not a folder of recordings. Name the folder that holds them, or none.")
+    return sorted(map(catalog.entry, places.collection(folder)), key=lambda entry: entry.created, reverse=True)
+
+
+def positive(text: str) -> int:
+    """An argparse type."""
+    import argparse
+
+    if not text.isdecimal() or not 0 < int(text) < 1 << 62:
+        raise argparse.ArgumentTypeError(f"give a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def point_in_time(text: str) -> float:
+    """An argparse type: a date, a date and time, or an age such as `2h`, as Unix time."""
+    import argparse
+    import datetime
+    import re
+    import time
+
+    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text):
+        return time.time() - float(age[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[age[2]]
+    try:
+        return datetime.datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(f"give an age (30m, 12h, 7d) or a date (2026-03-01), not {text!r}") from None
 
 
 def notice(args: Namespace, message: str) -> None:

@@ -78,6 +78,9 @@ class Events:
     def input_steps(self) -> bytes:
         return b"".join(indexed.inputs[::3].tobytes() for indexed in self._indexed)
 
+    def note_count(self, name: str) -> int:
+        return sum(len(indexed.notes.get(name, b"")) for indexed in self._indexed) // 8
+
     def input_kinds(self) -> dict[str, int]:
         """How many inputs there are of each kind."""
         import collections

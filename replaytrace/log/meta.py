@@ -48,7 +48,7 @@ def read_meta(folder: str | os.PathLike[str]) -> dict[str, Any]:
     if meta["format"] > FORMAT:
         raise ReplaytraceError(
             f"{folder} has format version {meta['format']}, and this replaytrace reads up to {FORMAT}. "
-            "Upgrade with `pip install --upgrade replaytrace`."
+            "Open it with a newer replaytrace."
         )
     for name, value in meta.items():
         if value is not None and name in _FIELDS and not _fits(value, _FIELDS[name]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from replaytrace import settings
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta
 
@@ -21,10 +22,11 @@ def new_folder(output: str | os.PathLike[str] | None = None, force: bool = False
 
 
 def _new_in_home() -> str:
-    home = os.path.abspath(HOME)
+    home = settings.load().directory or os.path.abspath(HOME)
     os.makedirs(home, mode=0o700, exist_ok=True)
     ignore = os.path.join(home, ".gitignore")
-    if not os.path.exists(ignore):
+    # A folder named in the settings may hold other things, which git must go on seeing.
+    if not os.path.exists(ignore) and (os.path.basename(home) == HOME or not os.listdir(home)):
         with open(ignore, "w", encoding="ascii") as file:
             file.write("*\n")
     while True:
@@ -67,7 +69,9 @@ def is_recording(folder: str) -> bool:
 
 
 def find_home() -> str:
-    """The nearest `.replaytrace`, here or in a folder above."""
+    """The folder named in the settings; or else the nearest `.replaytrace`, here or above."""
+    if directory := settings.load().directory:
+        return directory
     folder = os.getcwd()
     while not os.path.isdir(os.path.join(folder, HOME)):
         folder, below = os.path.dirname(folder), folder
@@ -86,6 +90,13 @@ def recordings_in(home: str | os.PathLike[str] | None = None) -> list[str]:
     except OSError as error:
         raise ReplaytraceError(f"Cannot list {home}: {error.strerror}. Name a folder that holds recordings.") from None
     return [folder for name in names if is_recording(folder := os.path.join(home, name))]
+
+
+def collection(path: str) -> list[str]:
+    """The recordings in a folder of them, or in the `.replaytrace` of a project; none if the path is anything else."""
+    if not os.path.isdir(path) or is_recording(path):
+        return []
+    return recordings_in(path) or recordings_in(os.path.join(path, HOME))
 
 
 def resolve(name: str | os.PathLike[str] | None = None) -> str:

@@ -1,0 +1,127 @@
+"""Looks at a recording through its log where that is enough, and through a replay where it is not."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.moments import StepsNotKeptError, find_test
+from replaytrace.log.trace import Change, Moment, State, Trace
+from replaytrace.store.catalog import failing_process
+
+type Notify = Callable[[str], None]
+
+_LONG_REPLAY_MS = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    trace: Trace
+    """The one that the moment is in: a more detailed copy, if the recording lacks those steps."""
+    state: State
+    replayed: bool
+
+    def to_json(self) -> dict[str, Any]:
+        state, top = self.state, self.state.stack[-1]
+        return {
+            "step": state.moment.step,
+            "file": top.file,
+            "line": top.line,
+            "function": top.function,
+            "process": self.trace.process,
+            "thread": state.thread,
+            "stack": [
+                {"function": f.function, "file": f.file, "line": f.line, "call_id": f.call_id} for f in state.stack
+            ],
+            "locals": {name: value.text for name, value in top.locals.items()},
+            "cut": [name for name, value in top.locals.items() if value.cut],
+            "raised": state.exception and state.exception.text,
+            "approximate": state.approximate,
+            "replayed": self.replayed,
+        }
+
+
+def process_for(trace: Trace, at: str) -> Trace:
+    """The process that a test or the failure lies in, which need not be the first."""
+    if at == "failure":
+        return failing_process(trace)
+    if "::" in at:
+        best = trace
+        for candidate in itertools.chain([trace], (Trace(trace.folder, name) for name in trace.processes[1:])):
+            # The process that hands out tests hears of their outcomes too, but runs no step of them.
+            test = find_test(candidate.tests, at.removesuffix("@start"))
+            if test is not None and (test.step is not None or test.first_step < test.end_step):
+                return candidate
+            best = candidate if test is not None and best is trace else best
+        return best
+    return trace
+
+
+def with_steps(trace: Trace, notify: Notify | None = None) -> Trace:
+    """The trace, or a replay of it that keeps every step."""
+    if not trace.lacks_steps:
+        return trace
+    from replaytrace.engine.detailed import detailed
+
+    if notify:
+        notify("this recording does not hold all its steps, so a replay supplies them.")
+    return detailed(trace)
+
+
+def view_at(trace: Trace, at: str | int | Moment, replay: bool | None = None, notify: Notify | None = None) -> View:
+    """With `replay` None, replay only if the log cannot vouch for a value. A failure is always quick to see."""
+    try:
+        moment = trace.resolve(at)
+    except StepsNotKeptError:
+        if replay is False:
+            raise
+        trace = with_steps(trace, notify)
+        moment = trace.resolve(at)
+    state = trace.state(moment)
+    if replay is None:
+        lacking = state.approximate or any(value.cut for value in state.stack[-1].locals.values())
+        replay = bool(lacking) and state.exception is None and at != "failure"
+    if not replay:
+        return View(trace, state, replayed=False)
+    from replaytrace.engine.evaluate import exact_state
+
+    if notify and trace.millis(moment.step) > _LONG_REPLAY_MS:
+        notify(
+            f"replaying {trace.millis(moment.step) / 1000:.0f} s of the run for exact values; --no-replay skips this."
+        )
+    try:
+        exact = exact_state(trace, moment)
+    except ReplaytraceError as error:
+        if state.approximate:
+            state.approximate += f". The replay that would tell failed: {error}"
+        elif notify:
+            notify(f"cut values stay cut, because the replay failed: {error}")
+        return View(trace, state, replayed=False)
+    exact.exception = exact.exception or state.exception
+    return View(trace, exact, replayed=True)
+
+
+def history(
+    trace: Trace,
+    name: str,
+    function: str | None = None,
+    call_id: int | None = None,
+    start: str | int | None = None,
+    stop: str | int | None = None,
+    progress: Callable[[float, float], None] | None = None,
+) -> Iterator[Change]:
+    """A variable's changes between two moments. A name that is only ever an attribute stands for `self.name`."""
+    first = 0 if start is None else trace.resolve(start).step
+    end = None if stop is None else trace.resolve(stop).step + 1
+    trace.resolve(0)
+    found = False
+    for change in trace.history(name, function=function, call_id=call_id, start=first, stop=end, progress=progress):
+        found = True
+        yield change
+    if not found and name.isidentifier():
+        with contextlib.suppress(ReplaytraceError):
+            yield from trace.history(f"self.{name}", call_id=call_id, start=first, stop=end, progress=progress)

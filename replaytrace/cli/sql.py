@@ -1,0 +1,77 @@
+"""`replaytrace sql`: one read-only SELECT over one or more recordings."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from replaytrace.cli import common
+from replaytrace.errors import ReplaytraceError
+
+_SHOWN_ROWS = 200
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "The views are steps, changes, calls, exceptions, inputs, output, tests and recordings; "
+        "`DESCRIBE calls` lists a view's columns."
+    )
+    parser.add_argument("recordings", metavar="REC", nargs="*", help="recordings, or folders of them (default: last)")
+    parser.add_argument("query", metavar="QUERY", help="one SELECT, or - to read it from stdin")
+    parser.add_argument("--all", action="store_true", help="span every recording that `list` shows")
+    parser.add_argument(
+        "--limit", type=common.positive, metavar="N", help=f"at most N rows (default: {_SHOWN_ROWS}; all with --json)"
+    )
+    parser.add_argument("--timeout", type=float, default=60, metavar="S", help="give up after S seconds (default: 60)")
+    common.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from replaytrace.store.query import query
+
+    folders, spanning = _folders(args)
+    sql = sys.stdin.read().removeprefix("\ufeff") if args.query == "-" else args.query
+    limit = args.limit or (None if args.json else _SHOWN_ROWS)
+    with common.progress(args, "Indexing") as update:
+        found = query(folders, sql, limit=limit, timeout=args.timeout, progress=update, spanning=spanning)
+    if args.json:
+        common.print_json(found)
+    else:
+        from replaytrace.cli.tables import print_table
+
+        numeric = [
+            all(type(row[i]) in (int, float, type(None)) for row in found.rows) for i in range(len(found.columns))
+        ]
+        rows = [[common.plain("NULL", "dim") if cell is None else _text(cell) for cell in row] for row in found.rows]
+        print_table(found.columns, rows, right=[i for i, is_number in enumerate(numeric) if is_number])
+        if found.truncated:
+            common.notice(args, f"these are the first {limit:,} rows; --limit N or --json gives more.")
+    common.report_problems(args, found.problems)
+    return 0
+
+
+def _text(cell: object) -> str:
+    return str(cell).lower() if isinstance(cell, bool) else common.short_path(str(cell))
+
+
+def _folders(args: argparse.Namespace) -> tuple[list[str], bool]:
+    """The recordings to query, and whether the user asked for a collection of them."""
+    from replaytrace.log import places
+    from replaytrace.log.meta import read_meta
+
+    found = places.recordings_in() if args.all else []
+    spanning = args.all
+    for name in args.recordings or ([] if args.all else ["last"]):
+        inside = places.collection(name)
+        spanning |= bool(inside)
+        found += inside or [places.resolve(name)]
+    readable = []
+    for folder in found:
+        try:
+            read_meta(folder)
+            readable.append(folder)
+        except ReplaytraceError as error:
+            common.notice(args, f"left out: {error}")
+    if not readable:
+        raise ReplaytraceError("There is no recording to query. Make one with `replaytrace record python app.py`.")
+    return readable, spanning

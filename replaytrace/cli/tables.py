@@ -1,0 +1,42 @@
+"""Plain aligned tables. Rich's own take seconds to lay out a few thousand rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from rich.text import Text
+
+from replaytrace.cli import common
+
+_GAP = "  "
+_NARROWEST = 12
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]], right: Collection[int] = ()) -> None:
+    """On a terminal the widest columns are cut to fit, and marked. In a pipe nothing is cut."""
+    console = common.console()
+    cells = [[common.plain(heading, "bold") for heading in headings]]
+    cells += [[cell if isinstance(cell, Text) else common.plain(cell) for cell in row] for row in rows]
+    widths = [max(row[i].cell_len for row in cells) for i in range(len(headings))]
+    if console.is_terminal:
+        widths = _fit(widths, console.width - len(_GAP) * (len(widths) - 1))
+    lines = []
+    for row in cells:
+        line = Text()
+        for i, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            cell.truncate(width, overflow="ellipsis")
+            padding = " " * (width - cell.cell_len)
+            line.append(padding if i in right else "").append_text(cell).append(_GAP if i in right else padding + _GAP)
+        line.rstrip()
+        lines.append(line)
+    if console.is_terminal:
+        console.print(*lines, sep="\n", soft_wrap=True)
+    else:
+        print("\n".join(line.plain for line in lines))
+
+
+def _fit(widths: list[int], room: int) -> list[int]:
+    most = min(max(widths), max(room, _NARROWEST))
+    while most > _NARROWEST and sum(min(width, most) for width in widths) > room:
+        most -= 1
+    return [min(width, most) for width in widths]

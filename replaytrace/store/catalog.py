@@ -1,0 +1,235 @@
+"""Many recordings: what each one is, which failures they share, and which to let go."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import shlex
+import shutil
+import signal
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log import chunks, places
+from replaytrace.log.model import Failure, Location, Moment
+from replaytrace.log.trace import Trace
+
+OUTCOMES = ("passed", "failed", "incomplete", "running", "unreadable")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: str
+    name: str
+    outcome: str
+    """One of OUTCOMES."""
+    summary: str
+    """How it ended, in a few words."""
+    created: float
+    size: int
+    command: str = ""
+    exit_code: int | None = None
+    seconds: float | None = None
+    steps: int = 0
+    tags: tuple[str, ...] = ()
+    parent: str | None = None
+    """The recording that it was forked from."""
+    verdict: str | None = None
+    failure: Failure | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        data = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "failure"}
+        failure = self.failure and {
+            "type": self.failure.type,
+            "message": self.failure.message,
+            "test": self.failure.test,
+        }
+        return {**data, "exception": failure}
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Recordings that failed in the same way, newest first."""
+
+    signature: str
+    entries: list[Entry]
+
+
+def entries(home: str | os.PathLike[str] | None = None) -> list[Entry]:
+    """The recordings in a folder (`.replaytrace` by default), newest first."""
+    found = [entry(folder) for folder in places.recordings_in(home)]
+    return sorted(found, key=lambda entry: entry.created, reverse=True)
+
+
+def entry(folder: str) -> Entry:
+    name, size = os.path.basename(folder), folder_size(folder)
+    try:
+        trace = Trace(folder)
+        failure = failing_process(trace).failure
+    except (ReplaytraceError, OSError) as error:
+        return Entry(folder, name, "unreadable", str(error), os.path.getmtime(folder) if size else 0, size)
+    meta = trace.meta
+    verdict = (meta.get("fork") or {}).get("verdict")
+    return Entry(
+        folder,
+        name,
+        *outcome(trace, failure),
+        created=meta.get("created") or 0,
+        size=size,
+        command=command_text(trace),
+        exit_code=trace.exit_code,
+        seconds=meta.get("seconds"),
+        steps=trace.steps,
+        tags=tuple(meta.get("tags") or ()),
+        parent=meta.get("parent"),
+        verdict=verdict if isinstance(verdict, str) else None,
+        failure=failure,
+    )
+
+
+def folder_size(folder: str) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                size += os.lstat(os.path.join(parent, name)).st_size
+    return size
+
+
+def command_text(trace: Trace) -> str:
+    command = trace.meta.get("command") or [""]
+    return shlex.join([os.path.basename(command[0]), *command[1:]])
+
+
+def failing_process(trace: Trace) -> Trace:
+    """This process, unless it failed only because a child did, as pytest does when it spreads tests over workers."""
+    if trace.process != "main" or not trace.exit_code or (trace.failure and trace.failure.step is not None):
+        return trace
+    for name in trace.processes[1:]:
+        child = Trace(trace.folder, name)
+        if child.failure and child.failure.step is not None:
+            return child
+    return trace
+
+
+def outcome(trace: Trace, failure: Failure | None) -> tuple[str, str]:
+    """One of OUTCOMES, and how the run ended."""
+    code = trace.exit_code
+    if not trace.complete and chunks.is_running(trace.folder, trace.process):
+        return "running", "still running"
+    if trace.meta.get("timed_out"):
+        return "incomplete", "timed out"
+    if failure is not None and (code != 0 or failure.test):
+        return "failed", f"{failure.type}: {failure.message}".removesuffix(": ").split("\n")[0]
+    if code is not None and code < 0:
+        known = {number.value: number.name for number in signal.Signals}
+        return "failed" if trace.complete else "incomplete", f"killed by {known.get(-code, f'signal {-code}')}"
+    if not trace.complete:
+        return "incomplete", "cut short" if code is None or trace.problems else f"ended abruptly with code {code}"
+    return ("failed", f"exit code {code}") if code else ("passed", "exit code 0")
+
+
+def failure_place(trace: Trace) -> Location | None:
+    failure = trace.failure
+    if failure is None:
+        return None
+    if failure.step is not None and failure.step < trace.steps:
+        with contextlib.suppress(chunks.DamagedError):
+            frame = trace.state(Moment(failure.step, after=True)).stack[-1]
+            return Location(frame.file, frame.line, frame.function)
+    own = [place for place in failure.traceback if place.file in trace.sources]
+    return (own or list(failure.traceback) or [None])[-1]
+
+
+def summarize(trace: Trace) -> dict[str, Any]:
+    """What `show --json` prints. It reads at most one chunk of steps."""
+    failing = failing_process(trace)
+    failure, place = failing.failure, failure_place(failing)
+    exception = failure and {
+        "type": failure.type,
+        "message": failure.message,
+        "step": failure.step,
+        "file": place and place.file,
+        "line": place and place.line,
+        "function": place and place.function,
+        "test": failure.test,
+        "process": failing.process,
+        "thread": failure.thread,
+    }
+    result, ending = outcome(trace, failure)
+    tests = [test.outcome for test in trace.tests]
+    return {
+        "recording": trace.folder,
+        "process": trace.process,
+        **{
+            name: trace.meta.get(name)
+            for name in ("command", "cwd", "python", "detail", "created", "seconds", "parent")
+        },
+        "tags": trace.meta.get("tags") or [],
+        "outcome": result,
+        "summary": ending,
+        "exit_code": trace.exit_code,
+        "steps": trace.steps,
+        "all_steps_kept": not trace.lacks_steps,
+        "complete": trace.complete and not trace.problems,
+        "timed_out": bool(trace.meta.get("timed_out")),
+        "exception": exception,
+        "tests": {name: tests.count(name) for name in sorted(set(tests))},
+        "failed_tests": [test.id for test in trace.tests if test.outcome == "failed"],
+        "inputs": trace.event_log.input_kinds(),
+        "processes": trace.processes,
+        "threads": len(trace.threads),
+        "size": folder_size(trace.folder),
+        "problems": trace.problems,
+    }
+
+
+def called(entry: Entry, function: str) -> bool:
+    from replaytrace.log.moments import find_codes
+
+    with contextlib.suppress(ReplaytraceError):
+        return any(find_codes(Trace(entry.path, name), function) for name in chunks.processes(entry.path))
+    return False
+
+
+def signature(entry: Entry) -> str:
+    """The exception and the statement that raised it. Messages and line numbers vary within one bug."""
+    if entry.failure is None:
+        return entry.summary
+    trace = failing_process(Trace(entry.path))
+    place = failure_place(trace)
+    if place is None:
+        return entry.failure.type
+    statement = "".join(trace.source(place.file)[place.line - 1 : place.line]).strip() or f"line {place.line}"
+    return f"{entry.failure.type} in {place.function} ({trace.short(place.file)}): {statement}"
+
+
+def group(found: Iterable[Entry]) -> list[Group]:
+    """The failures, most frequent first. Forks are experiments, and do not count."""
+    groups: dict[str, list[Entry]] = {}
+    for one in sorted(found, key=lambda entry: entry.created, reverse=True):
+        if one.outcome in ("failed", "incomplete") and one.parent is None:
+            groups.setdefault(signature(one), []).append(one)
+    return sorted((Group(*pair) for pair in groups.items()), key=lambda group: -len(group.entries))
+
+
+def to_prune(found: Iterable[Entry], before: float | None, max_size: int | None) -> list[Entry]:
+    """Those made before that time, and then the oldest until the rest fit. A run that is still going is left."""
+    ordered = sorted(found, key=lambda entry: entry.created)
+    total, chosen = sum(one.size for one in ordered), []
+    for one in ordered:
+        due = (before is not None and one.created < before) or (max_size is not None and total > max_size)
+        if due and not any(chunks.is_running(one.path, name) for name in chunks.processes(one.path)):
+            chosen.append(one)
+            total -= one.size
+    return chosen
+
+
+def delete(entry: Entry) -> None:
+    if os.path.islink(entry.path):
+        os.unlink(entry.path)
+    elif places.is_recording(entry.path):
+        shutil.rmtree(entry.path)
