@@ -162,16 +162,22 @@ def occupy(number: int, real: int | None = None, inheritable: bool = False) -> i
 
 def describe() -> Any:
     """What the process inherited, for the start note."""
-    from replaytrace.runtime.inputs import terminal
+    from replaytrace.runtime.inputs import system
+    from replaytrace.runtime.inputs.files import terminal
 
-    return terminal.describe()
+    return {**terminal.describe(), "system": system.describe()}
 
 
 def install(module: object = None) -> None:
     """Hook everything that is built into the interpreter and reaches a descriptor, a file or a process."""
-    from replaytrace.runtime.inputs import descriptor_calls, fileio, listings, paths, processes, system, terminal
+    from replaytrace.runtime.inputs import processes, system
+    from replaytrace.runtime.inputs.files import calls, fileio, listings, location, paths, terminal
 
+    location.install(posix)
     terminal.install()
     fileio.install(sys.modules["_io"])
-    for part in (descriptor_calls, paths, listings, processes, system):
-        part.install(posix)
+    calls.install(posix)
+    paths.install(posix)
+    listings.install(posix)
+    processes.install(posix)
+    system.install(posix)

@@ -1,0 +1,116 @@
+"""Makes and fills objects of CPython's own types, so that a replayed object has the type of the recorded one."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.ref cimport Py_INCREF, PyObject
+from libc.string cimport memset
+
+cdef extern from "objects_layout.h":
+    int objects_set_member(object target, type owner, str name, object value) except -1
+    int objects_set_block_size(object file, type owner, long size) except -1
+    int objects_set_type_attribute(type owner, str name, object value) except -1
+    object objects_new_entry(type owner, object name, object path, int kind, unsigned long long inode)
+    object objects_entry_status(object entry, int follow, object status)
+    int objects_on_dealloc(type owner, object callback) except -1
+
+cdef extern from "objects_memory.h":
+    int objects_guard(char *address, size_t length, object callback) except -1
+    int objects_admit(char *address, size_t length, int writable) except -1
+    void objects_unguard(char *address)
+    int objects_make_private(char *address, size_t length) except -1
+
+cdef extern from "Python.h":
+    object PyMemoryView_FromMemory(char *address, Py_ssize_t length, int flags)
+    void PyErr_SetRaisedException(PyObject *error)
+    void PyErr_WriteUnraisable(object culprit)
+    enum: PyBUF_WRITE
+
+cdef extern from "<poll.h>":
+    cdef struct pollfd:
+        int fd
+        short events
+        short revents
+    int poll(pollfd *fds, unsigned long count, int timeout)
+    enum: POLLIN, POLLOUT
+
+
+def set_member(target, type owner, str name, value):
+    objects_set_member(target, owner, name, value)
+
+
+def set_block_size(file, type owner, long size):
+    objects_set_block_size(file, owner, size)
+
+
+def set_type_attribute(type owner, str name, value):
+    objects_set_type_attribute(owner, name, value)
+
+
+def new_entry(type owner, name, path, int kind, unsigned long long inode):
+    return objects_new_entry(owner, name, path, kind, inode)
+
+
+def entry_status(entry, bint follow, status=None):
+    return objects_entry_status(entry, follow, status)
+
+
+def on_dealloc(type owner, tuple callback):
+    objects_on_dealloc(owner, callback)
+
+
+def forget_on_dealloc(type owner, dict table):
+    objects_on_dealloc(owner, table)
+
+
+def ready(int fd, bint writing):
+    cdef pollfd wanted
+    wanted.fd = fd
+    wanted.events = POLLOUT if writing else POLLIN
+    return poll(&wanted, 1, 0) > 0
+
+
+def buffer_address(target):
+    cdef Py_buffer view
+    PyObject_GetBuffer(target, &view, PyBUF_SIMPLE)
+    address = <size_t>view.buf
+    PyBuffer_Release(&view)
+    return address
+
+
+def zero_start(target, Py_ssize_t items):
+    cdef Py_buffer view
+    cdef Py_ssize_t offset, rest, index
+    cdef int axis
+    PyObject_GetBuffer(target, &view, PyBUF_STRIDES | PyBUF_WRITABLE)
+    if view.itemsize:
+        # The first items in C order, wherever the strides put them.
+        for index in range(min(items, view.len // view.itemsize)):
+            offset, rest = 0, index
+            for axis in range(view.ndim - 1, -1, -1):
+                offset += rest % view.shape[axis] * view.strides[axis]
+                rest //= view.shape[axis]
+            memset(<char *>view.buf + offset, 0, view.itemsize)
+    PyBuffer_Release(&view)
+
+
+def write_unraisable(error, culprit):
+    Py_INCREF(error)
+    PyErr_SetRaisedException(<PyObject *>error)
+    PyErr_WriteUnraisable(culprit)
+
+
+def memory(size_t address, Py_ssize_t length):
+    return PyMemoryView_FromMemory(<char *>address, length, PyBUF_WRITE)
+
+
+def guard(size_t address, size_t length, list known, bint writable, tuple callback):
+    objects_guard(<char *>address, length, callback)
+    for offset, size in known:
+        objects_admit(<char *>address + <size_t>offset, size, writable)
+
+
+def unguard(size_t address):
+    objects_unguard(<char *>address)
+
+
+def make_private(size_t address, size_t length):
+    objects_make_private(<char *>address, length)

@@ -1,0 +1,1 @@
+"""Files, folders, pipes and the terminal."""

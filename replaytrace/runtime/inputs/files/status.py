@@ -1,0 +1,26 @@
+"""A file's status as a tuple of thirteen integers, which is how the log and the overlay keep it."""
+
+from __future__ import annotations
+
+from posix import stat_result
+
+MODE, INODE, DEVICE, LINKS, OWNER, GROUP, SIZE, ACCESSED, MODIFIED, CHANGED, BLOCK_SIZE, BLOCKS, RAW_DEVICE = range(13)
+FORMAT, REGULAR, FOLDER, LINK, FIFO, CHARACTER = 0o170000, 0o100000, 0o040000, 0o120000, 0o010000, 0o020000
+
+Status = tuple[int, ...]
+
+
+def freeze(status: stat_result) -> Status:
+    times = (status.st_atime_ns, status.st_mtime_ns, status.st_ctime_ns)
+    return status[:7] + times + (status.st_blksize, status.st_blocks, status.st_rdev)  # type: ignore[return-value]
+
+
+def thaw(status: Status) -> stat_result:
+    a, a_rest = divmod(status[7], 1_000_000_000)
+    m, m_rest = divmod(status[8], 1_000_000_000)
+    c, c_rest = divmod(status[9], 1_000_000_000)
+    return stat_result((*status[:7], a, m, c, a + 1e-9 * a_rest, m + 1e-9 * m_rest, c + 1e-9 * c_rest, *status[7:]))
+
+
+def altered(status: Status, changes: dict[int, int]) -> Status:
+    return tuple([changes.get(field, value) for field, value in enumerate(status)])

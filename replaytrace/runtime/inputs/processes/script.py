@@ -1,0 +1,346 @@
+"""How children behave in a fork that improvises.
+
+A child that the parent also started, with the same command and environment, does what it did then. It says a thing
+only once the fork has told it all that the parent had told it by that time. If it is told something else, what it
+would say is not known, and the fork is inconclusive.
+"""
+
+from __future__ import annotations
+
+import posix
+from errno import ECHILD, ESRCH
+from posix import WNOHANG
+
+from replaytrace.runtime import _objects, journal, scheduler, session
+from replaytrace.runtime.inputs.descriptors import error, table
+from replaytrace.runtime.inputs.files import pipes
+from replaytrace.runtime.inputs.files.streams import Backlog
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_STARTS = ("process.spawn", "process.fork", "process.system")
+_NEVER = 1 << 62
+_HARMLESS_SIGNALS = (0, 17, 18, 23, 28)  # the probe, and those that a process ignores unless it asks
+
+
+class Child:
+    def __init__(self, start: Any) -> None:
+        self.start = start
+        self.pid: int = start.result[0] if start.ok and start.name != "process.system" else 0
+        self.lines: list[Line] = []
+        self.repeated = False
+        self.ending: Any = None
+        """The parent's wait that found it ended."""
+        self.polls: list[int] = []
+        self.kills: list[Any] = []
+        self.killed_by = 0
+        self.reaped = False
+
+    @property
+    def started(self) -> bool:
+        return self.repeated or self.start.id < journal.position
+
+    @property
+    def command(self) -> str:
+        key = self.start.key[0]
+        return " ".join(key) if isinstance(key, tuple) else key if isinstance(key, str) else "a forked child"
+
+    def astray(self) -> bool:
+        return bool(self.killed_by) or any(line.differs() for line in self.lines)
+
+    def told(self, until: int) -> bool:
+        if any(journal.position <= kill.id < until for kill in self.kills):
+            return False
+        return all(line.told(until) for line in self.lines)
+
+    def ended(self) -> bool:
+        return self.astray() or (self.ending is not None and self.told(self.ending.id))
+
+
+class Line:
+    """A pipe of the parent's that a child held."""
+
+    def __init__(self, label: str, reads: list[Any], writes: list[Any]) -> None:
+        self.label = label
+        self.reads = reads
+        self.writes = [write.id for write in writes]
+        self.expected = b"".join([write.sent[: write.result] for write in writes])
+        self.totals = [0]
+        for write in writes:
+            self.totals.append(self.totals[-1] + write.result)
+        self.children: list[Child] = []
+        self.bound: pipes.Pipe | None = None
+        self.wrong = False
+        self.deaf = False
+        self._backlog: Backlog | None = None
+        heard = b"".join([read.result for read in reads])
+        self.local = bool(heard) and self.expected.startswith(heard)
+
+    @property
+    def pipe(self) -> pipes.Pipe | None:
+        if self.bound is None and (not self.children or self.children[0].start.id < journal.position):
+            return pipes.by_label.get(self.label)
+        return self.bound
+
+    @property
+    def backlog(self) -> Backlog:
+        self._backlog = self._backlog or Backlog(self.reads)
+        return self._backlog
+
+    def differs(self) -> bool:
+        pipe = self.pipe
+        cut_short = pipe is not None and True not in pipe.open_ends and pipe.written < len(self.expected)
+        return self.wrong or cut_short
+
+    def told(self, until: int) -> bool:
+        low, high = 0, len(self.writes)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self.writes[middle] < until else (low, middle)
+        pipe = self.pipe
+        return (pipe.written if pipe else 0) >= self.totals[low]
+
+    def _holders(self) -> list[Child]:
+        return [child for child in self.children if child.started]
+
+    def readable(self) -> bool:
+        holders = self._holders()
+        if any(child.astray() for child in holders):
+            return True
+        if self.backlog.pieces:
+            return all(child.told(self.backlog.pieces[-1][0]) for child in holders)
+        pipe = self.pipe
+        # The end comes when no writer is left.
+        return pipe is not None and True not in pipe.open_ends and all(child.ended() for child in holders[:1])
+
+    def read(self, size: int) -> bytes:
+        for child in self._holders():
+            if child.astray() and not (child.killed_by and not self.backlog.pieces):
+                journal.inconclusive(f"the fork tells `{child.command}` something else, so its answer is not known")
+        if self.backlog.pieces:
+            _hear(self.backlog.pieces[-1][0])
+        data = self.backlog.take(size)
+        if data is None:
+            journal.inconclusive("the fork reads further in a child's output than the recording did")
+        return data
+
+    def write(self, data: bytes) -> int:
+        pipe = self.pipe
+        if pipe and not self.deaf and not self.expected.startswith(data, pipe.written):
+            self.wrong = True
+        return len(data)
+
+
+class LivePipe:
+    """With --live, the fork's end of a pipe to a real child."""
+
+    def __init__(self, pipe: pipes.Pipe) -> None:
+        self.pipe = pipe
+        real = posix.pipe()
+        for fd, end in table.items():
+            if type(end) is pipes.End and end.pipe is pipe:
+                posix.dup2(real[end.writing], fd, posix.get_inheritable(fd))
+        if pipe.held:
+            posix.write(real[1], pipe.held)
+        posix.close(real[0])
+        posix.close(real[1])
+
+    def _end(self, writing: bool) -> int:
+        ends = [(fd, end) for fd, end in table.items() if type(end) is pipes.End]
+        return next(fd for fd, end in ends if end.pipe is self.pipe and end.writing == writing)
+
+    def readable(self) -> bool:
+        return _objects.ready(self._end(False), False)
+
+    def read(self, size: int) -> bytes:
+        return posix.read(self._end(False), size)
+
+    def write(self, data: bytes) -> int:
+        return posix.write(self._end(True), data)
+
+
+class Script:
+    def __init__(self) -> None:
+        entries = journal.recorded("process")
+        self.children = [Child(entry) for entry in entries if entry.name in _STARTS]
+        self.by_pid = {child.pid: child for child in self.children if child.pid}
+        traffic: dict[str, tuple[list[Any], list[Any]]] = {}
+        for entry in journal.recorded("pipe"):
+            if entry.ok and entry.name in ("pipe.read", "pipe.write"):
+                traffic.setdefault(entry.key[0], ([], []))[entry.name == "pipe.write"].append(entry)
+        self.lines = {label: Line(label, *both) for label, both in traffic.items()}
+        for child in self.children:
+            for label in child.start.result[2] if child.start.ok else ():
+                line = self.lines.setdefault(label, Line(label, [], []))
+                # The resource tracker is told random names, and never answers.
+                line.deaf |= "multiprocessing.resource_tracker" in child.command and bool(line.writes)
+                line.children.append(child)
+                if not line.local and not line.deaf:
+                    child.lines.append(line)
+        for entry in entries:
+            self._note(entry)
+        self.outside: dict[str, Line | LivePipe] = {}
+        self.live: set[int] = set()
+        self.heard = -1
+
+    def _note(self, entry: Any) -> None:
+        if entry.name == "process.kill" and abs(entry.key[0]) in self.by_pid and entry.key[1]:
+            self.by_pid[abs(entry.key[0])].kills.append(entry)
+        elif entry.name == "process.wait" and entry.ok:
+            if entry.result[0] in self.by_pid:
+                self.by_pid[entry.result[0]].ending = entry
+            elif entry.key[1] in self.by_pid:
+                self.by_pid[entry.key[1]].polls.append(entry.id)
+
+
+_script: Script | None = None
+
+
+def current() -> Script:
+    global _script
+    _script = _script or Script()
+    return _script
+
+
+def _hear(number: int) -> None:
+    current().heard = max(current().heard, number)
+
+
+def progress() -> int:
+    """The id of the parent's latest input from a child that the fork has reached too."""
+    return max(current().heard, journal.position - 1)
+
+
+def contacts() -> list[int]:
+    """The ids of the inputs by which the parent heard from its children."""
+    script = current()
+    heard = [child.ending.id for child in script.children if child.ending]
+    heard += [child.start.id for child in script.children if child.start.name == "process.system"]
+    for line in script.lines.values():
+        heard += [read.id for read in line.reads if line.children and not line.local and read.result]
+    return sorted(heard)
+
+
+def output_horizon(at_exit: bool) -> int:
+    children = current().children
+    if at_exit and all(child.started and not child.astray() for child in children):
+        return _NEVER
+    return progress() + 1
+
+
+def outside(pipe: pipes.Pipe) -> Line | LivePipe | None:
+    """What answers for the far end of a pipe, or None if both ends are the program's."""
+    script = current()
+    if pipe.label in script.outside:
+        return script.outside[pipe.label]
+    line = script.lines.get(pipe.label)
+    if line is None or line.local or line.pipe is not pipe:
+        return None
+    # A pipe that no start mentions went to a child over a socket, or native code writes to it.
+    return line if line.children or line.reads or script.children else None
+
+
+def check_sources(process: str) -> None:
+    for path in session.replaced_sources:
+        if session.child_ran(process, path):
+            journal.inconclusive(
+                f"child process {process} runs {path}, which the fork has changed; fork it with --process {process}"
+            )
+
+
+def _changed_argument(child: Child) -> str | None:
+    """A file that the command names and that the fork has made different."""
+    from replaytrace.runtime.inputs.files import overlay, replacements
+
+    changed = (*overlay.current().differing(child.start.id), *replacements.edited, *session.replaced_sources)
+    words = {word.strip("'\"<>;|&()").rpartition("/")[2] for word in child.command.replace("=", " ").split()}
+    return next((path for path in changed if path.rpartition("/")[2] in words), None)
+
+
+def start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[str, ...], live: Callable[[], int] | None) -> Any:
+    script = current()
+    alike = [c for c in script.children if (c.start.name, c.start.key, c.start.sent) == (name, key, sent)]
+    child = next((c for c in alike if not c.started and (not c.start.ok or len(c.start.result[2]) == len(given))), None)
+    changed = child and _changed_argument(child)
+    if child and not changed:
+        child.repeated = True
+        result = child.start.value()
+        for label, theirs in zip(given, result[2], strict=True):
+            line, pipe = script.lines[theirs], pipes.by_label[label]
+            if not line.local and line.pipe is None:
+                line.bound, script.outside[label] = pipe, line
+                line.wrong = not line.deaf and not line.expected.startswith(pipe.held)
+        if name == "process.system":
+            _hear(child.start.id)
+        return (*result[:2], given, *result[3:])
+    if not (journal.live and live):
+        command = " ".join(key[0]) if name == "process.spawn" else key[0] if name == "process.system" else "os.fork()"
+        reason = f"on {changed}, which it has changed" if changed else "which the recording does not hold"
+        journal.inconclusive(f"the fork runs `{command}`{'' if changed else ','} {reason}")
+    for label in given:
+        script.outside[label] = LivePipe(pipes.by_label[label])
+    pid = live()
+    script.live.add(pid)
+    return pid, None, given
+
+
+def _waited_for(child: Child) -> bool:
+    return child.reaped or (child.ending is not None and child.ending.id < journal.position)
+
+
+def has_ended(pid: int) -> bool:
+    script = current()
+    if pid in script.live:
+        return posix.waitid(posix.P_PID, pid, posix.WEXITED | WNOHANG | posix.WNOWAIT) is not None
+    return pid in script.by_pid and script.by_pid[pid].ended()
+
+
+def wait(function: str, pid: int, options: int) -> tuple[Any, ...]:
+    script = current()
+    if pid in script.live:
+        if not options & WNOHANG:
+            scheduler.wait(lambda: has_ended(pid), None, real_time=True)
+        return (*posix.waitpid(pid, WNOHANG), None)
+    running = [c for c in script.by_pid.values() if c.started and not _waited_for(c) and (pid <= 0 or c.pid == pid)]
+    if not running:
+        raise error(ECHILD)
+    running.sort(key=lambda child: child.ending.id if child.ending else _NEVER)
+    child = next((child for child in running if child.ended()), running[0])
+    if options & WNOHANG:
+        # It takes as many looks to finish as it did, so that a time-out runs out as it did.
+        child.polls = [number for number in child.polls if number >= journal.position]
+        if (child.polls and not child.astray() and child.polls.pop()) or not child.ended():
+            return (0, 0, None)
+    elif child.ending is not None:
+        scheduler.wait(child.ended, None)
+    if child.killed_by and function != "waitid":
+        child.reaped = True
+        return child.pid, child.killed_by, None
+    if child.astray():
+        journal.inconclusive(f"the fork tells `{child.command}` something else, so its outcome is not known")
+    if child.ending is None or (child.ending.key[0] == "waitid") != (function == "waitid"):
+        journal.inconclusive(f"the fork waits for `{child.command}`, whose outcome the recording does not hold")
+    child.reaped = True
+    _hear(child.ending.id)
+    result: tuple[Any, ...] = child.ending.result
+    return result
+
+
+def kill(key: tuple[int, int], live: Callable[[], None]) -> Any:
+    script, (pid, number) = current(), key
+    child = script.by_pid.get(abs(pid))
+    if abs(pid) in script.live:
+        return live()
+    if child is None or not child.started:
+        return journal.again("process.kill", key)
+    if _waited_for(child):
+        raise error(ESRCH)
+    repeated = next((kill for kill in child.kills if kill.id >= journal.position and kill.key[1] == number), None)
+    if repeated:
+        child.kills.remove(repeated)
+    elif number not in _HARMLESS_SIGNALS and not child.ended():
+        child.killed_by = number
+    return None

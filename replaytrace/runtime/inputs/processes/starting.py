@@ -1,0 +1,265 @@
+"""Starting a child: subprocess, posix_spawn, system, fork and exec.
+
+The result of each start is the child's pid, the name of its log if it has one, and the pipes that it was given.
+"""
+
+from __future__ import annotations
+
+import sys
+from errno import EACCES
+from posix import X_OK, access, execve, get_inheritable, stat
+
+from replaytrace.runtime import _native, _objects, journal, session
+from replaytrace.runtime.inputs.descriptors import adopt, error, occupy, table
+from replaytrace.runtime.inputs.files import location, pipes
+from replaytrace.runtime.inputs.files.location import decode, encode, spelled
+from replaytrace.runtime.inputs.files.streams import Stream
+from replaytrace.runtime.inputs.processes import output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+    Real = Callable[..., Any]
+    Environment = dict[str, str] | None
+
+_PYTHON = sys.executable
+_at_fork: dict[str, list[Callable[[], object]]] = {"before": [], "after_in_parent": [], "after_in_child": []}
+
+any_started = False
+
+
+def _pipes(numbers: Iterable[int]) -> tuple[str, ...]:
+    ends = [table.get(fd) for fd in numbers]
+    return tuple({end.label: None for end in ends if type(end) is pipes.End})
+
+
+def _words(argv: Iterable[Any]) -> list[str]:
+    return [decode(spelled(word)) for word in argv]
+
+
+def _environment(mapping: Any) -> Environment:
+    if mapping is None:
+        return None
+    pairs = _native.call_program(list, _native.call_program(mapping.items))
+    return {decode(spelled(name)): decode(spelled(value)) for name, value in pairs}
+
+
+def _ask(name: str, key: tuple[Any, ...], sent: Any, given: tuple[str, ...], perform: Real, live: Real | None) -> Any:
+    global any_started
+    for callback in pipes.before_telling:
+        callback()
+
+    def improvise() -> Any:
+        from replaytrace.runtime.inputs.processes import script
+
+        return script.start(name, key, sent, given, live)
+
+    result = journal.ask(name, key, perform, improvise, None, sent)
+    if result[1] and session.replaced_sources and result[0] and not session.leads_to(result[1]):
+        from replaytrace.runtime.inputs.processes import script
+
+        script.check_sources(result[1])
+    any_started = True
+    output.watch()
+    return result
+
+
+def _recorded_command(executables: list[str], argv: list[str], env: Environment, cwd: str) -> tuple[Any, ...] | None:
+    """If the command starts this Python: the name of its log, and the command and environment that record it."""
+    found = next((path for path in executables if access(path if path[:1] == "/" else f"{cwd}/{path}", X_OK)), None)
+    if found is None:
+        return None
+    name = session.child_name()
+    rewritten = session.child_command(name, [found if found[:1] == "/" else f"{cwd}/{found}", *argv[1:]], env)
+    return rewritten and (name, *rewritten)
+
+
+def _spawn(
+    executables: list[str], argv: list[str], env: Environment, cwd: str, given: Iterable[int], start: Real
+) -> int:
+    """`start(argv, env)` does it for real; with None for both, just as the program asked."""
+    labels = _pipes(given)
+
+    def perform() -> tuple[Any, ...]:
+        recorded = _recorded_command(executables, argv, env, cwd)
+        if recorded is None:
+            return output.relayed(lambda: start(None, None)), None, labels
+        output.prepare()
+        return start(*recorded[1:]), recorded[0], labels
+
+    # The interpreter of a replay may live elsewhere.
+    words = tuple([session.start["executable"] if word == _PYTHON else word for word in argv])
+    pid: int = _ask("process.spawn", (words, cwd), env, labels, perform, lambda: start(None, None))[0]
+    return pid
+
+
+def _fork_exec(real: Real, /, *args: Any) -> int:
+    words, executables, closing, kept, folder, pairs = args[:6]
+    argv = _words(words or ())
+    folder = spelled(folder)
+    cwd = location.cwd if folder is None else location.locate(folder)
+    env = None if pairs is None else dict([decode(pair).partition("=")[::2] for pair in pairs])
+    if any("\0" in word for word in (*argv, cwd)):
+        raise ValueError("embedded null byte")
+
+    def start(new_argv: list[str] | None, new_env: dict[str, str]) -> Any:
+        if new_argv is None:
+            return real(argv, executables, closing, kept, cwd if session.rerun else folder, *args[5:])
+        new_pairs = [encode(f"{name}={value}") for name, value in new_env.items()]
+        return real(new_argv, [encode(new_argv[0])], closing, kept, folder, new_pairs, *args[6:])
+
+    # Standard input, output and error, the pipe that reports a failed exec, and the rest.
+    given = (args[6], args[9], args[11], args[13], *kept)
+    return _spawn([decode(path) for path in executables], argv, env, cwd, given, start)
+
+
+def _posix_spawn(searching: bool) -> Real:
+    def handler(real: Real, path: Any, argv: Any, env: Any, /, **options: Any) -> int:
+        name, words, variables = decode(spelled(path)), _words(argv), _environment(env)
+        actions = options["file_actions"] = list(options.get("file_actions") or ())
+        executables = [name]
+        if searching and "/" not in name:
+            executables = [f"{folder}/{name}" for folder in session.start["environ"].get("PATH", "").split(":")]
+
+        def start(new_argv: list[str] | None, new_env: dict[str, str]) -> Any:
+            if new_argv is None:
+                return real(name, words, variables, **options)
+            return real(new_argv[0], new_argv, new_env, **options)
+
+        given = [action[1] for action in actions if action[0] == 2] + _inheritable()
+        return _spawn(executables, words, variables, location.cwd, given, start)
+
+    return handler
+
+
+def _inheritable() -> list[int]:
+    return [fd for fd, end in table.items() if type(end) is pipes.End and get_inheritable(fd)]
+
+
+def _system(real: Real, command: Any) -> int:
+    text = decode(spelled(command))
+
+    def perform() -> tuple[Any, ...]:
+        return output.relayed(lambda: _native.blocking(real, text)), None, ()
+
+    def live() -> Any:
+        return real("cd '" + location.cwd.replace("'", "'\\''") + "' && " + text)
+
+    status: int = _ask("process.system", (text, location.cwd), None, (), perform, live)[0]
+    output.collect()
+    return status
+
+
+def _register_at_fork(real: Real, /, **callbacks: Any) -> None:
+    """They are the program's code, so they must run where they are recorded, and in a rerun, which does not fork."""
+    if not callbacks or not all(when in _at_fork and callable(callback) for when, callback in callbacks.items()):
+        real(**callbacks)
+    for when, callback in callbacks.items():
+        _at_fork[when].append(callback)
+
+
+def _run_callbacks(callbacks: list[Callable[[], object]]) -> None:
+    for callback in callbacks:
+        try:
+            _native.call_program(callback)
+        except BaseException as problem:
+            _objects.write_unraisable(problem, callback)
+
+
+def _fork(with_terminal: bool) -> Real:
+    def handler(real: Real) -> Any:
+        _run_callbacks(_at_fork["before"][::-1])
+        labels = tuple(sorted(_pipes(table), key=lambda label: int(label.split()[1])))
+        try:
+            if session.rerun:
+                result = _ask("process.fork", (with_terminal,), None, labels, real, None)
+                name = result[1] if session.leads_to(result[1]) else None
+            else:
+                name = session.child_name()
+                output.prepare()
+                made = _attempt(real)
+                pid, master = made if type(made) is tuple else (made, -1)
+                if pid:
+                    result = _ask(
+                        "process.fork",
+                        (with_terminal,),
+                        None,
+                        labels,
+                        lambda: _outcome(pid, name, labels, master),
+                        None,
+                    )
+                    name = None
+        except OSError:
+            _run_callbacks(_at_fork["after_in_parent"].copy())
+            raise
+        if name is not None:
+            session.become_child(name)
+            output.become_child()
+            _run_callbacks(_at_fork["after_in_child"].copy())
+            return (0, -1) if with_terminal else 0
+        _run_callbacks(_at_fork["after_in_parent"].copy())
+        if not with_terminal:
+            return result[0]
+        master = occupy(result[3]) if session.rerun else result[3]
+        return result[0], adopt(master, Stream(f"terminal of {result[0]}", "device", tty=True))
+
+    return handler
+
+
+def _attempt(fork: Real) -> Any:
+    """The real fork comes before the input is asked, so that the child does not log it too."""
+    try:
+        return _native.call_hidden(fork)
+    except OSError as problem:
+        return problem
+
+
+def _outcome(pid: Any, name: str | None, labels: tuple[str, ...], master: int) -> tuple[Any, ...]:
+    if isinstance(pid, OSError):
+        raise pid
+    return pid, name, labels, master
+
+
+def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
+    name = path if isinstance(path, int) else decode(spelled(path))
+    if not isinstance(argv, (list, tuple)) or not argv:
+        real(name, argv, *(() if env is None else (env,)))
+    words, variables = _words(argv), _environment(env)
+    recorded = None
+
+    def check() -> str | None:
+        """os.execvp tries each folder of the PATH in turn, and a failure must be logged as one."""
+        nonlocal recorded
+        if isinstance(name, int):
+            return None
+        if stat(name).st_mode & 0o170000 != 0o100000 or not access(name, X_OK):
+            raise error(EACCES)
+        recorded = _recorded_command([name], words, variables, location.cwd)
+        return recorded and recorded[0]
+
+    key = (tuple(words), name)
+    successor = journal.ask("process.exec", key, check, lambda: journal.again("process.exec", key))
+    if session.rerun:
+        where = f"; what followed is process {successor}" if successor else ""
+        session.stop("done", f"the program replaces itself with {words[0]}{where}")
+    session.before_exec()
+    if recorded:
+        execve(recorded[1][0], recorded[1], recorded[2])
+    real(name, words, *(() if variables is None else (variables,)))
+
+
+def install(posix: Any) -> None:
+    _native.swap(posix, "system", _system)
+    _native.swap(posix, "posix_spawn", _posix_spawn(False))
+    _native.swap(posix, "posix_spawnp", _posix_spawn(True))
+    _native.swap(posix, "register_at_fork", _register_at_fork)
+    _native.swap(posix, "fork", _fork(False))
+    _native.swap(posix, "forkpty", _fork(True))
+    _native.swap(posix, "execv", _exec)
+    _native.swap(posix, "execve", _exec)
+
+
+def install_subprocess(module: Any) -> None:
+    _native.swap(module, "fork_exec", _fork_exec)
