@@ -1,0 +1,71 @@
+"""`replaytrace tui`: the browser, one recording, or two side by side."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from replaytrace.cli import common
+from replaytrace.errors import ReplaytraceError
+
+if TYPE_CHECKING:
+    from replaytrace.tui.app import ReplaytraceApp
+
+
+def configure(parser: ArgumentParser) -> None:
+    about = "a recording, `last`, or a folder of recordings (default: browse .replaytrace)"
+    parser.add_argument("recording", metavar="REC", nargs="?", help=about)
+    parser.add_argument("other", metavar="REC", nargs="?", help="a second recording, to set beside the first")
+    parser.add_argument("--process", default="main", metavar="NAME", help="a child process, such as main.1")
+    common.add_moment(parser)
+    parser.add_argument("--theme", choices=("dark", "light"), help="default: by COLORFGBG, else dark")
+    about = "never replay unasked: a replay runs the recording's code, so use this on one that you do not trust"
+    parser.add_argument("--no-replay", action="store_true", help=about)
+    parser.add_argument("--model", help="the assistant's model, as litellm names it")
+    parser.add_argument("--api-base", metavar="URL", help="the address of the model's server")
+
+
+def build(args: Namespace) -> ReplaytraceApp:
+    """Recordings are opened before the screen is taken over, so that a mistake reads like any other command's."""
+    from replaytrace.assistant.options import configured_model
+    from replaytrace.log.places import is_recording, recordings_in, resolve
+    from replaytrace.log.trace import Trace
+    from replaytrace.store.catalog import failing_process
+    from replaytrace.tui.app import ReplaytraceApp
+    from replaytrace.tui.model.pair import Pair, open_pair
+    from replaytrace.tui.model.run import Run, open_run
+
+    start: Run | Pair | None = None
+    home, replays = None, not args.no_replay
+    if args.other is not None:
+        if args.at is not None:
+            raise ReplaytraceError(
+                "Two recordings open at their first divergence. Leave out --at, and press `j` there."
+            )
+        with common.progress(args, "Aligning the runs") as update:
+            start = open_pair(common.open_trace(args), Trace(resolve(args.other)), progress=update, replays=replays)
+    elif (
+        args.recording
+        and os.path.isdir(args.recording)
+        and not is_recording(args.recording)
+        and recordings_in(args.recording)
+    ):
+        home = args.recording
+    elif args.recording or args.at or args.process != "main":
+        trace = common.open_trace(args)
+        if trace.lacks_steps and replays:
+            common.notice(args, "Replaying for the steps that the recording left out.")
+        start = open_run(trace if args.at else failing_process(trace), args.at, replays=replays)
+    model = configured_model(args.model, args.api_base)
+    dark = args.theme == "dark" if args.theme else os.environ.get("COLORFGBG", "").rpartition(";")[2] not in ("7", "15")
+    return ReplaytraceApp(start, home=home, model=model, replays=replays, dark=dark)
+
+
+def run(args: Namespace) -> int:
+    app = build(args)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise ReplaytraceError("`tui` needs a terminal. In a pipe or a script, use `replaytrace show`.")
+    app.run()
+    return app.return_code or 0

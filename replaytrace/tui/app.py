@@ -1,0 +1,182 @@
+"""The application: what the screens share, and the ways from one screen to another."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from textual.app import App, SystemCommand
+from textual.color import Color
+from textual.screen import Screen
+
+from replaytrace.engine.changes import ForkChange
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Moment
+from replaytrace.log.text import printable
+from replaytrace.log.trace import Trace
+from replaytrace.store.catalog import Entry, failing_process
+from replaytrace.tui import keys
+from replaytrace.tui.model.breakpoints import Breakpoints
+from replaytrace.tui.model.jobs import Job, Jobs, explain
+from replaytrace.tui.model.library import listed, relatives
+from replaytrace.tui.model.pair import Pair, open_pair
+from replaytrace.tui.model.run import Run, open_run
+from replaytrace.tui.palette import DARK, LIGHT, Palette
+from replaytrace.tui.screens.base import Base
+from replaytrace.tui.screens.browser import BrowserScreen, recording_line
+from replaytrace.tui.screens.compare import CompareScreen
+from replaytrace.tui.screens.dialogs import Choice, Picker
+from replaytrace.tui.screens.run import RunScreen
+
+if TYPE_CHECKING:
+    from replaytrace.assistant.options import ModelOptions
+
+
+class ReplaytraceApp(App[None]):
+    TITLE = "replaytrace"
+    CSS_PATH = "app.tcss"
+
+    def __init__(
+        self,
+        start: Run | Pair | None = None,
+        *,
+        home: str | None = None,
+        model: ModelOptions | None = None,
+        replays: bool = True,
+        dark: bool = True,
+    ) -> None:
+        """Open on a run, on two, or else on the recordings in `home`."""
+        super().__init__()
+        self.HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (130, "-wide")]
+        self.home = home
+        self.model = model
+        self.replays = replays
+        """Whether to replay unasked, to make approximate values exact."""
+        self.by_line = True
+        self.breakpoints = Breakpoints()
+        self.jobs = Jobs(self._hand_over, self._report)
+        self.seen: set[str] = set()
+        """Recordings that were opened or made here, which the browser lists wherever they lie."""
+        self._forks = 0
+        self._start = start
+        self._event_loop: asyncio.AbstractEventLoop | None = None
+        self.register_theme(DARK)
+        self.register_theme(LIGHT)
+        self.theme = DARK.name if dark else LIGHT.name
+        self._choose_palette()
+
+    def on_mount(self) -> None:
+        self._event_loop = asyncio.get_running_loop()
+        self.theme_changed_signal.subscribe(self, lambda theme: self._choose_palette(), immediate=True)
+        self._open(self._start)
+
+    def on_unmount(self) -> None:
+        self.jobs.close()
+
+    def _choose_palette(self) -> None:
+        theme = self.current_theme
+        usual = DARK if theme.dark else LIGHT
+        self.palette = Palette(theme.dark, Color.parse((not theme.ansi and theme.background) or usual.background or ""))
+
+    def action_switch_theme(self) -> None:
+        self.theme = LIGHT.name if self.current_theme.dark else DARK.name
+
+    def _hand_over(self, callback: Callable[[], object]) -> None:
+        """From a worker: run this on the UI's thread, unless the application has ended."""
+        assert self._event_loop is not None
+        with contextlib.suppress(RuntimeError):
+            self._event_loop.call_soon_threadsafe(self.call_later, callback)
+
+    def _report(self, error: Exception) -> None:
+        if isinstance(error, ReplaytraceError):
+            self.tell(str(error))
+        else:
+            self.notify(printable(explain(error)), severity="error", timeout=20, markup=False)
+
+    def tell(self, message: str) -> None:
+        screen = next(screen for screen in reversed(self.screen_stack) if isinstance(screen, Base))
+        screen.tell(message)
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        if isinstance(screen, Base):
+            for title, key, action in keys.commands(*screen.TABLES.values()):
+                yield SystemCommand(f"{title}  ({key})", "", partial(screen.run_action, action))
+        yield from (
+            command
+            for command in super().get_system_commands(screen)
+            if command.title not in ("Keys", "Quit", "Maximize")
+        )
+
+    def _open(self, what: Run | Pair | None) -> None:
+        for run in (what.a, what.b) if isinstance(what, Pair) else (what,) if what else ():
+            self.seen.update(filter(None, (run.origin.folder, run.origin.meta.get("parent"))))
+        if what is None:
+            self.push_screen(BrowserScreen())
+        elif isinstance(what, Pair):
+            self.push_screen(CompareScreen(what))
+        else:
+            self.push_screen(RunScreen(what))
+
+    def _open_when_free(self, what: Run | Pair) -> None:
+        """A new screen must not take keys that were meant for a dialog or a prompt."""
+        if isinstance(self.screen, Base) and not self.screen.typing:
+            self._open(what)
+        else:
+            self.set_timer(0.2, partial(self._open_when_free, what))
+
+    def leave(self) -> None:
+        """Go to the screen below. The browser lies below them all, though it is built only when it is needed."""
+        if sum(isinstance(screen, Base) for screen in self.screen_stack) > 1:
+            self.pop_screen()
+        else:
+            self.switch_screen(BrowserScreen())
+
+    def open_recording(self, folder: str, process: str | None = None, at: str | int | Moment | None = None) -> None:
+        """Without a process, the one that failed."""
+
+        def work(job: Job) -> Run:
+            trace = Trace(folder, process) if process else failing_process(Trace(folder))
+            return open_run(trace, at, job.cancel, self.replays)
+
+        self.jobs.start(self, "open", "Opening", work, self._open_when_free)
+
+    def compare(self, a: Trace | str, b: Trace | str) -> None:
+        def work(job: Job) -> Pair:
+            first, second = (Trace(each) if isinstance(each, str) else each for each in (a, b))
+            return open_pair(first, second, job.cancel, job.advance, self.replays)
+
+        self.jobs.start(self, "open", "Aligning the runs", work, self._open_when_free)
+
+    def compare_with_relative(self, folder: str) -> None:
+        def choose(chosen: tuple[str, Entry] | None) -> None:
+            if chosen is not None:
+                kin, entry = chosen
+                self.compare(*((entry.path, folder) if kin == "parent" else (folder, entry.path)))
+
+        def offer(found: list[tuple[str, Entry]]) -> None:
+            choices = [Choice([(f"{kin:<7}", "dim"), *recording_line(entry)], (kin, entry)) for kin, entry in found]
+            if choices:
+                self.push_screen(Picker("Compare with", choices), choose)
+            else:
+                self.tell("There is no other recording to compare with.")
+
+        seen = list(self.seen)
+        self.jobs.start(
+            self, "kin", "Listing recordings", lambda job: relatives(folder, listed(self.home, seen)), offer
+        )
+
+    def fork(self, trace: Trace, change: ForkChange, live: bool, refused: Callable[[str], object]) -> None:
+        """Run a fork in the background, then show it beside its parent."""
+
+        def work(job: Job) -> Pair:
+            from replaytrace.engine.fork import fork
+
+            forked = fork(trace, [change], live=live, cancel=job.cancel)
+            job.label = "Aligning the runs"
+            return open_pair(trace, Trace(forked.recording), job.cancel, job.advance)
+
+        self._forks += 1
+        self.jobs.start(self, ("fork", self._forks), "Forking", work, self._open_when_free, refused)

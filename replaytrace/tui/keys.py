@@ -1,0 +1,120 @@
+"""Every key, once. The bindings, the help screen and the command palette are all made from these tables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from textual.binding import Binding, BindingType
+
+_NAMES = {"left": "←", "right": "→", "comma": ",", "escape": "esc", "backspace": "bksp", "ctrl+p": "^p"}
+
+
+@dataclass(frozen=True)
+class Key:
+    keys: str
+    action: str
+    title: str
+    reverse: str = ""
+    """The keys that do the same backwards: the action is then called with True."""
+
+    @property
+    def shown(self) -> str:
+        return " ".join(name(keys) for keys in (self.keys, self.reverse) if keys)
+
+
+def name(keys: str) -> str:
+    first = keys.split(",")[0]
+    return _NAMES.get(first, first)
+
+
+def event_name(key: str) -> str:
+    """What Textual calls a key, such as `question_mark`."""
+    return next(iter(Binding.make_bindings([Binding(key, "")]))).key
+
+
+MOVING = (
+    Key("s,right", "into", "Step into", "S,left"),
+    Key("n", "over", "Step over", "N"),
+    Key("r", "out", "Step out to the caller", "R"),
+    Key("c", "continue", "Continue to a breakpoint", "C"),
+    Key(".", "hit", "Hit of the cursor's line", "comma"),
+    Key("i", "iteration", "Iteration of the loop", "I"),
+    Key("v", "change", "Change of a variable", "V"),
+    Key("e", "exception", "Exception", "E"),
+    Key(">", "extreme", "End of the run", "<"),
+)
+JUMPING = (
+    Key("x", "failure", "Go to the failure"),
+    Key("j,g", "go", "Jump to a moment or a test"),
+    Key("backspace,ctrl+o", "back", "Go back to where you were"),
+    Key("t", "switch", "Threads, tasks and processes"),
+    Key("u", "frame(1)", "Select the caller's frame"),
+    Key("d", "frame(-1)", "Select the callee's frame"),
+    Key("b", "breakpoint", "Set or clear a breakpoint"),
+    Key("B", "condition", "Breakpoint with a condition"),
+    Key("m", "stride", "Step by line or by block"),
+)
+ASKING = (
+    Key("y", "why", "Why: where a value came from"),
+    Key("H", "history", "History of a variable"),
+    Key("p", "evaluate(False)", "Evaluate an expression here"),
+    Key("P", "evaluate(True)", "Evaluate at every hit of a line"),
+    Key("L", "localize", "Localize: rank suspect lines"),
+    Key(":", "sql", "Query with SQL"),
+    Key("a", "assistant", "Ask the assistant"),
+    Key("f", "fork", "Fork with one change"),
+    Key("=", "compare", "Compare with the parent or fork"),
+)
+LOOKING = (
+    Key("l", "list", "Back to the current line"),
+    Key("w", "where", "Focus the stack"),
+    Key("o", "open_file", "Open another source file"),
+    Key("/", "search", "Search the source"),
+    Key("z", "zoom", "Zoom the focused pane"),
+)
+COMPARING = (
+    Key("]", "divergence", "Divergence", "["),
+    Key("A", "explain", "Assistant explains the next one"),
+    Key("\\", "other_side", "Lead with the other run"),
+    Key("O", "alone", "Open the leading run alone"),
+)
+BROWSING = (
+    Key("/", "search", "Search the recordings"),
+    Key("=", "compare", "Compare with its parent or the mark"),
+    Key("m", "mark", "Mark a recording to compare with"),
+    Key("r", "reload", "Look for new recordings"),
+)
+ANYWHERE = (
+    Key("escape", "leave", "Cancel work, or leave the screen"),
+    Key("?,h,f1", "help", "Help"),
+    Key("D", "app.switch_theme", "Dark or light theme"),
+    Key("q", "app.quit", "Quit"),
+)
+
+
+def bindings(*tables: tuple[Key, ...]) -> list[BindingType]:
+    made: list[BindingType] = []
+    for key in (key for table in tables for key in table):
+        if key.reverse:
+            made += [Binding(key.keys, f"{key.action}(False)"), Binding(key.reverse, f"{key.action}(True)")]
+        else:
+            made.append(Binding(key.keys, key.action))
+    return made
+
+
+def commands(*tables: tuple[Key, ...]) -> list[tuple[str, str, str]]:
+    """Title, key and action of each command, for the palette."""
+    made = []
+    for key in (key for table in tables for key in table):
+        if key.reverse:
+            ahead = key.title if key.title.startswith(("Step", "Continue", "End")) else f"Next {key.title.lower()}"
+            made.append((ahead, name(key.keys), f"{key.action}(False)"))
+            made.append((_backwards(ahead), name(key.reverse), f"{key.action}(True)"))
+        else:
+            made.append((key.title, name(key.keys), key.action))
+    return made
+
+
+def _backwards(title: str) -> str:
+    first, _, rest = title.partition(" ")
+    return {"Next": f"Previous {rest}", "End": f"Start {rest}"}.get(first, f"{title}, backwards")

@@ -1,0 +1,1 @@
+"""What the terminal UI shows and where its keys lead, with no Textual in it."""

@@ -1,0 +1,82 @@
+"""Breakpoints. A condition is settled for every hit of its line by one replay, and the answers are kept."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field
+
+from replaytrace.engine.evaluate import evaluate
+from replaytrace.engine.results import Evaluated
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Moment
+from replaytrace.log.trace import Trace
+from replaytrace.tui.model import moves
+
+type Place = tuple[str, int]
+
+_MOST_HITS = 100_000
+
+
+@dataclass
+class Breakpoints:
+    conditions: dict[Place, str] = field(default_factory=dict)
+    """Empty for a breakpoint that always stops."""
+    _answers: dict[tuple[str, str, Place, str], list[Evaluated]] = field(default_factory=dict)
+
+    def toggle(self, place: Place) -> bool:
+        """Whether there is now a breakpoint there."""
+        if self.conditions.pop(place, None) is None:
+            self.conditions[place] = ""
+        return place in self.conditions
+
+    def adjacent(
+        self, trace: Trace, moment: Moment, backwards: bool, cancel: threading.Event | None = None
+    ) -> tuple[Moment, str] | None:
+        """The nearest stop in that direction, with a word on why. Like pdb, it stops where a condition raises."""
+        conditions = dict(self.conditions)
+        stops = []
+        always = {place for place, condition in conditions.items() if not condition}
+        if always and (found := moves.find_hit(trace, moment, always, backwards)):
+            stops.append((found, "Breakpoint."))
+        for place, condition in conditions.items():
+            if condition and (answer := self._holding(trace, moment, backwards, place, condition, cancel)):
+                why = f"`{condition}` raised {answer.error}" if answer.error else f"Breakpoint: {condition}"
+                stops.append((Moment(answer.step, answer.offset), why))
+        return (max if backwards else min)(stops, key=lambda stop: moves.rank(trace, stop[0]), default=None)
+
+    def _holding(
+        self,
+        trace: Trace,
+        moment: Moment,
+        backwards: bool,
+        place: Place,
+        condition: str,
+        cancel: threading.Event | None,
+    ) -> Evaluated | None:
+        if not trace.blocks_at(*place):
+            return None
+        key = (trace.folder, trace.process, place, condition)
+        if key not in self._answers:
+            at = f"{place[0]}:{place[1]}@all"
+            self._answers[key] = evaluate(trace, at, "None", condition=condition, limit=_MOST_HITS, cancel=cancel)
+        answers = self._answers[key]
+        if len(answers) >= _MOST_HITS and moment.step >= answers[-1].step:
+            raise ReplaytraceError(f"`{condition}` held over {_MOST_HITS:,} times before here. Narrow it with `B`.")
+        now = moves.rank(trace, moment)
+        start = bisect_left(answers, moment.step, key=lambda answer: answer.step)
+        stop = bisect_right(answers, moment.step, key=lambda answer: answer.step)
+        for answer in reversed(answers[max(0, start - 1) : stop]) if backwards else answers[start : stop + 1]:
+            rank = moves.rank(trace, Moment(answer.step, answer.offset))
+            if rank < now if backwards else rank > now:
+                return answer
+        return None
+
+
+def check_expression(text: str) -> str | None:
+    """What is wrong with an expression, if that can be told without running it."""
+    try:
+        compile(text.strip(), "<expression>", "eval", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        return f"That is not a Python expression: {getattr(error, 'msg', error)}."
+    return None

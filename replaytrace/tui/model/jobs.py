@@ -1,0 +1,124 @@
+"""Long work in threads that can be cancelled, with every result handed back on the UI's thread."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+
+from replaytrace.errors import ReplaytraceError
+
+
+@dataclass(eq=False)
+class Job:
+    label: str
+    """What the status bar says meanwhile. A job without one is housekeeping, which Escape leaves alone."""
+    owner: object
+    cancel: threading.Event = field(default_factory=threading.Event)
+    progress: str = ""
+    began: float = field(default_factory=time.monotonic)
+    on_cancel: Callable[[], object] | None = None
+
+    def advance(self, done: float, total: float) -> None:
+        self.progress = f"{done / total:.0%}" if total else ""
+
+
+def explain(error: Exception) -> str:
+    return str(error) if isinstance(error, ReplaytraceError) else f"Internal error: {type(error).__name__}: {error}"
+
+
+class Jobs:
+    """At most one job runs for each owner and name: a new one cancels the last, whose result is then dropped."""
+
+    def __init__(self, post: Callable[[Callable[[], object]], object], report: Callable[[Exception], object]) -> None:
+        self._post = post
+        self._report = report
+        self._running: dict[tuple[int, Hashable], Job] = {}
+        self._threads: list[threading.Thread] = []
+
+    def start[T](
+        self,
+        owner: object,
+        name: Hashable,
+        label: str,
+        work: Callable[[Job], T],
+        done: Callable[[T], object],
+        failed: Callable[[str], object] | None = None,
+        patience: float = 0.0,
+    ) -> None:
+        """Run `work` in a thread, then `done` with its result, or `failed` with a message, also if it is cancelled.
+
+        Work that ends within `patience` seconds is done before this returns, so quick answers cost no extra frame.
+        """
+        key = (id(owner), name)
+        if earlier := self._running.get(key):
+            earlier.cancel.set()
+        job = self._running[key] = Job(label, owner, on_cancel=failed and partial(failed, "Cancelled."))
+        outcomes: list[Callable[[], object]] = []
+
+        def finish() -> None:
+            if self._running.get(key) is job:
+                del self._running[key]
+                outcomes[0]()
+
+        def fail(error: Exception) -> None:
+            if failed is not None:
+                failed(explain(error))
+            if failed is None or not isinstance(error, ReplaytraceError):
+                self._report(error)
+
+        def run() -> None:
+            try:
+                outcomes.append(partial(done, work(job)))
+            except Exception as error:
+                outcomes.append(partial(fail, error))
+            self._post(finish)
+
+        # A daemon, so that work which is slow to notice its cancelling cannot keep `q` waiting.
+        thread = threading.Thread(target=run, name=f"tui-{name}", daemon=True)
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        thread.start()
+        if patience:
+            thread.join(patience)
+            if outcomes:
+                finish()
+
+    def deliver(self, job: Job, callback: Callable[[], object]) -> None:
+        """From a job's thread: call back on the UI's, unless the job has been cancelled by then."""
+        self._post(lambda: None if job.cancel.is_set() else callback())
+
+    @property
+    def idle(self) -> bool:
+        return not self._running
+
+    @property
+    def labelled(self) -> list[Job]:
+        return [job for job in self._running.values() if job.label]
+
+    def running(self, owner: object, name: Hashable) -> bool:
+        return (id(owner), name) in self._running
+
+    def drop(self, owner: object, name: Hashable | None = None) -> None:
+        """Cancel an owner's job, or all of them, and tell nobody."""
+        for key, job in list(self._running.items()):
+            if job.owner is owner and name in (None, key[1]):
+                self._running.pop(key).cancel.set()
+
+    def cancel_newest(self) -> Job | None:
+        for key, job in reversed(self._running.items()):
+            if job.label:
+                self._running.pop(key).cancel.set()
+                if job.on_cancel is not None:
+                    job.on_cancel()
+                return job
+        return None
+
+    def close(self, patience: float = 3.0) -> None:
+        """Cancel everything, and give the threads a moment to stop their replays and remove their scratch folders."""
+        while self._running:
+            self._running.popitem()[1].cancel.set()
+        deadline = time.monotonic() + patience
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))

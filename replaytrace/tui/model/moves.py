@@ -1,0 +1,301 @@
+"""Where each way of moving leads. Every function gives a moment, or raises `Nowhere` with the reason.
+
+By block, the stops are the steps. By line, they are the places where a line begins to run, and the place in a
+caller where a call comes back.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Collection
+from functools import lru_cache
+
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import CONTINUES, Block, Change, Moment, Raised
+from replaytrace.log.trace import Trace
+
+_AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SUSPENDS = _AWAITS | inspect.CO_GENERATOR
+_STATEMENTS = (ast.For, ast.AsyncFor, ast.While)
+_LOOPS = (*_STATEMENTS, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_PRINTS = re.compile(r"print|write|echo|log|warn|dump|flush")
+
+
+class Nowhere(ReplaytraceError):
+    """There is no such place to move to."""
+
+
+def rank(trace: Trace, moment: Moment) -> tuple[int, int]:
+    """Orders moments: the step, and which of its lines has been reached. -1 is the rest of a line begun earlier."""
+    block = trace.step(moment.step).block
+    if moment.after:
+        return moment.step, len(block.hits)
+    if moment.offset is None:
+        return moment.step, 0 if _starts_a_line(block) else -1
+    offsets = [offset for offset, _ in block.hits]
+    if moment.offset in offsets:
+        return moment.step, offsets.index(moment.offset)
+    return moment.step, max((index for index, offset in enumerate(offsets) if offset <= moment.offset), default=-1)
+
+
+def into(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = True) -> Moment:
+    """The adjacent stop of this thread, in whatever function."""
+    if found := _within_step(trace, moment, backwards, by_line, returns=True):
+        return found
+    here = trace.step(moment.step)
+    step: int | None = moment.step
+    while step is not None and (step := trace.find_step(step, backwards, thread=here.thread)) is not None:
+        if stops := _stops(trace, step, by_line, returns=True):
+            return stops[-1 if backwards else 0]
+    return _edge(trace, moment, backwards)
+
+
+def over(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = True) -> Moment:
+    """The adjacent stop of this call, across its `await`s and `yield`s. Past the call's end it is the caller."""
+    if found := along_call(trace, moment, backwards, by_line):
+        return found
+    here = trace.step(moment.step)
+    if here.depth > 1:
+        return out(trace, moment, backwards)
+    step = trace.find_step(moment.step, backwards, thread=here.thread, max_depth=1)
+    if step is None:
+        return _edge(trace, moment, backwards)
+    return last_line_of(trace, step) if backwards and by_line else Moment(step)
+
+
+def along_call(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = True) -> Moment | None:
+    """The adjacent stop of this call, if it has one."""
+    if found := _within_step(trace, moment, backwards, by_line, returns=False):
+        return found
+    step: int | None = moment.step
+    while step is not None and (step := _adjacent_in_call(trace, step, backwards)) is not None:
+        if stops := _stops(trace, step, by_line, returns=False):
+            return stops[-1 if backwards else 0]
+    return None
+
+
+def out(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
+    """The caller, as the call comes back or as it is about to be made.
+
+    Where the caller is not recorded, as with a test or a callback, it is the call's own end or start.
+    """
+    here = trace.step(moment.step)
+    start = moment.step
+    if here.depth == 1 or here.block.code.flags & _AWAITS:
+        # A coroutine's caller runs at each suspension too, but has its answer only at the end.
+        start = here.call_id if backwards else trace.call(here.call_id).last_step
+        here = trace.step(start)
+    if here.depth > 1:
+        step = trace.find_step(start, backwards, thread=here.thread, max_depth=here.depth - 1)
+        if step is not None:
+            return last_line_of(trace, step) if backwards else Moment(step)
+        start = here.call_id if backwards else trace.call(here.call_id).last_step
+    edge = Moment(start) if backwards else end_of(trace, start)
+    if rank(trace, edge) == rank(trace, moment):
+        raise Nowhere(f"This is the {'start' if backwards else 'end'} of the call, and its caller was not recorded.")
+    return edge
+
+
+def hit(trace: Trace, moment: Moment, lines: Collection[tuple[str, int]], backwards: bool = False) -> Moment:
+    """The adjacent moment at which one of these lines is about to run."""
+    if found := find_hit(trace, moment, lines, backwards):
+        return found
+    if not any(trace.blocks_at(file, line) for file, line in lines):
+        raise Nowhere("That line never ran.")
+    raise Nowhere(f"That line {'did not run before' if backwards else 'does not run after'} this moment.")
+
+
+def nearest_hit(trace: Trace, moment: Moment, line: tuple[str, int], call_id: int) -> Moment:
+    """The run of a line that the user most likely means: one in this call if there is any, and by choice a past one."""
+    for call in (call_id, None):
+        for backwards in (True, False):
+            if found := find_hit(trace, moment, {line}, backwards, call):
+                return found
+    if not trace.blocks_at(*line):
+        raise Nowhere("That line never ran.")
+    return moment
+
+
+def find_hit(
+    trace: Trace, moment: Moment, lines: Collection[tuple[str, int]], backwards: bool, call_id: int | None = None
+) -> Moment | None:
+    def hits(step: int) -> list[tuple[int, Moment]]:
+        block = trace.step(step).block
+        found = [(i, _at(step, block, i)) for i, (_, line) in enumerate(block.hits) if (block.code.file, line) in lines]
+        return found[::-1] if backwards else found
+
+    _, reached = rank(trace, moment)
+    for index, candidate in hits(moment.step):
+        if index < reached if backwards else index > reached:
+            return candidate
+    blocks = {block for file, line in lines for block in trace.blocks_at(file, line)}
+    step = trace.find_step(moment.step, backwards, blocks=blocks, call_id=call_id) if blocks else None
+    return None if step is None else hits(step)[0][1]
+
+
+def iteration(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
+    """This line in the adjacent iteration of the innermost loop, or that iteration's first line if it skips this."""
+    where = trace.location(moment)
+    here = trace.step(moment.step)
+    around = [
+        span
+        for span in _loops("\n".join(trace.source(where.file)))
+        if span[0] <= where.line <= span[1] and span[0] >= here.block.code.first_line
+    ]
+    if not around:
+        raise Nowhere("This line is not in a loop. `u` selects the caller, whose line may be.")
+    head, last = max(around)
+    none_left = Nowhere(f"This is the loop's {'first' if backwards else 'last'} iteration.")
+
+    def header(start: Moment, backwards: bool) -> Moment | None:
+        return find_hit(trace, start, {(where.file, head)}, backwards, here.call_id)
+
+    def neighbour(start: Moment, backwards: bool) -> Moment | None:
+        found = along_call(trace, start, backwards)
+        return found if found and head <= trace.location(found).line <= last else None
+
+    if backwards:
+        current = moment if where.line == head else header(moment, True)
+        begin = header(current, True) if current and neighbour(current, True) else None
+    else:
+        begin = header(moment, False)
+        # After a `break`, the next run of the header belongs to another run of the loop.
+        begin = begin if begin and neighbour(begin, True) else None
+    first = begin and neighbour(begin, False)
+    if begin is None or first is None:
+        raise none_left
+    if where.line == head:
+        return begin
+    same, end = find_hit(trace, begin, {(where.file, where.line)}, False, here.call_id), header(begin, False)
+    return same if same and (end is None or rank(trace, same) < rank(trace, end)) else first
+
+
+def exception(trace: Trace, moment: Moment, backwards: bool = False) -> tuple[Moment, Raised]:
+    start = moment.step + moment.after
+    found = trace.exceptions(0, moment.step, True) if backwards else trace.exceptions(start)
+    for raised in found:
+        return end_of(trace, raised.step), raised
+    raise Nowhere(f"No exception {'was raised before' if backwards else 'is raised after'} this moment.")
+
+
+def of_change(trace: Trace, found: Change) -> Moment:
+    return Moment(found.step) if found.kind == "argument" else on_line(trace, found.step, found.line)
+
+
+def on_line(trace: Trace, step: int, line: int | None = None) -> Moment:
+    """Where a step reaches that line, or else where it begins."""
+    step = max(0, min(step, trace.steps - 1))
+    block = trace.step(step).block
+    return next((_at(step, block, i) for i, (_, at) in enumerate(block.hits) if at == line), Moment(step))
+
+
+def at_rank(trace: Trace, step: int, index: int) -> Moment:
+    """Where a step reaches the line of that rank, or its last line if it has fewer."""
+    block = trace.step(step).block
+    index = min(index, len(block.hits) - 1)
+    return Moment(step) if index < 0 else _at(step, block, index)
+
+
+def last_line_of(trace: Trace, step: int) -> Moment:
+    return at_rank(trace, step, sys.maxsize)
+
+
+def end_of(trace: Trace, step: int) -> Moment:
+    return Moment(step, last_line_of(trace, step).offset, after=True)
+
+
+def of_output(trace: Trace, step: int, nth: int = 0) -> Moment:
+    """The line behind a step's `nth` line of output. The log has only the step, so the source picks among its lines."""
+    step = max(0, min(step, trace.steps - 1))
+    block = trace.step(step).block
+    source = trace.source(block.code.file)
+    lines = dict.fromkeys([block.line, *(line for _, line in block.hits)])
+    calling = [line for line in lines if 0 < line <= len(source) and "(" in source[line - 1]]
+    likely = [line for line in calling if _PRINTS.search(source[line - 1])] or calling
+    return on_line(trace, step, likely[min(nth, len(likely) - 1)] if likely else None)
+
+
+def in_caller(trace: Trace, moment: Moment, call_id: int) -> Moment:
+    """The last moment at which an outer call was itself running: as its present line began or went on."""
+    if trace.step(moment.step).call_id == call_id:
+        return moment
+    step = trace.find_step(moment.step, True, call_id=call_id)
+    if step is None:
+        raise Nowhere("That call has no recorded step before this moment.")
+    return last_line_of(trace, step)
+
+
+def in_thread(trace: Trace, moment: Moment, thread: int) -> Moment:
+    """Where another thread stands at this moment; its first step if it has not begun."""
+    if trace.step(moment.step).thread == thread:
+        return moment
+    if (step := trace.find_step(moment.step, True, thread=thread)) is not None:
+        return last_line_of(trace, step)
+    if (step := trace.find_step(moment.step, thread=thread)) is not None:
+        return Moment(step)
+    raise Nowhere("That thread ran none of the recorded code.")
+
+
+def _starts_a_line(block: Block) -> bool:
+    return bool(block.hits) and not block.flags & CONTINUES and block.hits[0][1] == block.line
+
+
+def _at(step: int, block: Block, index: int) -> Moment:
+    return Moment(step) if index == 0 and _starts_a_line(block) else Moment(step, block.hits[index][0])
+
+
+def _stops(trace: Trace, step: int, by_line: bool, returns: bool) -> list[Moment]:
+    if not by_line:
+        return [Moment(step)]
+    here = trace.step(step)
+    stops = [_at(step, here.block, index) for index in range(len(here.block.hits))]
+    if returns and not _starts_a_line(here.block):
+        before = trace.find_step(step, True, thread=here.thread)
+        if before is not None and trace.step(before).depth > here.depth:
+            stops.insert(0, Moment(step))
+    return stops
+
+
+def _within_step(trace: Trace, moment: Moment, backwards: bool, by_line: bool, returns: bool) -> Moment | None:
+    now = rank(trace, moment)
+    stops = _stops(trace, moment.step, by_line, returns)
+    if backwards:
+        return next((stop for stop in reversed(stops) if rank(trace, stop) < now), None)
+    return next((stop for stop in stops if rank(trace, stop) > now), None)
+
+
+def _adjacent_in_call(trace: Trace, step: int, backwards: bool) -> int | None:
+    here = trace.step(step)
+    if backwards and step == here.call_id:
+        return None
+    if backwards or here.block.code.flags & _SUSPENDS:
+        return trace.find_step(step, backwards, call_id=here.call_id)
+    # Searching by depth ends with the call, where searching by its id would go on to the end of the run.
+    found = trace.find_step(step, thread=here.thread, max_depth=here.depth)
+    return found if found is not None and trace.step(found).call_id == here.call_id else None
+
+
+def _edge(trace: Trace, moment: Moment, backwards: bool) -> Moment:
+    thread = trace.step(moment.step).thread
+    if not backwards and not moment.after:
+        last = trace.find_step(trace.steps, True, thread=thread)
+        return end_of(trace, moment.step if last is None else last)
+    what = "this thread. `t` switches to another" if len(trace.threads) > 1 else "the recording"
+    raise Nowhere(f"This is the {'start' if backwards else 'end'} of {what}.")
+
+
+@lru_cache(maxsize=8)
+def _loops(source: str) -> list[tuple[int, int]]:
+    """The first and last line of each loop. A comprehension counts only where no statement loops around it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, _LOOPS)]
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    spans = [(node.lineno, node.body[-1].end_lineno or node.lineno) for node in nodes if isinstance(node, _STATEMENTS)]
+    inline = [(node.lineno, node.end_lineno or node.lineno) for node in nodes if not isinstance(node, _STATEMENTS)]
+    return spans + [span for span in inline if not any(first <= span[0] <= last for first, last in spans)]

@@ -1,0 +1,181 @@
+"""One process of a recording, and where the user stands in it."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_right
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
+from functools import cached_property
+
+from replaytrace.engine.detailed import detailed
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Block, Frame, Moment, State, TestRun, Value
+from replaytrace.log.text import count, short_path
+from replaytrace.log.trace import Trace
+from replaytrace.store.catalog import outcome
+from replaytrace.tui.model import moves
+from replaytrace.tui.model.syntax import Listing
+from replaytrace.tui.model.text import Line
+
+# What merely decorates a moment is looked for only this many steps back, so that no key press reads the whole log.
+_NEARBY = 100_000
+
+
+@dataclass(frozen=True)
+class View:
+    """All that the panes need to draw one moment."""
+
+    moment: Moment
+    rank: tuple[int, int]
+    block: Block
+    state: State
+    logged: State
+    """As the log has it. `state` starts as this, and a replay may make it exact."""
+    earlier: State | None
+    """At the stop before, to tell what just changed."""
+    returned: tuple[str, Value] | None
+    """The function that has just come back, and its result."""
+
+
+class Run:
+    def __init__(self, trace: Trace, origin: Trace | None = None) -> None:
+        self.trace = trace
+        self.origin = origin or trace
+        """The recording that the user opened. `trace` is a replay of it if it has no steps of its own."""
+        self.view: View
+        self.level = 0
+        """The selected frame, counted from the innermost."""
+        self.trail: deque[tuple[Moment, int]] = deque(maxlen=1000)
+        self.replay_problem: str | None = None
+        self._listings: dict[str, Listing] = {}
+
+    @property
+    def moment(self) -> Moment:
+        return self.view.moment
+
+    @property
+    def frame(self) -> Frame:
+        return self.view.state.stack[-1 - self.level]
+
+    @cached_property
+    def failure(self) -> Moment | None:
+        failure = self.trace.failure
+        if failure is None or failure.step is None or failure.step >= self.trace.steps:
+            return None
+        return self.trace.resolve("failure")
+
+    def opening(self) -> Moment:
+        """The failure; the end of a run that was cut short or failed without an exception; or else the start."""
+        if self.failure is not None:
+            return self.failure
+        if not self.trace.exit_code and self.trace.complete:
+            return Moment(0)
+        try:
+            return self.trace.resolve("failure")
+        except ReplaytraceError:
+            return self.end()
+
+    def end(self) -> Moment:
+        return moves.end_of(self.trace, self.trace.steps - 1)
+
+    def look(self, moment: Moment, by_line: bool = True) -> View:
+        """Read a moment from the log. It changes nothing, so a worker may call it."""
+        trace = self.trace
+        state = trace.state(moment)
+        self.listing(state.stack[-1].file).pieces(state.stack[-1].line)
+        len(state.stack[-1].globals)  # They may have to be sought in other chunks, which is a worker's job.
+        earlier = None
+        here = trace.step(moment.step)
+        rank = moves.rank(trace, moment)
+        if rank[1] > 0 or self._ran_nearby(here.call_id, moment.step):
+            before = moves.along_call(trace, moment, True, by_line)
+            earlier = None if before is None else trace.state(before)
+        return View(moment, rank, here.block, state, state, earlier, self._returned(moment, rank))
+
+    def arrive(self, view: View, level: int = 0, remember: bool = True) -> None:
+        if remember and hasattr(self, "view") and (self.moment, self.level) != (view.moment, level):
+            self.trail.append((self.moment, self.level))
+        self.view = view
+        self.level = min(level, len(view.state.stack) - 1)
+        self.replay_problem = None
+
+    def anchor(self) -> Moment:
+        """The moment that moves and questions start from: in the selected frame."""
+        return moves.in_caller(self.trace, self.moment, self.frame.call_id) if self.level else self.moment
+
+    def test(self) -> TestRun | None:
+        """The test that is running."""
+        tests = self.trace.tests
+        index = bisect_right(tests, self.moment.step, key=lambda test: test.first_step) - 1
+        return tests[index] if index >= 0 and self.moment.step < tests[index].end_step else None
+
+    def listing(self, file: str) -> Listing:
+        if file not in self._listings:
+            self._listings[file] = Listing(self.trace.source(file))
+        return self._listings[file]
+
+    def own_lines(self, frame: Frame) -> set[int]:
+        """The lines of a frame's function that ever ran, and those of its signature."""
+        if frame.code is None or frame.function == "<module>":
+            return self._lines[frame.code.id] if frame.code else {frame.line}
+        lines, first = self._lines[frame.code.id], frame.code.first_line
+        return lines | set(range(first, min((line for line in lines if line > first), default=first)))
+
+    @cached_property
+    def _lines(self) -> dict[int, set[int]]:
+        lines: dict[int, set[int]] = defaultdict(set)
+        for block in self.trace.blocks:
+            lines[block.code.id].update(line for _, line in block.hits)
+        return lines
+
+    def _ran_nearby(self, call_id: int, step: int) -> bool:
+        if step - call_id < _NEARBY:
+            return True
+        return any((steps.call == call_id).any() for steps in self.trace.scan(step - _NEARBY, step, True))
+
+    def _returned(self, moment: Moment, rank: tuple[int, int]) -> tuple[str, Value] | None:
+        if moment.after:
+            step = moment.step
+        elif rank[1] == -1 and moment.step:
+            step = moment.step - 1
+        else:
+            return None
+        last = self.trace.step(step)
+        ends = step + 1 == self.trace.steps or self.trace.step(step + 1).call_id != last.call_id
+        if not ends or step - last.call_id > _NEARBY or last.block.code.function == "<module>":
+            return None
+        if not moment.after and last.depth <= self.trace.step(moment.step).depth:
+            return None
+        call = self.trace.call(last.call_id)
+        if call.ok and call.last_step == step and call.result is not None:
+            return call.code.function, call.result
+        return None
+
+
+def open_run(
+    trace: Trace, at: str | int | Moment | None = None, cancel: threading.Event | None = None, replays: bool = True
+) -> Run:
+    """A run that stands at a moment. A recording without steps of its own is replayed for them."""
+    if trace.lacks_steps and not trace.steps and not replays:
+        raise ReplaytraceError(
+            f"{short_path(trace.folder)} holds only inputs, so its steps need a replay. Leave out --no-replay."
+        )
+    run = Run(detailed(trace, cancel=cancel) if replays else trace, trace)
+    if not run.trace.steps:
+        raise ReplaytraceError(
+            f"{short_path(trace.folder)} has no steps: none of your code ran in process {trace.process}. "
+            "Record again with --include GLOB to bring installed code into scope."
+        )
+    run.arrive(run.look(run.opening() if at is None else run.trace.resolve(at)))
+    return run
+
+
+def ending(trace: Trace) -> Line:
+    """How a run ended, in a few words."""
+    result, summary = outcome(trace, trace.failure)
+    tests = Counter(test.outcome for test in trace.tests)
+    if result == "passed":
+        return [(f"✓ {count(tests['passed'], 'test')} passed" if tests["passed"] else f"✓ {summary}", "good")]
+    failed = f"{tests['failed']} of {count(len(trace.tests), 'test')} failed · " if tests["failed"] else ""
+    return [("" if trace.complete else "incomplete · ", "changed"), (f"✗ {failed}{summary}", "bad")]

@@ -1,0 +1,92 @@
+"""Lines of text in pieces, each with a role that the palette gives a colour.
+
+Nothing here is markup, so a program's brackets stay brackets; `fit` makes its control characters visible.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from replaytrace.log.text import printable
+
+Piece = tuple[str, str]
+Line = list[Piece]
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(printable(text)) for text, _ in line)
+
+
+def clip(text: str, width: int) -> str:
+    """At most `width` cells, ending in an ellipsis if cut."""
+    if width <= 0:
+        return ""
+    # Combining marks take no cell, so a few characters a cell are enough to look at.
+    head = printable(text[: 4 * width + 1])
+    return head if cell_len(head) <= width and len(text) <= 4 * width else set_cell_size(head, width - 1) + "…"
+
+
+def pad(text: str, width: int) -> str:
+    return set_cell_size(clip(text, width), max(width, 0))
+
+
+def fit(line: Line, width: int) -> Line:
+    """The line made safe to draw and cut to `width` cells."""
+    fitted: Line = []
+    for text, role in line:
+        if not text:
+            continue
+        if width <= 0:
+            if fitted:
+                last, last_role = fitted[-1]
+                fitted[-1] = (set_cell_size(last, cell_len(last) - 1) + "…", last_role)
+            break
+        text = clip(text, width)
+        fitted.append((text, role))
+        width -= cell_len(text)
+    return fitted
+
+
+def spread(left: Line, right: Line, width: int) -> Line:
+    """One line with `right` against the right edge; `left` gives way."""
+    right = fit(right, width)
+    room = width - width_of(right)
+    left = fit(left, room - 1)
+    return [*left, (" " * (room - width_of(left)), ""), *right]
+
+
+def wrap(text: str, width: int) -> Iterator[str]:
+    """Break text into drawable lines, at spaces where there are any, keeping its own line ends and indents."""
+    width = max(width, 4)
+    for paragraph in text.expandtabs(4).replace("\r\n", "\n").split("\n"):
+        current, used = "", -1
+        for word in printable(paragraph).split(" "):
+            size = cell_len(word)
+            if used + 1 + size <= width:
+                current, used = (word, size) if used < 0 else (f"{current} {word}", used + 1 + size)
+                continue
+            if current.strip():
+                yield current
+            *whole, current = chop_cells(word, width) or [""]
+            yield from whole
+            used = cell_len(current)
+        yield current
+
+
+def paragraph(text: str, width: int, role: str = "", indent: int = 0) -> list[Line]:
+    return [[(" " * indent + part, role)] for part in wrap(text, width - indent)]
+
+
+def short_count(number: int) -> str:
+    """A count in at most four cells."""
+    for limit, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if number >= limit and number >= 10_000:
+            tenths = number * 10 // limit
+            return f"{tenths // 10}.{tenths % 10}{suffix}" if tenths < 100 else f"{number // limit}{suffix}"
+    return str(number)
+
+
+def duration(milliseconds: float) -> str:
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"

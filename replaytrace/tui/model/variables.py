@@ -1,0 +1,178 @@
+"""A frame's variables as the rows of a tree, and as notes beside its source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from replaytrace.log.model import Children, Frame, State, Value
+from replaytrace.tui.model.run import Run
+
+type Path = tuple[str, ...]
+
+_DEFINITIONS = re.compile(r"<(?:module|function|class|built-in function|method|bound method|enum) ")
+_NOTED_LINES = 80
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    path: Path
+    label: str
+    value: Value | None
+    """None for a group, and for the row that stands for children not fetched yet."""
+    expression: str | None = None
+    """None where no expression reaches it, as with the items of a set."""
+    opens: bool = False
+    opened: bool = False
+    changed: bool = False
+    differs: bool = False
+    """From the same variable in the other run."""
+    fetched: int | None = None
+    """On the row for children not fetched yet: how many come before them."""
+
+
+@dataclass
+class Tree:
+    """What is open outlasts a move. What a replay fetched holds for one moment only."""
+
+    opened: set[Path] = field(default_factory=set)
+    pages: dict[Path, tuple[Children, int]] = field(default_factory=dict)
+
+    def nodes(self, run: Run, other: Frame | None = None) -> list[Node]:
+        frame, view = run.frame, run.view
+        logged, earlier = same_call(view.logged, frame), same_call(view.earlier, frame)
+        nodes: list[Node] = []
+        if not run.level and view.state.exception is not None:
+            nodes += self._walk(("raised",), "raised", view.state.exception, None, None, None, None)
+        if not run.level and view.returned is not None:
+            label = f"{view.returned[0].rpartition('.')[2]}() returned"
+            nodes += self._walk(("returned",), label, view.returned[1], None, None, None, None)
+
+        def variable(path: Path, name: str, value: Value) -> Iterator[Node]:
+            now, before, twin = (lookup(source, name) if source else None for source in (logged, earlier, other))
+            before = before or (_ABSENT if earlier and now else None)
+            expression = name if name.isidentifier() else None
+            return self._walk(path, name, value, expression, now, before, twin)
+
+        in_module = frame.function == "<module>"
+        groups: dict[str, dict[str, Value]] = {"definitions": {}, "globals": {}}
+        for name, value in frame.locals.items():
+            if name.startswith("@"):  # pytest's rewritten asserts keep their parts in such names.
+                continue
+            if in_module and _is_definition(name, value):
+                groups["definitions"][name] = value
+            else:
+                nodes += variable((name,), name, value)
+        if not in_module:
+            visible = {name: value for name, value in frame.globals.items() if name not in frame.locals}
+            groups["globals"] = dict(sorted(visible.items(), key=lambda item: _is_definition(*item)))
+        for title, members in groups.items():
+            if members:
+                path = (f"<{title}>",)
+                nodes.append(Node(path, f"{title} ({len(members)})", None, opens=True, opened=path in self.opened))
+                for name, value in members.items() if path in self.opened else ():
+                    nodes += variable((*path, name), name, value)
+        return nodes
+
+    def _walk(
+        self,
+        path: Path,
+        label: str,
+        value: Value,
+        expression: str | None,
+        logged: Value | None,
+        earlier: Value | None,
+        twin: Value | None,
+    ) -> Iterator[Node]:
+        opens = value.type not in ("str", "bytes") and bool(value.children or (value.cut and value.mutable))
+        opened = opens and path in self.opened
+        changed = bool(logged and earlier and (logged.text, logged.length) != (earlier.text, earlier.length))
+        yield Node(path, label, value, expression, opens, opened, changed, differ(value, twin))
+        if not opened:
+            return
+        children, total = self.pages.get(path) or (value.children, value.length or 0)
+        relatives = [dict(relative.children) if relative else {} for relative in (logged, earlier, twin)]
+        for index, (suffix, child) in enumerate(children):
+            now, before, other = (found.get(suffix) if suffix else None for found in relatives)
+            if now and earlier and not before and not earlier.cut:
+                before = _ABSENT
+            reach = expression + suffix if expression and suffix else None
+            name = suffix.removeprefix(".") or "·"
+            yield from self._walk((*path, suffix or str(index)), name, child, reach, now, before, other)
+        if total > len(children) or (not children and path not in self.pages):
+            more = f"{total - len(children):,} more" if total else "not in the log"
+            yield Node((*path, "…"), f"… {more}", None, expression, fetched=len(children))
+
+
+_ABSENT = Value("", "")
+
+
+def differ(value: Value, twin: Value | None) -> bool:
+    """Whether two runs disagree. Addresses do not count, nor does text past the point where either was cut."""
+    if twin is None:
+        return False
+    if value.length is not None and twin.length is not None and value.length != twin.length:
+        return True
+    mine, theirs = (re.sub(r" at 0x[0-9a-f]+", "", text) for text in (value.text, twin.text))
+    if value.cut or twin.cut:
+        mine, theirs = mine.partition("…")[0], theirs.partition("…")[0]
+        return not (mine.startswith(theirs) or theirs.startswith(mine))
+    return mine != theirs
+
+
+def same_call(state: State | None, frame: Frame) -> Frame | None:
+    return next((other for other in state.stack if other.call_id == frame.call_id), None) if state else None
+
+
+def lookup(frame: Frame, name: str) -> Value | None:
+    return frame.locals.get(name) or frame.globals.get(name)
+
+
+def follow(frame: Frame, dotted: str) -> tuple[str, Value] | None:
+    """The longest start of a dotted name that is data in this frame: `self.items` of `self.items.append`."""
+    name, *attributes = dotted.split(".")
+    value = lookup(frame, name)
+    if value is None:
+        return None
+    for attribute in attributes:
+        child = dict(value.children).get(f".{attribute}")
+        if child is None:
+            break
+        name, value = f"{name}.{attribute}", child
+    return None if _is_definition(name, value) else (name, value)
+
+
+def on_line(run: Run, line: int) -> dict[str, Value]:
+    """The variables that a line of the selected frame mentions."""
+    found = (follow(run.frame, name) for name in run.listing(run.frame.file).names(line))
+    return dict(pair for pair in found if pair)
+
+
+def notes(run: Run, other: Frame | None = None) -> Mapping[int, list[tuple[str, str, str]]]:
+    """Name, present value and role, by line: all that the current line uses, and the rest where last assigned."""
+    frame, listing = run.frame, run.listing(run.frame.file)
+    logged, earlier = same_call(run.view.logged, frame), same_call(run.view.earlier, frame)
+    own = run.own_lines(logged or frame)
+    result: dict[int, list[tuple[str, str, str]]] = {}
+    seen: set[str] = set()
+    for line in range(frame.line, max(0, frame.line - _NOTED_LINES), -1):
+        if line != frame.line and line not in own:
+            continue
+        for dotted in listing.names(line) if line == frame.line else listing.targets(line):
+            found = follow(frame, dotted)
+            if found is None or found[0] in seen or found[0] in ("self", "cls"):
+                continue
+            name, value = found
+            seen.add(name)
+            now, before, twin = (source and follow(source, name) for source in (logged, earlier, other))
+            if twin and twin[0] == name and differ(value, twin[1]):
+                role = "differs"
+            else:
+                role = "changed" if earlier and now and (not before or before[1].text != now[1].text) else "value"
+            result.setdefault(line, []).append((name, value.text, role))
+    return result
+
+
+def _is_definition(name: str, value: Value) -> bool:
+    return name.startswith(("__", "@")) or _DEFINITIONS.match(value.text) is not None

@@ -1,0 +1,98 @@
+"""The two themes, and the colour of each role in a line of text."""
+
+from __future__ import annotations
+
+from rich.segment import Segment
+from rich.style import Style
+from textual.color import Color
+from textual.strip import Strip
+from textual.theme import Theme
+
+from replaytrace.tui.model.text import Line, fit
+
+DARK = Theme(
+    name="replaytrace-dark",
+    primary="#6cb0f5",
+    secondary="#56c2c0",
+    accent="#6cb0f5",
+    warning="#e8b75c",
+    error="#f47b7b",
+    success="#86cf8b",
+    foreground="#d8dee7",
+    background="#14181f",
+    surface="#1b212b",
+    panel="#28303d",
+    dark=True,
+)
+LIGHT = Theme(
+    name="replaytrace-light",
+    primary="#0b5fc4",
+    secondary="#0a7079",
+    accent="#0b5fc4",
+    warning="#8f5600",
+    error="#c0242f",
+    success="#1a7431",
+    foreground="#21262d",
+    background="#fdfdfc",
+    surface="#f3f4f6",
+    panel="#e2e6ec",
+    dark=False,
+)
+
+VERDICT_INKS = {"fixed": "good", "broke": "bad", "changed": "changed", "same": "dim", "inconclusive": "keyword"}
+
+# Role: its colour on a dark background and on a light one.
+_INKS = {
+    "dim": ("#8792a2", "#636c78"),
+    "faint": ("#566070", "#9aa3ae"),
+    "accent": ("#6cb0f5", "#0b5fc4"),
+    "good": ("#86cf8b", "#1a7431"),
+    "bad": ("#f47b7b", "#c0242f"),
+    "changed": ("#e8b75c", "#8f5600"),
+    "value": ("#56c2c0", "#0a7079"),
+    "comment": ("#7d8898", "#68727f"),
+    "keyword": ("#c79bf0", "#8238c9"),
+    "string": ("#a5cf8f", "#2c6e23"),
+    "number": ("#f0a070", "#b04a08"),
+    "function": ("#6cb0f5", "#0b5fc4"),
+    "builtin": ("#8fc7e8", "#25628a"),
+    "differs": ("#ff9ad5", "#b0186f"),
+}
+# Role: the ink that tints the background, and how strongly.
+_TINTS = {
+    "on-cursor": ("accent", 0.30),
+    "on-idle": ("dim", 0.16),
+    "on-line": ("changed", 0.22),
+    "on-block": ("changed", 0.08),
+    "on-caller": ("good", 0.18),
+    "on-failure": ("bad", 0.22),
+    "on-differs": ("differs", 0.18),
+}
+
+
+class Palette:
+    """Turns roles, such as `bold changed`, into styles that suit any Textual theme."""
+
+    def __init__(self, dark: bool, background: Color) -> None:
+        self._side = 0 if dark else 1
+        self._background = background
+        self._styles: dict[tuple[str, Style], Style] = {}
+
+    def style(self, roles: str, base: Style) -> Style:
+        style = self._styles.get((roles, base))
+        if style is None:
+            style = self._styles[roles, base] = sum(map(self._one, roles.split()), base)
+        return style
+
+    def strip(self, line: Line, width: int, base: Style, tint: str = "") -> Strip:
+        base = self.style(tint, base)
+        segments = [Segment(text, self.style(roles, base)) for text, roles in fit(line, width)]
+        return Strip(segments).adjust_cell_length(width, base)
+
+    def _one(self, role: str) -> Style:
+        if role in _INKS:
+            return Style(color=_INKS[role][self._side])
+        if role in _TINTS:
+            ink, strength = _TINTS[role]
+            return Style(bgcolor=self._background.blend(Color.parse(_INKS[ink][self._side]), strength).rich_color)
+        return Style.parse(role)

@@ -1,0 +1,173 @@
+"""The keys that ask about a run, and fork it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from replaytrace.log.model import Moment, Value
+from replaytrace.tui.model import moves, variables
+from replaytrace.tui.model.forking import Form, form_at
+from replaytrace.tui.model.jobs import Job
+from replaytrace.tui.model.run import Run
+from replaytrace.tui.model.watch import Watch
+from replaytrace.tui.screens.dialogs import Choice, Picker
+from replaytrace.tui.screens.fork_form import ForkForm
+from replaytrace.tui.screens.moving import Moving
+from replaytrace.tui.screens.stage import Arrival
+
+if TYPE_CHECKING:
+    from replaytrace.analysis.localize.result import Suspect
+
+
+class Asking(Moving):
+    _watched: tuple[Run, Watch] | None = None
+
+    def _selected_variable(self) -> tuple[str, Value] | None:
+        node = self.variables.selected
+        if self.variables.has_focus and node is not None and node.expression and node.value is not None:
+            return node.expression, node.value
+        return None
+
+    def _with_variable(self, title: str, then: Callable[[str], object], failure: bool = False) -> None:
+        """Use the variable under the cursor, or ask for one. With `failure`, that is on offer too, as ''."""
+        if selected := self._selected_variable():
+            then(selected[0])
+            return
+        run = self.run
+        mentioned = variables.on_line(run, self.source.cursor_line) if self.source.file == run.frame.file else {}
+        in_tree = {node.expression: node.value for node in self.variables.nodes if node.expression and node.value}
+        choices = [
+            Choice([(name, "bold"), (" = ", "dim"), (value.text, "value")], name, name)
+            for name, value in (mentioned | in_tree).items()
+        ]
+        if failure:
+            choices.append(Choice([("the failure", "bad")], ""))
+
+        def typed(text: str) -> Choice[str] | None:
+            return None if any(text in choice.name for choice in choices) else Choice([(text, "bold")], text)
+
+        picker = Picker(title, choices, "A variable, or a path such as self.items[0]", typed)
+        self.ask(picker, then)
+
+    def action_why(self) -> None:
+        def ask(name: str) -> None:
+            run = self.run
+
+            def start(moment: Moment) -> None:
+                self.open_tab(self.why)
+                self.why.ask(run, name or None, moment if name or run.view.state.exception else None)
+
+            self.search(lambda job: run.anchor(), start)
+
+        def choose() -> None:
+            if self.run.view.state.exception and not self.run.level and not self._selected_variable():
+                ask("")
+            else:
+                self._with_variable("Why has it this value?", ask, self.run.failure is not None)
+
+        self.in_turn(choose)
+
+    def action_history(self) -> None:
+        def ask(name: str) -> None:
+            self._watched = (self.run, Watch.in_frame(self.run.frame, name))
+            self.open_tab(self.history)
+            self.history.ask(*self._watched)
+
+        self.in_turn(partial(self._with_variable, "History of", ask))
+
+    def action_change(self, backwards: bool) -> None:
+        def go(watch: Watch) -> None:
+            def find(job: Job) -> Arrival:
+                moment, change = watch.adjacent(self.run.trace, self.run.moment, backwards)
+                if change.kind == "argument":
+                    return Arrival(moment, f"{watch.name} is passed in as {change.value}")
+                outcome = "deletes" if change.kind == "deleted" else "makes"
+                return Arrival(moment, f"This line {outcome} {watch.name} {change.note or change.value}")
+
+            self._watched = (self.run, watch)
+            self.move(find)
+
+        def choose() -> None:
+            # A change may lie in another frame, where the cursor is on something else, so the last variable holds
+            # until the user points at a new one.
+            pointed = self.variables.take_pointed() and self._selected_variable()
+            if self._watched and self._watched[0] is self.run and not pointed:
+                go(self._watched[1])
+            else:
+                self._with_variable("Follow the changes of", lambda name: go(Watch.in_frame(self.run.frame, name)))
+
+        self.in_turn(choose)
+
+    def action_evaluate(self, every_hit: bool) -> None:
+        self.evaluator.aim((self.source.file, self.source.cursor_line) if every_hit else None)
+        if selected := self._selected_variable():
+            self.evaluator.input.value = selected[0]
+        self.open_tab(self.evaluator)
+
+    def action_sql(self) -> None:
+        self.open_tab(self.sql)
+
+    def action_localize(self) -> None:
+        self.open_tab(self.suspects)
+        self.suspects.ask(self.run)
+
+    def action_assistant(self) -> None:
+        self.unzoom()
+        self.show_assistant(True)
+        self.assistant.enter()
+
+    def action_fork(self) -> None:
+        def prepare() -> None:
+            run, build = self._form_builder()
+            self.search(lambda job: build(), partial(self._offer, run))
+
+        self.in_turn(prepare)
+
+    def _form_builder(self) -> tuple[Run, Callable[[], Form]]:
+        """What the focus points at decides where the fork is made, and which change is offered first."""
+        run, focused = self.run, self.focused
+        trace = run.trace
+        if focused is self.inputs and (found := self.inputs.selected):
+            return run, lambda: form_at(trace, moves.on_line(trace, found.step), input_id=found.id)
+        if focused is self.calls and (call := self.calls.selected):
+            return run, lambda: form_at(trace, Moment(call.call_id), whole_call=True)
+        if focused is self.timeline and (picked := self.timeline.selected):
+            owner, event = picked
+            if event.tool is not None and (entry := event.tool.moment):
+                return owner, lambda: form_at(owner.trace, owner.trace.resolve(entry), whole_call=True)
+            return owner, lambda: form_at(owner.trace, moves.on_line(owner.trace, event.step), input_id=event.input_id)
+        if focused is self.suspects and (suspect := self.suspects.selected):
+            return run, lambda: form_at(trace, moves.on_line(trace, suspect.step, suspect.line), patch=_fix(suspect))
+        link = self.why.selected if focused is self.why else None
+        selected = self._selected_variable()
+
+        def at_cursor() -> Form:
+            moment = run.anchor() if selected else self.at_cursor()
+            frame = trace.state(moment).stack[-1]
+            names = run.listing(frame.file).names(frame.line)
+            variable = selected or next(filter(None, (variables.follow(frame, name) for name in names[::-1])), None)
+            form = form_at(trace, moment, variable=variable, input_id=link.input if link else None)
+            if selected:
+                form.prefer("set")
+            return form
+
+        return run, at_cursor
+
+    def _offer(self, run: Run, form: Form) -> None:
+        def refused(message: str) -> None:
+            form.problem = message
+            if self.app.screen is self and message != "Cancelled.":
+                self._offer(run, form)
+            else:
+                self.ui.tell(message)
+
+        self.ask(ForkForm(form), lambda change: self.ui.fork(run.origin, change, form.live, refused))
+
+    def action_compare(self) -> None:
+        self.ui.compare_with_relative(self.run.origin.folder)
+
+
+def _fix(suspect: Suspect) -> tuple[str, str] | None:
+    return next(((evidence.summary, evidence.patch) for evidence in suspect.evidence if evidence.patch), None)

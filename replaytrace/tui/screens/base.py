@@ -1,0 +1,99 @@
+"""What the full screens share: a banner, a status line, a footer, help, and Escape."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from textual.screen import Screen
+from textual.widgets import Input
+
+from replaytrace.log.text import printable
+from replaytrace.tui.keys import Key
+from replaytrace.tui.model.text import Line
+from replaytrace.tui.screens.dialogs import Dialog
+from replaytrace.tui.screens.help import Help
+from replaytrace.tui.widgets.bars import Banner, KeyBar
+
+if TYPE_CHECKING:
+    from replaytrace.tui.app import ReplaytraceApp
+
+_SPINNER = "◐◓◑◒"
+_SHOW_WORK_AFTER = 0.2
+
+
+class Base(Screen[None]):
+    TABLES: ClassVar[dict[str, tuple[Key, ...]]] = {}
+    """The screen's keys, under the headings of its help."""
+    ABOUT: ClassVar[list[tuple[str, str]]] = []
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.banner = Banner("banner")
+        self.status = Banner("status")
+        self.footer = KeyBar()
+        self.notice: Line = []
+
+    @property
+    def ui(self) -> ReplaytraceApp:
+        return cast("ReplaytraceApp", self.app)
+
+    @property
+    def typing(self) -> bool:
+        return isinstance(self.focused, Input) and bool(self.focused.value)
+
+    def resting_status(self) -> tuple[Line, Line]:
+        """The two ends of the status line when there is no notice and no work."""
+        raise NotImplementedError
+
+    def hints(self) -> Sequence[tuple[str, str]]:
+        raise NotImplementedError
+
+    def on_mount(self) -> None:
+        self.set_interval(0.15, self.show_status)
+
+    def on_descendant_focus(self) -> None:
+        self.footer.show(self.hints())
+
+    def on_unmount(self) -> None:
+        for owner in self.walk_children(with_self=True):
+            self.ui.jobs.drop(owner)
+
+    def tell(self, message: str, role: str = "changed") -> None:
+        """Say something in the status line until the next move; or in a toast, if it would not fit there."""
+        if len(message) > self.size.width - 4 or "\n" in message:
+            self.notify(printable(message, keep="\n"), severity="warning", timeout=12, markup=False)
+        else:
+            self.notice = [(message, role)]
+            self.show_status()
+
+    def show_status(self) -> None:
+        left, right = self.resting_status()
+        now = time.monotonic()
+        if working := [job for job in self.ui.jobs.labelled if now - job.began > _SHOW_WORK_AFTER]:
+            job = working[-1]
+            text = f"{_SPINNER[int(now * 6) % len(_SPINNER)]} {job.label} {job.progress}".rstrip()
+            right = [(text, "accent"), (" · esc cancels", "dim")]
+        elif self.notice:
+            right = []
+        self.status.show(self.notice or left, right)
+
+    def cancel_work(self) -> bool:
+        job = self.ui.jobs.cancel_newest()
+        if job is not None:
+            self.tell(f"Cancelled: {job.label}.", "dim")
+        return job is not None
+
+    def ask[T](self, dialog: Dialog[T], then: Callable[[T], object]) -> None:
+        """Open a dialog, and go on with its answer unless it is cancelled."""
+
+        def closed(answer: T | None) -> None:
+            if answer is not None:
+                then(answer)
+
+        self.app.push_screen(dialog, closed)
+
+    def action_help(self) -> None:
+        self.app.push_screen(Help(self.TABLES, self.ABOUT))

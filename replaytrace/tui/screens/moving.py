@@ -1,0 +1,226 @@
+"""The keys that move through a run, and through its source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+
+from replaytrace.log.model import Moment
+from replaytrace.log.trace import Trace
+from replaytrace.tui.model import moves
+from replaytrace.tui.model.breakpoints import check_expression
+from replaytrace.tui.model.calls import signature, tasks
+from replaytrace.tui.model.jobs import Job
+from replaytrace.tui.screens.dialogs import Choice, Picker, Prompt
+from replaytrace.tui.screens.stage import Arrival, Stage
+
+_MOST_TASKS = 2000
+
+
+class Moving(Stage):
+    _searched = ""
+
+    def _from_anchor(self, find: Callable[[Trace, Moment], Moment]) -> None:
+        self.move(lambda job: find(self.run.trace, self.run.anchor()))
+
+    def action_into(self, backwards: bool) -> None:
+        self.move(lambda job: moves.into(self.run.trace, self.run.moment, backwards, self.ui.by_line))
+
+    def action_over(self, backwards: bool) -> None:
+        self._from_anchor(partial(moves.over, backwards=backwards, by_line=self.ui.by_line))
+
+    def action_out(self, backwards: bool) -> None:
+        self._from_anchor(partial(moves.out, backwards=backwards))
+
+    def action_iteration(self, backwards: bool) -> None:
+        self._from_anchor(partial(moves.iteration, backwards=backwards))
+
+    def action_hit(self, backwards: bool) -> None:
+        self.move(lambda job: moves.hit(self.run.trace, self.run.moment, {self._cursor()}, backwards))
+
+    def action_nearest_hit(self) -> None:
+        self.move(lambda job: self.at_cursor())
+
+    def at_cursor(self) -> Moment:
+        """The moment that the source's cursor stands for: this one, or the nearest run of its line."""
+        if self.source.at_current_line:
+            return self.run.anchor()
+        return moves.nearest_hit(self.run.trace, self.run.moment, self._cursor(), self.run.frame.call_id)
+
+    def _cursor(self) -> tuple[str, int]:
+        return self.source.file, self.source.cursor_line
+
+    def action_exception(self, backwards: bool) -> None:
+        def find(job: Job) -> Arrival:
+            moment, raised = moves.exception(self.run.trace, self.run.moment, backwards)
+            return Arrival(moment, f"{'Handled' if raised.handled else 'Unhandled'} {raised.type}: {raised.message}")
+
+        self.move(find)
+
+    def action_extreme(self, backwards: bool) -> None:
+        self.jump(lambda: Moment(0) if backwards else self.run.end())
+
+    def action_failure(self) -> None:
+        self.jump(lambda: self.run.trace.resolve("failure"))
+
+    def action_continue(self, backwards: bool) -> None:
+        def find(job: Job) -> Arrival:
+            run = self.run
+            stops = (
+                [found] if (found := self.ui.breakpoints.adjacent(run.trace, run.moment, backwards, job.cancel)) else []
+            )
+            if not backwards and run.failure is not None and moves.rank(run.trace, run.failure) > run.view.rank:
+                stops.append((run.failure, "The failure."))
+            if stops:
+                return Arrival(*min(stops, key=lambda stop: moves.rank(run.trace, stop[0])))
+            if backwards:
+                return Arrival(Moment(0), "The start of the run: no breakpoint was hit. `b` sets one.")
+            return Arrival(run.end(), "The end of the run: no breakpoint was hit. `b` sets one.")
+
+        self.move(find)
+
+    def action_back(self) -> None:
+        def find(job: Job) -> Arrival:
+            if not self.run.trail:
+                raise moves.Nowhere("You have not been anywhere before this.")
+            moment, level = self.run.trail.pop()
+            return Arrival(moment, level=level, remember=False)
+
+        self.move(find)
+
+    def action_stride(self) -> None:
+        self.ui.by_line = not self.ui.by_line
+        self.tell("Stepping by line." if self.ui.by_line else "Stepping by block: one step of the log at a time.")
+
+    def action_frame(self, by: int) -> None:
+        self.in_turn(lambda: self.action_select_frame(self.run.level + by))
+
+    def action_select_frame(self, level: int) -> None:
+        if not 0 <= level < len(self.run.view.state.stack):
+            self.tell(f"This is the {'innermost' if level < 0 else 'outermost'} recorded frame.")
+            return
+        for run in self.runs:
+            run.level = min(level, len(run.view.state.stack) - 1)
+        self.notice = []
+        self.show_runs(move=True)
+        self.show_status()
+
+    def action_enter_frame(self) -> None:
+        self.move(lambda job: self.run.anchor())
+
+    def action_breakpoint(self) -> None:
+        def toggle() -> None:
+            place = self._cursor()
+            if place not in self.ui.breakpoints.conditions and not self.run.trace.blocks_at(*place):
+                self.tell("That line never ran, so a breakpoint there would never be hit.")
+                return
+            is_set = self.ui.breakpoints.toggle(place)
+            self.tell("Breakpoint set: `c` runs to it, `C` runs back to it." if is_set else "Breakpoint cleared.")
+            self.show_runs(move=False)
+
+        self.in_turn(toggle)
+
+    def action_condition(self) -> None:
+        place, conditions = self._cursor(), self.ui.breakpoints.conditions
+
+        def accept(condition: str) -> None:
+            conditions[place] = condition
+            self.tell("Breakpoint set: `c` runs to it, `C` runs back to it.")
+            self.show_runs(move=False)
+
+        hint = "Stop only where this expression is true. One replay settles it for every hit."
+        self.ask(Prompt(f"Break at line {place[1]} if", hint, conditions.get(place, ""), check_expression), accept)
+
+    def action_go(self) -> None:
+        trace = self.run.trace
+        choices = [Choice([("failure", "bold")], "failure")] if self.run.failure else []
+        for test in sorted(trace.tests, key=lambda test: test.outcome != "failed"):
+            mark = {"failed": ("✗ ", "bad"), "passed": ("✓ ", "good")}.get(test.outcome, ("- ", "dim"))
+            choices.append(Choice([mark, (test.id, "")], test.id))
+        choices += [Choice([("start", "bold")], "0"), Choice([("end", "bold")], "end")]
+        functions = {code.function: code for code in trace.codes if not code.function.endswith(">")}
+        choices += [
+            Choice([(name, "function"), (f"  {trace.short(code.file)}", "dim")], name, name)
+            for name, code in functions.items()
+        ]
+
+        def typed(text: str) -> Choice[str] | None:
+            if text.startswith(":") and text[1:2].isdigit():
+                text = trace.short(self.source.file) + text
+            is_moment = text.replace(",", "").isdigit() or "@" in text or text.rpartition(":")[2].isdigit()
+            return Choice([("go to ", "dim"), (text, "bold")], text.replace(",", "")) if is_moment else None
+
+        hint = "A step, FILE:LINE[@N], :LINE, FUNCTION[@N] or a test"
+        self.ask(Picker("Jump to", choices, hint, typed), lambda text: self.jump(partial(trace.resolve, text)))
+
+    def action_switch(self) -> None:
+        self.in_turn(lambda: self.search(self._strands, self._offer_strands))
+
+    def _strands(self, job: Job) -> list[Choice[Callable[[], object]]]:
+        """Each thread, task and process, with where it stands at this moment."""
+        trace, moment, state = self.run.trace, self.run.moment, self.run.view.logged
+        choices: list[Choice[Callable[[], object]]] = []
+
+        def add(kind: str, name: str, about: str, current: bool, action: Callable[[], object]) -> None:
+            line = [
+                ("▶ " if current else "  ", "changed"),
+                (f"{kind:<8}", "dim"),
+                (name, "bold"),
+                (f"  {about}", "dim"),
+            ]
+            choices.append(Choice(line, action))
+
+        stacks = {**state.threads, state.thread: state.stack}
+        for number in sorted({*trace.threads, *stacks}):
+            top = stacks[number][-1] if stacks.get(number) else None
+            about = f"in {top.function}, line {top.line}" if top else "not in recorded code now"
+            go = partial(self.jump, partial(moves.in_thread, trace, moment, number))
+            add("thread", trace.threads.get(number, str(number)), about, number == state.thread, go)
+        running = {frame.call_id for frame in state.stack}
+        found = islice(tasks(trace, job.cancel), _MOST_TASKS)
+        for call in sorted(found, key=lambda call: (not call.call_id <= moment.step <= call.last_step, call.call_id)):
+            begun, current = call.call_id <= moment.step, call.call_id in running
+            about = "running" if current else "not begun" if not begun else "waiting"
+            where = partial(moves.in_caller, trace, moment, call.call_id) if begun else partial(Moment, call.call_id)
+            name = f"{call.code.function}({signature(call)})"
+            add("task", name, "done" if call.last_step < moment.step else about, current, partial(self.jump, where))
+        for process in self.run.origin.processes:
+            current = process == trace.process
+            go = partial(self.ui.open_recording, self.run.origin.folder, process)
+            add("process", process, "", current, (lambda: None) if current else go)
+        return choices
+
+    def _offer_strands(self, choices: list[Choice[Callable[[], object]]]) -> None:
+        self.ask(Picker("Switch to", choices), lambda action: action())
+
+    def action_list(self) -> None:
+        self.unzoom(unless=self.source)
+        self.source.focus()
+        self.show_runs(move=True)
+
+    def action_open_file(self) -> None:
+        trace = self.run.trace
+
+        def accept(file: str) -> None:
+            self.source.open(file, 1)
+            self.source.focus()
+
+        choices = [Choice([(trace.short(file), "")], file) for file in sorted(trace.sources)]
+        self.ask(Picker("Open a source file", choices), accept)
+
+    def action_search(self) -> None:
+        def accept(text: str) -> None:
+            if not text:
+                return
+            self._searched = text
+            lines, start = self.run.listing(self.source.file).lines, self.source.cursor + 1
+            order = [*range(start, len(lines)), *range(min(start, len(lines)))]
+            found = next((index for index in order if text.lower() in lines[index].lower()), None)
+            if found is None:
+                self.tell(f"This file has no {text}.")
+            else:
+                self.source.open(self.source.file, found + 1)
+                self.source.focus()
+
+        self.ask(Prompt("Search this file", "Searching again finds the next.", self._searched), accept)

@@ -1,0 +1,116 @@
+"""One-line strips: a banner, the drawer's tabs, and the footer of keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from textual import events
+from textual.strip import Strip
+
+from replaytrace.tui import keys
+from replaytrace.tui.model.text import Line, spread, width_of
+from replaytrace.tui.widgets.rows import Drawn
+
+
+class Banner(Drawn):
+    """Text on the left and on the right of one line."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id=id)
+        self._parts: tuple[Line, Line] = ([], [])
+
+    def show(self, left: Line, right: Line | None = None) -> None:
+        parts = ([(" ", ""), *left], [*right, (" ", "")] if right else [])
+        if parts != self._parts:
+            self._parts = parts
+            self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        return self.draw(spread(*self._parts, self.size.width))
+
+
+class _Buttons(Drawn):
+    """A line whose parts can be clicked."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._targets: list[tuple[range, Callable[[], object]]] = []
+
+    def lay_out(self, parts: Sequence[tuple[Line, Callable[[], object] | None]]) -> Strip:
+        self._targets = []
+        line: Line = []
+        for part, action in parts:
+            start = width_of(line)
+            line += part
+            if action is not None:
+                self._targets.append((range(start, width_of(line)), action))
+        return self.draw(line)
+
+    def on_click(self, event: events.Click) -> None:
+        for columns, action in self._targets:
+            if event.x in columns:
+                action()
+                return
+
+
+class TabBar(_Buttons):
+    def __init__(self, titles: dict[str, str], choose: Callable[[str], object]) -> None:
+        super().__init__()
+        self.titles = titles
+        self.current = ""
+        self.lit = False
+        self._choose = choose
+
+    def render_line(self, y: int) -> Strip:
+        width = self.size.width
+        ink = "accent" if self.lit else "faint"
+        length = sum(len(title) + 4 for title in self.titles.values())
+        gap = " " if length < width else ""
+        # If they do not fit, every tab but the open one loses letters alike.
+        letters = next((n for n in range(12, 1, -1) if self._length(n) < width), 1)
+        parts: list[tuple[Line, Callable[[], object] | None]] = [([("─" * len(gap), ink)], None)]
+        for key, title in self.titles.items():
+            if key == self.current:
+                role = "bold accent on-cursor" if self.lit else "bold on-idle"
+                part = [(f" {key}{gap}{title} ", role)]
+            else:
+                part = [(f" {key}{gap}", "accent"), (title[:letters] + gap, "dim")]
+            parts.append((part, lambda key=key: self._choose(key)))  # type: ignore[misc]
+        return self.lay_out([*parts, ([(" " + "─" * (width - 1 - sum(width_of(p) for p, _ in parts)), ink)], None)])
+
+    def _length(self, letters: int) -> int:
+        return sum(2 + len(title if key == self.current else title[:letters]) for key, title in self.titles.items())
+
+
+class KeyBar(_Buttons):
+    """As many hints as fit, most useful first, and always those for help and quitting."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._hints: Sequence[tuple[str, str]] = ()
+
+    def show(self, hints: Sequence[tuple[str, str]]) -> None:
+        """Each hint is keys, separated by spaces, and a word."""
+        if hints != self._hints:
+            self._hints = hints
+            self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        last = [self._hint("?", "help"), self._hint("q", "quit")]
+        room = self.size.width - sum(width_of(part) for hint in last for part, _ in hint)
+        parts: list[tuple[Line, Callable[[], object] | None]] = []
+        for pressed, label in self._hints:
+            hint = self._hint(pressed, label)
+            if (size := sum(width_of(part) for part, _ in hint)) > room:
+                break
+            parts += hint
+            room -= size
+        return self.lay_out([*parts, ([(" " * room, "")], None), *last[0], *last[1]])
+
+    def _hint(self, pressed: str, label: str) -> list[tuple[Line, Callable[[], object] | None]]:
+        def press(key: str) -> Callable[[], object]:
+            return lambda: self.app.post_message(events.Key(keys.event_name(key), key if len(key) == 1 else None))
+
+        each = pressed.split()
+        parts = [([(f" {keys.name(key)}", "bold accent")], press(key)) for key in each]
+        return [*parts, ([(f" {label} ", "")], press(each[0]))]

@@ -1,0 +1,141 @@
+"""`why` as a chain to follow, and `localize` as a list to jump from."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+from textual.binding import Binding, BindingType
+
+from replaytrace.log.model import Moment
+from replaytrace.log.text import count
+from replaytrace.tui.model import moves
+from replaytrace.tui.model.jobs import Job
+from replaytrace.tui.model.run import Run
+from replaytrace.tui.model.text import Line, pad, paragraph, spread
+from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.widgets.drawer import Tab
+from replaytrace.tui.widgets.rows import Entries, Entry
+
+if TYPE_CHECKING:
+    from replaytrace.analysis.localize.result import Localization, Suspect
+    from replaytrace.analysis.why.result import Explanation, Link
+
+_LINKS = 12
+_KINDS = {"assignment": "set", "mutation": "mutated", "argument": "passed", "return": "returned", "yield": "yielded"}
+
+
+class WhyPane(Tab, Entries):
+    TITLE = "Why"
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("up down", "follow the chain"), ("f", "fork there"))
+
+    def __init__(self) -> None:
+        super().__init__(empty="Press y to trace the failure, or any variable, back to where it came from.")
+        self._links: dict[int, Link] = {}
+
+    @property
+    def selected(self) -> Link | None:
+        return self._links.get(self.cursor)
+
+    def ask(self, run: Run, name: str | None, moment: Moment | None, limit: int = _LINKS) -> None:
+        def work(job: Job) -> Explanation:
+            from replaytrace.analysis.why import why
+
+            return why(run.trace, name, moment, limit=limit, cancel=job.cancel)
+
+        def done(found: Explanation) -> None:
+            longer = partial(self.ask, run, name, moment, limit * 4)
+            self.fill(partial(self._entries, run, found, longer), cursor)
+
+        cursor = 0 if limit == _LINKS else self.cursor
+        label = f"Tracing {name or 'the failure'} back"
+        self._links = {}
+        self.say(f"{label}…")
+        self.ui.jobs.start(self, "why", label, work, done, self.say)
+
+    def _entries(self, run: Run, found: Explanation, longer: partial[None], width: int) -> list[Entry]:
+        def go(step: int, line: int) -> partial[None]:
+            return partial(self.stage.jump, lambda: moves.on_line(run.trace, step, line), run)
+
+        subject = [(" Why ", "dim"), (found.subject, "bold"), (f" = {found.value}" if found.value else "", "value")]
+        entries = [Entry(subject, go(found.step, found.line))]
+        self._links = {}
+        for index, link in enumerate(found.chain):
+            last = index == len(found.chain) - 1 and not found.omitted
+            self._links[len(entries)] = link
+            entries.append(Entry(_link(run, link, last, width), go(link.step, link.line)))
+        if found.omitted:
+            entries.append(Entry([(f" └ … {count(found.omitted, 'more link')}: enter shows more", "dim")], longer))
+        for note in found.notes:
+            entries += map(Entry, paragraph(note, width, "italic dim", 1))
+        return entries
+
+    def cursor_moved(self) -> None:
+        if self.cursor in self._links or not self.cursor:
+            self.action_choose()
+
+
+def _link(run: Run, link: Link, last: bool, width: int) -> Line:
+    ink = {"failure": "bad", "input": "good", "branch": "keyword"}.get(link.kind, "dim")
+    left = [
+        (" └ " if last else " ├ ", "faint"),
+        (pad(_KINDS.get(link.kind, link.kind), 9), ink),
+        ("" if link.certain else "maybe ", "italic changed"),
+        (link.name, "bold"),
+        (" = " if link.value and link.name else "", "dim"),
+        (link.value, "value"),
+        (f" ({link.runs:,} times)" if link.runs > 1 else "", "dim"),
+        (f"  {link.note}" if link.note else "", "italic changed"),
+    ]
+    place = f"{run.trace.short(link.file).rpartition('/')[2]}:{link.line}"
+    source = pad(link.source.strip(), width // 3) if width >= 110 else ""
+    return spread(left, [(source, "dim"), (f" {place:>20}" if source else place, "accent")], width)
+
+
+class SuspectsPane(Tab, Entries):
+    TITLE = "Suspects"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"), ("space", "evidence"), ("f", "fork there"))
+
+    def __init__(self) -> None:
+        super().__init__(empty="Press L to rank the lines behind the failure by experiment. It takes up to 30 s.")
+        self._suspects: dict[int, Suspect] = {}
+
+    @property
+    def selected(self) -> Suspect | None:
+        return self._suspects.get(self.cursor)
+
+    def ask(self, run: Run) -> None:
+        def work(job: Job) -> Localization:
+            from replaytrace.analysis.localize import localize
+
+            return localize(run.trace, progress=job.advance, cancel=job.cancel)
+
+        self._suspects = {}
+        self.say("Running experiments… You can go on looking around meanwhile; esc cancels.")
+        self.ui.jobs.start(
+            self, "localize", "Localizing", work, lambda found: self.fill(partial(self._entries, run, found)), self.say
+        )
+
+    def _entries(self, run: Run, found: Localization, width: int) -> list[Entry]:
+        entries: list[Entry] = []
+        self._suspects = {}
+        for rank, suspect in enumerate(found.suspects, 1):
+            go = partial(self.stage.jump, partial(moves.on_line, run.trace, suspect.step, suspect.line), run)
+            left = [(f"{rank:>3} ", "dim"), (f"{suspect.score:.2f} ", "changed"), (suspect.source.strip(), "bold")]
+            place = f"{run.trace.short(suspect.file)}:{suspect.line}"
+            lines = [spread(left, [("✓ confirmed  " if suspect.confirmed else "", "good"), (place, "accent")], width)]
+            lines += [[(" " * 9 + evidence.summary, "dim")] for evidence in suspect.evidence[:1]]
+            for line in lines:
+                self._suspects[len(entries)] = suspect
+                entries.append(Entry(line, go))
+        summary = f"{count(len(found.suspects), 'suspect')} from {count(found.experiments, 'experiment')}."
+        return entries + [Entry(line) for line in paragraph(" ".join([summary, *found.notes]), width, "italic dim", 1)]
+
+    def action_read(self) -> None:
+        if suspect := self.selected:
+            sections = [
+                (evidence.kind, "\n".join(filter(None, (evidence.summary, evidence.patch, evidence.command))))
+                for evidence in suspect.evidence
+            ]
+            self.app.push_screen(Reader(f"Line {suspect.line}: {suspect.source.strip()}", sections))

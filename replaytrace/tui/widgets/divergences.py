@@ -1,0 +1,58 @@
+"""Where two runs part, in order."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from replaytrace.tui.model.pair import Pair
+from replaytrace.tui.model.text import Line, clip, pad, spread
+from replaytrace.tui.widgets.drawer import Tab
+from replaytrace.tui.widgets.rows import Rows
+
+
+class DivergencesPane(Tab, Rows):
+    TITLE = "Divergences"
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("up down", "divergence"),)
+
+    def __init__(self, pair: Pair) -> None:
+        super().__init__(empty="The two runs are the same.")
+        self._pair = pair
+
+    def follow(self) -> None:
+        self.place(self.cursor if self._pair.index is None else self._pair.index, margin=1)
+
+    @property
+    def count(self) -> int:
+        return len(self._pair.diff.divergences) + len(self._pair.diff.notices)
+
+    def line(self, index: int, width: int) -> Line:
+        diff = self._pair.diff
+        if index >= len(diff.divergences):
+            return [(" " + diff.notices[index - len(diff.divergences)], "italic changed")]
+        found = diff.divergences[index]
+        place = f"{found.file.rpartition('/')[2]}:{found.line}" if found.file else ""
+        name = clip(found.name, width // 4)
+        room = width - 22 - len(name) - len(place)
+        left = [
+            ("▶" if index == self._pair.index else " ", "differs"),
+            (f"{index + 1:>2} ", "dim"),
+            (pad(found.kind, 8), "keyword"),
+            (f"{name} " if name else "", "bold"),
+            (clip(found.a.value, max(room // 2, room - len(found.b.value))), "value"),
+            (" → ", "dim"),
+            (found.b.value, "differs"),
+        ]
+        return spread(left, [(f"{found.count:,} times  " if found.count > 1 else "", "dim"), (place, "accent")], width)
+
+    def tint(self, index: int) -> str:
+        return super().tint(index) or ("on-differs" if index == self._pair.index else "")
+
+    def cursor_moved(self) -> None:
+        self.action_choose()
+
+    def clicked(self, index: int, x: int, double: bool) -> None:
+        """Moving the cursor has gone there already."""
+
+    def choose(self, index: int) -> None:
+        if index < len(self._pair.diff.divergences):
+            self.call_later(self.run_action, f"screen.show_divergence({index})")

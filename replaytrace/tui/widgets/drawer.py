@@ -1,0 +1,142 @@
+"""The tabbed panes under the source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.widget import Widget
+from textual.widgets import Input
+
+from replaytrace.log.text import count
+from replaytrace.tui.model.text import Line
+from replaytrace.tui.widgets.bars import TabBar
+from replaytrace.tui.widgets.rows import Entries, Rows
+
+if TYPE_CHECKING:
+    from replaytrace.tui.screens.stage import Stage
+
+
+class Tab(Widget):
+    """A pane that belongs to a screen with a run in it."""
+
+    TITLE: ClassVar[str] = ""
+
+    @property
+    def stage(self) -> Stage:
+        return cast("Stage", self.screen)
+
+    def follow(self) -> None:
+        """The moment has changed, or this pane has come into view."""
+
+    def enter(self) -> None:
+        self.focus()
+
+
+class Console(Tab):
+    """A line to type in, under the answers."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("up", "recall(-1)"), Binding("down", "recall(1)")]
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (
+        ("enter", "run"),
+        ("up down", "earlier entries"),
+        ("tab", "results"),
+        ("escape", "back to the source"),
+    )
+
+    def __init__(self, placeholder: str, empty: str, heading: str | None = None) -> None:
+        super().__init__()
+        self.input = Input(placeholder=placeholder, compact=True)
+        self.results = Entries(heading, empty=empty)
+        self._entered: list[str] = []
+        self._recalled = 0
+
+    def compose(self) -> ComposeResult:
+        # The input comes first for the Tab key, and is docked below.
+        yield self.input
+        yield self.results
+
+    def enter(self) -> None:
+        self.input.focus()
+
+    def submit(self, text: str) -> None:
+        raise NotImplementedError
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        event.stop()
+        if text := event.value.strip():
+            self._entered.append(text)
+            self._recalled = len(self._entered)
+            self.submit(text)
+
+    def action_recall(self, by: int) -> None:
+        self._recalled = max(0, min(self._recalled + by, len(self._entered)))
+        self.input.value = [*self._entered, ""][self._recalled]
+        self.input.cursor_position = len(self.input.value)
+
+
+class Drawer(Vertical):
+    def __init__(self, tabs: dict[str, Tab], choose: Callable[[str], object]) -> None:
+        """Tabs go by their key. The first is open."""
+        super().__init__()
+        self.tabs = tabs
+        self._bar = TabBar({key: tab.TITLE for key, tab in tabs.items()}, choose)
+        self.open(next(iter(tabs.values())))
+
+    def compose(self) -> ComposeResult:
+        yield self._bar
+        yield from self.tabs.values()
+
+    @property
+    def current(self) -> Tab:
+        return self.tabs[self._bar.current]
+
+    def open(self, wanted: Tab) -> None:
+        for key, tab in self.tabs.items():
+            tab.display = tab is wanted
+            if tab is wanted:
+                self._bar.current = key
+        self._bar.refresh()
+
+    def light(self, lit: bool) -> None:
+        if lit != self._bar.lit:
+            self._bar.lit = lit
+            self._bar.refresh()
+
+
+class Ledger(Tab, Rows):
+    """Rows in the order of the run, with a rule between what has happened and what is to come."""
+
+    past = 0
+    """How many rows lie before the moment."""
+
+    @property
+    def total(self) -> int:
+        raise NotImplementedError
+
+    def item(self, row: int) -> int | None:
+        """Which of the items a row shows; None for the rule."""
+        return None if row == self.past else row - (row > self.past)
+
+    @property
+    def count(self) -> int:
+        return self.total + (self.past < self.total)
+
+    def advance(self, past: int) -> None:
+        chosen = self.item(self.cursor)
+        self.past = past
+        if self.has_focus and chosen is not None:
+            self.place(chosen + (chosen >= past))
+        else:
+            self.scroll_rows(past + 1 - self.room)
+            self.place(past - 1)
+
+    def resized(self) -> None:
+        self.scroll_rows(self.past + 1 - self.room)
+        self.place(self.cursor)
+
+    def rule(self, noun: str, width: int) -> Line:
+        return [(f" ┄┄ now; {count(self.total - self.past, noun)} to come ".ljust(width, "┄")[:width], "faint")]

@@ -1,0 +1,91 @@
+"""What has come into the program up to this moment."""
+
+from __future__ import annotations
+
+import pprint
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from textual.binding import Binding, BindingType
+
+from replaytrace.log.model import Input
+from replaytrace.log.text import shorten
+from replaytrace.tui.model import moves
+from replaytrace.tui.model.run import Run
+from replaytrace.tui.model.text import Line, pad
+from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.widgets.drawer import Ledger
+
+_PAGE = 200
+_LONGEST = 200_000
+
+
+class InputsPane(Ledger):
+    TITLE = "Inputs"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"), ("space", "read it"), ("f", "fork: edit it"))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._run: Run | None = None
+        self._steps: NDArray[np.int64] = np.zeros(0, np.int64)
+        self._pages: dict[int, list[Input]] = {}
+
+    def follow(self) -> None:
+        run = self.stage.run
+        if run is not self._run:
+            self._run, self._steps, self._pages = run, np.zeros(0, np.int64), {}
+            self.empty, self.past = "Reading the inputs…", 0
+            self.ui.jobs.start(self, "steps", "", lambda job: run.trace.input_steps(), self._loaded, patience=0.02)
+        self.advance(int(np.searchsorted(self._steps, run.moment.step + run.moment.after)))
+
+    def _loaded(self, steps: NDArray[np.int64]) -> None:
+        self._steps, self.empty = steps, "Nothing came from outside the program."
+        self.follow()
+
+    @property
+    def total(self) -> int:
+        return len(self._steps)
+
+    @property
+    def selected(self) -> Input | None:
+        item = self.item(self.cursor)
+        return None if item is None or item >= self.total else self._input(item)
+
+    def _input(self, item: int) -> Input:
+        page = item // _PAGE
+        if page not in self._pages:
+            if len(self._pages) > 3:
+                self._pages.clear()
+            self._pages[page] = list(self.stage.run.trace.inputs(start=page * _PAGE, stop=(page + 1) * _PAGE))
+        return self._pages[page][item % _PAGE]
+
+    def line(self, index: int, width: int) -> Line:
+        item = self.item(index)
+        if item is None:
+            return self.rule("input", width)
+        found = self._input(item)
+        line = [
+            (f" {found.id:>{len(str(self.total))}} ", "dim"),
+            (pad(found.kind, 9), "accent"),
+            (found.summary, "" if found.ok else "bad"),
+        ]
+        return line if item < self.past else [(text, "faint") for text, _ in line]
+
+    def choose(self, index: int) -> None:
+        if found := self.selected:
+            trace = self.stage.run.trace
+            self.stage.jump(lambda: moves.on_line(trace, found.step))
+
+    def action_read(self) -> None:
+        if found := self.selected:
+            parts = {"asked": found.key, "sent": found.sent, "result" if found.ok else "error": found.result}
+            sections = [(label, _text(value)) for label, value in parts.items() if value is not None]
+            self.app.push_screen(Reader(f"Input {found.id}: {found.name}", sections))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        value = value[: _LONGEST + 1].decode("utf-8", "backslashreplace")
+    return shorten(value if isinstance(value, str) else pprint.pformat(value), _LONGEST)

@@ -1,0 +1,208 @@
+"""The widgets that every pane is built on. They draw only the lines in view, and never ask for a new layout."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, cast
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.strip import Strip
+from textual.widget import Widget
+
+from replaytrace.tui.model.text import Line, fit, paragraph, width_of
+
+if TYPE_CHECKING:
+    from replaytrace.tui.app import ReplaytraceApp
+
+
+class Drawn(Widget):
+    """A widget made of `Line`s."""
+
+    ALLOW_SELECT = False
+
+    @property
+    def ui(self) -> ReplaytraceApp:
+        return cast("ReplaytraceApp", self.app)
+
+    def draw(self, line: Line, width: int | None = None, tint: str = "") -> Strip:
+        return self.ui.palette.strip(line, self.size.width if width is None else width, self.rich_style, tint)
+
+
+class Rows(Drawn, can_focus=True):
+    """A list of any length under an optional heading, with a cursor. Subclasses give `count` and `line`."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "cursor(-1)", show=False),
+        Binding("down", "cursor(1)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("home", "edge(False)", show=False),
+        Binding("end", "edge(True)", show=False),
+        Binding("shift+left", "pan(-16)", show=False),
+        Binding("shift+right", "pan(16)", show=False),
+        Binding("enter", "choose", show=False),
+    ]
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"),)
+    """What the footer adds while this pane has the focus."""
+
+    def __init__(self, heading: str | None = None, *, empty: str = "", id: str | None = None) -> None:
+        super().__init__(id=id)
+        self.heading: Line | None = None if heading is None else [(heading, "")]
+        self.remark: Line = []
+        self.empty = empty
+        self.cursor = 0
+        self.top = 0
+        self.left = 0
+        self.always_show_cursor = False
+
+    @property
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def line(self, index: int, width: int) -> Line:
+        raise NotImplementedError
+
+    def choose(self, index: int) -> None:
+        """Enter was pressed on a row."""
+
+    def clicked(self, index: int, x: int, double: bool) -> None:
+        self.choose(index)
+
+    def cursor_moved(self) -> None:
+        """The user moved the cursor."""
+
+    def tint(self, index: int) -> str:
+        return "on-cursor" if index == self.cursor and (self.has_focus or self.always_show_cursor) else ""
+
+    @property
+    def head_height(self) -> int:
+        return 0 if self.heading is None else 1
+
+    @property
+    def room(self) -> int:
+        return max(1, self.size.height - self.head_height)
+
+    def head(self, y: int, width: int) -> Line:
+        ink = "accent" if self.has_focus else "faint"
+        remark = fit([(" ", ""), *self.remark, (" ", "")], width * 2 // 3) if self.remark else []
+        title = [(text, role or ("bold accent" if self.has_focus else "bold")) for text, role in self.heading or []]
+        start = fit([("─ ", ink), *title, (" ", "")], width - width_of(remark) - 1)
+        return [*start, ("─" * (width - width_of(start) - width_of(remark) - 1), ink), *remark, ("─", ink)]
+
+    def place(self, index: int, margin: int = 0, centre: bool = False) -> None:
+        """Put the cursor on a row and scroll just enough to show it, or to the middle if it was out of view."""
+        self.cursor = max(0, min(index, self.count - 1))
+        margin = min(margin, (self.room - 1) // 2)
+        if centre and not self.top <= self.cursor < self.top + self.room:
+            self.top = self.cursor - self.room // 2
+        self.scroll_rows(min(max(self.top, self.cursor + margin + 1 - self.room), self.cursor - margin))
+
+    def scroll_rows(self, top: int) -> None:
+        self.top = max(0, min(top, self.count - self.room))
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        width = self.size.width
+        if y < self.head_height:
+            return self.draw(self.head(y, width))
+        y -= self.head_height
+        count = self.count
+        if not count:
+            advice = paragraph(self.empty, width - 1, "dim", indent=1)
+            return self.draw(advice[y] if y < len(advice) else [])
+        index, inner = self.top + y, width - 1
+        if index >= count:
+            return self.draw([])
+        body = self.draw(self.line(index, inner + self.left), inner + self.left, self.tint(index))
+        return Strip.join([body.crop(self.left) if self.left else body, self.draw(self._bar(y, count), 1)])
+
+    def _bar(self, y: int, count: int) -> Line:
+        if count <= self.room:
+            return []
+        length = max(1, self.room * self.room // count)
+        start = round(self.top * (self.room - length) / (count - self.room))
+        return [("▐", "faint")] if start <= y < start + length else []
+
+    def action_cursor(self, by: int) -> None:
+        self.place(self.cursor + by)
+        self.cursor_moved()
+
+    def action_page(self, by: int) -> None:
+        self.scroll_rows(self.top + by * self.room)
+        self.action_cursor(by * self.room)
+
+    def action_edge(self, last: bool) -> None:
+        self.action_cursor(self.count if last else -self.count)
+
+    def action_pan(self, by: int) -> None:
+        self.left = max(0, self.left + by)
+        self.refresh()
+
+    def action_choose(self) -> None:
+        if self.cursor < self.count:
+            self.choose(self.cursor)
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset is None or (y := offset.y - self.head_height) < 0:
+            return
+        if offset.x == self.size.width - 1 and self.count > self.room:
+            self.scroll_rows(y * (self.count - self.room) // max(1, self.room - 1))
+        elif self.top + y < self.count:
+            self.place(self.top + y)
+            self.cursor_moved()
+            self.clicked(self.cursor, offset.x + self.left, event.chain > 1)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_rows(self.top + 3)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_rows(self.top - 3)
+
+    def on_resize(self) -> None:
+        self.resized()
+
+    def resized(self) -> None:
+        self.place(self.cursor)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A row, and what Enter does on it."""
+
+    line: Line
+    action: Callable[[], object] | None = None
+
+
+class Entries(Rows):
+    """Rows that are laid out together for the width at hand, and again when it changes."""
+
+    def __init__(self, heading: str | None = None, *, empty: str = "", id: str | None = None) -> None:
+        super().__init__(heading, empty=empty, id=id)
+        self.entries: list[Entry] = []
+        self._build: Callable[[int], list[Entry]] = lambda width: []
+
+    def fill(self, build: Callable[[int], list[Entry]], cursor: int | None = 0) -> None:
+        self._build = build
+        self.entries = build(self.size.width - 1 if self.size.width else 79)
+        self.place(self.cursor if cursor is None else cursor)
+
+    def say(self, message: str) -> None:
+        self.empty = message
+        self.fill(lambda width: [])
+
+    @property
+    def count(self) -> int:
+        return len(self.entries)
+
+    def line(self, index: int, width: int) -> Line:
+        return self.entries[index].line
+
+    def choose(self, index: int) -> None:
+        if action := self.entries[index].action:
+            action()
+
+    def resized(self) -> None:
+        self.fill(self._build, None)

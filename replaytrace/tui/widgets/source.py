@@ -1,0 +1,133 @@
+"""The source, with the current block marked, values beside the lines and hit counts in the gutter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar
+
+from replaytrace.log.model import Frame
+from replaytrace.tui.model import variables
+from replaytrace.tui.model.run import Run
+from replaytrace.tui.model.text import Line, clip, fit, short_count, width_of
+from replaytrace.tui.widgets.rows import Rows
+
+
+class SourcePane(Rows):
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = ()
+
+    def __init__(self, run: Run, label: str = "") -> None:
+        super().__init__("", empty="The recording has no source for this code.")
+        self.run = run
+        self.file = ""
+        self.label: Line = [(f"{label} ", "bold")] if label else []
+        self.divergence: tuple[str, int] | None = None
+        self._notes: Mapping[int, list[tuple[str, str, str]]] = {}
+        self._block_lines: set[int] = set()
+        self._counts: dict[str, dict[int, int]] = {}
+
+    @property
+    def cursor_line(self) -> int:
+        return self.cursor + 1
+
+    @property
+    def at_current_line(self) -> bool:
+        return (self.file, self.cursor_line) == (self.run.frame.file, self.run.frame.line)
+
+    def follow(self, other: Frame | None = None, move: bool = True) -> None:
+        """Show the run's moment. Without `move` the view stays where the user has scrolled it."""
+        run, frame = self.run, self.run.frame
+        self._notes = variables.notes(run, other)
+        self._block_lines = set() if run.level else {run.view.block.line, *(line for _, line in run.view.block.hits)}
+        if move:
+            self.open(frame.file, frame.line)
+        self.refresh()
+
+    def open(self, file: str, line: int) -> None:
+        if file != self.file:
+            self.file, self.left, self.top = file, 0, -self.room
+        frame = self.run.frame
+        function = f" · {frame.function}" if file == frame.file else ""
+        self.heading = [*self.label, (self.run.trace.short(file), ""), (function, "dim")]
+        self.place(line - 1, margin=min(5, self.room // 4), centre=True)
+        if file not in self._counts:
+            self.ui.jobs.start(
+                self,
+                "counts",
+                "",
+                lambda job: self.run.trace.line_counts(file),
+                partial(self._counted, file),
+            )
+
+    def _counted(self, file: str, counts: dict[int, int]) -> None:
+        self._counts[file] = counts
+        self.refresh()
+
+    @property
+    def count(self) -> int:
+        return len(self.run.listing(self.file)) if self.file else 0
+
+    @property
+    def _gutter(self) -> int:
+        return len(str(self.count)) + 8
+
+    def line(self, index: int, width: int) -> Line:
+        number = index + 1
+        current = (self.file, number) == (self.run.frame.file, self.run.frame.line)
+        condition = self.ui.breakpoints.conditions.get((self.file, number))
+        hits = self._counts.get(self.file, {}).get(number)
+        if current:
+            pointer = ("▶", "good" if self.run.level else "bad" if self._raising else "changed")
+        elif (self.file, number) == self.divergence:
+            pointer = ("≠", "bold differs")
+        else:
+            pointer = ("│" if self._in_block(number) else " ", "changed")
+        line: Line = [
+            (f"{short_count(hits) if hits else '':>4}", "faint"),
+            (" " if condition is None else "◆" if condition else "●", "bad"),
+            (f"{number:>{len(str(self.count))}} ", "bold" if current or index == self.cursor else "dim"),
+            pointer,
+            (" ", ""),
+            *self.run.listing(self.file).pieces(number),
+        ]
+        if condition:
+            line.append((f"  if {condition}", "italic bad"))
+        notes = self._notes.get(number, ()) if self.file == self.run.frame.file else ()
+        room = width - width_of(line)
+        for place, (name, text, role) in enumerate(notes):
+            share = max(room // (len(notes) - place), 24)
+            if min(room, share) < len(name) + 7:
+                break
+            note = fit([("  " if place else "   ", ""), (clip(f"{name}={text}", share - 3), f"italic {role}")], room)
+            line += note
+            room -= width_of(note)
+        return line
+
+    def tint(self, index: int) -> str:
+        if (self.file, index + 1) == (self.run.frame.file, self.run.frame.line):
+            return "on-caller" if self.run.level else "on-failure" if self._raising else "on-line"
+        if index == self.cursor:
+            return "on-cursor" if self.has_focus else "on-idle"
+        if (self.file, index + 1) == self.divergence:
+            return "on-differs"
+        return "on-block" if self._in_block(index + 1) else ""
+
+    @property
+    def _raising(self) -> bool:
+        return self.run.view.state.exception is not None
+
+    def _in_block(self, number: int) -> bool:
+        return number in self._block_lines and self.file == self.run.frame.file
+
+    def choose(self, index: int) -> None:
+        self.call_later(self.run_action, "screen.nearest_hit")
+
+    def clicked(self, index: int, x: int, double: bool) -> None:
+        if x < self._gutter:
+            self.call_later(self.run_action, "screen.breakpoint")
+        elif double:
+            self.choose(index)
+
+    def resized(self) -> None:
+        self.top = -self.room
+        self.place(self.cursor, centre=True)

@@ -1,0 +1,121 @@
+"""Model calls, tool calls, HTTP, SQL and subprocesses in order; of two runs, side by side."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+from textual.binding import Binding, BindingType
+
+from replaytrace.tui.model import moves
+from replaytrace.tui.model.jobs import Job
+from replaytrace.tui.model.run import Run
+from replaytrace.tui.model.text import Line, duration, pad, spread
+from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.widgets.drawer import Tab
+from replaytrace.tui.widgets.rows import Rows
+
+if TYPE_CHECKING:
+    from replaytrace.analysis.timeline.events import Event
+
+type _Row = tuple[tuple[Event | None, ...], bool]
+
+_INKS = {"model": "keyword", "tool": "good", "http": "accent", "sql": "value", "process": "number"}
+
+
+class TimelinePane(Tab, Rows):
+    TITLE = "Timeline"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (
+        ("enter", "go there"),
+        ("space", "read it"),
+        ("f", "fork: another reply"),
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rows: list[_Row] | None = None
+        self._notices: list[str] = []
+
+    def follow(self) -> None:
+        self.refresh()
+        if self._rows is not None or self.ui.jobs.running(self, "timeline"):
+            return
+        runs = self.stage.runs
+
+        def work(job: Job) -> tuple[list[_Row], list[str]]:
+            from replaytrace.analysis.timeline import side_by_side, timeline
+
+            found = [timeline(run.trace) for run in runs]
+            notices = list(dict.fromkeys(notice for each in found for notice in each.notices))
+            if len(found) == 1:
+                return [((event,), True) for event in found[0].events], notices
+            return [
+                ((row.left, row.right), row.same) for row in side_by_side(found[0].events, found[1].events)
+            ], notices
+
+        def done(found: tuple[list[_Row], list[str]], message: str = "") -> None:
+            self._rows, self._notices = found
+            self.empty = message or "This run made no model calls, HTTP requests, SQL statements or subprocesses."
+            self.refresh()
+
+        self.empty = "Decoding the traffic…"
+        self.ui.jobs.start(self, "timeline", "Decoding the traffic", work, done, partial(done, ([], [])))
+
+    @property
+    def count(self) -> int:
+        return len(self._rows or ()) + len(self._notices)
+
+    @property
+    def selected(self) -> tuple[Run, Event] | None:
+        """The event under the cursor, of the leading run if that has one there."""
+        if self._rows is None or self.cursor >= len(self._rows):
+            return None
+        found = [(run, event) for run, event in zip(self.stage.runs, self._rows[self.cursor][0], strict=True) if event]
+        return max(found, key=lambda pair: pair[0] is self.stage.run)
+
+    def line(self, index: int, width: int) -> Line:
+        assert self._rows is not None
+        if index >= len(self._rows):
+            return [(" " + self._notices[index - len(self._rows)], "italic changed")]
+        events, same = self._rows[index]
+        line: Line = []
+        for side, (run, event) in enumerate(zip(self.stage.runs, events, strict=True)):
+            if side:
+                line.append((" │", "faint") if same else (" ≠", "bold differs"))
+            line += _cell(run, event, (width - 2 * (len(events) - 1)) // len(events))
+        return line
+
+    def choose(self, index: int) -> None:
+        if found := self.selected:
+            run, event = found
+            if event.tool is not None and event.tool.moment is not None:
+                self.stage.jump(partial(run.trace.resolve, event.tool.moment), run)
+            else:
+                self.stage.jump(lambda: moves.last_line_of(run.trace, max(event.step, 0)), run)
+
+    def action_read(self) -> None:
+        from replaytrace.analysis.timeline import details
+
+        if (found := self.selected) and self._rows:
+            events = self._rows[self.cursor][0]
+            prefixes = ("A · ", "B · ") if len(events) > 1 else ("",)
+            sections = [
+                (prefix + label, text)
+                for prefix, event in zip(prefixes, events, strict=True)
+                for label, text in (details(event) if event else ())
+            ]
+            self.app.push_screen(Reader(found[1].title, sections))
+
+
+def _cell(run: Run, event: Event | None, width: int) -> Line:
+    if event is None:
+        return [(" " * width, "")]
+    left = [
+        ("▶" if event.step <= run.moment.step <= event.end_step else " ", "changed"),
+        (pad(event.kind, 8 if width > 60 else 6), _INKS[event.kind]),
+        (event.title, "bold" if event.step <= run.moment.step else "dim"),
+        (" → ", "dim"),
+        (event.outcome, "" if event.ok else "bad"),
+    ]
+    return spread(left, [(duration(event.duration_ms) if width > 60 else "", "dim")], width)
