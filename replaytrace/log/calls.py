@@ -43,7 +43,8 @@ class Clock:
         import numpy as np
 
         steps, millis = np.array(self._steps[1:]), np.array(self._millis)
-        return millis[steps.searchsorted(calls.last + 1, "right")] - millis[steps.searchsorted(calls.call, "right")]
+        began, ended = steps.searchsorted(calls.call, "right"), steps.searchsorted(calls.last + 1, "right")
+        return np.asarray(millis[ended] - millis[began])
 
 
 class Calls:

@@ -95,7 +95,9 @@ class Events:
 def field[T](payload: Any, name: str, default: T) -> T:
     """A field of a note, if it has the type of the default."""
     value = payload.get(name) if isinstance(payload, dict) else None
-    return value if isinstance(value, type(default)) and not (type(value) is int and abs(value) >> 62) else default
+    if isinstance(value, int) and value.bit_length() > 62:
+        return default
+    return value if isinstance(value, type(default)) else default
 
 
 def _origin(payload: Any) -> int | None:

@@ -67,7 +67,8 @@ def read_output(inputs: Iterable[Input], prints: Iterable[Note], complete: bool)
     streams = {number: _Stream(name) for number, name in _STREAMS.items()}
     children: list[Output] = []
     step = -1
-    for event in heapq.merge(prints, inputs, key=lambda event: (event.step, event.micros)):
+    sources: tuple[Iterable[Note | Input], ...] = prints, inputs
+    for event in heapq.merge(*sources, key=lambda event: (event.step, event.micros)):
         step = event.step
         match event:
             case Note(payload=[1 | 2 as number, str(text)]):

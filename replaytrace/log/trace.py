@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import changes, chunks, moments
 from replaytrace.log.calls import Calls, Clock
+from replaytrace.log.changes import Batch, Progress
 from replaytrace.log.compare import first_difference
 from replaytrace.log.definitions import Definitions
 from replaytrace.log.events import Events, field, read_tests, read_uncaught
@@ -344,7 +345,7 @@ class Trace:
         """The changes of every variable made by the steps in the range."""
         return changes.changes(self.step_log, start, stop)
 
-    def change_batches(self, start: int = 0, stop: int | None = None) -> Iterator[changes.Batch]:
+    def change_batches(self, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
         """The same, as columns."""
         return changes.batches(self.step_log, start, stop)
 
@@ -357,7 +358,7 @@ class Trace:
         start: int = 0,
         stop: int | None = None,
         backwards: bool = False,
-        progress: changes.Progress | None = None,
+        progress: Progress | None = None,
     ) -> Iterator[Change]:
         """The changes of `total`, `self.items` or `prices['tea']`, lazily."""
         functions = None if function is None else {self.codes[code].function for code in self._codes_of(function)}

@@ -132,7 +132,7 @@ def _rebuild(node: Any, made: dict[int, Any], depth: int) -> Any:
         result = made[node.id] = [] if shape == "list" else collections.deque()
         result.extend(items)
     elif node.style.fields:
-        result = collections.namedtuple("Row", node.style.fields, rename=True)(*items)  # type: ignore[misc]
+        result = collections.namedtuple("Row", node.style.fields, rename=True)(*items)
     elif shape == "exception":
         result = types.SimpleNamespace(args=tuple(items))
     else:

@@ -141,7 +141,7 @@ def failure_place(trace: Trace) -> Location | None:
             frame = trace.state(Moment(failure.step, after=True)).stack[-1]
             return Location(frame.file, frame.line, frame.function)
     own = [place for place in failure.traceback if place.file in trace.sources]
-    return (own or list(failure.traceback) or [None])[-1]
+    return (own or failure.traceback)[-1] if failure.traceback else None
 
 
 def summarize(trace: Trace) -> dict[str, Any]:
