@@ -9,6 +9,10 @@ from replaytrace.log.places import resolve
 from replaytrace.log.trace import Change, Trace
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from replaytrace.analysis.diff import Diff
+    from replaytrace.engine.results import Evaluated, Forked, Trial
     from replaytrace.store.query import Rows
 
 
@@ -61,3 +65,70 @@ class Recording:
         from replaytrace.store.query import query as run
 
         return run(self.path, query, limit=limit, timeout=timeout)
+
+    def eval(
+        self, expression: str, at: str | int, *, condition: str | None = None, limit: int = 10_000
+    ) -> list[Evaluated]:
+        """The expression's value at a moment, or at each hit of `app.py:12@all` where the condition holds."""
+        from replaytrace.engine.evaluate import evaluate
+
+        return evaluate(self.trace, at, expression, condition=condition, limit=limit)
+
+    def fork(
+        self,
+        at: str | int | None = None,
+        *,
+        set: str | Iterable[str] = (),
+        flip: bool = False,
+        returns: str | None = None,
+        raises: str | None = None,
+        call: str | None = None,
+        input: str | Iterable[str] = (),
+        patch: str | os.PathLike[str] | None = None,
+        edited: bool = False,
+        schedule: int | None = None,
+        output: str | os.PathLike[str] | None = None,
+        live: bool = False,
+        max_steps: int | None = None,
+        timeout: float | None = None,
+    ) -> Forked:
+        """Change something in the past. The result's `recording` is a path that `replaytrace.open` takes."""
+        from replaytrace.analysis.diff import with_first_divergence
+        from replaytrace.engine.changes import from_options
+        from replaytrace.engine.fork import fork
+
+        changes = from_options(at, set=set, flip=flip, returns=returns, raises=raises, call=call, schedule=schedule)
+        changes = from_options(input=input, patch=patch, edited=edited) + changes
+        forked = fork(self.trace, changes, output=output, live=live, max_steps=max_steps, timeout=timeout)
+        return with_first_divergence(self.trace, forked)
+
+    def sweep(
+        self,
+        at: str | int | None = None,
+        values: str | None = None,
+        *,
+        schedules: Iterable[int] | None = None,
+        max_steps: int | None = None,
+        timeout: float | None = None,
+        scheduler: str | None = None,
+    ) -> list[Trial]:
+        """Fork once for each of `values`, such as `"limit=range(10)"`, with each of the `schedules`."""
+        from replaytrace.engine.changes import Schedule, alternatives
+        from replaytrace.engine.sweep import sweep
+
+        choices = [[change] for change in alternatives(values, at)] if values else [[]]
+        if schedules is not None:
+            choices = [[*choice, Schedule(seed, at)] for seed in schedules for choice in choices]
+        return sweep(self.trace, choices, max_steps=max_steps, timeout=timeout, scheduler=scheduler)
+
+    def diff(
+        self,
+        other: Recording | str | os.PathLike[str] | None = None,
+        *,
+        calls: tuple[str | int, str | int] | None = None,
+    ) -> Diff:
+        """Where this run and another part; or two calls, by default both in this recording."""
+        from replaytrace.analysis.diff import diff
+
+        second = other if isinstance(other, Recording) else self if other is None else Recording(other)
+        return diff(self.trace, second.trace, calls=calls)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import os
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
 type When = str | int | Moment
+
+MAX_SWEEP = 100_000
 
 
 @dataclass(frozen=True)
@@ -165,3 +169,35 @@ def command(trace: Trace, changes: Iterable[ForkChange], *, live: bool = False) 
     process = [] if trace.process == "main" else ["--process", trace.process]
     words = ["replaytrace", "fork", short_path(trace.folder), *process, *options(trace, changes)]
     return shlex.join(words + ["--live"] * live)
+
+
+def alternatives(text: str, at: When | None, call: str | None = None) -> list[ForkChange]:
+    """The changes that `--sweep TARGET=VALUES` tries in turn. TARGET may be `return`, `raise` or an input's id."""
+    match = re.fullmatch(r"(.+?)=\s*((?:range\s*)?[\[(].*)", text.strip(), re.DOTALL)
+    values = _listed(match[2]) if match else None
+    if not match or not values:
+        raise ReplaytraceError(
+            f"--sweep takes TARGET=VALUES, and {text!r} is not that. VALUES is a list of expressions or a range, "
+            f"of 1 to {MAX_SWEEP:,} items: 'limit=range(10)' or 'rate=[0, 0.5, rate * 2]'."
+        )
+    target = match[1].strip()
+    if target.isdecimal():
+        return [EditInput(f"{target}={value}") for value in values]
+    if at is None:
+        raise ReplaytraceError("--sweep needs a moment. Add one, such as --at app.py:12.")
+    if target in ("return", "raise"):
+        return [(Return if target == "return" else Raise)(at, value, call) for value in values]
+    return [Set(at, f"{target}={value}") for value in values]
+
+
+def _listed(text: str) -> list[str] | None:
+    try:
+        match ast.parse(text, mode="eval").body:
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [ast.unparse(item) for item in items]
+            case ast.Call(func=ast.Name(id="range"), args=bounds, keywords=[]):
+                numbers = range(*map(ast.literal_eval, bounds))
+                return list(map(str, numbers)) if len(numbers) <= MAX_SWEEP else None
+    except (SyntaxError, ValueError, TypeError, OverflowError):
+        pass
+    return None

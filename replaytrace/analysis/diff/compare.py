@@ -1,0 +1,117 @@
+"""The whole diff: alignment, then branches, values, inputs and outcomes."""
+
+from __future__ import annotations
+
+import threading
+from array import array
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from replaytrace.analysis.diff import branches, events
+from replaytrace.analysis.diff.groups import Groups
+from replaytrace.analysis.diff.keys import Vocabulary
+from replaytrace.analysis.diff.noise import Noise
+from replaytrace.analysis.diff.result import Diff, Divergence, Matching
+from replaytrace.analysis.diff.values import Comparer
+from replaytrace.analysis.diff.window import Extent, Stretch, windows
+from replaytrace.engine.changes import When
+from replaytrace.engine.detailed import check_cancel, detailed
+from replaytrace.engine.results import Forked
+from replaytrace.log.trace import Trace
+
+_RANKS = {"input": 0, "value": 1, "branch": 2, "outcome": 3}
+
+
+def diff(
+    a: Trace,
+    b: Trace,
+    *,
+    calls: tuple[When, When] | None = None,
+    cancel: threading.Event | None = None,
+    progress: Callable[[float, float], None] | None = None,
+) -> Diff:
+    """Compare two runs; or, with `calls`, the call in progress at a moment of each. They may be one recording."""
+    a, b = detailed(a, cancel), detailed(b, cancel)
+    if calls is None:
+        extents = Extent(a, 0, a.steps), Extent(b, 0, b.steps)
+    else:
+        extents = _call_at(a, calls[0]), _call_at(b, calls[1])
+    return _compare(extents, cancel, progress, hasty=False)
+
+
+def with_first_divergence(parent: Trace, forked: Forked, cancel: threading.Event | None = None) -> Forked:
+    """Looks only from the change to the first difference, so it is quick however long the runs are."""
+    a, b = detailed(parent, cancel), Trace(forked.recording)
+    start = min(b.meta["fork"].get("step") or 0, a.steps, b.steps)
+    # The step before is the one that the two runs are sure to share.
+    start = max(start - 1, 0)
+    first = _compare((Extent(a, start, a.steps), Extent(b, start, b.steps)), cancel, None, hasty=True).first
+    return replace(forked, first_divergence=first and first.to_json())
+
+
+def _call_at(trace: Trace, at: When) -> Extent:
+    if isinstance(at, str) and "::" in at and not at.endswith("@start"):
+        at += "@start"  # A failed test's id stands for its failure, which may lie in a callee.
+    call = trace.call(trace.step(trace.resolve(at).step).call_id)
+    return Extent(trace, call.call_id, call.last_step + 1, call.call_id)
+
+
+def _compare(
+    extents: tuple[Extent, Extent],
+    cancel: threading.Event | None,
+    progress: Callable[[float, float], None] | None,
+    hasty: bool,
+) -> Diff:
+    a, b = (extent.trace for extent in extents)
+    vocabulary, noise, groups = Vocabulary(a, b), Noise(a, b), Groups()
+    comparer = Comparer(vocabulary, noise, groups)
+    matchings = _Matcher(), _Matcher()
+    for window in windows(extents, vocabulary, lambda: check_cancel(cancel), hasty=hasty):
+        for left, right, gaps in window.gaps:
+            branches.collect(groups, vocabulary, left, right, gaps)
+        comparer.compare(window.stretches)
+        for matcher, stretch in zip(matchings, window.stretches, strict=True):
+            matcher.add(stretch)
+        if progress:
+            progress(window.stretches[0].stop - extents[0].start, extents[0].stop - extents[0].start)
+        if hasty and groups.divergences():
+            break
+    forward, backward = (matcher.matching for matcher in matchings)
+    events.compare_inputs(groups, extents, forward, noise)
+    found = _without_wholes(groups.divergences()) + list(events.compare_outcomes(extents, noise))
+
+    def order(each: Divergence) -> tuple[int, ...]:
+        # An ending is only the consequence of the rest, wherever it is placed.
+        ends = each.kind == "outcome" and each.name not in ("stdout", "stderr")
+        return ends, each.a.step, _RANKS[each.kind], each.b.step
+
+    found.sort(key=order)
+    notices = [f"{problem}; only the readable part is compared." for problem in dict.fromkeys(a.problems + b.problems)]
+    if noise.ignored:
+        notices.append(f"Left out as timings or addresses: {', '.join(list(dict.fromkeys(noise.ignored))[:8])}.")
+    sizes = extents[0].stop - extents[0].start, extents[1].stop - extents[1].start
+    return Diff(found, forward, backward, sum(forward.lengths), sizes, tuple(notices))
+
+
+def _without_wholes(found: list[Divergence]) -> list[Divergence]:
+    """Where `self.total` differs, that `self` does too says nothing more."""
+    parts = {(each.name.partition(".")[0], each.a.step) for each in found if each.kind == "value" and "." in each.name}
+    return [each for each in found if each.kind != "value" or (each.name, each.a.step) not in parts]
+
+
+class _Matcher:
+    def __init__(self) -> None:
+        self._columns = array("q"), array("q"), array("q")
+        self.matching = Matching(*self._columns)
+
+    def add(self, stretch: Stretch) -> None:
+        rows = np.flatnonzero(stretch.twin >= 0)
+        twins = stretch.twin[rows]
+        breaks = np.ones(len(rows), dtype=bool)
+        breaks[1:] = (np.diff(rows) != 1) | (np.diff(twins) != 1)
+        starts = np.flatnonzero(breaks)
+        parts = rows[starts] + stretch.first, twins[starts], np.diff(starts, append=len(rows))
+        for column, part in zip(self._columns, parts, strict=True):
+            column.frombytes(part.astype(np.int64).tobytes())

@@ -1,0 +1,181 @@
+"""Comparing what two runs took in, and how they came out."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from replaytrace.analysis.diff.groups import Group, Groups
+from replaytrace.analysis.diff.noise import Noise
+from replaytrace.analysis.diff.result import Divergence, Matching, Side
+from replaytrace.analysis.diff.window import Extent
+from replaytrace.engine.verdict import outcome_of, without_frames, without_noise
+from replaytrace.log.model import Input, Moment
+from replaytrace.log.trace import Trace
+
+# These carry what the program was told. The rest, such as stat results, descriptors and polls, differ in any two
+# runs, so of them only a failure on one side counts.
+_CONTENT = ("file.open", "file.read", "stdin.", "pipe.read", "socket.recv", "tls.read", "sqlite.fetch", "entropy.")
+_WIDTH = 200
+
+
+def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Matching, noise: Noise) -> None:
+    """Inputs are paired within matched steps. Those of the other steps belong to a branch that is already listed."""
+    a, b = (extent.trace for extent in extents)
+    waiting: dict[tuple[int, str], deque[Input]] = defaultdict(deque)
+    for each in b.inputs():
+        waiting[each.step, each.name].append(each)
+    for ours in a.inputs():
+        step = matching.exact(ours.step)
+        if step is None or ours.kind == "output" or not waiting.get((step, ours.name)):
+            continue
+        theirs = waiting[step, ours.name].popleft()
+        if (values := _input_difference(a, b, ours, theirs, noise)) is None:
+            continue
+        left, right = _side(a, ours.step, values[0]), _side(b, step, values[1])
+        key = ("input", left.file, left.line, ours.name)
+        if key not in groups:
+            function = a.location(ours.step).function
+            groups[key] = Group(Divergence("input", left.file, left.line, function, ours.name, left, right))
+        groups[key].add(1, [(ours.step, step)])
+
+
+def _input_difference(a: Trace, b: Trace, ours: Input, theirs: Input, noise: Noise) -> tuple[str, str] | None:
+    if ours.ok != theirs.ok:
+        return ours.summary, theirs.summary
+    if not ours.name.startswith(_CONTENT) and not (ours.kind == "clock" and noise.clock_matters):
+        return None
+    if not ours.ok or ours.result == theirs.result:
+        return None
+    left, right = _content(a, ours), _content(b, theirs)
+    if without_noise(left) == without_noise(right):
+        return None
+    left, right = _where_they_part(left, right)
+    return f"#{ours.id} {left}", f"#{theirs.id} {right}"
+
+
+def _content(trace: Trace, found: Input) -> str:
+    """A file's content is in a blob that its result names."""
+    if found.kind != "file" or isinstance(found.result, bytes):
+        return repr(found.result)
+    return "".join(repr(trace.blob(name)[: 1 << 20]) + name for name in _blob_names(found.result))
+
+
+def _blob_names(data: Any) -> Iterator[str]:
+    if isinstance(data, str) and len(data) == 64 and not data.strip("0123456789abcdef"):
+        yield data
+    elif isinstance(data, tuple | list):
+        for item in data:
+            yield from _blob_names(item)
+
+
+def _where_they_part(left: str, right: str) -> tuple[str, str]:
+    common = next((n for n, (x, y) in enumerate(zip(left, right, strict=False)) if x != y), min(len(left), len(right)))
+    start = max(0, common - _WIDTH // 4) if common > _WIDTH // 2 else 0
+    left, right = (
+        "…" * (start > 0) + t[start : start + _WIDTH] + "…" * (len(t) > start + _WIDTH) for t in (left, right)
+    )
+    return left, right
+
+
+def compare_outcomes(extents: tuple[Extent, Extent], noise: Noise) -> Iterator[Divergence]:
+    a, b = (extent.trace for extent in extents)
+    for stream in ("stdout", "stderr"):
+        yield from _compare_output(extents, stream, noise)
+    if extents[0].call is not None and extents[1].call is not None:
+        calls = a.call(extents[0].call), b.call(extents[1].call)
+        verbs = {True: "returned", False: "raised", None: "did not end"}
+        texts = [f"{verbs[call.ok]} {call.result.text if call.result else ''}".strip() for call in calls]
+        if without_noise(texts[0]) != without_noise(texts[1]):
+            yield _outcome(a, "result", _side(a, calls[0].last_step, texts[0]), _side(b, calls[1].last_step, texts[1]))
+        return
+    arguments = [trace.start.get("argv", ())[1:] for trace in (a, b)]
+    if list(arguments[0]) != list(arguments[1]):
+        left, right = (
+            _side(trace, 0, repr(list(words)), after=False) for trace, words in zip((a, b), arguments, strict=True)
+        )
+        yield Divergence("input", left.file, left.line, "<module>", "sys.argv", left, right)
+    before, after = outcome_of(a), outcome_of(b)
+    ends = [{test.id: test.step or test.end_step - 1 for test in trace.tests} for trace in (a, b)]
+    for test in before.tests | after.tests:
+        was, now = before.tests.get(test, "did not run"), after.tests.get(test, "did not run")
+        if was != now:
+            yield _outcome(a, test, _side(a, ends[0].get(test), was), _side(b, ends[1].get(test), now))
+    endings = []
+    for trace, outcome in ((a, before), (b, after)):
+        text = f"stopped ({outcome.stopped})" if outcome.stopped else f"exit code {outcome.exit_code}"
+        text += f", {outcome.exception}" if outcome.exception and not outcome.tests else ""
+        endings.append(_side(trace, trace.failure.step if trace.failure and not outcome.tests else None, text))
+    if without_noise(endings[0].value) != without_noise(endings[1].value):
+        yield _outcome(a, "exit", *endings)
+
+
+def _compare_output(extents: tuple[Extent, Extent], stream: str, noise: Noise) -> Iterator[Divergence]:
+    a, b = (extent.trace for extent in extents)
+    first = None
+    count = 0
+    for ours, theirs in zip_longest(*(_output_lines(extent, stream) for extent in extents)):
+        if ours and theirs and (ours[1] == theirs[1] or _only_noise(a, ours[0], (ours[1], theirs[1]), noise)):
+            continue
+        count += 1
+        first = first or (ours, theirs)
+    if first:
+        texts = _where_they_part(*(repr(line[1]) if line else "(no more)" for line in first))
+        left, right = (_side(t, line and line[0], text) for t, line, text in zip((a, b), first, texts, strict=True))
+        place = left if first[0] else right
+        function = (a if first[0] else b).location(place.step).function if place.file else ""
+        yield Divergence("outcome", place.file, place.line, function, stream, left, right, count)
+
+
+def _only_noise(trace: Trace, step: int, lines: tuple[str, str], noise: Noise) -> bool:
+    if not noise.clock_matters and without_noise(lines[0]) == without_noise(lines[1]):
+        return True
+    if not 0 <= step < trace.steps:
+        return False
+    block = trace.step(step).block
+    source = trace.source(block.code.file)
+    ran = [n for n in {block.line, *(line for _, line in block.hits)} if 0 < n <= len(source)]
+    printing = [n for n in ran if any(word in source[n - 1] for word in ("print", "write", "log"))]
+    # A step does not say which of its lines printed this, so each that might have must be about a timing.
+    return bool(printing) and any(
+        noise.explains(step, block.code.file, block.code.function, [n], lines)
+        and _could_print(source[n - 1], lines[0], len(printing))
+        for n in printing
+    )
+
+
+def _could_print(source: str, text: str, candidates: int) -> bool:
+    words = [word for word in text.split() if word.strip(":=,").isalpha()]
+    return candidates == 1 or ("." in text if not words else all(word.strip(":=,") in source for word in words))
+
+
+def _output_lines(extent: Extent, stream: str) -> Iterator[tuple[int, str]]:
+    """Each line, with the step that began to print it."""
+    pieces = [piece for piece in extent.trace.output if piece.stream == stream]
+    if extent.call is not None:
+        pieces = [piece for piece in pieces if extent.start <= piece.step < extent.stop]
+    starts, size = [], 0
+    texts = [without_frames(piece.text) if stream == "stderr" else piece.text for piece in pieces]
+    for text in texts:
+        starts.append(size)
+        size += len(text)
+    position = 0
+    for line in "".join(texts).splitlines(keepends=True):
+        yield pieces[bisect_right(starts, position) - 1].step, line.removesuffix("\n")
+        position += len(line)
+
+
+def _side(trace: Trace, step: int | None, value: str, after: bool = True) -> Side:
+    """At the last step if there is none to name."""
+    if not trace.steps:
+        return Side(0, "", 0, value)
+    step = trace.steps - 1 if step is None else min(max(step, 0), trace.steps - 1)
+    location = trace.location(Moment(step, None, after))
+    return Side(step, location.file, location.line, value)
+
+
+def _outcome(trace: Trace, name: str, a: Side, b: Side) -> Divergence:
+    return Divergence("outcome", a.file, a.line, trace.location(a.step).function if a.file else "", name, a, b)

@@ -1,0 +1,226 @@
+"""Comparing the variables and results of matched steps, in bulk."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from replaytrace.analysis.diff.align import Column
+from replaytrace.analysis.diff.groups import MAX_OCCURRENCES, Group, Groups
+from replaytrace.analysis.diff.keys import Vocabulary
+from replaytrace.analysis.diff.noise import Noise
+from replaytrace.analysis.diff.result import Divergence, Side
+from replaytrace.analysis.diff.window import Stretch
+from replaytrace.log._decoder import CallReader
+from replaytrace.log.changes import FLOAT, KINDS
+from replaytrace.log.chunks import DamagedError
+from replaytrace.log.model import Moment
+from replaytrace.log.steps import RETURN
+from replaytrace.log.trace import Trace
+
+RESULT = "return value"
+_ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{8,16}\b")
+_NAMES = 1 << 22
+_GLOBAL = -1
+_ARGUMENT = KINDS.index("argument")
+_TEXT_LIMIT = 1000
+
+
+def _digest(text: str) -> int:
+    if "0x" in text:
+        text = _ADDRESS.sub("", text)
+    if text.startswith(("{", "frozenset({")) and ": " not in text:  # A set's order depends on the hash seed.
+        return hash(frozenset(text.removeprefix("frozenset").strip("({})").split(", ")))
+    return hash(text)
+
+
+class Changes:
+    """What the steps of a stretch assigned and returned, as columns."""
+
+    def __init__(self, stretch: Stretch, names: dict[str, int]) -> None:
+        self.stretch = stretch
+        self._texts: list[str | None] = []
+        parts = [*self._variables(names), *self._results(names.setdefault(RESULT, len(names)))]
+        rows = np.concatenate(parts, axis=1) if parts else np.empty((8, 0), np.int64)
+        rows = np.vstack([rows, np.arange(rows.shape[1])])
+        own = stretch.call[rows[0] - stretch.first]
+        # A mutation is also a change of each outer variable that leads to the object, which says nothing new.
+        rows = rows[:, (rows[1] == _GLOBAL) | (rows[1] == own)]
+        self.step, self.owner, self.name, self.line, self.argument, self.digest = rows[:6]
+        self._numeric, self._number, self._text = rows[6:]
+        self.head, self.twin = stretch.head[self.step - stretch.first], stretch.twin[self.step - stretch.first]
+
+    def _variables(self, names: dict[str, int]) -> Iterator[Column]:
+        for batch in self.stretch.trace.change_batches(self.stretch.first, self.stretch.stop):
+            column, texts = batch.columns, list(batch.texts)
+            for row, note in batch.notes.items():
+                texts[row] = f"{texts[row]} with {note}"
+            self._texts += texts
+            written = np.array([0 if text is None else _digest(text) for text in texts], np.int64)
+            yield np.stack(
+                [
+                    column["step"],
+                    np.where(column["scope"] < 0, _GLOBAL, column["call"]),
+                    np.array([names.setdefault(word, len(names)) for word in batch.words])[column["name"]],
+                    column["line"],
+                    column["kind"] == _ARGUMENT,
+                    np.where(written == 0, column["number"] ^ (column["numeric"] * 0x1E3779B97F4A7C15), written),
+                    column["numeric"],
+                    column["number"],
+                ]
+            )
+
+    def _results(self, name: int) -> Iterator[Column]:
+        trace, first, stop = self.stretch.trace, self.stretch.first, self.stretch.stop
+        lines = np.array([block.last_line for block in trace.blocks])
+        for index in trace.step_log.readable(first, stop):
+            spans = trace.step_log.spans(index)
+            ended = (spans.closed == RETURN) & (spans.last >= first) & (spans.last < stop)
+            if not ended.any():
+                continue
+            calls, steps = spans.call[ended], spans.last[ended]
+            reader = CallReader(trace.definitions, set(calls.tolist()), _TEXT_LIMIT)
+            try:
+                with trace.step_log.reading(index) as payload:
+                    reader.load(payload, trace.boundaries[index])
+                    reader.run()
+            except DamagedError:
+                return
+            texts = [reader.results.get(call, "") for call in calls.tolist()]
+            self._texts += texts
+            zeros = np.zeros_like(steps)
+            line = lines[self.stretch.block[steps - first]]
+            yield np.stack([steps, calls, zeros + name, line, zeros, np.array(list(map(_digest, texts))), zeros, zeros])
+
+    def text(self, row: int) -> str:
+        text, bits = self._texts[self._text[row]], int(self._number[row])
+        if text is not None:
+            return text
+        return repr(struct.unpack("d", struct.pack("q", bits))[0] if self._numeric[row] == FLOAT else bits)
+
+    def last_per_step(self, steps: Column) -> tuple[Column, Column]:
+        """For matched steps, each variable's last change: sorted keys, and their rows."""
+        rows = np.flatnonzero(self.twin >= 0)[::-1]
+        keys, found = np.unique((steps[rows] * _NAMES + self.name[rows]) * 2 + self.argument[rows], return_index=True)
+        return keys, rows[found]
+
+    def around(self, steps: Column, local: Column, names: Column) -> tuple[Column, Column]:
+        """The rows in which these variables last changed up to these steps, and next do; -1 for none."""
+        missing = np.full(len(steps), -1)
+        if not len(self.step) or not len(steps):
+            return missing, missing
+        first, span = self.stretch.first, self.stretch.stop - self.stretch.first + 1
+        wanted = np.where(local, self.stretch.call[steps - first], _GLOBAL) * _NAMES + names
+        own = self.owner * _NAMES + self.name
+        variables, ranks = np.unique(own, return_inverse=True)
+        keys = ranks * span + self.head - first
+        order = np.argsort(keys, kind="stable")
+        after = keys[order].searchsorted(variables.searchsorted(wanted) * span + steps - first, "right")
+        before, later = order[np.maximum(after - 1, 0)], order[np.minimum(after, len(order) - 1)]
+        return (
+            np.where((after > 0) & (own[before] == wanted), before, -1),
+            np.where((after < len(order)) & (own[later] == wanted), later, -1),
+        )
+
+
+@dataclass
+class Comparer:
+    vocabulary: Vocabulary
+    noise: Noise
+    groups: Groups
+
+    def __post_init__(self) -> None:
+        self._names: dict[str, int] = {}
+
+    def compare(self, stretches: tuple[Stretch, Stretch]) -> None:
+        a, b = (Changes(stretch, self._names) for stretch in stretches)
+        (keys_a, rows_a), (keys_b, rows_b) = a.last_per_step(a.head), b.last_per_step(b.twin)
+        _, both_a, both_b = np.intersect1d(keys_a, keys_b, assume_unique=True, return_indices=True)
+        differ = a.digest[rows_a[both_a]] != b.digest[rows_b[both_b]]
+        left, right = rows_a[both_a][differ], rows_b[both_b][differ]
+        only_a, others_b = self._one_sided(a, b, np.delete(rows_a, both_a))
+        only_b, others_a = self._one_sided(b, a, np.delete(rows_b, both_b))
+        # Each difference is placed by the side that made the change, which is the first if both did.
+        found = np.concatenate(
+            [
+                np.stack([a.head[left], a.twin[left], left, right, 0 * left, a.name[left], a.line[left]]),
+                np.stack(
+                    [a.head[only_a], a.twin[only_a], only_a, others_b, 0 * only_a, a.name[only_a], a.line[only_a]]
+                ),
+                np.stack(
+                    [b.twin[only_b], b.head[only_b], others_a, only_b, 0 * only_b + 1, b.name[only_b], b.line[only_b]]
+                ),
+            ],
+            axis=1,
+        )
+        self._group(a, b, found[:, np.lexsort((found[6], found[0]))])
+
+    def _one_sided(self, own: Changes, other: Changes, rows: Column) -> tuple[Column, Column]:
+        """Only changes are logged, so the other run may hold this value already, or assign it a step later."""
+        before, after = other.around(own.twin[rows], own.owner[rows] != _GLOBAL, own.name[rows])
+        digests, heads = np.append(other.digest, 0), np.append(other.head, 0)
+        agrees = (before >= 0) & (digests[before] == own.digest[rows])
+        recut = np.array([self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes]).any()
+        if recut:
+            soon = heads[after] - own.twin[rows] <= 8
+            agrees |= (after >= 0) & soon & (digests[after] == own.digest[rows])
+        # If only one side returned in this step, that is a branch.
+        differs = ~agrees & (own.name[rows] != self._names[RESULT])
+        return rows[differs], before[differs]
+
+    def _group(self, a: Changes, b: Changes, found: Column) -> None:
+        if not found.shape[1]:
+            return
+        functions = self.vocabulary.blocks[0].function[a.stretch.block[found[0] - a.stretch.first]]
+        order = np.lexsort((found[4], found[5], found[6], functions))
+        places = np.stack([functions, found[4], found[5], found[6]])[:, order]
+        groups = np.split(order, np.flatnonzero(np.diff(places).any(axis=0)) + 1)
+        names = list(self._names)
+        for members in sorted(groups, key=lambda members: members[0]):
+            step_a, step_b, row_a, row_b, side, name, line = found[:, members[0]].tolist()
+            changes = (a, b)[side]
+            code = changes.stretch.trace.step((step_a, step_b)[side]).block.code
+            key = ("value", int(functions[members[0]]), self.vocabulary.line(side, code.file, line), name)
+            if key not in self.groups:
+                self.groups[key] = Group(self._describe((a, b), (step_a, step_b), (row_a, row_b), side, names[name]))
+            self.groups[key].add(len(members), zip(*found[:2, members[:MAX_OCCURRENCES]].tolist(), strict=True))
+
+    def _describe(
+        self, tables: tuple[Changes, Changes], steps: tuple[int, int], rows: tuple[int, int], by: int, name: str
+    ) -> Divergence | None:
+        sides = []
+        for changes, step, row in zip(tables, steps, rows, strict=True):
+            trace = changes.stretch.trace
+            block = trace.step(step).block
+            made_here = row >= 0 and changes.head[row] == step
+            line = int(changes.line[row]) if made_here else self._line_like(tables[by], rows[by], by, block.line)
+            sides.append(Side(step, block.code.file, line, changes.text(row) if row >= 0 else _held(trace, step, name)))
+        values = (sides[0].value, sides[1].value)
+        if _digest(values[0]) == _digest(values[1]):
+            return None
+        function = self.vocabulary.traces[0].step(steps[0]).block.code.function
+        if self.noise.explains(steps[0], sides[0].file, function, [sides[0].line], values):
+            lasts = name == RESULT or "." in name or tables[by].owner[rows[by]] == _GLOBAL
+            self.noise.learn("" if lasts else function, (function if name == RESULT else name).split(".")[-1], values)
+            return None
+        return Divergence("value", sides[by].file, sides[by].line, function, name, sides[0], sides[1])
+
+    def _line_like(self, changes: Changes, row: int, side: int, otherwise: int) -> int:
+        """The other run's number for the line of this change."""
+        file = changes.stretch.trace.step(int(changes.step[row])).block.code.file
+        line = int(changes.line[row])
+        return self.vocabulary.counterpart(side, file, line) or otherwise
+
+
+def _held(trace: Trace, step: int, name: str) -> str:
+    """The value that a variable had, when its last change lies before the stretch or in another call."""
+    stack = trace.state(Moment(step, None, after=True)).stack
+    root, *path = name.split(".")
+    value = (stack[-1].locals.get(root) or stack[-1].globals.get(root)) if stack else None
+    for attribute in path:
+        value = dict(value.children).get(f".{attribute}") if value else None
+    return value.text if value else "(not set)"

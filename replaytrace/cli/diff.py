@@ -1,0 +1,114 @@
+"""`replaytrace diff`: where two runs, or two calls, part."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from replaytrace.cli import common
+from replaytrace.errors import ReplaytraceError
+
+if TYPE_CHECKING:
+    from replaytrace.analysis.diff import Diff
+    from replaytrace.log.trace import Trace
+
+_STYLES = {"value": "yellow", "branch": "cyan", "input": "magenta", "outcome": "red"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("first", metavar="REC", help="a recording; alone, a fork to compare with its parent")
+    parser.add_argument("second", metavar="REC", nargs="?", help="the recording to compare it with")
+    parser.add_argument("--calls", nargs=2, metavar="MOMENT", help="compare two calls, such as total@1 total@2")
+    parser.add_argument("--process", default="main", metavar="NAME", help="a child process, such as main.1")
+    parser.add_argument("--limit", metavar="N", type=int, default=20, help="divergences to print (default: 20; 0: all)")
+    common.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from replaytrace.analysis.diff import diff
+
+    a, b = _traces(args)
+    with common.progress(args, "Aligning") as update:
+        result = diff(a, b, calls=args.calls and tuple(args.calls), progress=update)
+    for text in result.notices:
+        common.notice(args, text)
+    if args.json:
+        common.print_json(result.to_json())
+    else:
+        _print(a, b, result, args)
+    return 0 if result.same else 1
+
+
+def _traces(args: argparse.Namespace) -> tuple[Trace, Trace]:
+    from replaytrace.log.meta import read_meta
+    from replaytrace.log.places import resolve
+    from replaytrace.log.trace import Trace
+
+    folders = [resolve(name) for name in (args.first, args.second) if name is not None]
+    if len(folders) == 1:
+        other = folders[0] if args.calls else read_meta(folders[0]).get("parent")
+        if other is None:
+            raise ReplaytraceError(
+                f"{args.first} is not a fork, so name a second recording, or two calls with --calls total@1 total@2."
+            )
+        folders.insert(0, resolve(other))
+    processes = [args.process, args.process]
+    for side in (0, 1):
+        # The fork of a child process is a recording of that process alone.
+        meta = read_meta(folders[side])
+        forked = meta.get("fork", {}).get("process", "main")
+        if forked != "main" and args.process in ("main", forked) and meta.get("parent") == folders[1 - side]:
+            processes[side], processes[1 - side] = "main", forked
+    return Trace(folders[0], processes[0]), Trace(folders[1], processes[1])
+
+
+def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
+    from replaytrace.log.text import count
+
+    out = common.console()
+
+    def say(*parts: tuple[str, str]) -> None:
+        line = common.plain("")
+        for text, style in parts:
+            line += common.plain(text, style)
+        out.print(line, soft_wrap=True)
+
+    for name, trace, steps, call in zip("ab", (a, b), result.steps, args.calls or ("", ""), strict=True):
+        say(
+            (f"{name}  ", "bold"),
+            (f"{common.short_path(trace.folder)} {call}".strip(), ""),
+            (f"  {count(steps, 'step')}", "dim"),
+        )
+    if result.same:
+        say(("The runs are the same.", "bold green"))
+        return
+    shown = result.divergences[: max(args.limit, 0) or None]
+    for number, each in enumerate(shown, 1):
+        trace = a if (each.file, each.line) == (each.a.file, each.a.line) else b
+        times = f"  {count(each.count, 'line' if each.kind == 'outcome' else 'time')}" if each.count > 1 else ""
+        out.print()
+        where = f"  {trace.short(each.file)}:{each.line} in {each.function}" if each.file else ""
+        say(
+            (f"{number}. ", "dim"),
+            (each.kind, f"bold {_STYLES[each.kind]}"),
+            (f" {each.name}".rstrip(), "bold"),
+            (where, ""),
+            (times, "dim"),
+        )
+        source = trace.source(each.file)
+        if each.kind != "outcome" and 0 < each.line <= len(source):
+            say(("   " + common.shorten(source[each.line - 1].strip(), 140), "dim"))
+        width = len(str(max(each.a.step, each.b.step)))
+        for name, side in (("a", each.a), ("b", each.b)):
+            say(
+                (f"   {name}", "bold"), (f"  step {side.step:<{width}}  ", "dim"), (common.shorten(side.value, 300), "")
+            )
+        if each.kind == "branch":
+            rejoins = (
+                "together again at steps {} and {}".format(*each.rejoins) if each.rejoins else "they do not rejoin"
+            )
+            say((f"   {rejoins}", "dim"))
+    more = len(result.divergences) - len(shown)
+    out.print()
+    hidden = f" ({more:,} not shown; --limit 0 shows all)" if more else ""
+    say((f"{count(len(result.divergences), 'divergence')}{hidden}; {count(result.matched, 'step')} matched.", "bold"))

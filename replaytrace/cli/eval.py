@@ -1,0 +1,54 @@
+"""`replaytrace eval`: print statements added after the fact."""
+
+from __future__ import annotations
+
+import argparse
+
+from replaytrace.cli import common
+from replaytrace.errors import ReplaytraceError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_recording(parser, optional=False)
+    parser.add_argument("expression", metavar="EXPR", help="a Python expression, as if written at that place")
+    parser.add_argument(
+        "--at",
+        metavar="MOMENT",
+        required=True,
+        help="a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`; with @all, every hit",
+    )
+    parser.add_argument("--if", "--when", dest="condition", metavar="EXPR", help="only where this is true")
+    parser.add_argument("--up", metavar="N", type=int, default=0, help="evaluate in the Nth caller's frame")
+    parser.add_argument("--limit", metavar="N", type=int, default=10_000, help="at most N results (default: 10000)")
+    parser.add_argument("--timeout", metavar="S", type=float, help="seconds for one evaluation (default: 30)")
+    common.add_output(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from replaytrace.engine.evaluate import evaluate
+
+    if args.limit < 1 or args.up < 0 or not 0 < (1 if args.timeout is None else args.timeout) < 1e9:
+        raise ReplaytraceError("--limit and --timeout must be above 0, and --up cannot be negative.")
+    trace = common.open_trace(args)
+    options = {"condition": args.condition, "frame": -1 - args.up, "timeout": args.timeout}
+    results = evaluate(trace, args.at, args.expression, limit=args.limit + 1, **options)
+    truncated, results = len(results) > args.limit, results[: args.limit]
+    if results and all(result.error for result in results):
+        where = f"{trace.short(results[0].file)}:{results[0].line}"
+        raise ReplaytraceError(f"Cannot evaluate {args.expression} at {where}: {results[0].error}")
+    if truncated:
+        common.notice(args, f"These are the first {args.limit:,} results. Narrow them with --if, or raise --limit.")
+    elif not results:
+        common.notice(args, f"The condition holds nowhere at {args.at}.")
+    if args.json:
+        common.print_json({"results": results, "truncated": truncated})
+        return 0
+    many = args.at.endswith("@all")
+    widths = [len(str(max((getattr(result, name) for result in results), default=0))) for name in ("hit", "step")]
+    for result in results:
+        prefix = f"@{result.hit:<{widths[0]}}  step {result.step:<{widths[1]}}  " if many else ""
+        shown = f"error: {result.error}" if result.error else result.value or ""
+        lines = result.output.splitlines() + ([] if result.output and shown == "None" else shown.split("\n"))
+        for number, line in enumerate(lines):
+            print((" " * len(prefix) if number else prefix) + common.printable(line))
+    return 0

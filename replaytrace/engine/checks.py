@@ -1,0 +1,209 @@
+"""What a fork must be seen to do before its failure counts as fixed.
+
+A run that exits with 0 may only have gone around the trouble. So the statement that failed is looked up in the
+source, and a probe reports whether the fork got through it.
+"""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from replaytrace.engine import syntax
+from replaytrace.engine.lines import LineMap
+from replaytrace.engine.patch import split_lines
+from replaytrace.log.model import Frame, Moment
+
+if TYPE_CHECKING:
+    from replaytrace.log.trace import Trace
+
+MAX_FAILURES = 25
+_EXITS = {"exit", "_exit", "quit", "abort", "fail"}
+
+
+@dataclass(frozen=True)
+class Witness:
+    file: str
+    function: str
+    first: int
+    last: int
+    beyond: bool = False
+    """Met by running any later line of the function, or returning from these; otherwise by finishing these."""
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Check:
+    where: str
+    witnesses: tuple[Witness, ...]
+    """Any one of them will do."""
+    step: int
+    """Where the parent failed it."""
+    asserts: bool = False
+    hits: tuple[int, ...] = ()
+    """The steps at which the parent ran an assertion that a fork has to run as often."""
+    broken: str | None = None
+    """Why the changes alone rule it out."""
+
+
+def find_checks(trace: Trace) -> list[Check]:
+    checks: dict[tuple[Witness, ...], Check] = {}
+    for step, kind in islice(_failures(trace), MAX_FAILURES):
+        if 0 <= step < trace.steps:
+            stack = trace.state(Moment(step, None, after=True)).stack
+            checks.update((check.witnesses, check) for check in _checks(trace, stack, step, kind))
+    return list(checks.values())
+
+
+def adapt(
+    trace: Trace, checks: list[Check], sources: Mapping[str, bytes], probes: list[dict[str, Any]], since: int | None
+) -> list[Check]:
+    """The checks as they stand for a fork with these changes, the first of which is made at step `since`."""
+    maps = {file: LineMap(trace.source(file), split_lines(sources[file])) for file in sources if file in trace.sources}
+    flips = {(probe["file"], probe["line"]) for probe in probes if probe.get("kind") == "flip"}
+    adapted = []
+    for check in checks:
+        times = max(1, len(check.hits) - bisect_left(check.hits, since or 0))
+        broken = None
+        witnesses = []
+        for witness in check.witnesses:
+            lines = range(witness.first, witness.last + 1)
+            moved: tuple[int, int] | None = (witness.first, witness.last)
+            if witness.file in maps:
+                moved = maps[witness.file].span(witness.first, witness.last)
+                if check.asserts and not all(map(maps[witness.file].kept, lines)):
+                    broken = f"the patch {'edits' if moved else 'removes'} the failing check at {check.where}"
+                elif moved is None and witness.beyond:  # The crashing statement is gone; what followed must run.
+                    before = next(filter(None, map(maps[witness.file].kept, range(witness.first, 0, -1))), 1)
+                    moved = (before, before)
+            if moved:
+                witnesses.append(replace(witness, first=moved[0], last=moved[1], times=times))
+            if check.asserts and any((witness.file, line) in flips for line in range(lines.start, lines.stop)):
+                broken = f"the failing check at {check.where} was itself flipped"
+        adapted.append(replace(check, witnesses=tuple(witnesses), broken=broken))
+    return adapted
+
+
+def witness_probe(checks: list[Check], since: int | None) -> list[dict[str, Any]]:
+    witnesses = [vars(witness) for check in checks for witness in check.witnesses]
+    return [{"module": "witness", "step": since, "witnesses": witnesses}] if witnesses else []
+
+
+def unmet(checks: list[Check], reports: list[Any]) -> str | None:
+    """Why the fork cannot be called fixed, if there is a reason."""
+    seen = {report["witnessed"] for report in reports if isinstance(report, dict) and "witnessed" in report}
+    number = 0
+    for check in checks:
+        numbers = range(number, number + len(check.witnesses))
+        number = numbers.stop
+        if check.broken:
+            return check.broken
+        if seen.isdisjoint(numbers):
+            often = " as often as before" if any(witness.times > 1 for witness in check.witnesses) else ""
+            return f"it did not get through {check.where}{often}, where the run had failed"
+    return None
+
+
+def _failures(trace: Trace) -> Iterator[tuple[int, str]]:
+    failed = [test for test in trace.tests if test.outcome == "failed" and test.step is not None]
+    if failed:
+        yield from ((test.step, test.type or "") for test in failed if test.step is not None)
+    elif trace.failure and trace.failure.step is not None:
+        yield trace.failure.step, trace.failure.type
+    elif trace.exit_code and trace.exit_code > 0 and not trace.meta.get("timed_out"):
+        # The program reported its own failure, as unittest does, or called sys.exit.
+        last = list(islice(trace.exceptions(max(0, trace.steps - 1_000_000), backwards=True), 200))
+        for kind in ("AssertionError", "SystemExit"):
+            yield from islice(((raised.step, kind) for raised in last if raised.type == kind), 1)
+
+
+def _checks(trace: Trace, stack: list[Frame], step: int, kind: str) -> Iterator[Check]:
+    frames = [
+        (frame, statements)
+        for frame in stack
+        if not frame.function.endswith(("<lambda>", "<genexpr>"))
+        and (statements := syntax.enclosing(syntax.module(trace, frame.file), frame.line))
+    ]
+    if not frames:
+        return
+    # The driver is the frame that holds the plot: the test, `main`, or the script itself.
+    driver = 1 if len(frames) > 1 and _launches(*frames[0], *frames[1]) else 0
+    frame, statements = frames[-1]
+    function, body = _inside(statements)
+    where = f"{trace.short(frame.file)}:{frame.line}"
+    is_driver = driver == len(frames) - 1
+    if body and _gives_up(body[-1]):
+        guard = next((each for each in reversed(body) if isinstance(each, ast.If)), None)
+        # A function that raises when it has no result to give is not a check, and may be replaced or avoided.
+        if guard and (is_driver or kind == "AssertionError" or not _returns_value(function)):
+            yield Check(where, (Witness(frame.file, frame.function, *syntax.header(guard)),), step)
+    elif body and kind == "AssertionError":
+        first, last = syntax.header(body[-1])
+        repeats = any(isinstance(node, ast.comprehension) for node in ast.walk(body[-1]))
+        hits = (
+            _hits(trace, frame, step) if first == last and not repeats and (is_driver or _checks_only(function)) else ()
+        )
+        yield Check(where, (Witness(frame.file, frame.function, first, last),), step, True, hits)
+    frame, statements = frames[driver]
+    body = _inside(statements)[1]
+    if body and kind != "SystemExit":
+        whole = next((each for each in body if not _only_wraps(each)), body[-1])
+        passed = Witness(frame.file, frame.function, whole.lineno, whole.end_lineno or whole.lineno, beyond=True)
+        finished = Witness(frame.file, frame.function, *syntax.header(body[-1]))
+        yield Check(f"{trace.short(frame.file)}:{frame.line}", (passed, finished), step)
+
+
+def _inside(statements: list[ast.stmt]) -> tuple[ast.stmt | None, list[ast.stmt]]:
+    """The innermost definition around a line, and the statements that hold the line within it."""
+    for index in range(len(statements) - 2, -1, -1):
+        if isinstance(statements[index], (*syntax.FUNCTIONS, ast.ClassDef)):
+            return statements[index], statements[index + 1 :]
+    return None, statements
+
+
+def _launches(outer: Frame, calling: list[ast.stmt], inner: Frame, called: list[ast.stmt]) -> bool:
+    function = _inside(called)[0]
+    if outer.function != "<module>" or not isinstance(calling[-1], ast.Expr | ast.Raise):
+        return False
+    if not isinstance(function, syntax.FUNCTIONS):
+        return False
+    return function.name == "main" or not (function.args.args or _returns_value(function))
+
+
+def _gives_up(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Raise() | ast.Assert(test=ast.Constant()):
+            return True
+        case ast.Expr(value=ast.Call() as call):
+            return syntax.call_name(call) in _EXITS
+    return False
+
+
+def _returns_value(function: ast.stmt | None) -> bool:
+    return function is not None and any(
+        isinstance(node, ast.Yield | ast.YieldFrom) or (isinstance(node, ast.Return) and node.value is not None)
+        for node in syntax.own_nodes(function)
+    )
+
+
+def _checks_only(function: ast.stmt | None) -> bool:
+    """An assertion inside a computation may rightly run less often once that is mended; one in a checker may not."""
+    return not _returns_value(function)
+
+
+def _only_wraps(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):
+        return "__name__" in ast.unparse(statement.test)
+    return isinstance(statement, ast.With | ast.AsyncWith)
+
+
+def _hits(trace: Trace, frame: Frame, last: int) -> tuple[int, ...]:
+    import numpy as np
+
+    blocks = trace.blocks_at(frame.file, frame.line)
+    found = [np.flatnonzero(np.isin(part.block, blocks)) + part.first for part in trace.scan(0, last + 1)]
+    return tuple(np.concatenate(found).tolist())

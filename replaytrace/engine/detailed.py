@@ -1,0 +1,76 @@
+"""Getting the steps that a recording left out, by running it again."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from replaytrace.engine.changes import When
+from replaytrace.engine.rerun import rerun
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.trace import Trace
+
+
+def detailed(trace: Trace, cancel: threading.Event | None = None) -> Trace:
+    """The same run with all of its steps. The copy is kept inside the recording, so it is made only once."""
+    if not trace.lacks_steps:
+        return trace
+    name = f"detailed-{trace.process}"
+    home = trace.folder
+    if not os.path.isdir(os.path.join(home, name)) and not os.access(home, os.W_OK):
+        home = _spare_folder(trace)
+    folder = os.path.join(home, name)
+    if not os.path.isdir(folder):
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=home) as scratch:
+            draft = os.path.join(scratch, name)
+            os.mkdir(draft, 0o700)
+            detail = "lines" if trace.meta.get("detail") == "lines" else "blocks"
+            run = rerun(trace, draft, detail=detail, cancel=cancel)
+            check_cancel(cancel)
+            if run.stop and run.stop["reason"] != "exhausted":
+                raise ReplaytraceError(
+                    f"This recording lacks steps, and replaying it to get them stopped: {run.stop['message']}. "
+                    "Record the run again with --detail blocks."
+                )
+            with suppress(OSError):  # Another command got there first.
+                os.rename(draft, folder)
+    return Trace(folder)
+
+
+def reaching(trace: Trace, moments: list[When], cancel: threading.Event | None = None) -> Trace:
+    """A trace that has these moments. Before a size limit the recording's own steps are enough."""
+    if trace.meta.get("detail") != "inputs" and trace.lacks_steps:
+        with suppress(ReplaytraceError):
+            if all(_within(trace, moment) for moment in moments):
+                return trace
+    return detailed(trace, cancel)
+
+
+def _within(trace: Trace, moment: When) -> bool:
+    if isinstance(moment, str) and moment.endswith("@all"):
+        return False
+    return trace.resolve(moment).step < trace.steps - 1
+
+
+_spare: dict[str, tempfile.TemporaryDirectory[str]] = {}
+
+
+def _spare_folder(trace: Trace) -> str:
+    """For a recording that we may not write to. It lasts as long as this process."""
+    if trace.folder not in _spare:
+        _spare[trace.folder] = tempfile.TemporaryDirectory(prefix="replaytrace-")
+    return _spare[trace.folder].name
+
+
+@contextmanager
+def scratch_recording() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as folder:
+        yield folder
+
+
+def check_cancel(cancel: threading.Event | None) -> None:
+    if cancel is not None and cancel.is_set():
+        raise ReplaytraceError("Cancelled.")

@@ -1,0 +1,136 @@
+"""Replaying a recording with something changed, into a new recording with a verdict."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from replaytrace.engine import checks as checking
+from replaytrace.engine.changes import ForkChange, command, options
+from replaytrace.engine.detailed import reaching
+from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
+from replaytrace.engine.results import Forked, Outcome
+from replaytrace.engine.verdict import Observed, judge, outcome_of
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.meta import read_meta, write_meta
+from replaytrace.log.places import new_folder
+from replaytrace.log.trace import Trace
+
+
+@dataclass
+class Baseline:
+    """What every fork of one parent is judged against."""
+
+    trace: Trace
+
+    @cached_property
+    def observed(self) -> Observed:
+        return Observed.read(self.trace)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.trace, self.observed)
+
+    @cached_property
+    def _checks(self) -> list[checking.Check]:
+        return checking.find_checks(self.trace) if self.outcome.failed else []
+
+    def checks(self, plan: Plan) -> list[checking.Check]:
+        return checking.adapt(self.trace, self._checks, plan.sources, plan.new_probes, plan.since)
+
+    def judge(self, plan: Plan, after: Outcome, observed: Observed) -> tuple[str, str]:
+        reports = observed.payloads("report")
+        if not after.stopped and (missed := plan.unapplied(reports)):
+            raise ReplaytraceError(
+                f"Cannot apply {missed.option}: the run left that place first, perhaps by an exception. "
+                "Name an earlier moment, or check that `replaytrace replay` finds the recording identical."
+            )
+        return judge(self.outcome, after, self.observed, observed, checking.unmet(self.checks(plan), reports))
+
+
+def fork(
+    trace: Trace,
+    changes: Sequence[ForkChange],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    live: bool = False,
+    max_steps: int | None = None,
+    timeout: float | None = None,
+    echo: bool = False,
+    cancel: threading.Event | None = None,
+) -> Forked:
+    """`max_steps` counts from the first change. With `live`, what the recording cannot answer is really done."""
+    if output is not None and os.path.commonpath([os.path.realpath(output), own := os.path.realpath(trace.folder)]) in (
+        os.path.realpath(output),
+        own,
+    ):
+        raise ReplaytraceError("A fork cannot take the place of its parent, or lie inside it. Give -o another path.")
+    baseline = Baseline(parent_with_steps(trace, changes, cancel))
+    runner = Runner(baseline.trace, Limits(max_steps, timeout), cancel)
+    plan = make_plan(runner, changes)
+    with _destination(output, force) as (draft, folder):
+        witnesses = checking.witness_probe(baseline.checks(plan), plan.since)
+        run = runner.run(plan, draft, witnesses, live=live, echo=echo)
+        made = Trace(draft)
+        observed = Observed.read(made)
+        after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
+        verdict, reason = baseline.judge(plan, after, observed)
+        details = {"options": options(baseline.trace, changes), "live": live, "verdict": verdict, "reason": reason}
+        details["inputs"] = [probe["name"] for probe in plan.new_probes if probe.get("kind") == "input"]
+        _describe(draft, trace, plan, details)
+    return Forked(
+        recording=folder,
+        parent=trace.folder,
+        verdict=verdict,
+        reason=reason,
+        outcome=after,
+        before=baseline.outcome,
+        changes=tuple(plan.descriptions),
+        command=command(trace, changes, live=live),
+        notices=tuple(plan.notices),
+    )
+
+
+def parent_with_steps(trace: Trace, changes: Sequence[ForkChange], cancel: threading.Event | None) -> Trace:
+    """Moments are steps, and so is the place of a failure."""
+    moments = [at for change in changes if (at := getattr(change, "at", None)) is not None]
+    return reaching(
+        trace, [*moments, "failure"] if trace.exit_code and not trace.meta.get("timed_out") else moments, cancel
+    )
+
+
+@contextmanager
+def _destination(output: str | os.PathLike[str] | None, force: bool) -> Iterator[tuple[str, str]]:
+    """The folder to write, and where it ends up. A fork that fails leaves nothing, and replaces nothing."""
+    replaces = output is not None and force and os.path.isdir(output)
+    folder = os.path.abspath(output) if output is not None and replaces else None
+    draft = new_folder(f"{folder}.{os.getpid()}.draft" if folder else output)
+    try:
+        yield draft, folder or draft
+        if folder:
+            os.rename(draft, new_folder(folder, force=True))
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+
+
+def _describe(folder: str, parent: Trace, plan: Plan, details: dict[str, Any]) -> None:
+    sources = dict(parent.meta.get("fork", {}).get("sources", {}))
+    contents = {path: parent.blob(blob) for path, blob in sources.items()} | plan.sources
+    os.makedirs(os.path.join(folder, "blobs"), exist_ok=True)
+    for path, content in contents.items():
+        sources[path] = hashlib.sha256(content).hexdigest()
+        if not os.path.exists(blob := os.path.join(folder, "blobs", sources[path])):
+            with open(blob, "wb") as file:
+                file.write(content)
+    about = {"process": parent.process, "step": plan.since, "changes": plan.descriptions, **details}
+    about |= {"probes": plan.lasting_probes, "sources": sources}
+    write_meta(folder, {**read_meta(folder), "parent": parent.folder, "fork": about})

@@ -1,0 +1,253 @@
+"""Turning the changes that the user asked for into probes and replaced sources."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from replaytrace.engine import anchors, patch
+from replaytrace.engine.changes import (
+    AtMoment,
+    Edited,
+    EditInput,
+    Flip,
+    ForkChange,
+    Patch,
+    Raise,
+    Return,
+    Schedule,
+    Set,
+)
+from replaytrace.engine.describe import Described, describe, describe_input, suggestion
+from replaytrace.engine.detailed import check_cancel, scratch_recording
+from replaytrace.engine.rerun import Rerun, rerun
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Moment
+from replaytrace.log.trace import Trace
+
+# A fork may rightly run far longer than a parent that crashed early. Past this many more steps it counts as looping.
+EXTRA_STEPS = 20_000_000
+MIN_SECONDS = 60.0
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Set, Flip, Return, Raise)}
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_steps: int | None = None
+    """How many steps may follow the first change."""
+    timeout: float | None = None
+
+    def last_step(self, trace: Trace, since: int | None) -> int:
+        if self.max_steps is not None:
+            return (since or 0) + self.max_steps
+        return trace.steps + (EXTRA_STEPS if trace.meta.get("timed_out") else max(EXTRA_STEPS, 2 * trace.steps))
+
+    def seconds(self, trace: Trace) -> float:
+        return self.timeout or max(MIN_SECONDS, 10 * float(trace.meta.get("seconds") or 0))
+
+
+@dataclass
+class Plan:
+    inherited: list[dict[str, Any]] = field(default_factory=list)
+    """The parent's own probes that hold as they are."""
+    steps: list[Described] = field(default_factory=list)
+    """The new probes, whose reports carry their place in this list."""
+    sources: dict[str, bytes] = field(default_factory=dict)
+    descriptions: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    since: int | None = None
+    """The step of the first change; None if the fork differs from its start."""
+    shares_prefix: bool = True
+    """Whether it can begin from a checkpoint in a plain replay of the parent."""
+
+    @property
+    def new_probes(self) -> list[dict[str, Any]]:
+        return [{**step.probe, "number": number} for number, step in enumerate(self.steps)]
+
+    @property
+    def lasting_probes(self) -> list[dict[str, Any]]:
+        """Those that a replay of the fork needs. Edited inputs and schedules are in its log."""
+        return self.inherited + [
+            step.probe for step in self.steps if step.probe.get("kind") not in ("input", "schedule")
+        ]
+
+    def add(self, step: Described) -> None:
+        self.steps.append(step)
+        self.descriptions.append(step.text)
+
+    def refusal(self, reports: list[Any]) -> str | None:
+        """The message for a change that its probe could not make."""
+        for report in reports:
+            if isinstance(report, dict) and "refused" in report:
+                problem = report["problem"].rstrip(".")
+                return f"Cannot apply {self.steps[report['refused']].option}: {problem}.{suggestion(report)}"
+        return None
+
+    def unapplied(self, reports: list[Any]) -> Described | None:
+        applied = {report.get("applied") for report in reports if isinstance(report, dict)}
+        steps = (step for n, step in enumerate(self.steps) if n not in applied and step.probe["module"] == "change")
+        return next(steps, None)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs plans against one parent."""
+
+    trace: Trace
+    limits: Limits
+    cancel: threading.Event | None = None
+
+    def run(self, plan: Plan, into: str, extra: Sequence[dict[str, Any]] = (), **options: Any) -> Rerun:
+        run = rerun(
+            self.trace,
+            into,
+            probes=[*plan.inherited, *plan.new_probes, *extra],
+            inherit=False,
+            fork=True,
+            sources=plan.sources or None,
+            max_steps=self.limits.last_step(self.trace, plan.since),
+            timeout=self.limits.seconds(self.trace),
+            cancel=self.cancel,
+            **options,
+        )
+        check_cancel(self.cancel)
+        if refusal := plan.refusal(run.reports):
+            raise ReplaytraceError(refusal)
+        return run
+
+
+@dataclass(frozen=True)
+class _Pending:
+    change: AtMoment | Schedule
+    moment: Moment | None
+    """In the parent, if it has the moment."""
+    inherited: dict[str, Any] | None = None
+
+    @property
+    def order(self) -> tuple[float, int]:
+        return (self.moment.step, self.moment.offset or 0) if self.moment else (float("inf"), 0)
+
+
+def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:
+    """Moments name places in the parent. One that comes after another change is found by a trial run."""
+    trace = runner.trace
+    plan = Plan()
+    _whole_run(trace, changes, plan)
+    from_start = not plan.shares_prefix
+    pending = _inherited(trace, plan) + _new(trace, changes, from_start)
+    pending.sort(key=lambda each: each.order)
+    disturbed = from_start
+    stage, staged_for = trace, None
+    with scratch_recording() as scratch:
+        for number, each in enumerate(pending):
+            if each.inherited is not None and not disturbed:
+                plan.inherited.append(each.inherited)
+                continue
+            # Changes at one moment are made together, so they are all placed in the same run.
+            if disturbed and (each.order != staged_for or each.moment is None):
+                os.mkdir(folder := os.path.join(scratch, str(number)))
+                runner.run(plan, folder)
+                stage, plan.shares_prefix = Trace(folder), False
+            staged_for = each.order
+            if step := _place(trace, stage, each, plan):
+                if not disturbed:
+                    plan.since = max(step.probe["step"] - (step.probe["kind"] == "entry"), 0)
+                    _drop_overtaken(plan, step)
+                disturbed = True
+    if not disturbed and plan.since is None and not plan.steps:
+        plan.shares_prefix = False
+    return plan
+
+
+def _place(trace: Trace, stage: Trace, each: _Pending, plan: Plan) -> Described | None:
+    change = each.change
+    try:
+        if each.moment is None:
+            moment = anchors.resolve(stage, change.at or 0)
+        else:
+            moment = each.moment if stage is trace else anchors.move(trace, stage, each.moment)
+    except ReplaytraceError as error:
+        if each.inherited is None:
+            raise ReplaytraceError(
+                f"With the other changes made, the run does not reach that moment. {error}"
+            ) from None
+        plan.notices.append(f"The parent's own change no longer applies, and was left out. {error}")
+        return None
+    step = describe(stage, change, moment)
+    if not isinstance(change, Schedule):
+        # A later fork of this one may have to make the change again at a moved moment.
+        fields = {name: value for name, value in dataclasses.asdict(change).items() if name != "at"}
+        anchor = [moment.step, moment.offset] if step.probe["kind"] != "entry" else [step.probe["step"], None]
+        step.probe["change"] = {"type": type(change).__name__, "fields": fields, "moment": anchor}
+    if each.inherited is None:
+        plan.add(step)
+    else:
+        plan.steps.append(step)
+    return step
+
+
+def _drop_overtaken(plan: Plan, step: Described) -> None:
+    """Replacing a call from a line inside it also removes the parent's changes within that call."""
+    if step.probe["kind"] == "entry":
+        kept = [probe for probe in plan.inherited if (probe.get("step") or 0) < step.probe["step"]]
+        plan.shares_prefix &= len(kept) == len(plan.inherited)
+        plan.inherited = kept
+
+
+def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
+    for change in changes:
+        if isinstance(change, Patch):
+            changed = patch.apply_patch(trace, change.diff, plan.sources, plan.notices)
+        elif isinstance(change, Edited):
+            changed = patch.edited_sources(trace) if change.sources is None else dict(change.sources)
+            if not changed:
+                plan.notices.append("The sources on disk are the same as the recorded ones.")
+        elif isinstance(change, EditInput):
+            plan.add(describe_input(trace, change))
+            changed = {}
+        elif isinstance(change, Schedule) and change.at is None and not trace.steps:
+            probe = {"module": "change", "kind": "schedule", "step": None, "seed": change.seed}
+            plan.add(Described(probe, f"Scheduled threads by seed {change.seed}", "--schedule"))
+            changed = {}
+        else:
+            continue
+        plan.shares_prefix = False
+        plan.sources.update(changed)
+        if changed:
+            plan.descriptions.append(f"Changed {', '.join(map(trace.short, changed))}")
+    if added := [path for path in plan.sources if path not in trace.sources]:
+        probe = {"module": "new_modules", "files": added, "cwd": trace.meta.get("cwd", "/")}
+        plan.steps.append(Described(probe, "", ""))
+
+
+def _inherited(trace: Trace, plan: Plan) -> list[_Pending]:
+    pending = []
+    for probe in trace.meta.get("fork", {}).get("probes", ()):
+        if (stored := probe.get("change")) is None:
+            plan.inherited.append(probe)
+            continue
+        moment = Moment(*stored["moment"])
+        pending.append(_Pending(_KINDS[stored["type"]](moment, **stored["fields"]), moment, probe))
+    return pending
+
+
+def _new(trace: Trace, changes: Sequence[ForkChange], from_start: bool) -> list[_Pending]:
+    pending: list[_Pending] = []
+    for change in changes:
+        if isinstance(change, Set | Flip | Return | Raise | Schedule) and (change.at is not None or trace.steps):
+            if isinstance(change.at, str) and change.at.endswith("@all"):
+                raise ReplaytraceError(
+                    f"A change is made at one moment, and {change.at} is many. Name one hit, or use --patch."
+                )
+            try:
+                moment: Moment | None = anchors.resolve(trace, change.at or 0)
+            except ReplaytraceError:
+                if not from_start and not pending:
+                    raise
+                moment = None  # Only the changed run may get there.
+            pending.append(_Pending(change, moment))
+    return pending

@@ -1,0 +1,190 @@
+"""Questions about source text: the user's expressions, and what stands on a line of the program."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from replaytrace.errors import ReplaytraceError
+
+if TYPE_CHECKING:
+    from replaytrace.log.trace import Trace
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_PURE_CALLS = {
+    "abs",
+    "all",
+    "any",
+    "bool",
+    "float",
+    "int",
+    "len",
+    "max",
+    "min",
+    "repr",
+    "round",
+    "sorted",
+    "str",
+    "sum",
+}
+_PURE_NODES = (
+    *(ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.Subscript, ast.Slice),
+    *(ast.Tuple, ast.List, ast.JoinedStr, ast.FormattedValue, ast.operator, ast.boolop, ast.unaryop, ast.cmpop),
+    ast.Load,
+)
+
+
+def expression(text: str, option: str) -> ast.expr:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text.strip(), mode="eval")
+            compile(tree, "<expression>", "eval")  # Finds `yield` and `await`, which only the compiler refuses.
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        problem = error.msg if isinstance(error, SyntaxError) else str(error)
+        raise ReplaytraceError(
+            f"{option} takes a Python expression, and {text!r} is not one: {problem}. "
+            "Text needs quotes of its own inside the shell's, as in \"'some text'\"."
+        ) from None
+    return tree.body
+
+
+def assignment(text: str) -> tuple[list[ast.expr], bool, str]:
+    """The targets of `TARGET=EXPR`, whether the value is unpacked into them, and the expression."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(text.strip()).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        problem = error.msg if isinstance(error, SyntaxError) else str(error)
+    else:
+        problem = "it is not one assignment"
+        match body:
+            case [ast.Assign(targets=[target], value=value)]:
+                unpacks = isinstance(target, ast.Tuple | ast.List)
+                targets = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
+                if all(isinstance(each, ast.Name | ast.Attribute | ast.Subscript) for each in targets):
+                    return targets, unpacks, ast.unparse(expression(ast.unparse(value), "--set"))
+            case [ast.AugAssign(target=target, op=op, value=value)]:
+                return [target], False, ast.unparse(expression(ast.unparse(ast.BinOp(target, op, value)), "--set"))
+    raise ReplaytraceError(
+        f"--set takes TARGET=EXPR, and {text!r} is not that: {problem}. "
+        "Examples are total=0, \"user.name='Ada'\" and \"prices['tea']=3\"."
+    )
+
+
+def purity(tree: ast.expr) -> dict[str, Any]:
+    """What an expression reads and calls, if on built-in data it can have no effect; otherwise `reads` is None."""
+    reads: list[list[str]] = []
+    calls: list[str] = []
+
+    def pure(node: ast.AST) -> bool:
+        path: list[str] = []
+        while isinstance(node, ast.Attribute):
+            path.insert(0, node.attr)
+            node = node.value
+        if isinstance(node, ast.Name):
+            reads.append([node.id, *path])
+            return True
+        if path or isinstance(node, ast.Pow | ast.LShift):  # These two can run for hours.
+            return False
+        if isinstance(node, ast.Call):
+            if not isinstance(node.func, ast.Name) or node.func.id not in _PURE_CALLS or node.keywords:
+                return False
+            calls.append(node.func.id)
+            return all(map(pure, node.args))
+        return isinstance(node, _PURE_NODES) and all(map(pure, ast.iter_child_nodes(node)))
+
+    return {"reads": reads if pure(tree) else None, "calls": calls}
+
+
+def module(trace: Trace, file: str) -> ast.Module:
+    """A recorded file's tree; empty if the recording lacks the text."""
+    return _parse("\n".join(trace.source(file)))
+
+
+@functools.lru_cache(32)
+def _parse(source: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
+def span(node: ast.expr | ast.stmt | ast.pattern) -> list[int]:
+    return [node.lineno, node.col_offset, node.end_lineno or node.lineno, node.end_col_offset or 0]
+
+
+def enclosing(tree: ast.AST, line: int) -> list[ast.stmt]:
+    """The statements that hold a line, outermost first."""
+    for node in _statements(tree):
+        if node.lineno <= line <= (node.end_lineno or node.lineno):
+            return [node, *enclosing(node, line)]
+    return []
+
+
+def _statements(tree: ast.AST) -> Iterator[ast.stmt]:
+    for child in ast.iter_child_nodes(tree):
+        if isinstance(child, ast.stmt):
+            yield child
+        elif isinstance(child, ast.ExceptHandler | ast.match_case):
+            yield from _statements(child)
+
+
+def header(statement: ast.stmt) -> tuple[int, int]:
+    """The first and last line of a statement, without the statements inside it."""
+    if next(_statements(statement), None) is None:
+        return statement.lineno, statement.end_lineno or statement.lineno
+    parts = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
+    ends = [getattr(node, "end_lineno", 0) for part in parts for node in ast.walk(part)]
+    return statement.lineno, max([statement.lineno, *ends])
+
+
+def own_nodes(tree: ast.AST) -> Iterator[ast.AST]:
+    """What runs in the same frame as this node, outermost first."""
+    pending = [tree]
+    for node in pending:
+        yield node
+        if node is tree or not isinstance(node, (*FUNCTIONS, ast.Lambda, ast.ClassDef)):
+            pending += ast.iter_child_nodes(node)
+
+
+def condition_on(tree: ast.Module, line: int) -> tuple[ast.expr | ast.pattern, bool] | None:
+    """What the outermost branch on a line tests, and whether it is a `for` loop's iterable."""
+    for node in ast.walk(tree):
+        tested: ast.expr | ast.pattern | None = None
+        if isinstance(node, ast.If | ast.While | ast.Assert | ast.IfExp):
+            tested = node.test
+        elif isinstance(node, ast.For):
+            tested = node.iter
+        elif isinstance(node, ast.comprehension) and node.ifs:
+            tested = node.ifs[0]
+        elif isinstance(node, ast.match_case):
+            tested = node.guard or node.pattern
+        elif isinstance(node, ast.ExceptHandler):
+            tested = node.type
+        elif isinstance(node, ast.BoolOp):
+            tested = node
+        if tested is None or isinstance(tested, ast.Constant):
+            continue
+        first = node.lineno if isinstance(node, ast.stmt) else tested.lineno
+        if first <= line <= (tested.end_lineno or first):
+            return tested, isinstance(node, ast.For)
+    return None
+
+
+def calls_on(tree: ast.Module, line: int) -> tuple[list[ast.Call], tuple[int, int]]:
+    """The calls that a line's statement makes, outermost first, and the statement's lines."""
+    statements = [each for each in enclosing(tree, line) if header(each)[0] <= line <= header(each)[1]]
+    if not statements or isinstance(statements[-1], (*FUNCTIONS, ast.ClassDef)):
+        return [], (line, line)
+    first, last = header(statements[0])
+    calls = [node for node in own_nodes(statements[0]) if isinstance(node, ast.Call) and node.lineno <= last]
+    return [call for call in calls if call.lineno <= line <= (call.end_lineno or line)] or calls, (first, last)
+
+
+def call_name(call: ast.Call) -> str:
+    """`get` for `requests.get(url)`."""
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", None) or ast.unparse(call.func)

@@ -1,0 +1,119 @@
+"""Reaching moments. The core holds one stop, and one watcher per code object; here any number of probes share them."""
+
+from __future__ import annotations
+
+import sys
+
+from replaytrace.runtime import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection
+    from types import CodeType, FrameType
+
+    type Arrive = Callable[[FrameType], object]
+    type Pass = Callable[[FrameType, int], object]
+
+_DISABLE = sys.monitoring.DISABLE
+
+_waiting: dict[int, list[tuple[int | None, Arrive]]] = {}
+_watched: dict[int, _Watchers] = {}
+
+
+def at(step: int, offset: int | None, callback: Arrive) -> None:
+    """Call back as that step begins, or just before the instruction at `offset` in it, in runtime mode.
+
+    From a callback, the current step may be named too. Callbacks for one moment run in the order given.
+    """
+    if step == _native.step() and offset is not None and (frame := _native.program_frame()):
+        _await(frame.f_code, step, offset, callback)
+        return
+    _waiting.setdefault(step, []).append((offset, callback))
+    _arm()
+
+
+def watch(code: CodeType, offsets: Collection[int], callback: Pass) -> Callable[[], None]:
+    """Call back before each run of these instructions, in any frame, until the function returned is called."""
+    if id(code) not in _watched:
+        _watched[id(code)] = _Watchers(code)
+    return _watched[id(code)].add(offsets, callback)
+
+
+def forget() -> None:
+    """Drop every stop and watcher."""
+    _waiting.clear()
+    while _watched:
+        _watched.popitem()[1].close()
+
+
+def _arm() -> None:
+    current = _native.step()
+    upcoming = min((step for step in _waiting if step > current), default=None)
+    if upcoming is not None:
+        _native.stop_at(upcoming, _arrive)
+
+
+def _arrive(frame: FrameType) -> None:
+    step = _native.step()
+    try:
+        while _waiting.get(step):
+            offset, callback = _waiting[step].pop(0)
+            if offset is None:
+                callback(frame)
+            else:
+                _await(frame.f_code, step, offset, callback)
+    finally:
+        _waiting.pop(step, None)
+        _arm()
+
+
+def _await(code: CodeType, step: int, offset: int, callback: Arrive) -> None:
+    def reached(frame: FrameType, offset: int) -> None:
+        cancel()
+        if _native.step() == step:
+            callback(frame)
+
+    cancel = watch(code, (offset,), reached)
+
+
+class _Watchers:
+    def __init__(self, code: CodeType) -> None:
+        self._code = code
+        self._entries: dict[int, tuple[Collection[int], Pass]] = {}
+        self._added = 0
+        self._disabled: set[int] = set()
+        _native.watch_instructions(code, self._dispatch)
+
+    def add(self, offsets: Collection[int], callback: Pass) -> Callable[[], None]:
+        if not self._disabled.isdisjoint(offsets):
+            # Turning the event off and on is the only way to undo DISABLE for one code object.
+            self._disabled.clear()
+            _native.watch_instructions(self._code, None)
+            _native.watch_instructions(self._code, self._dispatch)
+        self._added += 1
+        number = self._added
+        self._entries[number] = (offsets, callback)
+
+        def cancel() -> None:
+            self._entries.pop(number, None)
+
+        return cancel
+
+    def close(self) -> None:
+        self._entries.clear()
+        _native.watch_instructions(self._code, None)
+
+    def _dispatch(self, code: CodeType, offset: int) -> object:
+        frame = _native.program_frame()
+        done = 0
+        # A callback may add a watcher for this very instruction, which must then run too.
+        while frame is not None:
+            due = [number for number, entry in self._entries.items() if number > done and offset in entry[0]]
+            if not due:
+                break
+            done = due[0]
+            self._entries[done][1](frame, offset)
+        if done:
+            return None
+        self._disabled.add(offset)
+        return _DISABLE
