@@ -9,9 +9,11 @@ from replaytrace.log.places import resolve
 from replaytrace.log.trace import Change, Trace
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from replaytrace.analysis.diff import Diff
+    from replaytrace.analysis.localize import Localization
+    from replaytrace.analysis.why import Explanation
     from replaytrace.engine.results import Evaluated, Forked, Trial
     from replaytrace.store.query import Rows
 
@@ -132,3 +134,17 @@ class Recording:
 
         second = other if isinstance(other, Recording) else self if other is None else Recording(other)
         return diff(self.trace, second.trace, calls=calls)
+
+    def why(self, name: str | None = None, at: str | int | None = None, *, limit: int | None = 12) -> Explanation:
+        """The chain behind a value, or behind the failure. `limit=None` gives the whole slice."""
+        from replaytrace.analysis.why import why
+
+        return why(self.trace, name, at, limit=limit)
+
+    def localize(
+        self, *, budget: float = 30.0, limit: int = 10, progress: Callable[[int, int], None] | None = None
+    ) -> Localization:
+        """Rank the lines that may be at fault, by experiments that take about `budget` seconds at most."""
+        from replaytrace.analysis.localize import localize
+
+        return localize(self.trace, budget=budget, limit=limit, progress=progress)

@@ -3,7 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Kind = Literal["failure", "assignment", "mutation", "argument", "return", "yield", "branch", "call", "input"]
+Kind = Literal[
+    "failure", "assignment", "mutation", "argument", "return", "yield", "branch", "call", "statement", "input"
+]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,200 @@
+"""What counts as an effect of a mutation: tests that change their outcome, or a script that gets past its failure."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from replaytrace.analysis.localize.batches import Batch, Checkpoints, Planned
+from replaytrace.analysis.localize.candidates import Candidate
+from replaytrace.analysis.localize.outcomes import Episode, Survey
+from replaytrace.analysis.localize.trials import Answer
+from replaytrace.engine.results import Outcome
+from replaytrace.engine.verdict import Observed, without_noise
+from replaytrace.log.text import count
+
+_MOST_FAILING = 12
+_PASSING_EACH = 15
+_MOST_PASSING = 80
+_PASSING_MILLISECONDS = 3000
+_UNREACHED = 12
+
+
+class Effect(NamedTuple):
+    share: float
+    """How much of the failure went away, less what broke: 1 for all of it, with nothing broken."""
+    summary: str
+    fixes: int = 0
+    breaks: int = 0
+
+
+class Judge(ABC):
+    strict: bool
+    """Whether passing means much. Many edits keep a script from crashing, and few make it right."""
+
+    def __init__(self, survey: Survey, budget: float) -> None:
+        self.survey = survey
+        self.budget = budget
+
+    @abstractmethod
+    def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]: ...
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]: ...
+
+    def choose(self, planned: Planned | None) -> dict[str, Any]:
+        return {}
+
+    @abstractmethod
+    def reproduces(self, control: Answer) -> bool:
+        """Take note of the trial that changed nothing. Unless it fails as the recording did, the rest are void."""
+
+    @abstractmethod
+    def effect(self, answer: Answer) -> Effect | None: ...
+
+
+def effect_on_tests(fixed: int, failing: int, broken: int, passing: int) -> Effect | None:
+    if not fixed:
+        return None
+    share = fixed / failing * (0.7 * (1 - broken / passing) if broken else 1)
+    fixes = (
+        "the failing test"
+        if failing == 1
+        else f"{'all' if fixed == failing else f'{fixed} of'} {failing} failing tests"
+    )
+    breaks = f" and breaks {broken or 'none'} of {count(passing, 'passing test')} tried" if passing else ""
+    return Effect(share, f"fixes {fixes}{breaks}", fixed, broken)
+
+
+class ChosenTests(Judge):
+    """Each trial runs only tests that reach the edited statement, straight after collection."""
+
+    strict = True
+
+    def __init__(self, survey: Survey, budget: float, candidates: list[Candidate]) -> None:
+        super().__init__(survey, budget)
+        cheapest = sorted(survey.failing, key=lambda test: (test.endless, test.stop - test.start))
+        # Failures may have several causes, so the sample is spread over them.
+        spread = cheapest[:: max(1, len(cheapest) // _MOST_FAILING)][:_MOST_FAILING]
+        self.tests: list[Episode] = [*spread, *self._passing_sample(candidates)]
+        self.unreached = 0 if survey.trace.complete and "-x" not in survey.trace.meta["command"] else _UNREACHED
+        self.failing: set[int] = set()
+        self.passing: set[int] = set()
+        self._choices: dict[Candidate, dict[str, Any]] = {}
+
+    def _passing_sample(self, candidates: list[Candidate]) -> list[Episode]:
+        """For each candidate in turn, the passing tests that are most like the failing ones."""
+        trace = self.survey.trace
+        suspect = set().union(*(test.blocks for test in self.survey.failing))
+        alike = sorted(self.survey.passing, key=lambda t: -len(t.blocks & suspect) / max(1, len(t.blocks | suspect)))
+        sample: list[Episode] = []
+        spent = 0
+        for candidate in (c for c in candidates if not c.is_check):
+            for test in [t for t in alike if _reaches(t, candidate)][:_PASSING_EACH]:
+                if len(sample) < _MOST_PASSING and all(test is not chosen for chosen in sample):
+                    cost = trace.millis(max(test.stop - 1, 0)) - trace.millis(min(test.start, trace.steps - 1))
+                    if spent + cost <= _PASSING_MILLISECONDS and cost <= _PASSING_MILLISECONDS / 6:
+                        spent += cost
+                        sample.append(test)
+        return sorted(sample, key=lambda test: test.start)
+
+    def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]:
+        return checkpoints.around_tests(planned)
+
+    def settings(self) -> dict[str, Any]:
+        # A test that failed early may need far more steps once it passes; the other tests hint at how many.
+        usual = min(3 * max((t.stop - t.start for t in self.tests if not t.endless), default=0), 1_000_000)
+        least = max(usual, 200_000 if self.survey.endless else 30_000)
+        tests: list[tuple[str | None, int]] = [(t.name, max(10 * (t.stop - t.start), least)) for t in self.tests]
+        return {"tests": tests + [(None, least)] * self.unreached, "seconds": self.budget, "spare_seconds": 0.25}
+
+    def choose(self, planned: Planned | None) -> dict[str, Any]:
+        if planned and planned.candidate in self._choices:
+            return self._choices[planned.candidate]
+        chosen = [n for n, test in enumerate(self.tests) if not planned or _reaches(test, planned.candidate)]
+        choice = {
+            "failing": [n for n in chosen if self.tests[n].failed],
+            "passing": [n for n in chosen if not self.tests[n].failed],
+        }
+        choice["passing"] += range(len(self.tests), len(self.tests) + self.unreached)
+        return self._choices.setdefault(planned.candidate, choice) if planned else choice
+
+    def reproduces(self, control: Answer) -> bool:
+        recorded = {number: test.failed for number, test in enumerate(self.tests)}
+        fails = {n: outcome != "passed" for n, outcome in control.tests.items() if outcome != "skipped"}
+        self.failing = {n for n, failed in fails.items() if failed and recorded.get(n, True)}
+        self.passing = {n for n, failed in fails.items() if not failed and not recorded.get(n, False)}
+        return any(number in recorded for number in self.failing)
+
+    def effect(self, answer: Answer) -> Effect | None:
+        tried = self.passing & answer.tests.keys()
+        fixed = sum(answer.tests.get(number) == "passed" for number in self.failing)
+        broken = sum(answer.tests[number] != "passed" for number in tried)
+        return effect_on_tests(fixed, len(self.failing), broken, len(tried))
+
+
+def _reaches(test: Episode, candidate: Candidate) -> bool:
+    """What ran only while the tests were collected may matter to any of them."""
+    return not candidate.failing or not test.blocks.isdisjoint(candidate.blocks)
+
+
+class WholeRun(Judge):
+    """Each trial lets the program run on to its end."""
+
+    def __init__(self, survey: Survey, budget: float, candidates: list[Candidate]) -> None:
+        super().__init__(survey, budget)
+        anchor = survey.whole.anchor or 0
+        block = survey.trace.step(anchor).block
+        checks = [c for c in candidates if c.is_check and not survey.is_test_code(c.file) and c.nodes[:1]]
+        self.check = (block.code.file, block.last_line)
+        asserts = bool(survey.trace.failure and survey.trace.failure.type == "AssertionError")
+        self.strict = survey.has_tests or asserts or (survey.trace.complete and not survey.trace.failure)
+        self.guarded = any(self.check in candidate.lines for candidate in checks) and not asserts
+        self.control = Answer(None)
+        self.before = Outcome(None, "", "")
+        self.ran = survey.whole.lines
+
+    def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]:
+        return checkpoints.through_the_run(planned)
+
+    def settings(self) -> dict[str, Any]:
+        # What the program would have done after its failure is unknown, so there is room for a good deal more.
+        steps = 3 * self.survey.horizon + 1_000_000
+        return {"tests": None, "steps": steps, "check": self.check, "seconds": self.budget, "spare_seconds": 2.0}
+
+    def _outcome(self, answer: Answer) -> Outcome:
+        assert answer.log is not None
+        return Observed.read(answer.log()).outcome(answer.status)
+
+    def reproduces(self, control: Answer) -> bool:
+        self.control, self.before = control, self._outcome(control)
+        return self.before.failed and self.before.stopped in (None, "budget", "deadlock")
+
+    def effect(self, answer: Answer) -> Effect | None:
+        if answer.status is None or answer.status < 0:
+            return None
+        if self.survey.has_tests:
+            return effect_of_outcome(self.before, self._outcome(answer))
+        progressed = bool(answer.lines - self.control.lines - self.ran)
+        if answer.status and not progressed:
+            return None
+        after = self._outcome(answer)
+        kept = len(answer.lines & self.control.lines) / len(self.control.lines) if self.control.lines else 1
+        faced = self.guarded or self.survey.endless or answer.reached >= self.control.reached - (not self.strict)
+        faced = faced and (bool(answer.reached) or self.guarded or self.survey.endless)
+        if after.failed:
+            moved = faced and after.exception != self.before.exception and not after.stopped
+            further = answer.reached >= self.control.reached and kept == 1
+            return Effect(0.4, f"gets past the failure, to {after.exception}") if moved and further else None
+        printed = without_noise(after.stdout).startswith(without_noise(self.before.stdout)) or self.survey.endless
+        remarks = ["by going around the line that failed"] * (not faced)
+        remarks += ["skipping lines that ran before"] * (faced and kept < 1)
+        remarks += ["changing what it printed before"] * (not printed and not self.strict)
+        share = (1 if faced else 0.35) * kept**2 * (1 if printed or self.strict else 0.8)
+        return Effect(share, ", ".join(["lets the run end well", *remarks]), int(faced))
+
+
+def effect_of_outcome(before: Outcome, after: Outcome) -> Effect | None:
+    failing = [name for name, outcome in before.tests.items() if outcome in ("failed", "unfinished")]
+    passing = [name for name, outcome in before.tests.items() if outcome == "passed"]
+    fixed = sum(after.tests.get(name) == "passed" for name in failing)
+    broken = sum(after.tests.get(name, "passed") in ("failed", "unfinished") for name in passing)
+    return effect_on_tests(fixed, len(failing), broken, len(passing))

@@ -1,0 +1,163 @@
+"""What failed and what passed in a recording, and which lines each of them ran."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+import numpy as np
+
+from replaytrace.analysis.why.explain import failure_step
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Block, Moment
+from replaytrace.log.text import count
+from replaytrace.log.trace import Trace
+
+type Line = tuple[str, int]
+
+# An endless loop is read only until it has settled, and for this many steps more.
+_SETTLED_STEPS = 300
+_TAIL_STEPS = 200_000
+_MOST_CALLS = 60
+
+
+@dataclass
+class Episode:
+    """A test, a call or the whole run."""
+
+    name: str
+    start: int
+    stop: int
+    failed: bool
+    anchor: int | None = None
+    """The step at which it failed."""
+    endless: bool = False
+    blocks: set[int] = field(default_factory=set)
+    lines: set[Line] = field(default_factory=set)
+
+
+class Survey:
+    """Reads the steps once, and no further than the failures need."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        anchor = failure_step(trace)
+        if anchor is None:
+            raise ReplaytraceError(
+                "Nothing failed in this run, so there is nothing to localize. For a wrong value, add an assertion "
+                "and record again, or use `replaytrace why REC NAME --at MOMENT`."
+            )
+        self.endless = bool(trace.meta.get("timed_out"))
+        self.horizon = trace.steps
+        self.loop: set[int] = set()
+        """The blocks of the loop that never ended."""
+        self.first_steps = np.full(len(trace.blocks), -1, np.int64)
+        self.tests = list(self._tests())
+        if self.endless:
+            self._find_loop()
+        for test in self.tests:
+            if test.endless:
+                test.stop, test.anchor = self.horizon, self.horizon - 1
+        self.has_tests = any(test.failed for test in self.tests)
+        if not self.has_tests:
+            self.tests = []
+            anchor = self.horizon - 1 if self.endless else anchor
+        self.whole = Episode("the run", 0, self.horizon if self.has_tests else anchor + 1, True, anchor, self.endless)
+        self.calls = [] if self.has_tests else self._contrasting_calls(anchor)
+        self._cover([self.whole, *self.tests, *self.calls])
+        self.failing = [test for test in self.tests if test.failed] or [self.whole]
+        self.passing = [test for test in self.tests if not test.failed]
+
+    def describe(self) -> str:
+        failure, first = self.trace.failure, self.failing[0]
+        if self.has_tests:
+            ending = "did not end" if first.endless else "failed"
+            return f"{first.name} {ending}" + (f", and {len(self.failing) - 1:,} more" if self.failing[1:] else "")
+        if self.endless:
+            return f"the run was cut off after {count(self.trace.steps, 'step')}"
+        if failure:
+            return f"{failure.type}: {failure.message}".removesuffix(": ")
+        return f"exit code {self.trace.exit_code}"
+
+    def _tests(self) -> Iterator[Episode]:
+        phases: dict[str, dict[str, dict[str, int]]] = {}
+        for note in self.trace.notes("test"):
+            phases.setdefault(note.payload["id"], {})[note.payload["phase"]] = note.payload
+        last = next(reversed(phases), None)
+        for test in self.trace.tests:
+            own = phases.get(test.id, {})
+            start = min([test.first_step, *(phase["first_step"] for phase in own.values())])
+            if test.id == last and not self.trace.complete and "call" not in own and test.outcome != "failed":
+                yield Episode(test.id, start, self.trace.steps, True, self.trace.steps - 1, self.endless)
+            elif test.outcome in ("passed", "failed") and "setup" in own:
+                anchor = test.step if test.step is not None else own.get("call", own["setup"])["end_step"] - 1
+                yield Episode(
+                    test.id, start, test.end_step, test.outcome == "failed", anchor if anchor >= start else None
+                )
+
+    def _find_loop(self) -> None:
+        trace = self.trace
+        tail = trace.columns(max(0, trace.steps - _TAIL_STEPS))
+        if trace.steps <= 2 * _TAIL_STEPS:
+            tail = trace.columns(trace.steps - max(1, trace.steps // 4))
+        looping = np.zeros(len(trace.blocks), np.bool_)
+        looping[tail.block] = True
+        self.loop = set(np.flatnonzero(looping).tolist())
+        onset = int(tail.call[tail.depth.argmin()])
+        for part in trace.scan(onset):
+            others = np.flatnonzero(~looping[part.block])
+            onset = part.first + int(others[-1]) + 1 if len(others) else onset
+            if part.first + len(part.block) - onset >= _TAIL_STEPS:
+                break
+        self.horizon = min(trace.steps, onset + _SETTLED_STEPS + 3 * len(self.loop))
+
+    def _contrasting_calls(self, anchor: int) -> list[Episode]:
+        """The outermost failing call whose function had returned before, and those earlier calls."""
+        for frame in self.trace.state(Moment(anchor)).stack[1:]:
+            earlier = self.trace.calls(max(0, frame.call_id - 2_000_000), frame.call_id, function=frame.function)
+            returned = (c for c in earlier if c.ok and c.code.file == frame.file and c.last_step < frame.call_id)
+            passing = [
+                Episode(frame.function, c.call_id, c.last_step + 1, False)
+                for c in itertools.islice(returned, _MOST_CALLS)
+            ]
+            if passing:
+                return [Episode(frame.function, frame.call_id, anchor + 1, True, anchor), *passing]
+        return []
+
+    def _cover(self, episodes: list[Episode]) -> None:
+        waiting = sorted(episodes, key=lambda episode: -episode.start)
+        active: list[Episode] = []
+        for part in self.trace.scan(0, max(episode.stop for episode in episodes)):
+            stop = part.first + len(part.block)
+            new = np.flatnonzero(self.first_steps[part.block] < 0)
+            blocks, rows = np.unique(part.block[new], return_index=True)
+            self.first_steps[blocks] = part.first + new[rows]
+            while waiting and waiting[-1].start < stop:
+                active.append(waiting.pop())
+            for episode in active:
+                own = part.block[max(0, episode.start - part.first) : max(0, episode.stop - part.first)]
+                episode.blocks.update(np.flatnonzero(np.bincount(own)).tolist())
+            active = [episode for episode in active if episode.stop > stop]
+        lines = [lines_of(block) for block in self.trace.blocks]
+        for episode in episodes:
+            episode.lines.update(*(lines[block] for block in episode.blocks))
+
+    def contrast(self, lines: set[Line]) -> tuple[float, int, int]:
+        """Ochiai's measure for a statement with these lines, and how many failing and passing outcomes ran it."""
+        episodes = self.tests or self.calls
+        failing = sum(not lines.isdisjoint(each.lines) for each in episodes if each.failed)
+        passing = sum(not lines.isdisjoint(each.lines) for each in episodes if not each.failed)
+        if not failing:
+            return 0.0, 0, passing
+        return failing / math.sqrt(sum(each.failed for each in episodes) * (failing + passing)), failing, passing
+
+    def is_test_code(self, file: str) -> bool:
+        """Changing a test can always make it pass, which shows nothing."""
+        path = PurePath(self.trace.short(file))
+        named = path.name.startswith("test_") or path.stem.endswith(("_test", "_tests", "conftest"))
+        return named or path.stem in ("test", "tests") or (self.has_tests and path.parent.name in ("test", "tests"))
+
+
+def lines_of(block: Block) -> set[Line]:
+    return {(block.code.file, line) for line in (block.line, *(line for _, line in block.hits))}

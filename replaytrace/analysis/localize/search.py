@@ -1,0 +1,202 @@
+"""The search for the line at fault: observe, experiment while it is worth it, then rank."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+
+from replaytrace.analysis.localize.batches import Batch, Checkpoints, Planned, choose_mutations
+from replaytrace.analysis.localize.candidates import Finding, find_candidates
+from replaytrace.analysis.localize.interventions import interventions
+from replaytrace.analysis.localize.judges import ChosenTests, Effect, Judge, WholeRun, effect_of_outcome
+from replaytrace.analysis.localize.outcomes import Survey
+from replaytrace.analysis.localize.ranking import patch_bytes, rank
+from replaytrace.analysis.localize.result import Evidence, Localization
+from replaytrace.analysis.localize.trials import StoppedError, run_batch
+from replaytrace.analysis.why.explain import with_failure
+from replaytrace.analysis.why.runs import Runs
+from replaytrace.engine.changes import Flip, Patch
+from replaytrace.engine.sweep import sweep
+from replaytrace.engine.verdict import outcome_of
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.trace import Trace
+
+type Progress = Callable[[int, int], None]
+
+# Parts of the budget.
+_FOR_SLICES, _FOR_MUTATIONS = 0.1, 0.85
+# After a mutation has removed the failure, those this much less promising could no longer overtake it.
+_RIVALS_STRICT, _RIVALS_LOOSE = 0.7, 0.45
+_VERIFIED = 4
+# One changed run of a statement shows that it matters, and less than a changed statement that it is wrong.
+_INTERVENTION_STRENGTH = 0.25
+
+
+def localize(
+    trace: Trace,
+    *,
+    budget: float = 30.0,
+    limit: int = 10,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Localization:
+    """The `limit` most suspect lines, found within about `budget` seconds. With a budget of 0, nothing is run."""
+    if not 0 <= budget < math.inf:
+        raise ReplaytraceError(f"{budget} is no budget. Give a number of seconds, or 0 for no experiments.")
+    if limit < 1:
+        raise ReplaytraceError(f"Cannot list {limit} suspects. Give a limit of 1 or more.")
+    return _Search(with_failure(trace), budget, progress, cancel or threading.Event()).run(limit)
+
+
+class _Search:
+    def __init__(self, trace: Trace, budget: float, progress: Progress | None, cancel: threading.Event) -> None:
+        self.began = time.monotonic()
+        self.trace = trace
+        self.budget = budget
+        self.progress = progress or (lambda done, total: None)
+        self.cancel = cancel
+        self.notes: list[str] = []
+        self.done = self.planned = 0
+        self.enough = 0.0
+        """Mutations of lower priority are not worth trying."""
+        self.strict = True
+        self.survey = Survey(trace)
+        self.runs = Runs(trace, check=self._check)
+        self.candidates = find_candidates(self.survey, self.runs, max(1.0, budget * _FOR_SLICES))
+
+    def _check(self) -> None:
+        if self.cancel.is_set():
+            raise ReplaytraceError("Cancelled.")
+
+    def _left(self, share: float = 1.0) -> float:
+        return self.began + self.budget * share - time.monotonic()
+
+    def run(self, limit: int) -> Localization:
+        survey = self.survey
+        if self.budget:
+            try:
+                self._experiment()
+            except (StoppedError, ReplaytraceError) as error:
+                self._check()
+                self.notes.append(f"Experiments could not run, so the ranking rests on the recording alone: {error}")
+        suspects = rank(survey, self.runs, self.candidates, self.strict, limit)
+        if self.done and not any(suspect.confirmed for suspect in suspects):
+            self.notes.append("No experiment removed the whole failure; the cause may be missing code, or an input.")
+        failing, passing = len(survey.failing), len(survey.passing) + len(survey.calls[1:])
+        seconds = round(time.monotonic() - self.began, 2)
+        return Localization(survey.describe(), suspects, failing, passing, self.done, self.planned, seconds, self.notes)
+
+    def _experiment(self) -> None:
+        planned = choose_mutations(self.survey, self.runs, self.candidates)
+        self.planned = len(planned)
+        chosen = self.survey.has_tests and self._mutate(ChosenTests(self.survey, self.budget, self.candidates), planned)
+        if not chosen:
+            # The failing tests need those before them, or there are none.
+            if not self._mutate(WholeRun(self.survey, self.budget, self.candidates), planned):
+                raise StoppedError("a fork that changes nothing does not fail as the recording did.")
+            self._verify()
+        clear = any(finding.confirms for candidate in self.candidates for finding in candidate.findings)
+        if not clear and self._left() <= self.budget * (1 - _FOR_MUTATIONS) and self.done < self.planned:
+            self.notes.append(
+                f"The budget ended after {self.done:,} of {self.planned:,} mutations; --budget allows more."
+            )
+        if not clear or not self.strict:
+            self._intervene()
+
+    def _mutate(self, judge: Judge, planned: list[Planned]) -> bool:
+        """False if the failure did not come back."""
+        self.strict = judge.strict
+        batches = judge.batches(Checkpoints(self.survey, self.runs), planned)
+        reproduced = not batches
+        for number, batch in enumerate(batches):
+            batch.planned = [each for each in batch.planned if each.priority >= self.enough]
+            # Each batch gets time by its promise, and what it leaves goes to the next.
+            promise = [sum(each.priority**4 for each in later.planned) for later in batches[number:]]
+            if batch.planned and self._left(_FOR_MUTATIONS) > 0:
+                seconds = self._left(_FOR_MUTATIONS) * max(promise[0] / sum(promise), 0.5 / len(promise))
+                reproduced |= self._run(judge, batch, time.monotonic() + seconds)
+            elif number == 0:
+                return True
+        return reproduced
+
+    def _run(self, judge: Judge, batch: Batch, deadline: float) -> bool:
+        def over() -> bool:
+            self._check()
+            return time.monotonic() > deadline
+
+        with closing(run_batch(self.trace, batch, judge.settings(), judge.choose, over)) as answers:
+            for answer in answers:
+                if answer.planned is None:
+                    if not judge.reproduces(answer):
+                        return False
+                    continue
+                if answer.planned.priority < self.enough:
+                    break
+                self.done += 1
+                self.progress(self.done, self.planned)
+                if effect := judge.effect(answer):
+                    self._note(answer.planned, effect, judge)
+        return True
+
+    def _note(self, planned: Planned, effect: Effect, judge: Judge) -> None:
+        mutation, whole = planned.mutation, effect.share == 1
+        strength = 1 + mutation.plausibility if whole else effect.share * (1 + mutation.plausibility) / 2
+        patch = mutation.patch(self.trace.short(mutation.source.file).lstrip("/"))
+        evidence = Evidence(
+            "mutation", f"{mutation.describe()} {effect.summary}", "", effect.fixes, effect.breaks, patch
+        )
+        if strength > 0:
+            confirms = whole and self.survey.has_tests
+            planned.candidate.findings.append(Finding(mutation.line, strength, evidence, confirms))
+        if whole:
+            self.enough = max(self.enough, planned.priority * (_RIVALS_STRICT if judge.strict else _RIVALS_LOOSE))
+
+    def _verify(self) -> None:
+        """Whether a script is fixed, or only went around its check, is for a fork's verdict to say."""
+        best = [(max(c.findings, key=lambda f: f.strength), c) for c in self.candidates if c.findings]
+        best = sorted(best, key=lambda pair: -pair[0].strength - pair[1].prior)[:_VERIFIED]
+        best = [(finding, candidate) for finding, candidate in best if finding.evidence.fixes and not finding.confirms]
+        if not best or self.survey.has_tests or self._left() <= 0:
+            return
+        patches = [[Patch(patch_bytes(candidate, finding.evidence.patch or ""))] for finding, candidate in best]
+        trials = sweep(self.trace, patches, budget=self._left(), cancel=self.cancel)
+        for (finding, candidate), trial in zip(best, trials, strict=True):
+            if trial.verdict == "fixed":
+                candidate.findings[candidate.findings.index(finding)] = replace(finding, confirms=True)
+            elif trial.outcome:
+                evidence = replace(finding.evidence, summary=f"{finding.evidence.summary}, but is no fix", fixes=0)
+                candidate.findings = [
+                    replace(each, strength=each.strength * 0.3) for each in candidate.findings if each is not finding
+                ]
+                candidate.findings.append(Finding(finding.line, finding.strength * 0.3, evidence))
+
+    def _intervene(self) -> None:
+        chosen = interventions(self.survey, self.runs, self.candidates) if self._left() > 0 else []
+        if not chosen:
+            return
+        self.planned += len(chosen)
+        before, steps = outcome_of(self.trace), self.survey.horizon + 1_000_000
+        trials = sweep(
+            self.trace,
+            [[each.change] for each in chosen],
+            max_steps=steps,
+            budget=self._left(),
+            progress=lambda done, _: self.progress(self.done + done, self.planned),
+            cancel=self.cancel,
+        )
+        for each, trial in zip(chosen, trials, strict=True):
+            if trial.outcome is None:
+                continue
+            self.done += 1
+            if self.survey.has_tests:
+                effect = effect_of_outcome(before, trial.outcome)
+            else:
+                effect = Effect(1, "lets the run end well", 1) if trial.verdict == "fixed" else None
+            if effect:
+                flips = isinstance(each.change, Flip)
+                summary = f"{each.wording} {effect.summary}"
+                evidence = Evidence("flip" if flips else "value", summary, trial.command, effect.fixes, effect.breaks)
+                finding = Finding(each.candidate.statement.line, _INTERVENTION_STRENGTH * effect.share, evidence)
+                each.candidate.findings.append(finding)

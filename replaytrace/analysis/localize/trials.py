@@ -1,0 +1,126 @@
+"""Runs a batch of mutations in one rerun (see `runtime/probes/trials.py`), and gives the answers as they come."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+
+from replaytrace.analysis.localize.batches import Batch, Planned, unit_of
+from replaytrace.analysis.localize.outcomes import Line
+from replaytrace.analysis.why.syntax import Source, Statement
+from replaytrace.engine.detailed import scratch_recording
+from replaytrace.engine.pool import local_workers
+from replaytrace.engine.rerun import rerun
+from replaytrace.log.trace import Trace
+
+_POLL_SECONDS = 0.03
+
+
+@dataclass
+class Answer:
+    planned: Planned | None
+    """None for the control, which changes nothing."""
+    status: int | None = None
+    """The exit status of the trial; None if the edit could not be made."""
+    tests: dict[int, str] = field(default_factory=dict)
+    reached: int = 0
+    lines: set[Line] = field(default_factory=set)
+    log: Callable[[], Trace] | None = None
+    """Opens the trial's own log, which has its events but no steps."""
+
+
+class StoppedError(Exception):
+    """The rerun ended before it reached its checkpoint."""
+
+
+def run_batch(
+    trace: Trace,
+    batch: Batch,
+    settings: dict[str, Any],
+    choose: Callable[[Planned | None], dict[str, Any]],
+    over: Callable[[], bool],
+) -> Iterator[Answer]:
+    """The control's answer comes first. Closing the iterator ends the rerun."""
+    trials: list[Planned | None] = [None, *batch.planned]
+    edits = _Edits()
+    job = {
+        "module": "trials",
+        "at": batch.at,
+        "trials": [{"edit": edits.add(each) if each else None, **choose(each)} for each in trials],
+        "files": [(source.file, source.text, source.encoding) for source in edits.files],
+        "units": edits.units,
+        "workers": local_workers(),
+        **settings,
+    }
+    cancel = threading.Event()
+    with scratch_recording() as folder, ThreadPoolExecutor(1) as thread:
+        running = thread.submit(rerun, trace, folder, probes=[job], fork=True, keep_steps=False, cancel=cancel)
+        open_answers: dict[int, Answer] = {}
+        reader, heard = _Reader(os.path.join(folder, "answers")), False
+        try:
+            while not over():
+                ended = bool(wait([running], _POLL_SECONDS).done)
+                for record in reader.new_records():
+                    index, heard = record["trial"], True
+                    answer = open_answers.setdefault(index, Answer(trials[index]))
+                    answer.tests.update(record.get("tests", {}))
+                    answer.reached = record.get("reached", answer.reached)
+                    answer.lines.update(map(tuple, record.get("lines", ())))
+                    if "status" in record:
+                        answer.status = record["status"]
+                        answer.log = lambda index=index: Trace(folder, f"trial{index}")  # type: ignore[misc]
+                    if "status" in record or "invalid" in record:
+                        yield open_answers.pop(index)
+                        _remove_log(folder, index)
+                if ended:
+                    run = running.result()
+                    if not heard:
+                        last_words = run.stderr.strip().rpartition("\n")[2]
+                        raise StoppedError(run.stop["message"] if run.stop else last_words or "it ended early")
+                    return
+        finally:
+            cancel.set()
+
+
+def _remove_log(folder: str, index: int) -> None:
+    for suffix in ("log", "tail"):
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(folder, f"trial{index}.{suffix}"))
+
+
+class _Edits:
+    def __init__(self) -> None:
+        self.files: dict[Source, int] = {}
+        self.units: list[dict[str, Any]] = []
+        self._units: dict[Statement, int] = {}
+
+    def add(self, planned: Planned) -> dict[str, Any]:
+        mutation = planned.mutation
+        file = self.files.setdefault(mutation.source, len(self.files))
+        function = mutation.statement.outermost_function if planned.swap else None
+        if function and function not in self._units:
+            self._units[function] = len(self.units)
+            self.units.append({"file": file, **unit_of(mutation.source, function)})
+        unit = self._units[function] if function else None
+        edit = {"start": mutation.start, "end": mutation.end, "text": mutation.text}
+        return {"file": file, "unit": unit, "line": mutation.line, "added": mutation.added_lines, **edit}
+
+
+class _Reader:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._position = 0
+        self._unpacker = msgpack.Unpacker(strict_map_key=False, unicode_errors="surrogatepass")
+
+    def new_records(self) -> list[dict[str, Any]]:
+        with suppress(FileNotFoundError), open(self._path, "rb") as file:
+            file.seek(self._position)
+            data = file.read()
+            self._position += len(data)
+            self._unpacker.feed(data)
+        return list(self._unpacker)

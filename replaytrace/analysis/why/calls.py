@@ -1,0 +1,230 @@
+"""Ties the calls written in a statement to the recorded frames that they ran, in both directions."""
+
+import ast
+import inspect
+import itertools
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from replaytrace.analysis.why.demands import MOST_RUNS
+from replaytrace.analysis.why.facts import Binding
+from replaytrace.analysis.why.runs import Place, Run, Runs
+from replaytrace.analysis.why.syntax import Function, Statement
+from replaytrace.analysis.why.values import Values, type_name
+from replaytrace.log.model import Code
+
+_RETURN, _YIELD = -4, -5
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A recorded frame handed a value back."""
+
+    step: int
+    call: int
+    code: Code
+    yielded: bool
+    crowded: bool = False
+    """It stands for earlier ones too."""
+
+    @property
+    def name(self) -> str:
+        return self.code.function.rpartition(".")[2]
+
+    @property
+    def constructs(self) -> bool:
+        return self.name in _CONSTRUCTORS
+
+
+def called_name(node: ast.expr) -> str:
+    node = node.func if isinstance(node, ast.Call) else node
+    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+class Calls:
+    def __init__(self, runs: Runs, values: Values) -> None:
+        self.runs = runs
+        self.values = values
+        self.matched = lru_cache(maxsize=4096)(self._match)
+        self._exits_of_chunk = lru_cache(maxsize=16)(self._read_exits)
+
+    def _read_exits(self, chunk: int) -> tuple[np.ndarray, np.ndarray]:
+        effects = self.runs.trace.effects(self.runs.trace.boundaries[chunk])
+        rows = np.flatnonzero((effects.op == _RETURN) | (effects.op == _YIELD))
+        return effects.step[rows], effects.op[rows] == _YIELD
+
+    def result(self, step: int) -> str:
+        """What the frame of that step returned or yielded as the step ended."""
+        effects = self.runs.trace.effects(step)
+        low, high = np.searchsorted(effects.step, [step, step + 1])
+        rows = [row for row in range(low, high) if effects.op[row] in (_RETURN, _YIELD)]
+        value = effects.values(rows[0])[0] if rows else None
+        if value and value.mutable and effects.op[rows[0]] == _RETURN:
+            value = self.runs.trace.call(self.runs.at(step)[1]).result or value
+        return value.text if value else ""
+
+    def exits(self, run: Run) -> list[Exit]:
+        """Of the frames directly below the run, oldest first. Of very many, only the newest from each block."""
+        if run.end.step - run.start.step < 2:
+            return []
+        _, _, depth, thread = self.runs.at(run.start.step)
+        found: list[Exit] = []
+        stop = run.end.step
+        seen: set[int] = set()
+        while stop > run.start.step + 1:
+            chunk = self.runs.chunk_of(stop - 1)
+            steps, yields = self._exits_of_chunk(chunk)
+            low, high = np.searchsorted(steps, [max(run.start.step + 1, self.runs.trace.boundaries[chunk]), stop])
+            columns = self.runs.columns(chunk)
+            rows = steps[low:high] - columns.first
+            direct = np.flatnonzero((columns.depth[rows] == depth + 1) & (columns.thread[rows] == thread))[::-1]
+            room = max(0, MOST_RUNS - len(found))
+            _, firsts = np.unique(columns.block[rows[direct[room:]]], return_index=True)
+            stop = self.runs.trace.boundaries[chunk]
+            for number in [*range(min(room, len(direct))), *sorted(room + firsts)]:
+                step = int(steps[low + direct[number]])
+                block, call, _, _ = self.runs.at(step)
+                if not block.code.flags & _RESUMABLE:
+                    stop = min(stop, call)
+                if (number < room or block.id not in seen) and self._is_below(step, run, depth, thread):
+                    found.append(Exit(step, call, block.code, bool(yields[low + direct[number]]), number >= room))
+                    seen.update([block.id] * (number >= room))
+        return found[::-1]
+
+    def _is_below(self, step: int, run: Run, depth: int, thread: int) -> bool:
+        """While a coroutine waits, other tasks run at its depth."""
+        if not run.code.flags & _RESUMABLE:
+            return True
+        caller = self._step_above(step, depth + 1, thread)
+        return caller is not None and self.runs.at(caller)[1] == run.call
+
+    def _step_above(self, step: int, depth: int, thread: int) -> int | None:
+        return next((int(batch[-1]) for batch in self.runs.matching(0, step, above=(depth, thread))), None)
+
+    def _match(self, run: Run) -> dict[ast.expr | None, list[Exit]]:
+        """The exits of each call or property that the statement names. Under None, those that it does not name."""
+        matched: dict[ast.expr | None, list[Exit]] = {}
+        by_code: dict[Code, list[Exit]] = {}
+        for each in self.exits(run):
+            # A coroutine's yields only pass control to the event loop.
+            if not (each.yielded and each.code.flags & inspect.CO_COROUTINE):
+                by_code.setdefault(each.code, []).append(each)
+        by_nodes: dict[tuple[ast.expr | None, ...], list[Exit]] = {}
+        for code, exits in by_code.items():
+            by_nodes.setdefault(tuple(self._naming(run, code)) or (None,), []).extend(exits)
+        for nodes, exits in by_nodes.items():
+            calls = sorted({each.call for each in exits})
+            for index, node in enumerate(nodes):
+                own = [each for each in exits if len(calls) != len(nodes) or each.call == calls[index]]
+                matched.setdefault(node, []).extend(own)
+        return matched
+
+    def _naming(self, run: Run, code: Code) -> list[ast.expr]:
+        *outer, name = code.function.split(".")
+        calls = run.facts.calls
+        found: list[ast.expr] = [call for call in calls if called_name(call) == name]
+        if name in _CONSTRUCTORS and outer:
+            found += [call for call in calls if called_name(call) in (outer[-1], "cls")]
+        if not found:
+            for call in calls:
+                callee = self.values.of(call.func, run)
+                if callee and (
+                    f" {code.function}" in callee.text or (name in _CONSTRUCTORS and type_name(callee) == "type")
+                ):
+                    found.append(call)
+        return found or [n for n in run.statement.walk() if isinstance(n, ast.Attribute) and n.attr == name]
+
+    def caller(self, call: int) -> Run | None:
+        """The run of the statement during which that call began."""
+        _, _, depth, thread = self.runs.at(call)
+        step = self._step_above(call, depth, thread) if depth > 1 else None
+        return None if step is None else self.runs.last_of_step(step)
+
+    def site(self, call: int, code: Code) -> tuple[Run, list[ast.expr]] | None:
+        """Where the call's arguments were given, and the expressions there that may be the call."""
+        run = self.caller(call)
+        nodes = self._naming(run, code) if run else []
+        if run and (nodes or not code.flags & _RESUMABLE):
+            if len(nodes) > 1:
+                before = {each.call for each in self.exits(run) if each.code == code and each.call != call}
+                simple = not any(
+                    isinstance(n, ast.comprehension | ast.IfExp | ast.BoolOp) for n in run.statement.walk()
+                )
+                nodes = [nodes[len(before)]] if simple and len(before) < len(nodes) else nodes
+            return run, nodes
+        # A generator, a task or a thread begins to run some time after it was set up.
+        name = code.function.rpartition(".")[2]
+        mentions = frozenset(
+            statement
+            for module in self.runs.modules()
+            for statement in module.source.statements
+            if self.runs.blocks_of(statement) and any(self._mentions(c, name) for c in module.facts(statement).calls)
+        )
+        places = self.runs.places(mentions, Place(call, 0), None)
+        sites = [self.runs.run(place) for place in itertools.islice(places, MOST_RUNS)]
+        for candidate in sites:
+            nodes = [node for node in candidate.facts.calls if called_name(node) == name]
+            if not any(self._contradicts(node, candidate, call, code) for node in nodes) or len(nodes) > 1:
+                return candidate, nodes
+        return (sites[0], []) if sites else None
+
+    def _mentions(self, call: ast.Call, name: str) -> bool:
+        return any(called_name(part) == name for part in (call, *call.args, *(k.value for k in call.keywords)))
+
+    def _contradicts(self, node: ast.expr, run: Run, call: int, code: Code) -> bool:
+        module = self.runs.module(code.file)
+        function = module.definition(code.function, self.runs.at(call)[0].line) if module else None
+        for name in code.slots[: code.argument_count] if function else ():
+            assert function is not None
+            binding = argument(node, function, name)
+            given = self.values.of(binding.value, run) if binding and binding.value else None
+            taken = self.values.variable(name, call, False)
+            if given and taken and (given.id, given.id or given.text) != (taken.id, taken.id or taken.text):
+                return True
+        return False
+
+
+def argument(node: ast.expr, function: Statement, name: str) -> Binding | None:
+    """What a call gives for a parameter. Its value is None if the default was used; the result, if it is unclear."""
+    definition = function.node
+    if not isinstance(definition, Function):
+        return None
+    if isinstance(node, ast.Attribute):
+        return Binding(node.value)
+    if not isinstance(node, ast.Call) or any(isinstance(given, ast.Starred) for given in node.args):
+        return None
+    names = [each.arg for each in (*definition.args.posonlyargs, *definition.args.args)]
+    given: list[ast.expr | None] = list(node.args)
+    decorators = {called_name(decorator) for decorator in definition.decorator_list}
+    if function.scope and isinstance(function.scope.node, ast.ClassDef) and "staticmethod" not in decorators:
+        receiver = (
+            node.func.value if isinstance(node.func, ast.Attribute) and called_name(node) == definition.name else None
+        )
+        through_class = (
+            isinstance(receiver, ast.Name)
+            and receiver.id[:1].isupper()
+            and len(given) >= len(names) - len(definition.args.defaults)
+        )
+        if not through_class or "classmethod" in decorators:
+            given.insert(0, receiver or (node.func if definition.name == "__call__" else None))
+            if isinstance(receiver, ast.Call) and called_name(receiver) == "super":
+                given[0] = ast.Name(names[0], ast.Load())
+    if name in names and names.index(name) < len(given):
+        return Binding(given[names.index(name)] or ast.Constant(None))
+    for keyword in node.keywords:
+        if keyword.arg == name:
+            return Binding(keyword.value)
+    named = name in names or any(each.arg == name for each in definition.args.kwonlyargs)
+    return Binding(None) if named and all(keyword.arg for keyword in node.keywords) else None
+
+
+def default_of(function: Statement, name: str) -> ast.expr | None:
+    assert isinstance(function.node, Function)
+    arguments = function.node.args
+    positional = zip(reversed([*arguments.posonlyargs, *arguments.args]), reversed(arguments.defaults), strict=False)
+    keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    return next((default for each, default in (*positional, *keywords) if each.arg == name), None)

@@ -1,0 +1,141 @@
+"""Turns a slice into links that a person can read: one for each thing that a statement did, and only the telling ones."""
+
+import ast
+from collections.abc import Iterator
+
+from replaytrace.analysis.why.result import Link
+from replaytrace.analysis.why.slicer import Node, Slice, Slicer
+from replaytrace.log.text import shorten
+
+_OUTSIDE = {"environ": "the environment", "getenv": "the environment", "argv": "the command line"}
+_MOST_HIGHLIGHTS = 3
+
+type Key = tuple[object, ...]
+
+
+def _key(node: Node) -> Key:
+    demand = node.demand
+    return demand.run.statement, demand.kind, demand.name.partition("[")[0]
+
+
+def select(found: Slice, limit: int | None) -> tuple[list[list[Node]], int]:
+    """The groups of nodes to show, each with its nearest first, and how many are left out."""
+    groups: dict[Key, list[Node]] = {}
+    for node in found.nodes:
+        groups.setdefault(_key(node), []).append(node)
+    if limit is None:
+        return list(groups.values()), 0
+    nearest = [group[0] for group in groups.values()]
+    inputs = [node for node in found.nodes if node.input or _outside(node)]
+    highlights = [
+        *_first_of_each([node for node in inputs if node.direct] or inputs[:1]),
+        *_first_of_each([node for node in found.nodes if node.demand.notable and node.direct]),
+        *[node for node in found.nodes if node.origin and node.direct][:1],
+    ]
+    telling = [node for node in nearest if not _is_plumbing(node)]
+    wanted = [
+        *telling[: max(1, limit // 3)],
+        *highlights,
+        *(ancestor for node in highlights for ancestor in _ancestors(node) if not _is_plumbing(ancestor)),
+        *(node for node in telling if node.direct or (node.parent is None or node.parent.direct)),
+    ]
+    chosen = list(dict.fromkeys(map(_key, wanted)))[:limit]
+    for node in highlights[::-1]:
+        group = groups[_key(node)]
+        if node.input and not group[0].input:
+            group.insert(0, group.pop(group.index(node)))
+    return [groups[key] for key in chosen], len(groups) - len(chosen)
+
+
+def _first_of_each(nodes: list[Node]) -> list[Node]:
+    return list({_key(node): node for node in reversed(nodes)}.values())[::-1][:_MOST_HIGHLIGHTS]
+
+
+def _ancestors(node: Node) -> Iterator[Node]:
+    while node.parent:
+        node = node.parent
+        yield node
+
+
+def _is_plumbing(node: Node) -> bool:
+    """It only hands a value on under the same name, or keeps a loop turning."""
+    demand = node.demand
+    if demand.kind == "argument":
+        given = demand.binding.value if demand.binding else None
+        return demand.name in ("self", "cls") or (isinstance(given, ast.Name) and given.id == demand.name)
+    if demand.kind == "branch":
+        return isinstance(demand.run.statement.node, ast.For | ast.AsyncFor) and not node.direct
+    return demand.kind == "call" or (demand.run.anonymous and demand.name == "<genexpr>()")
+
+
+def _outside(node: Node) -> str | None:
+    """The environment and the arguments are inputs that no step asks for."""
+    binding = node.demand.binding
+    parts = ast.walk(binding.value) if binding and binding.value else node.demand.run.statement.walk()
+    names = (getattr(part, "attr", None) or getattr(part, "id", "") for part in parts)
+    return None if node.demand.kind == "call" else next((_OUTSIDE[name] for name in names if name in _OUTSIDE), None)
+
+
+def links(slicer: Slicer, found: Slice, groups: list[list[Node]]) -> list[Link]:
+    """Newest first."""
+    made: list[Link] = []
+    shown: set[object] = set()
+    for group in sorted(groups, key=lambda group: _order(group[0]), reverse=True):
+        node = group[0]
+        demand, run = node.demand, node.demand.run
+        source, line = run.module.source, run.statement.line
+        place = (run.end.step, run.code.file, line, run.code.function)
+        outside = _outside(node)
+        runs = len({each.demand.run.start for each in group})
+        if run.statement in found.crowded:
+            runs = max(runs, slicer.runs.count(run))
+        failed = demand.kind == "failure"
+        made.append(
+            Link(
+                *place,
+                kind=demand.kind,
+                name=demand.name or _condition(node),
+                value=demand.note if failed else slicer.value_of(demand),
+                source=source.line(line),
+                certain=any(not each.demand.doubt for each in group),
+                note="; ".join(filter(None, ("" if failed else demand.note, demand.doubt))),
+                runs=runs,
+                origin=node.origin and not outside,
+            )
+        )
+        if node.input and node.input.input.id not in shown:
+            taken, certain = node.input
+            shown.add(taken.id)
+            note = "" if certain else "another statement of the same step may have asked for it"
+            made.append(
+                Link(
+                    taken.step,
+                    *place[1:],
+                    "input",
+                    taken.name,
+                    taken.summary,
+                    source.line(line),
+                    certain,
+                    note,
+                    1,
+                    True,
+                    taken.id,
+                )
+            )
+        elif outside:
+            made.append(Link(*place, "input", outside, "", source.line(line), origin=True))
+    return sorted(made, key=lambda link: -link.step)
+
+
+def _order(node: Node) -> tuple[int, int, float]:
+    return *node.demand.run.end, -node.distance
+
+
+def _condition(node: Node) -> str:
+    statement = node.demand.run.statement
+    match statement.node:
+        case ast.If(test) | ast.While(test):
+            return shorten(ast.unparse(test), 60)
+        case ast.For(_, iterable) | ast.AsyncFor(_, iterable):
+            return shorten(ast.unparse(iterable), 60)
+    return shorten(node.demand.run.module.source.line(statement.line).removesuffix(":"), 60)

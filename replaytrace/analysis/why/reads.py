@@ -1,0 +1,225 @@
+"""From an expression to the statements that produced what it read."""
+
+import ast
+import inspect
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from replaytrace.analysis.why.calls import Calls, Exit, called_name
+from replaytrace.analysis.why.demands import ADDRESS, DATA, IDENTITY, PASSING, Demand, Path
+from replaytrace.analysis.why.facts import Binding
+from replaytrace.analysis.why.heap import Heap
+from replaytrace.analysis.why.names import Names
+from replaytrace.analysis.why.runs import Run, Runs
+from replaytrace.analysis.why.syntax import Comprehension
+from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, index_of, type_name
+
+type Edges = Iterator[tuple[Demand, float]]
+
+_FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.BinOp)
+_COPIES = ("list", "tuple", "dict", "copy", "deepcopy")
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+
+@dataclass(frozen=True)
+class Context:
+    run: Run
+    wide: bool = False
+    observer: Run | None = None
+    """When the contents were read, if later than the run: a loop reads its list long after it named it."""
+
+
+class Reads:
+    def __init__(self, runs: Runs) -> None:
+        self.runs = runs
+        self.values = Values(runs)
+        self.calls = Calls(runs, self.values)
+        self.names = Names(runs, self.values, self.calls)
+        self.heap = Heap(runs, self.values)
+
+    def of(self, node: ast.AST, at: Context, path: Path = (), cost: float = 0, resolved: bool = False) -> Edges:
+        """`cost` is added to the distance of all that is found."""
+        match node:
+            case ast.Name():
+                yield from self._name(node, at, path, cost, resolved)
+            case ast.Attribute(base) if exits := self.calls.matched(at.run).get(node):
+                yield from self.results(exits, path, cost)
+            case ast.Attribute(base):
+                yield from self._attribute(node, at, path, cost)
+            case ast.Subscript(base, ast.Slice(lower, _, stride) as bounds):
+                start = None if stride or at.wide else self.values.integer(lower, at.run) if lower else 0
+                index = index_of(path[0]) if path else None
+                shifted = ANY if start is None or start < 0 or index is None or index < 0 else f"[{start + index}]"
+                yield from self.of(base, at, (shifted, *path[1:]), cost)
+                yield from self.of(bounds, at, (), cost + DATA)
+            case ast.Subscript(base, key):
+                yield from self.of(base, at, (ANY if at.wide else self.values.selector(node, at.run), *path), cost)
+                yield from self.of(key, at, (), cost + DATA)
+            case ast.Call():
+                yield from self._call(node, at, path, cost, resolved)
+            case ast.Await(inner) | ast.NamedExpr(_, inner) | ast.YieldFrom(inner):
+                yield from self.of(inner, at, path, cost, resolved)
+            case ast.IfExp(test, body, orelse):
+                taken = None if at.wide else self.values.truth(test, at.run)
+                for side in [body, orelse] if taken is None else [body if taken else orelse]:
+                    yield from self.of(side, at, path, cost, resolved)
+                yield from self.of(test, at, (), cost + DATA)
+            case ast.BoolOp(operator, operands):
+                for operand in operands:
+                    yield from self.of(operand, at, (), cost)
+                    if not at.wide and self.values.truth(operand, at.run) == isinstance(operator, ast.Or):
+                        break
+            case ast.List() | ast.Tuple() | ast.Dict() | ast.Set() if path:
+                yield from self._display(node, at, path, cost)
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                yield from self._comprehension(node, at, path, cost)
+            case _:
+                for part in ast.iter_child_nodes(node):
+                    yield from self.of(part, at, (), cost)
+
+    def results(self, exits: list[Exit], path: Path, cost: float) -> Edges:
+        for each in exits:
+            run = self.runs.last_of_step(each.step)
+            if run is None or each.constructs:
+                continue
+            name = f"{each.code.function.rpartition('<locals>.')[2]}()"
+            if run.anonymous:
+                kind = ast.Lambda if each.name == "<lambda>" else ast.GeneratorExp
+                for node in (n for n in run.statement.walk() if isinstance(n, kind)):
+                    value = node.body if isinstance(node, ast.Lambda) else node.elt
+                    if each.yielded or kind is ast.Lambda:
+                        yield Demand(run, "return", name, (), Binding(value), wide=each.crowded), cost + PASSING
+            elif each.yielded:
+                for node in (n for n in run.statement.walk() if isinstance(n, ast.Yield | ast.YieldFrom)):
+                    binding = Binding(node.value if isinstance(node, ast.Yield) else node)
+                    yield Demand(run, "yield", name, path[1:], binding, wide=each.crowded), cost + DATA
+            elif not each.code.flags & _GENERATOR or isinstance(run.statement.node, ast.Return):
+                node = run.statement.node
+                binding = Binding(node.value) if isinstance(node, ast.Return) else None
+                note = "" if binding else "the function ended here without a return statement"
+                yield Demand(run, "return", name, path, binding, wide=each.crowded, note=note), cost + DATA
+
+    def _name(self, node: ast.Name, at: Context, path: Path, cost: float, resolved: bool) -> Edges:
+        run = at.run
+        owner = run.facts.inner.get(node)
+        if isinstance(owner, ast.comprehension):
+            shaped = path if isinstance(owner.target, ast.Name) and not isinstance(owner.iter, ast.Call) else ()
+            yield from self.of(owner.iter, at, (ANY, *shaped), cost)
+            return
+        if owner:
+            yield from self.names.lambda_argument(node.id, run, cost)
+            return
+        if not isinstance(node.ctx, ast.Load) and not isinstance(run.statement.node, ast.AugAssign):
+            return
+        found = list(self.names.definitions(node.id, run, at.wide))
+        value = self.values.of(node, run) if found else None
+        if value and value.mutable and not resolved:
+            changes, path = self.heap.changes(node.id, value, path, at.observer or run, _creation(found))
+            yield from ((change, cost + DATA) for change in changes)
+        if value and path != (IDENTITY,):
+            yield from ((change, cost + DATA) for change in self.names.hidden_changes(node.id, value, run))
+        if path == (IDENTITY,):
+            cost += ADDRESS - DATA
+        for demand, distance in found:
+            if demand.kind != "branch":
+                demand = replace(demand, path=path, resolved=bool(value and value.mutable))
+            yield demand, cost + distance
+
+    def _attribute(self, node: ast.Attribute, at: Context, path: Path, cost: float) -> Edges:
+        selector = self.values.selector(node, at.run)
+        owner = self.values.of(node.value, at.run)
+        if owner and all(label != selector for label, _ in owner.children):
+            shared = list(self.names.shared_attribute(node.attr, owner, at.run))
+            for demand in shared:
+                value = self.values.after(demand.target, demand.run) if demand.target else None
+                changes, rest = self.heap.changes(ast.unparse(node), value, path, at.run, 0) if value else ([], path)
+                yield from ((change, cost + DATA) for change in changes)
+                yield replace(demand, path=rest), cost + DATA
+            if not owner.cut or shared:
+                yield from self.of(node.value, at, (IDENTITY,) if shared else (), cost)
+                return
+        yield from self.of(node.value, at, (selector, *path), cost)
+
+    def _call(self, node: ast.Call, at: Context, path: Path, cost: float, resolved: bool) -> Edges:
+        exits = self.calls.matched(at.run).get(node, [])
+        name, callee = called_name(node), node.func
+        recorded = [each for each in exits if self.runs.module(each.code.file)]
+        if recorded and not all(each.name == "__post_init__" for each in recorded):
+            yield from self.results(recorded, path, cost)
+            if isinstance(callee, ast.Name):
+                yield from self.of(callee, at, (IDENTITY,), cost)
+            return
+        if path == (IDENTITY,) and name[:1].isupper():
+            return
+        receiver = callee.value if isinstance(callee, ast.Attribute) else None
+        held = self.values.of(receiver, at.run) if receiver else None
+        arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+        if receiver and held and name in ("get", "pop", "setdefault") and node.args and "ict" in held.type:
+            key = ANY if at.wide else self.values.key(node.args[0], receiver, at.run)
+            yield from self.of(receiver, at, (key, *path), cost)
+            yield from (edge for given in arguments for edge in self.of(given, at, (), cost + DATA))
+        elif name in _COPIES and len(arguments) == 1 and self._is_plain(arguments[0], at.run, name):
+            yield from self.of(arguments[0], at, () if path == (IDENTITY,) else path, cost)
+        elif path and (given := self.names.field_argument(node, path[0])):
+            yield from self.of(given, at, path[1:], cost)
+        else:
+            yield from (edge for part in (receiver or callee, *arguments) for edge in self.of(part, at, (), cost))
+
+    def _is_plain(self, node: ast.expr, run: Run, copier: str) -> bool:
+        """Whether a copy of it has the same items under the same keys."""
+        value = self.values.of(node, run)
+        return bool(value and ("copy" in copier or (type_name(value) in SEQUENCES) == (copier != "dict")))
+
+    def _display(self, node: ast.List | ast.Tuple | ast.Dict | ast.Set, at: Context, path: Path, cost: float) -> Edges:
+        if path[0] == IDENTITY:
+            return
+        if isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                label = self.values.key(key, node, at.run) if key and not at.wide else ANY
+                if ANY in (label, path[0]) or label == path[0]:
+                    yield from self.of(value, at, path[1:] if key else path, cost)
+                if key:
+                    yield from self.of(key, at, (), cost + DATA)
+            return
+        index = index_of(path[0])
+        if index is not None and 0 <= index < len(node.elts) and not any(isinstance(e, ast.Starred) for e in node.elts):
+            yield from self.of(node.elts[index], at, path[1:], cost)
+        else:
+            yield from (edge for item in node.elts for edge in self.of(item, at, path[1:], cost))
+
+    def _comprehension(self, node: Comprehension, at: Context, path: Path, cost: float) -> Edges:
+        if path == (IDENTITY,):
+            return
+        for part in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):
+            yield from self.of(part, at, path[1:] if part is not getattr(node, "key", None) else (), cost)
+        for clause in node.generators:
+            yield from self.of(clause.iter, at, (ANY, IDENTITY), cost + DATA)
+            yield from (edge for condition in clause.ifs for edge in self.of(condition, at, (), cost + DATA))
+
+    def iterated(self, node: ast.expr, at: Context, number: int | None, path: Path) -> Edges:
+        """The item that a loop over the expression got on that turn, counted from 0."""
+        match node:
+            case ast.Call(ast.Name("enumerate"), [inner, *rest]):
+                if path[:1] != ("[0]",):
+                    yield from self.iterated(inner, at, number, path[1:])
+                yield from (edge for given in itertools.chain(rest, node.keywords) for edge in self.of(given, at))
+                return
+            case ast.Call(ast.Name("zip"), inners) if path and (index := index_of(path[0])) is not None:
+                if index < len(inners) and not any(isinstance(inner, ast.Starred) for inner in inners):
+                    yield from self.iterated(inners[index], at, number, path[1:])
+                    return
+        value = self.values.of(node, at.run)
+        if value and type_name(value) in SEQUENCES or isinstance(node, ast.List | ast.Tuple):
+            yield from self.of(node, at, (ANY if number is None else f"[{number}]", *path))
+        else:
+            yield from self.of(node, at)
+
+
+def _creation(definitions: list[tuple[Demand, float]]) -> int:
+    """A step before which the object cannot have existed."""
+    bound = [demand for demand, _ in definitions if demand.kind != "branch"]
+    if len(bound) != 1 or not (binding := bound[0].binding) or bound[0].kind != "assignment":
+        return 0
+    fresh = isinstance(binding.value, _FRESH) and not binding.shape and not binding.updates
+    return bound[0].run.start.step if fresh and isinstance(bound[0].run.statement.node, ast.Assign) else 0

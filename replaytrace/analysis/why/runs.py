@@ -1,0 +1,281 @@
+"""A recording as a series of runs of statements, which can be searched backwards."""
+
+import ast
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replaytrace.analysis.why.facts import Facts, Module
+from replaytrace.analysis.why.syntax import Source, Statement
+from replaytrace.log.model import BRANCHES, ITERATES, Block, Code, Moment, Steps
+from replaytrace.log.trace import Trace
+
+type Mask = NDArray[np.bool_]
+"""Says of each block whether it is wanted."""
+
+
+class Place(NamedTuple):
+    """A step, and the number of a statement within its block."""
+
+    step: int
+    index_: int
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of one statement. Calls and branches inside it spread it over several steps."""
+
+    statement: Statement
+    start: Place
+    end: Place
+    call: int
+    code: Code = field(compare=False)
+    module: Module = field(compare=False)
+
+    @property
+    def facts(self) -> Facts:
+        return self.module.facts(self.statement)
+
+    @property
+    def anonymous(self) -> bool:
+        """It runs in the frame of a lambda or a generator expression."""
+        return self.code.function.endswith(("<lambda>", "<genexpr>"))
+
+
+class _Summary(NamedTuple):
+    blocks: NDArray[np.intp]
+    shallowest: int
+
+
+class Runs:
+    """Each chunk is summarized when it is first read, so later searches pass over it without decoding it again."""
+
+    def __init__(self, trace: Trace, floor: int = 0, check: Callable[[], None] = lambda: None) -> None:
+        self.trace = trace
+        self.floor = floor
+        """No search goes further back than this step."""
+        self.check = check
+        """Called between pieces of work; it raises to end them."""
+        self._modules: dict[str, Module | None] = {}
+        self._sequences: dict[int, list[Statement]] = {}
+        self._blocks_of: dict[Statement, list[int]] = {}
+        self._summaries: dict[int, _Summary] = {}
+        self._by_file: dict[str, list[Block]] = {}
+        for block in trace.blocks:
+            self._by_file.setdefault(block.code.file, []).append(block)
+        self.columns = lru_cache(maxsize=48)(self._columns)
+        self.mask = lru_cache(maxsize=512)(self._mask)
+        self._others = lru_cache(maxsize=512)(self._mask_of_others)
+
+    def module(self, file: str) -> Module | None:
+        """None if the recording has no source for it that parses."""
+        if file not in self._modules:
+            try:
+                module = Module(Source(file, self.trace.blob(self.trace.sources[file])))
+            except (KeyError, SyntaxError, ValueError, RecursionError):
+                module = None
+            self._modules[file] = module
+            for block in self._by_file.get(file, []) if module else []:
+                assert module is not None
+                self._sequences[block.id] = sequence = _statements_of(block, module.source)
+                for statement in set(sequence):
+                    self._blocks_of.setdefault(statement, []).append(block.id)
+        return self._modules[file]
+
+    def modules(self) -> Iterator[Module]:
+        return (module for file in self._by_file if (module := self.module(file)))
+
+    def sequence(self, block: Block) -> list[Statement]:
+        self.module(block.code.file)
+        return self._sequences.get(block.id, [])
+
+    def blocks_of(self, statement: Statement) -> list[int]:
+        return self._blocks_of.get(statement, [])
+
+    def _mask(self, statements: frozenset[Statement]) -> Mask:
+        return self.mask_of(block for statement in statements for block in self.blocks_of(statement))
+
+    def mask_of(self, blocks: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self.trace.blocks), np.bool_)
+        mask[list(blocks)] = True
+        return mask
+
+    def _mask_of_others(self, statements: frozenset[Statement]) -> Mask:
+        inside = (b for s in statements for b in self.blocks_of(s) if statements.issuperset(self._sequences[b]))
+        return ~self.mask_of(inside)
+
+    def chunk_of(self, step: int) -> int:
+        return min(bisect.bisect_right(self.trace.boundaries, step), len(self.trace.boundaries) - 1) - 1
+
+    def _columns(self, chunk: int) -> Steps:
+        self.check()
+        steps = self.trace.columns(*self.trace.boundaries[chunk : chunk + 2])
+        if chunk not in self._summaries:
+            shallowest = int(steps.depth.min()) if len(steps.depth) else 0
+            self._summaries[chunk] = _Summary(np.flatnonzero(np.bincount(steps.block)), shallowest)
+        return steps
+
+    def shallowest(self, chunk: int) -> int:
+        if chunk not in self._summaries:
+            self.columns(chunk)
+        return self._summaries[chunk].shallowest
+
+    def at(self, step: int) -> tuple[Block, int, int, int]:
+        """The block, call, depth and thread of a step."""
+        steps = self.columns(self.chunk_of(step))
+        row = step - steps.first
+        return self.trace.blocks[steps.block[row]], int(steps.call[row]), int(steps.depth[row]), int(steps.thread[row])
+
+    def matching(
+        self,
+        start: int,
+        stop: int,
+        blocks: Mask | None = None,
+        call: int | None = None,
+        above: tuple[int, int] | None = None,
+        backwards: bool = True,
+    ) -> Iterator[NDArray[np.intp]]:
+        """The steps of a range that meet the conditions, in ascending batches. `above` is a depth and a thread."""
+        start, stop = max(start, call or 0, self.floor), min(stop, self.trace.steps)
+        # What is sought is usually near, so the batches begin small.
+        width = 256
+        while start < stop:
+            chunk = self.chunk_of(stop - 1 if backwards else start)
+            low, high = max(start, self.trace.boundaries[chunk]), min(stop, self.trace.boundaries[chunk + 1])
+            summary = self._summaries.get(chunk)
+            barren = summary and (
+                (blocks is not None and not blocks[summary.blocks].any()) or (above and summary.shallowest >= above[0])
+            )
+            if not barren:
+                low, high = (max(low, high - width), high) if backwards else (low, min(high, low + width))
+                width *= 8 if width < 1 << 30 else 1
+                steps = self.columns(chunk)
+                rows = slice(low - steps.first, high - steps.first)
+                wanted = np.ones(len(steps.block[rows]), np.bool_) if blocks is None else blocks[steps.block[rows]]
+                if call is not None:
+                    wanted &= steps.call[rows] == call
+                if above:
+                    wanted &= (steps.depth[rows] < above[0]) & (steps.thread[rows] == above[1])
+                if len(found := np.flatnonzero(wanted)):
+                    yield found + low
+            start, stop = (start, low) if backwards else (high, stop)
+
+    def places(
+        self, statements: frozenset[Statement], before: Place, call: int | None, floor: int = 0, others: bool = False
+    ) -> Iterator[Place]:
+        """Where these statements ran (or, with `others`, any but these), the newest first."""
+        if not statements:
+            return
+        mask = self._others(statements) if others else self.mask(statements)
+        for batch in self.matching(floor, before.step + 1, mask, call):
+            for step in map(int, batch[::-1]):
+                sequence = self.sequence(self.at(step)[0])
+                for index in reversed(
+                    range(min(before.index_, len(sequence)) if step == before.step else len(sequence))
+                ):
+                    if (sequence[index] in statements) != others:
+                        yield Place(step, index)
+
+    def last(self, statements: frozenset[Statement], before: Place, call: int | None, floor: int = 0) -> Run | None:
+        place = next(self.places(statements, before, call, floor), None)
+        return self.run(place) if place else None
+
+    def statement_at(self, place: Place) -> Statement:
+        return self.sequence(self.at(place.step)[0])[place.index_]
+
+    def following(self, place: Place, call: int, skipping: frozenset[Statement] = frozenset()) -> Place | None:
+        """The next place in the same frame, apart from those of some statements."""
+        mask = self._others(skipping) if skipping else None
+        for batch in self.matching(place.step, self.trace.steps, mask, call, backwards=False):
+            for step in map(int, batch):
+                sequence = self.sequence(self.at(step)[0])
+                for index in range(place.index_ + 1 if step == place.step else 0, len(sequence)):
+                    if sequence[index] not in skipping:
+                        return Place(step, index)
+        return None
+
+    def run(self, end: Place) -> Run:
+        """The run that reaches up to this place."""
+        block, call, _, _ = self.at(end.step)
+        statement, module = self.statement_at(end), self.module(block.code.file)
+        assert module is not None
+        start = end
+        if end.index_ == 0 and not block.code.function.endswith("<genexpr>"):
+            other = next(self.places(frozenset({statement}), end, call, others=True), None)
+            start = min(end, self.following(other or Place(max(call, self.floor), -1), call) or end)
+        return Run(statement, start, end, call, block.code, module)
+
+    def whole(self, start: Place) -> Run:
+        """The run that begins at this place."""
+        call = self.at(start.step)[1]
+        own = frozenset({self.statement_at(start)})
+        after = self.following(start, call, own)
+        return self.last(own, after, call) or self.run(start) if after else self.run(start)
+
+    def count(self, run: Run) -> int:
+        """How often the statement had begun in its frame, up to this run."""
+        blocks = (self.trace.blocks[block] for block in self.blocks_of(run.statement))
+        mask = self.mask_of(b.id for b in blocks if any(line == run.statement.line for _, line in b.hits))
+        return sum(map(len, self.matching(0, run.end.step + 1, mask, run.call)))
+
+    def last_of_step(self, step: int) -> Run | None:
+        sequence = self.sequence(self.at(step)[0])
+        return self.run(Place(step, len(sequence) - 1)) if sequence else None
+
+    def place_of(self, moment: Moment) -> Place:
+        """Of the statement that is about to run; past the last one if the moment is after the step."""
+        block = self.at(moment.step)[0]
+        if moment.after:
+            return Place(moment.step, len(self.sequence(block)))
+        module = self.module(block.code.file)
+        offsets = [offset for offset, _ in block.hits]
+        if not module or moment.offset not in offsets:
+            return Place(moment.step, 0)
+        return Place(moment.step, _index_of_hit(block, module.source, offsets.index(moment.offset)))
+
+    def moment_of(self, place: Place) -> Moment | None:
+        """Just before the line of that place begins to run, if it begins there."""
+        block = self.at(place.step)[0]
+        module = self.module(block.code.file)
+        for number, (offset, _) in enumerate(block.hits if module else ()):
+            assert module is not None
+            if _index_of_hit(block, module.source, number) == place.index_:
+                return Moment(place.step, offset)
+        return None
+
+
+def _lines_of(block: Block) -> list[int]:
+    lines = [line for _, line in block.hits]
+    return lines if block.hits and (block.hits[0][0] == block.start or lines[0] == block.line) else [block.line, *lines]
+
+
+def _statements_of(block: Block, source: Source, lines: list[int] | None = None) -> list[Statement]:
+    every = _lines_of(block)
+    found: list[Statement] = []
+    for number, line in enumerate(every if lines is None else lines):
+        statements = source.at(line)
+        if len(statements) > 1 and statements[0].children:
+            # A header and its body on one line: the block's ends tell which of them it holds.
+            header = statements[0]
+            if isinstance(header.node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                inside = block.code.function.rpartition(".")[2] == header.node.name
+                statements = statements[1:] if inside else [header]
+            elif number == len(every) - 1 and block.flags & (BRANCHES | ITERATES) and (block.hits or number):
+                statements = [header]
+            elif number == 0 and len(every) > len(block.hits) and isinstance(header.node, ast.If | ast.While):
+                statements = [header] if len(every) == 1 and block.flags & BRANCHES else statements[1:]
+        found += statements
+    return [statement for statement, _ in itertools.groupby(found)]
+
+
+def _index_of_hit(block: Block, source: Source, number: int) -> int:
+    lines = _lines_of(block)
+    count = len(lines) - len(block.hits) + number
+    before = _statements_of(block, source, lines[:count])
+    return len(before) - (bool(before) and source.at(lines[count])[:1] == before[-1:])

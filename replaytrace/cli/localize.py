@@ -1,0 +1,64 @@
+"""`replaytrace localize`: rank suspect lines by experiment, without a model."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from replaytrace.cli import common
+from replaytrace.log.text import count
+
+if TYPE_CHECKING:
+    from replaytrace.analysis.localize import Localization
+    from replaytrace.log.trace import Trace
+
+_IN_FULL = 3
+
+
+def configure(parser: ArgumentParser) -> None:
+    common.add_recording(parser)
+    parser.add_argument(
+        "--budget", type=float, default=30.0, metavar="S", help="seconds to spend (default: 30; 0 runs no experiment)"
+    )
+    parser.add_argument("--limit", type=int, default=10, metavar="N", help="list at most N lines (default: 10)")
+    common.add_output(parser)
+
+
+def run(args: Namespace) -> int:
+    from replaytrace.analysis.localize import localize
+
+    trace = common.open_trace(args)
+    with common.progress(args, "Experimenting") as update:
+        found = localize(trace, budget=args.budget, limit=args.limit, progress=update)
+    if args.json:
+        common.print_json(found.to_json())
+    else:
+        _show(trace, found)
+    common.report_problems(args, trace.problems)
+    return 0
+
+
+def _show(trace: Trace, found: Localization) -> None:
+    out, plain = common.console(), common.plain
+    out.print(plain(common.shorten(found.failure.partition("\n")[0], 200), "bold red"))
+    out.print(plain(f"{count(found.experiments, 'experiment')} in {found.seconds:.1f} s", "dim"))
+    for number, suspect in enumerate(found.suspects, 1):
+        if number <= _IN_FULL + 1:
+            out.print()
+        out.print(
+            plain(f"{number:2}. {suspect.score:.2f}  ", "bold" if number == 1 else "")
+            + plain(f"{trace.short(suspect.file)}:{suspect.line}", "cyan")
+            + plain(f"  {common.shorten(suspect.source, 100)}")
+            + plain("  confirmed" * suspect.confirmed, "bold green"),
+            soft_wrap=True,
+        )
+        if number > _IN_FULL:
+            continue
+        for evidence in suspect.evidence:
+            if evidence.kind not in ("slice", "contrast"):
+                out.print(plain(f"      {evidence.summary}"), soft_wrap=True)
+                out.print(plain(f"        $ {evidence.command}", "dim"), soft_wrap=True)
+        if seen := [evidence.summary for evidence in suspect.evidence if evidence.kind in ("slice", "contrast")]:
+            out.print(plain(f"      {'; '.join(seen)}", "dim"), soft_wrap=True)
+    for note in found.notes:
+        out.print("\n", plain(note, "yellow"), sep="")

@@ -1,0 +1,93 @@
+"""`replaytrace why`: the chain of assignments, mutations, branches and inputs behind a value."""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from replaytrace.cli import common
+from replaytrace.log.text import count
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from replaytrace.analysis.why import Explanation, Link
+    from replaytrace.log.trace import Trace
+
+_VERBS = {"return": "returned", "yield": "yielded", "branch": "was", "mutation": "became"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    common.add_recording(parser)
+    parser.add_argument("name", metavar="NAME", nargs="?", help="a variable, attribute or item (default: the failure)")
+    common.add_moment(parser)
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--limit", type=int, default=12, metavar="N", help="show at most N statements (default: 12)")
+    size.add_argument("--all", action="store_true", help="show the whole slice")
+    common.add_output(parser)
+
+
+def run(args: Namespace) -> int:
+    from replaytrace.analysis.why import why
+
+    if args.name is None and args.recording != "last" and args.recording.isidentifier():
+        if not os.path.exists(args.recording):
+            args.recording, args.name = "last", args.recording
+    trace = common.open_trace(args)
+    found = why(trace, args.name, args.at, limit=None if args.all else args.limit)
+    if args.json:
+        common.print_json(found.to_json())
+    else:
+        _show(trace, found, named=args.name is not None)
+    common.report_problems(args, trace.problems)
+    return 0
+
+
+def _show(trace: Trace, found: Explanation, named: bool) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
+    out = common.console()
+    subject = f"{found.subject}{' = ' if named else ': '}{found.value}" if found.value else found.subject
+    where = f"  at {trace.short(found.file)}:{found.line}, step {found.step}"
+    out.print(common.plain(common.shorten(subject.partition("\n")[0], 200), "bold") + common.plain(where, "dim"), "\n")
+    table = Table(box=None, show_header=False, padding=(0, 1), pad_edge=False)
+    table.add_column(justify="right", style="dim", no_wrap=True)
+    table.add_column(style="cyan", no_wrap=True)
+    table.add_column(overflow="fold")
+    previous = None
+    for link in found.chain:
+        place = link.step, link.file, link.line
+        if place != previous:
+            source = common.plain(common.shorten(link.source, 110))
+            table.add_row(str(link.step), common.plain(f"{trace.short(link.file)}:{link.line}"), source)
+        previous = place
+        if link.name and link.kind != "statement":
+            table.add_row("", "", Text("  ") + _outcome(link))
+    for line in out.render_lines(table, pad=False):
+        out.print(Text.assemble(*((part.text, part.style or "") for part in line)).split(allow_blank=True)[0], end="\n")
+    more = [f"{count(found.omitted, 'more link')} with --all."] if found.omitted else []
+    if more or found.notes:
+        out.print("\n", common.plain(" ".join(more + found.notes), "dim"), sep="")
+
+
+def _outcome(link: Link) -> Text:
+    value = common.shorten(link.value.partition("\n")[0], 90)
+    if link.kind == "input":
+        label = "input" if link.input is None else f"input {link.input}:"
+        text = common.plain(f"{label} {value or link.name}", "magenta")
+    elif link.kind == "failure":
+        text = common.plain(f"{link.name}: {value}" if value else link.name, "red")
+    elif link.kind == "call":
+        text = common.plain(f"called {link.name}", "green")
+    elif not value:
+        text = common.plain(f"{'passed' if link.kind == 'argument' else 'set'} {link.name}", "green")
+    else:
+        prefix = "argument " if link.kind == "argument" else ""
+        text = common.plain(f"{prefix}{link.name} {_VERBS.get(link.kind, '=')} {value}", "green")
+    remarks = [f"one of {link.runs:,} runs"] * (link.runs > 1) + [link.note] * bool(link.note)
+    if remarks:
+        doubt = "" if link.certain else "uncertain: "
+        text += common.plain(f"  ({doubt}{'; '.join(remarks)})", "dim" if link.certain else "yellow")
+    return text
