@@ -17,6 +17,7 @@ MODULES = {
     "native": "replaytrace.runtime._native",
     "sandbox": "replaytrace.runtime._sandbox",
     "surgery": "replaytrace.runtime._surgery",
+    "objects": "replaytrace.runtime._objects",
     "decoder": "replaytrace.log._decoder",
 }
 

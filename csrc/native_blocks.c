@@ -1,0 +1,138 @@
+/* Works out a block the first time it runs, and defines it in the log. */
+#include "native.h"
+
+#define TEXT_MOST 200
+
+enum { BLOCK_CONTINUES = 1, BLOCK_BRANCH = 2, BLOCK_LOOP = 4, BLOCK_JUMPS_BACK = 8, BLOCK_OPEN = 16 };
+
+static uint32_t block_count;
+
+/* A flat msgpack list that is being built. */
+typedef struct {
+    Buffer bytes;
+    size_t count;
+} List;
+
+static void add_pair(List *list, int first, int second)
+{
+    list->bytes.size = put_int(put_int(buffer_room(&list->bytes, 18), first), second) - list->bytes.data;
+    list->count += 2;
+}
+
+static uint8_t *put_list(uint8_t *p, List *list)
+{
+    p = put_array(p, list->count);
+    if (list->count) memcpy(p, list->bytes.data, list->bytes.size);
+    free(list->bytes.data);
+    return p + list->bytes.size;
+}
+
+static PyObject *node_text(Code *code, Node *node)
+{
+    if (!node) return PyUnicode_FromString("...");
+    if (node->kind == NODE_LOCAL) return Py_NewRef(PyTuple_GET_ITEM(code->object->co_localsplusnames, node->number));
+    if (node->kind == NODE_NAME) return Py_NewRef(node->object);
+    if (node->kind == NODE_CONST)
+        return is_small_int(node->object) || PyUnicode_CheckExact(node->object) ? PyObject_Repr(node->object)
+                                                                                : node_text(code, NULL);
+    PyObject *owner = node_text(code, node->owner), *key = node_text(code, node->key);
+    PyObject *text = !owner || !key                 ? NULL
+                     : node->kind == NODE_ATTRIBUTE ? PyUnicode_FromFormat("%U.%U", owner, node->object)
+                     : node->kind == NODE_ITEM      ? PyUnicode_FromFormat("%U[%U]", owner, key)
+                     : node->kind == NODE_SUM       ? PyUnicode_FromFormat("%U %c %d", owner, node->number < 0 ? '-' : '+', abs(node->number))
+                                                    : Py_NewRef(owner);
+    Py_XDECREF(owner);
+    Py_XDECREF(key);
+    return text;
+}
+
+static void add_mutation(List *list, Code *code, Effect *effect)
+{
+    int stores_into = effect->kind == EFFECT_ATTRIBUTE || effect->kind == EFFECT_ITEM;
+    PyObject *text = node_text(code, stores_into ? effect->target->owner : effect->target);
+    if (!text) Py_FatalError("replaytrace ran out of memory");
+    uint8_t *p = put_text(buffer_room(&list->bytes, 4 * TEXT_MOST + 16), text, Py_MIN(PyUnicode_GET_LENGTH(text), TEXT_MOST));
+    list->bytes.size = put_int(p, effect->line) - list->bytes.data;
+    list->count += 2;
+    Py_DECREF(text);
+}
+
+static void add_slot(Block *block, int slot, int in_place)
+{
+    for (int i = 0; i < block->slot_count; i++) {
+        if (block->slots[i] >> 1 != slot) continue;
+        block->slots[i] |= in_place;
+        return;
+    }
+    block->slots = realloc(block->slots, (block->slot_count + 1) * sizeof *block->slots);
+    block->slots[block->slot_count++] = slot << 1 | in_place;
+}
+
+static void add_changes(Block *block, Code *code, Instruction *at, List *stores, List *mutations)
+{
+    for (int k = 0; k < 2 && at->stores[k] >= 0; k++) {
+        add_slot(block, at->stores[k], (at->marks & MARK_IN_PLACE) != 0);
+        add_pair(stores, at->stores[k], at->line);
+    }
+    for (Effect *effect = at->effects; effect; effect = effect->next) {
+        block->effects = realloc(block->effects, (block->effect_count + 1) * sizeof *block->effects);
+        block->effects[block->effect_count++] = effect;
+        add_mutation(mutations, code, effect);
+    }
+}
+
+/* Where control goes without an event, or -1. An `await` yields or goes on, and only the block's end tells which. */
+static int successor(Code *code, Instruction *at, int end)
+{
+    int next = at->flow == FLOW_NEXT ? at->next : at->flow == FLOW_JUMP ? at->target : -1;
+    if (at->flow == FLOW_SEND) next = end == at->next ? at->next : at->target;
+    return next < code->size ? next : -1;
+}
+
+Block *block_make(Code *code, int start, uint32_t key)
+{
+    int entry = key & 3, how = key >> 2 & 7, end = how == END_NATURAL ? -1 : (int)(key >> 5);
+    int flags = (entry & ENTRY_CONTINUES ? BLOCK_CONTINUES : 0) | (how == END_OPEN ? BLOCK_OPEN : 0);
+    int first_line = -1, last_line = -1, hit = entry & ENTRY_NEW_LINE;
+    List hits = {0}, stores = {0}, mutations = {0};
+    Block *block = allocate(sizeof *block);
+    PyObject *error = PyErr_GetRaisedException();
+    block->last = start;
+    for (int i = start, left = code->size; left--;) {
+        Instruction *at = &code->instructions[i];
+        if (how == END_BEFORE && i == end) break;
+        block->last = i;
+        if (at->line > 0) {
+            if (hit) add_pair(&hits, 2 * i, at->line);
+            if (first_line < 0) first_line = at->line;
+            last_line = at->line;
+        }
+        if (how == END_OPEN || (how == END_DURING && i == end)) break;
+        add_changes(block, code, at, &stores, &mutations);
+        if (i == start && entry & ENTRY_CONTINUES && at->marks & MARK_CALL) block->call_effects = block->effect_count;
+        int next = i == end ? -1 : successor(code, at, end);
+        if (next < 0) {
+            flags |= at->flow == FLOW_BRANCH ? BLOCK_BRANCH : at->flow == FLOW_LOOP ? BLOCK_LOOP : 0;
+            flags |= at->flow == FLOW_LOUD_JUMP ? BLOCK_JUMPS_BACK : 0;
+            break;
+        }
+        int jumps_back = at->opcode == JUMP_BACKWARD;
+        if (jumps_back) flags |= BLOCK_JUMPS_BACK;
+        hit = code->instructions[next].line != at->line || jumps_back;
+        i = next;
+    }
+    for (int i = start; first_line < 0 && i < code->size; i++)
+        if (code->instructions[i].line > 0) first_line = last_line = code->instructions[i].line;
+    if (first_line < 0) first_line = last_line = code->object->co_firstlineno;
+
+    block->key = key;
+    put_32(block->token, 0xce, block_count);
+    uint8_t *p = begin_definition(96 + hits.bytes.size + stores.bytes.size + mutations.bytes.size);
+    p = put_uint(put_uint(put_uint(put_array(p, 11), 1), block_count++), code->id);
+    p = put_int(put_int(put_uint(put_uint(put_uint(p, 2 * start), 2 * block->last), flags), first_line), last_line);
+    end_definition(put_list(put_list(put_list(p, &hits), &stores), &mutations));
+    PyErr_SetRaisedException(error);
+
+    block->next = code->instructions[start].blocks;
+    return code->instructions[start].blocks = block;
+}

@@ -1,0 +1,77 @@
+/* A side table from addresses to entries. It holds no reference: the allocator tells us when an object dies.
+ * It is a radix tree, so neighbouring objects have neighbouring cells and nothing is ever rehashed. */
+#include "native.h"
+
+uint32_t **entry_pages[1 << 18];
+Entry *entry_slabs[1 << 20];
+uint32_t entry_count = 1; /* 0 means none */
+
+static uint32_t free_entries;
+static PyMemAllocatorEx allocator;
+static destructor list_dealloc, dict_dealloc;
+
+Entry *entry_add(uintptr_t key)
+{
+    uint32_t ***pages = &entry_pages[key >> 30 & 0x3ffff];
+    if (!*pages) *pages = allocate(65536 * sizeof **pages);
+    uint32_t **page = &(*pages)[key >> 14 & 0xffff];
+    if (!*page) *page = allocate(1024 * sizeof **page);
+    uint32_t index = free_entries;
+    if (index) {
+        free_entries = entry_at(index)->id;
+        entry_at(index)->id = 0;
+    } else {
+        index = entry_count++;
+        if (!entry_slabs[index >> 12]) entry_slabs[index >> 12] = allocate(4096 * sizeof(Entry));
+    }
+    (*page)[key >> 4 & 1023] = index;
+    return entry_at(index);
+}
+
+static void release(uint32_t *cell)
+{
+    Entry *entry = entry_at(*cell);
+    if (entry->role == ROLE_TYPE) type_forget(entry->data);
+    if (entry->role == ROLE_GENERATOR) frame_free(entry->data);
+    *entry = (Entry){.id = free_entries};
+    free_entries = *cell;
+    *cell = 0;
+}
+
+inline void entry_drop(uintptr_t key)
+{
+    uint32_t *cell = entry_cell(key);
+    if (unlikely(cell && *cell)) release(cell);
+}
+
+static void free_block(void *context, void *block)
+{
+    entry_drop((uintptr_t)block);
+    allocator.free(context, block);
+}
+
+/* Dead lists and dicts go to free lists, which the allocator never hears of. */
+static void free_list(PyObject *list)
+{
+    entry_drop(object_block(list));
+    GUARDED_DEALLOC(list, free_list, list_dealloc);
+}
+
+static void free_dict(PyObject *dict)
+{
+    entry_drop(object_block(dict));
+    GUARDED_DEALLOC(dict, free_dict, dict_dealloc);
+}
+
+void entries_start(void)
+{
+    if (list_dealloc) return;
+    PyMem_GetAllocator(PYMEM_DOMAIN_OBJ, &allocator);
+    PyMemAllocatorEx ours = allocator;
+    ours.free = free_block;
+    PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &ours);
+    list_dealloc = PyList_Type.tp_dealloc;
+    dict_dealloc = PyDict_Type.tp_dealloc;
+    PyList_Type.tp_dealloc = free_list;
+    PyDict_Type.tp_dealloc = free_dict;
+}

@@ -1,0 +1,341 @@
+/* Records what a block changed: locals against their shadows, objects by the block's effects, globals by a watcher. */
+#include "native.h"
+
+#define NAMESPACE_MOST 4096
+#define FLOOD (4 << 20) /* library code can assign globals without end while one step lasts */
+
+/* Set by the interpreter and the import system, and not the same in every environment. */
+static const char *const UNRECORDED[] = {
+    "__builtins__", "__spec__", "__loader__", "__cached__", "__file__", "__path__", "__package__", "__name__", "__doc__",
+    "__warningregistry__", "__module__", "__qualname__", "__classcell__", "__classdictcell__", "__firstlineno__",
+    "__static_attributes__", "__annotations__", "__annotate__", "__annotate_func__", "__conditional_annotations__",
+};
+
+static int watcher;
+static uint32_t namespace_count;
+
+static void record_other(Shadow *shadow, int slot, PyObject *value)
+{
+    uint8_t *start = room(), *bytes = put_uint(start + 1, slot);
+    *start = (uint8_t)OP_LOCAL;
+    sink.cursor = bytes;
+    put_value(value);
+    uint64_t bits = likely(sink.cursor > bytes) ? checksum(bytes, sink.cursor - bytes) : 0;
+    if (shadow->kind == SHADOW_OTHER && shadow->bits == bits) sink.cursor = start;
+    *shadow = (Shadow){bits, value ? SHADOW_OTHER : SHADOW_UNBOUND};
+    settle();
+}
+
+static inline void record_local(Frame *frame, int slot)
+{
+    PyObject *value = local_value(frame, slot);
+    Shadow *shadow = &frame->shadows[slot];
+    if (!value) {
+        if (shadow->kind != SHADOW_UNBOUND) record_other(shadow, slot, NULL);
+    } else if (is_small_int(value)) {
+        int64_t number = small_int(value), delta = number - (int64_t)shadow->bits;
+        if (shadow->kind != SHADOW_INT) sink.cursor = put_int(put_uint(put_op(OP_LOCAL), slot), number);
+        else if (delta) sink.cursor = put_int(put_uint(put_op(OP_LOCAL_DELTA), slot), delta);
+        *shadow = (Shadow){(uint64_t)number, SHADOW_INT};
+    } else if (PyFloat_CheckExact(value)) {
+        uint64_t bits;
+        memcpy(&bits, &((PyFloatObject *)value)->ob_fval, 8);
+        if (shadow->kind != SHADOW_FLOAT || shadow->bits != bits) sink.cursor = put_64(put_uint(put_op(OP_LOCAL), slot), 0xcb, bits);
+        *shadow = (Shadow){bits, SHADOW_FLOAT};
+    } else {
+        record_other(shadow, slot, value);
+    }
+}
+
+void record_locals(Frame *frame)
+{
+    for (int slot = 0; slot < frame->code->slot_count; slot++) record_local(frame, slot);
+}
+
+void record_cells(Frame *frame)
+{
+    for (int slot = 0; slot < frame->code->slot_count; slot++)
+        if (slot_is_cell(frame->code->object, slot)) record_local(frame, slot);
+}
+
+static void put_restating(int on) { sink.cursor = put_uint(put_op(OP_RESTATE), on); }
+
+void restate_locals(Frame *frame)
+{
+    memset(frame->shadows, 0, frame->code->slot_count * sizeof(Shadow));
+    frame->chunk = sink.number;
+    put_restating(1);
+    record_locals(frame);
+    put_restating(0);
+}
+
+/* Effects */
+
+PyObject *own_namespace(Frame *frame)
+{
+    PyObject *locals = frame->frame->f_locals;
+    return !(frame->code->object->co_flags & CO_OPTIMIZED) && locals && PyDict_Check(locals) ? locals : NULL;
+}
+
+static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest);
+
+static int evaluate_index(Frame *frame, Node *node, Py_ssize_t *index)
+{
+    PyObject *nearest, *value = node ? evaluate(frame, node->kind == NODE_SUM ? node->owner : node, &nearest) : NULL;
+    if (!value || !is_small_int(value)) return 0;
+    *index = small_int(value) + (node->kind == NODE_SUM ? node->number : 0);
+    return 1;
+}
+
+static PyObject *sequence_item(Frame *frame, PyObject *sequence, Node *key, Py_ssize_t *index)
+{
+    if (!evaluate_index(frame, key, index)) return NULL;
+    if (*index < 0) *index += Py_SIZE(sequence);
+    return *index >= 0 && *index < Py_SIZE(sequence) ? PySequence_Fast_ITEMS(sequence)[*index] : NULL;
+}
+
+static PyObject *mapping_item(Frame *frame, PyObject *dict, Node *node, PyObject **key)
+{
+    PyObject *nearest;
+    *key = node ? evaluate(frame, node, &nearest) : NULL;
+    return *key ? dict_item(dict, *key) : NULL;
+}
+
+/* The value of an expression, borrowed. Where that is out of reach, NULL, and `nearest` is the last object on the way. */
+static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest)
+{
+    PyObject *owner, *value = NULL;
+    Py_ssize_t index;
+    switch (node->kind) {
+    case NODE_LOCAL:
+        return local_value(frame, node->number);
+    case NODE_CONST:
+        return node->object;
+    case NODE_NAME:
+        if ((owner = own_namespace(frame))) value = dict_item(owner, node->object);
+        return value ? value : dict_lookup(frame->frame->f_globals, node->object, PyObject_Hash(node->object));
+    case NODE_SUM:
+        return NULL;
+    default:
+        if (!(owner = evaluate(frame, node->owner, nearest))) return NULL;
+    }
+    *nearest = owner;
+    if (node->kind == NODE_ATTRIBUTE) {
+        Type *type = type_of(owner);
+        if (PyType_Check(owner)) return _PyType_Lookup((PyTypeObject *)owner, node->object);
+        if (type->shape != SHAPE_PLAIN) value = attribute_of(owner, type, node->object, &node->hint);
+        if (value) return value;
+        value = _PyType_Lookup(Py_TYPE(owner), node->object); /* a class attribute, unless it is a property */
+        return value && !Py_TYPE(value)->tp_descr_get ? value : NULL;
+    }
+    if (node->kind != NODE_ITEM) return NULL;
+    if (PyList_Check(owner) || PyTuple_Check(owner)) return sequence_item(frame, owner, node->key, &index);
+    if (!PyDict_Check(owner)) return NULL;
+    value = mapping_item(frame, owner, node->key, &value);
+    if (!PyDict_CheckExact(owner)) look_at(owner, LOOK_MAYBE, 0); /* a defaultdict grows when it is read */
+    return value;
+}
+
+/* The entry of an object that can be updated piece by piece, because this chunk describes it. */
+static inline Entry *described_entry(PyObject *object)
+{
+    Entry *entry = entry_find(object_block(object));
+    if (!entry || entry->chunk != sink.number) return NULL;
+    entry->print = 0;
+    return entry;
+}
+
+static inline void finish_store(Effect *effect, PyObject *value)
+{
+    put_value(value);
+    settle();
+    if (effect->in_place) look_at(value, LOOK_CHANGED, 0);
+}
+
+static int store_attribute(Effect *effect, PyObject *owner)
+{
+    Type *type = type_of(owner);
+    PyObject *name = effect->target->object;
+    PyObject *value = HAS_ATTRIBUTES(type->shape) ? attribute_of(owner, type, name, &effect->target->hint) : NULL;
+    Entry *entry = value ? described_entry(owner) : NULL;
+    if (!entry) return 0;
+    if (unlikely(!effect->name)) effect->name = name_id(name) + 1;
+    sink.cursor = put_uint(put_uint(put_op(OP_ATTRIBUTE), entry->id), effect->name - 1);
+    finish_store(effect, value);
+    return 1;
+}
+
+static int store_item(Frame *frame, Effect *effect, PyObject *owner)
+{
+    PyObject *key = NULL, *value = NULL;
+    Py_ssize_t index = 0;
+    if (effect->kind == EFFECT_APPEND) value = Py_SIZE(owner) ? PyList_GET_ITEM(owner, index = Py_SIZE(owner) - 1) : NULL;
+    else if (PyList_CheckExact(owner)) value = sequence_item(frame, owner, effect->target->key, &index);
+    else if (PyDict_CheckExact(owner)) value = mapping_item(frame, owner, effect->target->key, &key);
+    Entry *entry = value ? described_entry(owner) : NULL;
+    if (!entry) return 0;
+    sink.cursor = put_uint(put_uint(put_op(OP_ITEM), entry->id), key ? PyDict_GET_SIZE(owner) : Py_SIZE(owner));
+    if (key) put_value(key);
+    else sink.cursor = put_uint(sink.cursor, index);
+    finish_store(effect, value);
+    return 1;
+}
+
+/* Library code written in Python can reach further than the objects that it was handed. */
+static void after_call(PyObject *callee)
+{
+    PyObject *self = !callee                     ? NULL
+                     : PyCFunction_Check(callee) ? PyCFunction_GET_SELF(callee)
+                     : PyMethod_Check(callee)    ? PyMethod_GET_SELF(callee)
+                                                 : NULL;
+    if (!callee || !PyCFunction_Check(callee)) epoch++;
+    if (self) look_at(self, LOOK_MAYBE, PyMethod_Check(callee));
+}
+
+static inline void apply(Frame *frame, Effect *effect, int alone)
+{
+    int stores_into = effect->kind <= EFFECT_ITEM;
+    Node *node = stores_into ? effect->target->owner : effect->target;
+    PyObject *nearest = NULL;
+    PyObject *object = !node ? NULL : node->kind == NODE_LOCAL ? local_value(frame, node->number) : evaluate(frame, node, &nearest);
+    if (effect->kind == EFFECT_CALLEE) return after_call(object);
+    if (!object) {
+        if (nearest && effect->kind != EFFECT_QUERY && effect->kind != EFFECT_ARGUMENT) look_at(nearest, LOOK_MAYBE, 1);
+        return;
+    }
+    if (effect->kind == EFFECT_ATTRIBUTE && store_attribute(effect, object)) return;
+    if (effect->kind == EFFECT_ITEM && store_item(frame, effect, object)) return;
+    if (effect->kind == EFFECT_APPEND && alone && PyList_CheckExact(object) && store_item(frame, effect, object)) return;
+    Shape shape = type_of(object)->shape;
+    if (!HAS_IDENTITY(shape) || (effect->kind == EFFECT_QUERY && !HAS_ATTRIBUTES(shape))) return;
+    int is_sure = stores_into || effect->kind == EFFECT_CHANGE || effect->kind == EFFECT_IN_PLACE;
+    look_at(object, is_sure ? LOOK_CHANGED : LOOK_MAYBE, HAS_ATTRIBUTES(shape) && effect->kind != EFFECT_ATTRIBUTE);
+}
+
+/* An append stands for the list's last item only if nothing else in the block can have moved the items. */
+static int appends_alone(Block *block, Effect *append)
+{
+    for (int i = 0; i < block->effect_count; i++) {
+        Effect *other = block->effects[i];
+        if (other != append && other->kind >= EFFECT_APPEND && other->kind != EFFECT_QUERY) return 0;
+    }
+    return 1;
+}
+
+void record_block(Frame *frame, Block *block)
+{
+    for (int i = frame->called ? block->call_effects : 0; i < block->effect_count; i++) {
+        Effect *effect = block->effects[i];
+        uint8_t *start = room(), *after = sink.cursor = put_uint(put_op(OP_AT), i);
+        apply(frame, effect, effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect));
+        if (sink.cursor == after) sink.cursor = start;
+    }
+    for (int i = 0; i < block->slot_count; i++) {
+        int slot = block->slots[i] >> 1;
+        if (block->slots[i] & 1) {
+            PyObject *value = local_value(frame, slot);
+            if (value && !is_small_int(value) && !PyFloat_CheckExact(value)) look_at(value, LOOK_CHANGED, 0);
+        }
+        record_local(frame, slot);
+    }
+    if (unlikely(frame->code->has_cells) && (frame->entry & ENTRY_CONTINUES || block->effect_count)) record_cells(frame);
+}
+
+/* Namespaces */
+
+static int is_recorded_name(PyObject *name)
+{
+    if (!PyUnicode_CheckExact(name)) return 0;
+    const char *text = PyUnicode_DATA(name);
+    if (likely(!PyUnicode_IS_ASCII(name) || text[0] != '_' || text[1] != '_')) return 1;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(UNRECORDED); i++)
+        if (!strcmp(text, UNRECORDED[i])) return 0;
+    return 1;
+}
+
+static void put_name_head(int op, Namespace *namespace, PyObject *name, int line)
+{
+    uint32_t id = name_id(name);
+    sink.cursor = put_int(put_uint(put_uint(put_op(op), namespace->id), id), line);
+}
+
+static void restate_namespace(Namespace *namespace)
+{
+    PyObject *name, *value;
+    uint8_t *start = room();
+    namespace->chunk = sink.number;
+    put_restating(1);
+    for (Py_ssize_t at = 0; at < NAMESPACE_MOST && PyDict_Next(namespace->dict, &at, &name, &value);) {
+        if (!is_recorded_name(name)) continue;
+        put_name_head(OP_NAME, namespace, name, 0);
+        put_value(value);
+        settle();
+    }
+    put_restating(0);
+    if (sink.cursor > start) sink.full += sink.cursor - start; /* lest chunks hold little else */
+}
+
+/* The entry is keyed by the dict's own address, which lies inside its block, so it is apart from the dict's entry. */
+Namespace *namespace_of(PyObject *dict)
+{
+    Entry *entry = entry_find((uintptr_t)dict);
+    if (!entry) {
+        Namespace *made = allocate(sizeof *made);
+        *made = (Namespace){.id = namespace_count++, .dict = dict};
+        (entry = entry_add((uintptr_t)dict))->data = made;
+        PyDict_Watch(watcher, dict);
+    }
+    Namespace *namespace = entry->data;
+    if (namespace->chunk != sink.number) restate_namespace(namespace);
+    return namespace;
+}
+
+/* Called just before the dict changes. */
+static int on_namespace_event(PyDict_WatchEvent event, PyObject *dict, PyObject *name, PyObject *value)
+{
+    Entry *entry = entry_find((uintptr_t)dict);
+    if (!entry) return 0;
+    Namespace *namespace = entry->data;
+    if (event == PyDict_EVENT_DEALLOCATED) {
+        namespace->dict = NULL; /* a Code may still point here */
+        entry_drop((uintptr_t)dict);
+        return 0;
+    }
+    Thread *thread = this_thread;
+    if (!recorder.stepping || !thread || Py_IsFinalizing()) return 0;
+    if (event == PyDict_EVENT_CLONED || event == PyDict_EVENT_CLEARED || sink.cursor - sink.full > FLOOD) {
+        namespace->chunk = 0;
+        return 0;
+    }
+    if (!is_recorded_name(name)) return 0;
+    if (unlikely(thread != recorder.thread) && thread->top && recorder_enter(thread) < 0) PyErr_Clear();
+    if (namespace->chunk != sink.number) restate_namespace(namespace);
+    int line = thread->top ? code_line(thread->top) : 0;
+    PyObject *old = value && is_small_int(value) && PyDict_GET_SIZE(dict) < NAMESPACE_MOST / 2 ? dict_item(dict, name) : NULL;
+    if (old && is_small_int(old)) {
+        if (small_int(old) == small_int(value)) return 0;
+        put_name_head(OP_NAME_DELTA, namespace, name, line);
+        sink.cursor = put_int(sink.cursor, small_int(value) - small_int(old));
+        return 0;
+    }
+    put_name_head(OP_NAME, namespace, name, line);
+    put_value(value);
+    settle();
+    return 0;
+}
+
+void rescan_variables(Frame *frame)
+{
+    PyObject *name, *value, *own = own_namespace(frame);
+    rescan_begin();
+    for (int slot = 0; slot < frame->code->slot_count; slot++)
+        if ((value = local_value(frame, slot)) && type_of(value)->shape != SHAPE_PLAIN) rescan(value);
+    for (Py_ssize_t at = 0; own && at < NAMESPACE_MOST && PyDict_Next(own, &at, &name, &value);)
+        if (is_recorded_name(name) && type_of(value)->shape < SHAPE_SCALAR) rescan(value);
+}
+
+void variables_start(void)
+{
+    static int started;
+    if (!started++) watcher = PyDict_AddWatcher(on_namespace_event);
+}

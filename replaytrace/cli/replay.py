@@ -1,0 +1,61 @@
+"""`replaytrace replay`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from replaytrace.cli import common
+from replaytrace.engine.replay import Replayed, replay
+from replaytrace.log.trace import Trace
+from replaytrace.settings import DETAILS
+
+
+def configure(parser: ArgumentParser) -> None:
+    common.add_recording(parser)
+    parser.add_argument("--detail", choices=DETAILS, help="record the replay in this detail")
+    parser.add_argument("-o", "--output", metavar="PATH", help="keep the replay as a recording")
+    parser.add_argument("--force", action="store_true", help="replace the recording at PATH")
+    parser.add_argument("--timeout", type=float, metavar="S", help="give up after this many seconds")
+    parser.add_argument("--python", metavar="PATH", help="replay in this interpreter's environment")
+    common.add_output(parser)
+
+
+def run(args: Namespace) -> int:
+    trace = common.open_trace(args)
+    options = {name: getattr(args, name) for name in ("detail", "output", "force", "timeout", "python")}
+    result = replay(trace, echo=not args.json, **options)
+    if args.json:
+        common.print_json(result)
+    for difference in result.differences[:10]:
+        common.notice(args, difference)
+    if len(result.differences) > 10:
+        common.notice(args, f"{len(result.differences) - 10} more libraries differ; --json lists them")
+    if result.identical:
+        common.notice(args, _identical(result))
+    elif not args.json:
+        print("replaytrace:", common.printable(_drifted(trace, result), keep="\n"), file=sys.stderr)
+    common.report_problems(args, trace.problems)
+    return 0 if result.identical else 1
+
+
+def _identical(result: Replayed) -> str:
+    compared = [f"{result.steps:,} steps"] * bool(result.steps) + [f"{result.inputs:,} inputs"]
+    text = f"identical ({' and '.join(compared)})" + ("" if result.complete else ", as far as the recording goes")
+    return text + (f"; kept in {common.short_path(result.recording)}" if result.recording else "")
+
+
+def _drifted(trace: Trace, result: Replayed) -> str:
+    at = result.first_divergence or {}
+    place = f", {trace.short(at['file'])}:{at['line']}" if at["file"] else ""
+    lines = [
+        f"the replay drifted at step {at['step']}{place}: {at['what']}",
+        f"  recorded: {at['recorded']}",
+        f"  replayed: {at['replayed']}",
+    ]
+    if result.native_libraries:
+        lines.append(
+            f"The likely cause is {' or '.join(result.native_libraries)}, which does its own input and output in "
+            "native code. Record again with `--input-function MODULE:NAME` for the function that uses it."
+        )
+    return "\n".join(lines)

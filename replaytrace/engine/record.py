@@ -1,0 +1,131 @@
+"""Runs a program under the recorder. It is on the path of every recorded start, so it imports little."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from replaytrace.engine.programs import resolve
+from replaytrace.engine.supervise import supervise
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.chunks import END, STEPS, TAIL_SLOT, Sealer, read_chunks
+from replaytrace.log.meta import write_meta
+from replaytrace.log.places import new_folder
+from replaytrace.runtime.command import recording_command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+MAX_SIZE = 4 << 30  # of one process's log before compression
+
+
+class Recorded:
+    """`exit_code` is negative for a signal. `problem` says why the recording stops early, if it does."""
+
+    def __init__(self, folder: str, exit_code: int, timed_out: bool, problem: str | None) -> None:
+        self.folder, self.exit_code, self.timed_out, self.problem = folder, exit_code, timed_out, problem
+        chunks = read_chunks(folder)
+        self.complete = any(chunk.stream == END for chunk in chunks)
+        self.steps = max((chunk.end_step for chunk in chunks if chunk.stream == STEPS), default=0)
+        self.steps_run = max((chunk.end_step for chunk in chunks), default=0)
+
+
+def describe(folder: str, command: list[str], executable: str, detail: str, tags: Iterable[str]) -> dict[str, Any]:
+    """A new recording's meta.json."""
+    return {
+        "id": os.path.basename(folder),
+        "created": time.time(),
+        "command": command,
+        "cwd": os.getcwd(),
+        "python": ".".join(map(str, sys.version_info[:3])),
+        "executable": executable,
+        "detail": detail,
+        "tags": list(tags),
+    }
+
+
+def record(
+    command: Iterable[str],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    detail: str = "blocks",
+    include: Iterable[str] = (),
+    exclude: Iterable[str] = (),
+    timeout: float | None = None,
+    max_size: int | None = None,
+    chaos: bool = False,
+    tags: Iterable[str] = (),
+    input_functions: Iterable[str] = (),
+) -> Recorded:
+    command = list(command)
+    executable, called, arguments = resolve(command)
+    folder = new_folder(output, force)
+    meta = describe(folder, command, os.path.abspath(executable), detail, tags)
+    job = {
+        "folder": folder,
+        "name": "main",
+        "called": called,
+        "detail": detail,
+        "include": [_pattern(text) for text in include],
+        "exclude": [_pattern(text) for text in exclude],
+        "max_size": max_size or MAX_SIZE,
+        "chaos": chaos,
+        "input_functions": list(input_functions),
+        "debug": "REPLAYTRACE_DEBUG" in os.environ,
+    }
+    argv, environ = recording_command(executable, arguments, dict(os.environ), job, os.urandom(4))
+    try:
+        os.mkdir(os.path.join(folder, "blobs"))
+        write_meta(folder, meta)
+    except OSError as error:
+        _discard(folder)
+        raise ReplaytraceError(f"Cannot write to {folder}: {error.strerror}. Name another place with -o.") from None
+    sealer, began = Sealer(folder), time.monotonic()
+    exit_code, timed_out = supervise(argv, environ, timeout, sealer.advance)
+    if not os.path.exists(os.path.join(folder, "main.log")):
+        _discard(folder)
+        raise NotRecordedError(exit_code)
+    problem = _write_failure(folder)
+    sealer.finish()
+    try:
+        write_meta(
+            folder, {**meta, "exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out}
+        )
+    except OSError as error:
+        problem = problem or error.strerror
+    return Recorded(folder, exit_code, timed_out, problem)
+
+
+class NotRecordedError(ReplaytraceError):
+    """The interpreter ended before the recorder started, and has said why."""
+
+    def __init__(self, exit_code: int) -> None:
+        super().__init__("Nothing was recorded, for the reason given above.")
+        self.exit_code = exit_code
+
+
+def _pattern(text: str) -> str:
+    return os.path.abspath(text) if text in (".", "..") or text.startswith(("./", "../")) else text.rstrip("/") or text
+
+
+def _discard(folder: str) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_failure(folder: str) -> str | None:
+    """The recorder leaves the cause just past the slots of its tail."""
+    try:
+        with open(os.path.join(folder, "main.tail"), "rb") as tail:
+            slots = tail.read(TAIL_SLOT.size * (END + 1))
+    except OSError:
+        return None
+    cause = int.from_bytes(slots[TAIL_SLOT.size * END :][:8], "little")
+    if not slots or not any(slots):
+        return "there was no room to start the log"
+    return os.strerror(cause) if cause else None

@@ -1,0 +1,111 @@
+"""Replays a recording and checks it: every step, every input, and the exit code."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass, field
+from threading import Event
+from typing import Any
+
+from replaytrace.engine.rerun import Rerun, rerun
+from replaytrace.engine.suspects import native_suspects
+from replaytrace.log.model import Difference
+from replaytrace.log.places import new_folder
+from replaytrace.log.trace import Trace, first_difference
+
+
+@dataclass
+class Replayed:
+    identical: bool
+    first_divergence: dict[str, Any] | None  # step, file, line, what, recorded, replayed
+    steps: int  # how many were compared
+    inputs: int
+    complete: bool  # if not, the replay went as far as the recording does
+    recording: str | None = None
+    differences: list[str] = field(default_factory=list)  # between the two environments
+    native_libraries: list[str] = field(default_factory=list)  # that may have caused a drift
+
+
+def replay(
+    trace: Trace,
+    *,
+    detail: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    echo: bool = False,
+    timeout: float | None = None,
+    python: str | None = None,
+    cancel: Event | None = None,
+) -> Replayed:
+    """With `output`, or another `detail`, the replay is kept as a recording."""
+    keeps = output is not None or detail not in (None, trace.meta.get("detail"))
+    folder = new_folder(output, force) if keeps else tempfile.mkdtemp(prefix="replaytrace-")
+    try:
+        run = rerun(trace, folder, detail=detail, echo=echo, timeout=timeout, python=python, cancel=cancel)
+        again = Trace(folder)
+        same_detail = again.meta["detail"] == trace.meta.get("detail")
+        found = [first_difference(trace, again) if same_detail else None, _stopped(trace, again, run)]
+        divergence = min((one for one in found if one), key=lambda one: one.step, default=None)
+        if found[0] and found[1] and found[0].step >= found[1].step - 1:
+            divergence = found[1]  # The steps merely end there.
+        return Replayed(
+            identical=divergence is None,
+            first_divergence=divergence and asdict(divergence),
+            steps=min(trace.steps, again.steps) if same_detail else 0,
+            inputs=again.input_count,
+            complete=trace.complete,
+            recording=folder if keeps else None,
+            differences=_differences(trace, again),
+            native_libraries=native_suspects(trace) if divergence else [],
+        )
+    except BaseException:
+        keeps = False
+        raise
+    finally:
+        if not keeps:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _stopped(trace: Trace, again: Trace, run: Rerun) -> Difference | None:
+    """What the steps cannot show: a request that differed, a stop, inputs left over, or another exit code."""
+    step = max(again.steps - 1, 0)
+    place = again.location(step) if again.steps else None
+
+    def difference(what: str, recorded: object, replayed: object) -> Difference:
+        return Difference(
+            step, place.file if place else "", place.line if place else 0, what, str(recorded), str(replayed)
+        )
+
+    if run.stop and run.stop["reason"] == "drift" and "recorded" in run.stop:
+        return difference("input", run.stop["recorded"], run.stop["replayed"])
+    has_all = again.input_count >= trace.input_count
+    if (
+        not trace.complete
+        and has_all
+        and again.steps_run >= trace.steps - 1
+        and (not run.stop or run.stop["reason"] != "drift")
+    ):
+        return None
+    if run.stop and (trace.complete or run.stop["reason"] != "exhausted"):
+        return difference("stop", "the run went on", run.stop["message"])
+    if not has_all and not run.stop:
+        missed = next(trace.inputs(start=again.input_count), None)
+        what = f"{missed.name} {missed.key!r:.200}" if missed else "another input"
+        return difference("input", what, f"the program ended, with exit code {run.exit_code}")
+    if trace.complete and trace.exit_code not in (None, run.exit_code):
+        return difference("exit code", trace.exit_code, run.exit_code)
+    return None
+
+
+def _differences(trace: Trace, again: Trace) -> list[str]:
+    for note in again.notes("environment"):
+        then = {"Python": trace.start["version"], **trace.start["libraries"]}
+        now = {"Python": note.payload["version"], **note.payload["libraries"]}
+        return [
+            f"{name} {version} was recorded, and here it is {now.get(name, 'not installed')}"
+            for name, version in then.items()
+            if now.get(name) != version
+        ]
+    return []

@@ -1,0 +1,233 @@
+"""Runs a recorded process again, in the sandbox, and records that run. Replays and forks are both made this way."""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+
+from replaytrace.engine.programs import which
+from replaytrace.engine.record import MAX_SIZE
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.chunks import EVENTS, IDENTITIES, Sealer, read_chunks
+from replaytrace.log.meta import write_meta
+from replaytrace.log.trace import Trace
+from replaytrace.runtime.command import Command
+
+POLL_SECONDS = 0.05
+SPARE_STEPS = 100_000  # past the recording's end, before a replay counts as running away
+
+# What shapes an interpreter as it starts. The rest of the recorded environment is put in place by the runtime,
+# so that a recording from someone else cannot load code of its choice before the sandbox is up.
+_STARTUP = frozenset(
+    (
+        *("LANG", "LC_ALL", "LC_CTYPE", "PYTHONUTF8", "PYTHONCOERCECLOCALE", "PYTHONIOENCODING", "PYTHONUNBUFFERED"),
+        *("PYTHONOPTIMIZE", "PYTHONDEVMODE", "PYTHONDONTWRITEBYTECODE", "PYTHONSAFEPATH", "PYTHONNOUSERSITE"),
+        *("PYTHONINTMAXSTRDIGITS", "PYTHONWARNDEFAULTENCODING", "PYTHONNODEBUGRANGES", "PYTHONFAULTHANDLER"),
+        "PYTHONWARNINGS",
+    )
+)
+_MACHINE = ("PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "ASAN_OPTIONS", "UBSAN_OPTIONS", "PYTHONMALLOC")
+
+
+@dataclass
+class Rerun:
+    folder: str
+    exit_code: int | None  # None if it was stopped
+    stop: dict[str, Any] | None
+    reports: list[Any]
+    stderr: str  # what the process wrote past the recorder, such as the report of a crash
+
+
+def rerun(
+    trace: Trace,
+    into: str | os.PathLike[str],
+    *,
+    detail: str | None = None,
+    probes: Iterable[dict[str, Any]] = (),
+    inherit: bool = True,
+    fork: bool = False,
+    live: bool = False,
+    sources: Mapping[str, bytes] | None = None,
+    echo: bool = False,
+    max_steps: int | None = None,
+    timeout: float | None = None,
+    keep_steps: bool = True,
+    cancel: Event | None = None,
+    python: str | None = None,
+) -> Rerun:
+    """`inherit` applies again the changes that made `trace`, if it is a fork."""
+    folder, lineage = os.path.abspath(into), _lineage(trace)
+    start = lineage[0].start
+    recorded_detail = trace.start.get("detail") or trace.meta.get("detail") or "blocks"
+    detail = detail or recorded_detail
+    if max_steps is None and not fork and detail == recorded_detail != "inputs":
+        max_steps = _step_limit(trace)
+    inherited = (trace.meta.get("fork") or {}).get("probes", []) if inherit else []
+    replaced = {file: trace.blob(blob) for file, blob in (trace.meta.get("fork") or {}).get("sources", {}).items()}
+    os.makedirs(os.path.join(folder, "blobs"), mode=0o700, exist_ok=True)
+    kept = ("command", "cwd", "python", "executable", "tags", *(("parent", "fork") if inherit else ()))
+    meta = {key: trace.meta[key] for key in kept if key in trace.meta}
+    meta |= {"id": os.path.basename(folder), "created": time.time(), "detail": detail}
+    write_meta(folder, meta)
+    with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as scratch:
+        job = {
+            **{key: start.get(key, []) for key in ("include", "exclude", "input_functions", "name")},
+            **_recorded_sources(lineage),
+            "folder": folder,
+            "parent": trace.folder,
+            "scratch": scratch,
+            "lineage": [_stage(process, scratch) for process in lineage],
+            "detail": detail,
+            "max_size": MAX_SIZE,
+            "chaos": False,
+            "probes": [*inherited, *probes],
+            "fork": fork,
+            "live": live,
+            "replaced_sources": {**replaced, **(sources or {})},
+            "echo": echo,
+            "max_steps": max_steps,
+            "keep_steps": keep_steps,
+            "complete": trace.complete,
+            "recorded_steps": trace.steps_run,
+            "debug": "REPLAYTRACE_DEBUG" in os.environ,
+        }
+        with open(os.path.join(scratch, "job"), "wb") as file:
+            marshal.dump(job, file)
+        environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}
+        environ |= {name: os.environ[name] for name in _MACHINE if name in os.environ}
+        argv, environ = Command(list(start["arguments"])).start(_interpreter(start, python), environ, start["seed"])
+        if timeout is None:
+            timeout = 60 + 50 * (trace.meta.get("seconds") or trace.millis(trace.steps) / 1000)
+        began, sealer = time.monotonic(), Sealer(folder)
+        exit_code, stderr = _run([*argv, os.path.join(scratch, "job")], environ, scratch, echo, timeout, cancel, sealer)
+    if not os.path.exists(os.path.join(folder, "main.log")):
+        return _never_began(folder, stderr)
+    sealer.finish()
+    _share_blobs(trace.folder, folder)
+    notes = list(Trace(folder).notes("stop", "report"))
+    stop = next((dict(note.payload) for note in notes if note.name == "stop"), None)
+    timed_out = exit_code is None
+    if timed_out:
+        why = "it was cancelled" if cancel and cancel.is_set() else f"the run was stopped after {timeout:.3g} s"
+        stop = stop or {"reason": "budget", "message": why}
+    exit_code = None if stop else exit_code
+    write_meta(folder, {**meta, "exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out})
+    return Rerun(folder, exit_code, stop, [note.payload for note in notes if note.name == "report"], stderr)
+
+
+def _never_began(folder: str, stderr: str) -> Rerun:
+    """A child of os.fork is reached through its ancestors, and one of them may have stopped."""
+    ancestors = sorted(name for name in os.listdir(folder) if name.endswith("main.log"))
+    stops = [note.payload for name in ancestors for note in Trace(folder, name.removesuffix(".log")).notes("stop")]
+    cause = stops[0]["message"] if stops else stderr.strip() or "it ended at once"
+    raise ReplaytraceError(f"The replay did not get as far as starting this process: {cause}")
+
+
+def _lineage(trace: Trace) -> list[Trace]:
+    """The process, after those that it was forked from."""
+    lineage = [trace]
+    while "forked_from" in lineage[0].start and len(lineage) <= len(trace.processes):
+        lineage.insert(0, Trace(trace.folder, lineage[0].start["forked_from"]))
+    if lineage[0].start.get("partial"):
+        raise ReplaytraceError(
+            "This recording covers only a part of a process, so it can be browsed but not replayed. "
+            "To replay or fork, record the whole run with `replaytrace record`."
+        )
+    if "arguments" not in lineage[0].start:
+        raise ReplaytraceError(f"{trace.folder} ends before the program started, so there is nothing to replay.")
+    return lineage
+
+
+def _step_limit(trace: Trace) -> int | None:
+    if trace.complete:
+        return trace.steps_run + SPARE_STEPS
+    return None if trace.lacks_steps else trace.steps - 1
+
+
+def _stage(process: Trace, scratch: str) -> dict[str, Any]:
+    """The traced process has no decompressor, so it gets its inputs unpacked."""
+    staged: dict[str, Any] = {"start": process.start}
+    chunks = read_chunks(process.folder, process.process)
+    for name, stream in (("events", EVENTS), ("identities", IDENTITIES)):
+        staged[name] = os.path.join(scratch, f"{process.process}.{name}")
+        with open(staged[name], "wb") as file:
+            file.writelines(chunk.payload() for chunk in chunks if chunk.stream == stream)
+    return staged
+
+
+def _recorded_sources(lineage: list[Trace]) -> dict[str, Any]:
+    notes = [note.payload for process in lineage for note in process.notes("source")]
+    return {
+        "sources": {note["file"]: note["blob"] for note in notes},
+        "loads": [(note["file"], note["blob"]) for note in notes if note.get("loaded")],
+    }
+
+
+def _interpreter(start: dict[str, Any], chosen: str | None) -> str:
+    """The recorded environment if it is still here, because it has the libraries; else our own."""
+    chosen = chosen or os.environ.get("REPLAYTRACE_PYTHON")
+    if chosen:
+        if found := which(chosen):
+            return os.path.abspath(found)
+        raise ReplaytraceError(f"Cannot find {chosen}. Give the path of a Python {start['version']} interpreter.")
+    if os.path.basename(start["executable"]).startswith("python") and which(start["executable"]):
+        return str(start["executable"])
+    minor = start["version"].rpartition(".")[0]
+    if minor != f"{sys.version_info.major}.{sys.version_info.minor}":
+        raise ReplaytraceError(
+            f"This was recorded on Python {minor}, and replays only on that minor version. "
+            f"Install replaytrace in a Python {minor} environment and run it from there."
+        )
+    return sys.executable
+
+
+def _run(
+    argv: list[str],
+    environ: dict[str, str],
+    scratch: str,
+    echo: bool,
+    timeout: float,
+    cancel: Event | None,
+    sealer: Sealer,
+) -> tuple[int | None, str]:
+    deadline = time.monotonic() + timeout
+    with open(os.path.join(scratch, "stderr"), "w+b") as errors:
+        streams: dict[str, Any] = {} if echo else {"stdout": subprocess.DEVNULL, "stderr": errors}
+        process = subprocess.Popen(
+            argv, env=environ, cwd=scratch, stdin=subprocess.DEVNULL, start_new_session=True, **streams
+        )
+        exit_code = None
+        try:
+            while exit_code is None and time.monotonic() < deadline and not (cancel and cancel.is_set()):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    exit_code = process.wait(POLL_SECONDS)
+                sealer.advance()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        errors.seek(0)
+        return exit_code, errors.read(1 << 16).decode(errors="replace")
+
+
+def _share_blobs(parent: str, folder: str) -> None:
+    """The new recording must stand alone, so it gets the file contents that its inputs name."""
+    with contextlib.suppress(FileNotFoundError), os.scandir(os.path.join(parent, "blobs")) as entries:
+        for entry in entries:
+            target = os.path.join(folder, "blobs", entry.name)
+            if entry.is_file(follow_symlinks=False) and not os.path.exists(target):
+                try:
+                    os.link(entry.path, target)
+                except OSError:
+                    shutil.copyfile(entry.path, target)

@@ -1,0 +1,92 @@
+"""Runs the recorded program in the foreground, as if the shell had started it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+else:
+    signal = sys.modules["_signal"]  # `signal` itself imports enum, which start-up can do without
+
+POLL_SECONDS = 0.05
+_PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+
+
+class _Witness:
+    """A bystander in our process group that never handles a signal.
+
+    One sent to the whole group has reached the program already. Only one that the witness lacks is ours to pass on.
+    """
+
+    def __init__(self) -> None:
+        reading, self._pipe = os.pipe()
+        actions = [(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_DUP2, reading, 1), (os.POSIX_SPAWN_CLOSE, 2)]
+        try:
+            self._pid = os.posix_spawn("/bin/cat", ["cat"], {}, file_actions=actions)
+        except OSError:
+            self._pid = 0
+        os.close(reading)
+
+    def saw(self, number: int) -> bool:
+        try:
+            with open(f"/proc/{self._pid}/status", encoding="ascii") as status:
+                return any(line.startswith("ShdPnd:") and int(line[7:], 16) >> (number - 1) & 1 for line in status)
+        except OSError:
+            return False
+
+    def dismiss(self) -> None:
+        os.close(self._pipe)
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+
+
+def supervise(
+    argv: list[str], environ: dict[str, str], timeout: float | None, meanwhile: Callable[[], None]
+) -> tuple[int, bool]:
+    """The exit code, negative for a signal, and whether the time ran out."""
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        pid = os.posix_spawn(argv[0], argv, environ, setsigmask=mask)
+        deadline, timed_out, witness = timeout and time.monotonic() + timeout, False, _Witness()
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            arrived = signal.sigtimedwait(awaited, POLL_SECONDS)
+            if arrived and arrived.si_signo in _PASSED_ON:
+                if arrived.si_pid and not witness.saw(arrived.si_signo):
+                    os.kill(pid, arrived.si_signo)
+                witness.dismiss()
+                witness = _Witness()
+            elif deadline and not timed_out and time.monotonic() >= deadline:
+                timed_out = True
+                kill_tree(pid)
+            elif not arrived:
+                meanwhile()
+        witness.dismiss()
+        while signal.sigtimedwait(_PASSED_ON, 0):
+            pass  # They came with the one that ended the program.
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return os.waitstatus_to_exitcode(ended[1]), timed_out
+
+
+def kill_tree(pid: int) -> None:
+    children = []
+    try:
+        os.kill(pid, signal.SIGSTOP)
+        for task in os.listdir(f"/proc/{pid}/task"):
+            with open(f"/proc/{pid}/task/{task}/children", encoding="ascii") as listed:
+                children += listed.read().split()
+    except OSError:
+        pass
+    for child in children:
+        kill_tree(int(child))
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except ProcessLookupError:
+        return

@@ -1,0 +1,76 @@
+"""Exceptions as plain data. Nothing here runs the program's code."""
+
+from __future__ import annotations
+
+import sys
+
+from replaytrace.runtime import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PLAIN = (str, int, float, bytes, bool, type(None))
+_SLOT = type(BaseException.__init__)
+_FIELDS = ("errno", "strerror", "filename", "filename2", "characters_written")
+
+
+def _is_plain(value: object, levels: int = 3) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return levels > 0 and all(_is_plain(item, levels - 1) for item in value)
+    return any(type(value) is kind for kind in _PLAIN)
+
+
+def _arguments(error: BaseException) -> tuple[Any, ...]:
+    given: tuple[Any, ...] = vars(BaseException)["args"].__get__(error)
+    return tuple([item if _is_plain(item) else f"<{type(item).__qualname__}>" for item in given])
+
+
+def encode(error: BaseException) -> tuple[str, str, tuple[Any, ...], dict[str, Any]]:
+    attributes = dict(vars(error))
+    if isinstance(error, OSError):
+        attributes |= {name: value for name in _FIELDS if (value := getattr(error, name, None)) is not None}
+    plain = {name: value for name, value in attributes.items() if _is_plain(value)}
+    return type(error).__module__, type(error).__qualname__, _arguments(error), plain
+
+
+def decode(data: tuple[str, str, tuple[Any, ...], dict[str, Any]]) -> BaseException:
+    module, qualname, arguments, attributes = data
+    kind: Any = None
+    for candidate in (module, "_" + module):
+        found = sys.modules.get(candidate)
+        for part in qualname.split("."):
+            found = getattr(found, part, None)
+        kind = kind or found
+    if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        kind = type(qualname, (Exception,), {"__module__": module})
+    error: BaseException = kind.__new__(kind, *arguments)
+    error.args = arguments
+    if type(kind.__init__) is _SLOT:
+        try:  # noqa: SIM105 - contextlib is not ours to import
+            kind.__init__(error, *arguments)
+        except TypeError:
+            pass  # One of its arguments was not plain data.
+    for name, value in attributes.items():
+        setattr(error, name, value)
+    return error
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """The fields that the `uncaught` and `test` notes share."""
+    arguments = _arguments(error)
+    if type(type(error).__str__) is _SLOT and _is_plain(vars(BaseException)["args"].__get__(error)):
+        message = str(error)
+    else:
+        message = ", ".join(map(str, arguments))
+    frames = []
+    entry = error.__traceback__
+    while entry:
+        frames.append((entry.tb_frame.f_code.co_filename, entry.tb_lineno, entry.tb_frame.f_code.co_qualname))
+        entry = entry.tb_next
+    return {
+        "type": type(error).__qualname__,
+        "message": message[:4000],
+        "step": _native.origin_step(error),
+        "traceback": frames[-100:],
+    }
