@@ -65,6 +65,8 @@ def resume_link(first: Channel, second: Channel | None) -> tuple[Linked, Linked]
         sent = [piece.data for piece in line.channel.pieces if piece.outgoing and piece.id < journal.position]
         far = line.other.channel
         taken = [p.data for p in far.pieces if not p.outgoing and p.id < journal.position] if far else []
+        if far and not _heard_only(far, line.channel):
+            taken = [bytes(data.count(0)) for data in taken]  # the rest were signal numbers
         line.delivered = max(0, sum(map(len, taken)) - sum(map(len, sent)))
         if line.whole_messages:
             line.other.arrivals += [Arrival(0, data) for data in sent[len(taken) :]]

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     Real = Callable[..., Any]
 
 _TYPE_FLAGS = getattr(_socket, "SOCK_NONBLOCK", 0) | getattr(_socket, "SOCK_CLOEXEC", 0)
-_detach, _getsockname = Socket.detach, Socket.getsockname
+_getsockname = Socket.getsockname
 
 # The descriptor that each socket object will close when it is freed, by the object's address.
 _owned: dict[int, tuple[int, descriptors.Resource]] = {}
@@ -135,16 +135,7 @@ def _socketpair(real: Real, *arguments: Any) -> Any:
         family, kind, proto = (*asked, -1, -1, -1)[:3]
         return _requested(family, kind, proto, _socket.AF_UNIX), *((world().new_number(), stand_in()) for _ in "ab")
 
-    def mirror(result: Any) -> None:
-        # The interpreter's own signal handler writes to asyncio's pair, which must therefore be connected.
-        spare = [_detach(sock) for sock in real()]
-        wanted = [fd for _, fd in result[1:]]
-        if spare[1] == wanted[0]:
-            spare.reverse()
-        for fd, ours in zip(wanted, spare, strict=True):
-            descriptors.occupy(fd, ours)
-
-    shape, *pair = journal.ask("socket.pair", asked, perform, improvise, mirror)
+    shape, *pair = journal.ask("socket.pair", asked, perform, improvise, _place)
     made = made or [Socket(*shape, fd) for _, fd in pair]
     first, second = (Endpoint(number, shape, "socket pair") for number, _ in pair)
     first.twin, second.twin = second, first
