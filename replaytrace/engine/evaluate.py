@@ -136,7 +136,6 @@ def _look(
             trace,
             folder,
             probes=[probe | {"after": after}],
-            fork=True,
             keep_steps=False,
             timeout=seconds,
             cancel=cancel,

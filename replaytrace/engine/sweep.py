@@ -163,7 +163,7 @@ class _Sweep:
             ledger = os.path.join(folder, "ended")
             probe = {"module": "sweep", "experiments": experiments, "workers": workers, "progress": ledger}
             cancel = self._runner.cancel
-            job = thread.submit(rerun, trace, folder, probes=[probe], fork=True, keep_steps=False, cancel=cancel)
+            job = thread.submit(rerun, trace, folder, probes=[probe], keep_steps=False, cancel=cancel)
             try:
                 while not wait([job], _POLL_SECONDS).done:
                     self._count(*_read_ledger(ledger))

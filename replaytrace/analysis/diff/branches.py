@@ -57,10 +57,10 @@ def _describe(vocabulary: Vocabulary, a: Lane, b: Lane, gap: Gap) -> Divergence:
         blocks.append(block)
     place = sides[0] if sides[0].file else sides[1]
     file, line = place.file, place.line
-    if gap.a and gap.b and vocabulary.cut_differently(0, blocks[0].code):
-        # A branch that a patch put in is on the second side only.
-        if not blocks[0].flags & (BRANCHES | ITERATES) and blocks[1].flags & (BRANCHES | ITERATES):
-            file, line = sides[1].file, sides[1].line
+    # A branch that a patch put in is on the second side only.
+    tests = [bool(block.flags & (BRANCHES | ITERATES)) for block in blocks]
+    if gap.a and gap.b and tests == [False, True] and vocabulary.cut_differently(0, blocks[0].code):
+        file, line = sides[1].file, sides[1].line
     together = gap.a_rejoins < a.size and gap.b_rejoins < b.size
     rejoins = (int(a.step[gap.a_rejoins]), int(b.step[gap.b_rejoins])) if together else None
     return Divergence("branch", file, line, blocks[0].code.function, "", sides[0], sides[1], rejoins=rejoins)
