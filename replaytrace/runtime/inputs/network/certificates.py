@@ -145,4 +145,4 @@ def install(module: Any) -> None:
         if hasattr(context, name):
             _native.swap(context, name, _refuse_callback)
     _native.swap(module, "RAND_bytes", _random_bytes)
-    _objects.on_dealloc(context, _forget)
+    _objects.on_dealloc(context, (_native.call_runtime, _forget))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from errno import EBADF, EEXIST, ENOENT, EPERM
 
-from replaytrace.runtime import _native, _objects, journal
+from replaytrace.runtime import _native, _objects, journal, scheduler
 from replaytrace.runtime.inputs import descriptors
 
 TYPE_CHECKING = False
@@ -71,9 +72,12 @@ def _events(masks: dict[int, int]) -> list[tuple[int, int]]:
 
 def _wait(masks: Callable[[], dict[int, int]], ready: Callable[[], Any], timeout: float | None) -> Any:
     """Improvise a wait on these descriptors, and return what `ready` says after it."""
-    from replaytrace.runtime.inputs.network.endpoints import world
+    if "_socket" in sys.modules:
+        from replaytrace.runtime.inputs.network.endpoints import world
 
-    world().wait_on(lambda: [descriptors.lookup(fd) for fd, mask in masks().items() if mask & IN], ready, timeout)
+        world().wait_on(lambda: [descriptors.lookup(fd) for fd, mask in masks().items() if mask & IN], ready, timeout)
+    else:
+        scheduler.wait(ready, timeout)
     return ready()
 
 
@@ -224,7 +228,7 @@ def install(module: Any) -> None:
     _native.swap(poll, "modify", _poll_register)
     _native.swap(poll, "unregister", _poll_unregister)
     _native.swap(poll, "poll", _poll)
-    _objects.on_dealloc(poll, lambda address: _polls.pop(address, None))
+    _objects.forget_on_dealloc(poll, _polls)
     if hasattr(module, "epoll"):
         _native.swap(module.epoll, "__new__", _new_epoll)
         for operation in ("register", "modify", "unregister"):

@@ -261,6 +261,6 @@ def install(module: Any) -> None:
     _native.swap(module, "socketpair", _socketpair)
     _native.swap(module, "close", _close_descriptor)
     _native.swap(module, "dup", _dup)
-    _objects.on_dealloc(Socket, _freed)
+    _objects.on_dealloc(Socket, (_native.call_runtime, _freed))
     transfers.install()
     dns.install(module)

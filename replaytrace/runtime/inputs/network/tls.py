@@ -266,6 +266,6 @@ def install(module: Any) -> None:
     _native.swap(bio, "write", _bio_write)
     for what in ("pending", "eof"):
         _native.swap(bio, what, _bio_state(what))
-    _objects.on_dealloc(ssl, lambda address: _sessions.pop(address, None))
-    _objects.on_dealloc(bio, lambda address: _bios.pop(address, None))
+    _objects.forget_on_dealloc(ssl, _sessions)
+    _objects.forget_on_dealloc(bio, _bios)
     certificates.install(module)
