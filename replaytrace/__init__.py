@@ -11,9 +11,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
 
+    from replaytrace.analysis.contracts.rules import contract
     from replaytrace.recording import Recording
 
-__all__ = ["Recording", "ReplaytraceError", "open"]
+__all__ = ["Recording", "ReplaytraceError", "contract", "open"]
 
 
 def open(path: str | os.PathLike[str] = "last", process: str = "main") -> Recording:
@@ -29,4 +30,8 @@ def __getattr__(name: str) -> object:
         from replaytrace.recording import Recording
 
         return Recording
+    if name == "contract":
+        from replaytrace.analysis.contracts.rules import contract
+
+        return contract
     raise AttributeError(f"module 'replaytrace' has no attribute {name!r}")

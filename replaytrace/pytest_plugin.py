@@ -15,7 +15,7 @@ import pytest
 if TYPE_CHECKING:
     from collections.abc import Generator
 
-# Set by `engine.pytest_run` for the recorded process: the recording's path.
+# Set by `cli.pytest_run` for the recorded process: the recording's path.
 RECORDING = "REPLAYTRACE_PYTEST_RECORDING"
 
 
@@ -71,4 +71,4 @@ def _restart(config: pytest.Config) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     command = [sys.executable, *sys.orig_argv[1:]]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "replaytrace.engine.pytest_run", *command])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "replaytrace.cli.pytest_run", RECORDING, *command])

@@ -11,7 +11,9 @@ from replaytrace.log.trace import Change, Trace
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from replaytrace.analysis.check.result import Checked
     from replaytrace.analysis.diff import Diff
+    from replaytrace.analysis.export import Exported
     from replaytrace.analysis.localize import Localization
     from replaytrace.analysis.why import Explanation
     from replaytrace.engine.results import Evaluated, Forked, Trial
@@ -148,3 +150,25 @@ class Recording:
         from replaytrace.analysis.localize import localize
 
         return localize(self.trace, budget=budget, limit=limit, progress=progress)
+
+    def check(
+        self, *, contracts: str | os.PathLike[str] | None = None, root: str | os.PathLike[str] | None = None
+    ) -> Checked:
+        """Replay against today's sources. `root` is today's counterpart of the folder that the program ran in."""
+        from replaytrace.analysis.check.run import check, make_options
+
+        return check(self.path, make_options(root=root, contracts=contracts))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        at: str | int | None = None,
+        limit: int | None = None,
+        force: bool = False,
+    ) -> Exported:
+        """Write a `bundle`, `parquet`, `perfetto`, `mermaid` or `pytest` export."""
+        from replaytrace.analysis.export import export
+
+        return export(self.trace, path, format, at=at, limit=limit, force=force)

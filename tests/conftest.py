@@ -30,6 +30,7 @@ class Workspace:
         self.env.update(
             PATH=f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}",
             PYTHONDONTWRITEBYTECODE="1",
+            XDG_CACHE_HOME=str(base / "cache"),
             NO_COLOR="1",
             COLUMNS="160",
             no_proxy="127.0.0.1,localhost",

@@ -14,8 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-TIMED_OUT = 124  # as timeout(1) has it
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -34,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as `python app.py` or `pytest -x`")
 
 
-def _options(args: argparse.Namespace) -> dict[str, Any]:
+def options(args: argparse.Namespace) -> dict[str, Any]:
     saved = settings.load()
     if args.timeout is not None and not 0 < args.timeout < float("inf"):
         raise ReplaytraceError(f"--timeout must be a positive number of seconds, not {args.timeout:g}.")
@@ -62,15 +60,13 @@ def run(args: argparse.Namespace) -> int:
         if args.until_failure is not None:
             from replaytrace.engine.flaky import until_failure
 
-            return until_failure(args.until_failure, command, quiet=args.quiet, **_options(args))
-        recorded = record(command, **_options(args))
+            return until_failure(args.until_failure, command, quiet=args.quiet, **options(args))
+        recorded = record(command, **options(args))
     except NotRecordedError as error:
         return error.exit_code or 2
     if not args.quiet or recorded.problem:
         print("replaytrace:", _summary(recorded), file=sys.stderr, flush=True)
-    if recorded.timed_out:
-        return TIMED_OUT
-    return recorded.exit_code if recorded.exit_code >= 0 else _die_of(-recorded.exit_code)
+    return recorded.status if recorded.timed_out or recorded.exit_code >= 0 else _die_of(-recorded.exit_code)
 
 
 def _summary(recorded: Recorded) -> str:

@@ -20,17 +20,24 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_SIZE = 4 << 30  # of one process's log before compression
+TIMED_OUT = 124  # as timeout(1) has it
 
 
 class Recorded:
     """`exit_code` is negative for a signal. `problem` says why the recording stops early, if it does."""
 
-    def __init__(self, folder: str, exit_code: int, timed_out: bool, problem: str | None) -> None:
+    def __init__(self, folder: str, exit_code: int, timed_out: bool, interrupted: bool, problem: str | None) -> None:
+        self.interrupted = interrupted
         self.folder, self.exit_code, self.timed_out, self.problem = folder, exit_code, timed_out, problem
         chunks = read_chunks(folder)
         self.complete = any(chunk.stream == END for chunk in chunks)
         self.steps = max((chunk.end_step for chunk in chunks if chunk.stream == STEPS), default=0)
         self.steps_run = max((chunk.end_step for chunk in chunks), default=0)
+
+    @property
+    def status(self) -> int:
+        """The exit code as a shell gives it."""
+        return TIMED_OUT if self.timed_out else self.exit_code if self.exit_code >= 0 else 128 - self.exit_code
 
 
 def describe(folder: str, command: list[str], executable: str, detail: str, tags: Iterable[str]) -> dict[str, Any]:
@@ -85,7 +92,7 @@ def record(
         _discard(folder)
         raise ReplaytraceError(f"Cannot write to {folder}: {error.strerror}. Name another place with -o.") from None
     sealer, began = Sealer(folder), time.monotonic()
-    exit_code, timed_out = supervise(argv, environ, timeout, sealer.advance)
+    exit_code, timed_out, interrupted = supervise(argv, environ, timeout, sealer.advance)
     if not os.path.exists(os.path.join(folder, "main.log")):
         _discard(folder)
         raise NotRecordedError(exit_code)
@@ -97,7 +104,7 @@ def record(
         )
     except OSError as error:
         problem = problem or error.strerror
-    return Recorded(folder, exit_code, timed_out, problem)
+    return Recorded(folder, exit_code, timed_out, interrupted, problem)
 
 
 class NotRecordedError(ReplaytraceError):

@@ -48,16 +48,18 @@ class _Witness:
 
 def supervise(
     argv: list[str], environ: dict[str, str], timeout: float | None, meanwhile: Callable[[], None]
-) -> tuple[int, bool]:
-    """The exit code, negative for a signal, and whether the time ran out."""
+) -> tuple[int, bool, bool]:
+    """The exit code, negative for a signal; whether the time ran out; and whether the user asked to stop."""
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    interrupted = False
     try:
         pid = os.posix_spawn(argv[0], argv, environ, setsigmask=mask)
         deadline, timed_out, witness = timeout and time.monotonic() + timeout, False, _Witness()
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             arrived = signal.sigtimedwait(awaited, POLL_SECONDS)
             if arrived and arrived.si_signo in _PASSED_ON:
+                interrupted |= arrived.si_signo not in (signal.SIGUSR1, signal.SIGUSR2)
                 if arrived.si_pid and not witness.saw(arrived.si_signo):
                     os.kill(pid, arrived.si_signo)
                 witness.dismiss()
@@ -69,10 +71,10 @@ def supervise(
                 meanwhile()
         witness.dismiss()
         while signal.sigtimedwait(_PASSED_ON, 0):
-            pass  # They came with the one that ended the program.
+            interrupted = True  # They came with the one that ended the program.
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return os.waitstatus_to_exitcode(ended[1]), timed_out
+    return os.waitstatus_to_exitcode(ended[1]), timed_out, interrupted
 
 
 def kill_tree(pid: int) -> None:

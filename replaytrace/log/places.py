@@ -12,17 +12,17 @@ from replaytrace.log.meta import read_meta
 HOME = ".replaytrace"
 
 
-def new_folder(output: str | os.PathLike[str] | None = None, force: bool = False) -> str:
+def new_folder(output: str | os.PathLike[str] | None = None, force: bool = False, home: str | None = None) -> str:
     """Make an empty private folder for a recording, and give its absolute path."""
     try:
-        return _new_in_home() if output is None else _new_at(os.path.abspath(output), force)
+        return _new_in_home(home) if output is None else _new_at(os.path.abspath(output), force)
     except OSError as error:
         where = HOME if output is None else os.fspath(output)
         raise ReplaytraceError(f"Cannot create {where}: {error.strerror}. Name a writable place with -o.") from None
 
 
-def _new_in_home() -> str:
-    home = settings.load().directory or os.path.abspath(HOME)
+def _new_in_home(home: str | None) -> str:
+    home = home or settings.load().directory or os.path.abspath(HOME)
     os.makedirs(home, mode=0o700, exist_ok=True)
     ignore = os.path.join(home, ".gitignore")
     # A folder named in the settings may hold other things, which git must go on seeing.

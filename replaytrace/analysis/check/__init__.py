@@ -1,0 +1,1 @@
+"""Golden recordings: replaying them against today's sources, and comparing what can be observed."""

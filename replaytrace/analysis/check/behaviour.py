@@ -1,0 +1,151 @@
+"""What can be observed of a run from outside, and the first place where two runs differ in that."""
+
+from __future__ import annotations
+
+import json
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, zip_longest
+from typing import NamedTuple
+
+from replaytrace.analysis.check.result import Mismatch
+from replaytrace.analysis.timeline import HttpExchange, outgoing, timeline
+from replaytrace.engine.results import Outcome
+from replaytrace.engine.verdict import Observed, without_noise
+from replaytrace.log.trace import Trace
+from replaytrace.masking import Masker
+
+WIDTH = 160
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{8,16}\b")
+_FRAME = re.compile(r'([ |]*)  File ".*", line \d+')
+_WARNING = re.compile(r"\S+\.py:\d+: (\w*Warning: .*\n?)")
+_CACHE = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+)(/|$)")
+
+
+class Item(NamedTuple):
+    step: int
+    text: str
+
+
+type Behaviour = dict[str, list[Item]]
+
+
+def first_mismatch(recorded: Trace, today: Trace, masker: Masker) -> Mismatch | None:
+    """If today's run was stopped, what it had no chance to do is not a difference."""
+    before, _ = _observe(recorded)
+    after, outcome = _observe(today)
+    # Printed times and durations count, unless the edit changed how often or when the clock is read.
+    same_clock = [each.result for each in recorded.inputs("clock")] == [each.result for each in today.inputs("clock")]
+    steady: Callable[[str], str] = (lambda text: _ADDRESS.sub("", text)) if same_clock else without_noise
+
+    found = []
+    for what in {**before, **after}:
+        for number, (old, new) in enumerate(zip_longest(before.get(what, ()), after.get(what, ())), 1):
+            if old and new and (old.text == new.text or steady(old.text) == steady(new.text)):
+                continue
+            if new or not outcome.stopped:
+                found.append((new.step if new else today.steps - 1, what.replace("\0", str(number)), old, new))
+            break
+    if not found:
+        return None
+    step, what, old, new = min(found, key=lambda entry: entry[0])
+    place = today.location(step) if 0 <= step < today.steps else None
+    texts = _excerpts(*(item and masker.text(item.text) for item in (old, new)))
+    file, line = (today.short(place.file), place.line) if place else (None, None)
+    return Mismatch(what, texts[0], texts[1], recorded.process, step, file, line)
+
+
+def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
+    """Keys name what was given out, with a NUL where the number of an item goes."""
+    observed = Observed.read(trace)
+    outcome = observed.outcome(trace.exit_code, bool(trace.meta.get("timed_out")))
+    seen: Behaviour = defaultdict(list)
+    last = trace.steps - 1
+    if not outcome.stopped:
+        failure = trace.failure
+        step = failure.step if failure and failure.step is not None else last
+        seen["the exception"] = [Item(step, outcome.exception or "none")]
+        seen["the exit code"] = [Item(last, str(outcome.exit_code))]
+    for test in trace.tests:
+        seen[f"the outcome of {test.id}"] = [Item(test.step or test.first_step, test.outcome)]
+
+    # A test runner's own report quotes sources and line numbers, and the outcomes above say the same.
+    if not trace.tests:
+        for stream in "stdout", "stderr":
+            pieces = [Item(each.step, each.text) for each in trace.output if each.stream == stream and each.flushed]
+            seen[f"line \0 of {stream}"] = list(_without_places(_lines(pieces)))
+
+    written: Behaviour = defaultdict(list)
+    for each in observed.outgoing:
+        if each.kind == "file" and each.ok and isinstance(path := each.key[0], str) and not _CACHE.search(path):
+            if isinstance(each.sent, bytes):
+                written[f"line \0 written to {trace.short(path)}"].append(Item(each.step, _text(each.sent)))
+            else:
+                action = each.name.removeprefix("file.")
+                seen[f"change \0 to {trace.short(path)}"].append(
+                    Item(each.step, " ".join([action, *map(str, each.key[1:])]))
+                )
+        elif each.kind == "pipe" and isinstance(each.sent, bytes):
+            written["line \0 written to a pipe"].append(Item(each.step, _text(each.sent)))
+    other = [Item(last, _text(sent)) for sent in outgoing(trace) if isinstance(sent, bytes)]
+    for what, pieces in {**written, "line \0 sent over the network": other}.items():
+        seen[what] = list(_lines(pieces))
+
+    for event in timeline(trace).events:
+        if event.http:
+            seen["reply \0" if event.http.served else "request \0"].append(Item(event.step, _message(event.http)))
+        elif event.tool:
+            arguments = json.dumps(event.tool.arguments, sort_keys=True, ensure_ascii=False)
+            seen["tool call \0"].append(Item(event.end_step, f"{event.tool.name}({arguments}) -> {event.outcome}"))
+        else:
+            seen["SQL statement \0" if event.kind == "sql" else "command \0"].append(Item(event.step, event.text))
+    return seen, outcome
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _message(exchange: HttpExchange) -> str:
+    served = exchange.served
+    headers = exchange.response_headers if served else exchange.request_headers
+    # The body comes first and is compared itself, so that a change in it is not reported as one of its length.
+    kept = sorted(
+        f"{name.lower()}: {value}" for name, value in headers if name.lower() not in ("content-length", "date")
+    )
+    body = _text(exchange.response_body if served else exchange.request_body)
+    return " ".join(filter(None, [exchange.method, exchange.url, str(exchange.status) * served, body, f"{kept}"]))
+
+
+def _lines(pieces: list[Item]) -> Iterator[Item]:
+    """How a stream was cut into writes does not count. A line has the step that wrote its start."""
+    ends = list(accumulate(len(piece.text) for piece in pieces))
+    for line in re.finditer(r"[^\n]*\n|[^\n]+", "".join(piece.text for piece in pieces)):
+        yield Item(pieces[bisect_right(ends, line.start())].step, line[0])
+
+
+def _without_places(lines: Iterable[Item]) -> Iterator[Item]:
+    """Tracebacks and warnings quote file names, line numbers and source, which any refactoring changes."""
+    quotation = None
+    for line in lines:
+        if frame := _FRAME.match(line.text):
+            quotation = frame[1] + "    "
+        elif warning := _WARNING.fullmatch(line.text):
+            quotation = "  "
+            yield Item(line.step, warning[1])
+        elif not (quotation and line.text.startswith(quotation)):
+            quotation = None
+            yield line
+
+
+def _excerpts(*texts: str | None) -> list[str | None]:
+    """Each text around the first character in which they differ."""
+    pairs = enumerate(zip_longest(*(text or "" for text in texts)))
+    start = max(next((index for index, (old, new) in pairs if old != new), 0) - WIDTH // 2, 0)
+    if all(text and text.endswith("\n") for text in texts if text is not None):
+        texts = tuple(text and text[:-1] for text in texts)
+    return [
+        text and "…" * bool(start) + text[start : start + WIDTH] + "…" * (len(text) > start + WIDTH) for text in texts
+    ]

@@ -1,0 +1,48 @@
+"""What checking one recording gives back."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from replaytrace.analysis.contracts.judge import Tally
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first observable difference. A side is None where that run gave out nothing more."""
+
+    what: str
+    recorded: str | None
+    today: str | None
+    process: str
+    step: int
+    """In today's run."""
+    file: str | None
+    line: int | None
+
+
+@dataclass
+class Checked:
+    recording: str
+    status: str = "held"
+    """`held`, `changed`, `updated`, `violated`, `inconclusive` or `error`."""
+    message: str = "It behaves as recorded."
+    verdict: str | None = None
+    """Of today's run as a fork of the recording."""
+    first_divergence: Mismatch | None = None
+    fork: str | None = None
+    """Today's run, which is kept only if there is something to look at."""
+    edited: list[str] = field(default_factory=list)
+    contracts: list[Tally] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def held(self) -> bool:
+        return self.status in ("held", "updated")
+
+    def to_json(self) -> dict[str, Any]:
+        violations = [asdict(violation) for tally in self.contracts for violation in tally.violations]
+        counts = [{key: value for key, value in vars(tally).items() if key != "violations"} for tally in self.contracts]
+        return {**asdict(self), "held": self.held, "contracts": counts, "violations": violations}

@@ -1,0 +1,1 @@
+"""Conditions on a program's calls, stated in a file of their own and tested against a recording."""

@@ -1,0 +1,73 @@
+"""`replaytrace check`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+
+from replaytrace import settings
+from replaytrace.analysis.check import report
+from replaytrace.analysis.check.result import Checked
+from replaytrace.analysis.check.run import check_all, find_recordings, make_options
+from replaytrace.cli import common
+from replaytrace.errors import ReplaytraceError
+
+STYLES = {"held": "green", "updated": "yellow", "inconclusive": "yellow"}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("recordings", metavar="REC", nargs="*", help="recordings, bundles or folders of them")
+    parser.add_argument("--contracts", metavar="FILE", help="also test every call against these contracts")
+    parser.add_argument("--contracts-only", action="store_true", help="test the recorded calls, and compare nothing")
+    parser.add_argument("--update", action="store_true", help="accept changed behaviour: replace those recordings")
+    parser.add_argument("--junit", "--junit-xml", "--junitxml", metavar="FILE", help="write JUnit XML")
+    parser.add_argument("--root", metavar="FOLDER", help="today's counterpart of the folder that the program ran in")
+    parser.add_argument("--timeout", type=float, metavar="S", help="seconds for each replay")
+    parser.add_argument("-j", "--jobs", type=int, metavar="N", help="replays at once (default: one for each core)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must see these paths")
+    common.add_output(parser)
+
+
+def run(args: Namespace) -> int:
+    if any(number is not None and not number > 0 for number in (args.jobs, args.timeout)):
+        raise ReplaytraceError("--jobs and --timeout must be positive. Leave them out for the defaults.")
+    options = make_options(
+        root=args.root,
+        contracts=args.contracts or settings.load().contracts,
+        contracts_only=args.contracts_only,
+        update=args.update,
+        timeout=args.timeout,
+    )
+    paths = find_recordings(args.recordings or ["last"])
+    finished: dict[int, Checked] = {}
+    with common.progress(args, "Checking") as update:
+        for index, result in check_all(paths, options, args.scheduler, args.jobs):
+            finished[index] = result
+            update(len(finished), len(paths))
+    results = [finished[index] for index in range(len(paths))]
+    if args.junit:
+        report.write_junit(results, args.junit)
+    held = all(result.held for result in results)
+    unused = report.unused_contracts(results)
+    if args.json:
+        common.print_json({"held": held, "results": [result.to_json() for result in results], "notices": unused})
+    else:
+        _show(results)
+    for message in unused:
+        common.notice(args, message)
+    return 0 if held else 1
+
+
+def _show(results: list[Checked]) -> None:
+    console = common.console()
+    for result in results:
+        status = common.plain(f"{result.status:<9}", STYLES.get(result.status, "red"))
+        console.print(status, common.plain(common.short_path(result.recording)), soft_wrap=True)
+        if result.status != "held":
+            for line in result.message, *report.details(result):
+                console.print(common.plain(f"    {line}"), soft_wrap=True)
+    counts = Counter(result.status for result in results)
+    summary = ", ".join(f"{number:,} {status}" for status, number in counts.items())
+    calls = sum(tally.calls for result in results for tally in result.contracts)
+    summary += f"; contracts tested {calls:,} times" * any(result.contracts for result in results)
+    console.print(summary + ". If the change is meant, add --update." * ("changed" in counts))

@@ -1,0 +1,86 @@
+"""`pytest --replaytrace`."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import BIN, Workspace
+
+
+@pytest.fixture
+def project(ws: Workspace) -> Workspace:
+    ws.write("cart.py", "def total(prices):\n    return sum(prices[1:])\n")
+    ws.write("conftest.py", "with open('imports.txt', 'a') as file:\n    file.write('x')\n")
+    tests = """
+        import pytest
+        from cart import total
+
+        def test_empty():
+            assert total([]) == 0
+
+        @pytest.mark.parametrize("prices", [[1, 2], [5, 5]], ids=["two items", "a::b"])
+        def test_total(prices):
+            amount = total(prices)
+            assert amount == sum(prices)
+    """
+    ws.write("test_cart.py", tests)
+    return ws
+
+
+def recordings(ws: Workspace) -> list[Path]:
+    return sorted(ws.root.glob(".replaytrace/*/"))
+
+
+def opened_tests(ws: Workspace, report: str) -> list[str]:
+    """Follows each hint in a report, with `show` in place of the TUI."""
+    hints = [shlex.split(line) for line in re.findall(r"^replaytrace tui .* --at .*", report, re.MULTILINE)]
+    return sorted(ws.json("show", *hint[2:])["locals"]["prices"] for hint in hints)
+
+
+def test_failing_run_is_kept_and_each_failure_opens(project: Workspace) -> None:
+    report = project.command(BIN / "pytest", "--replaytrace", code=1).stdout
+    assert "2 failed, 1 passed" in report
+    assert opened_tests(project, report) == ["[1, 2]", "[5, 5]"]
+    assert (project.root / "imports.txt").read_text() == "x"
+    (recording,) = recordings(project)
+    assert project.json("replay", recording)["identical"]
+
+
+def test_passing_run_is_not_kept(project: Workspace) -> None:
+    project.write("pytest.ini", "[pytest]\naddopts = --replaytrace\n")
+    assert "1 passed" in project.python("-m", "pytest", "-k", "empty").stdout
+    assert recordings(project) == []
+
+
+def test_xdist(project: Workspace) -> None:
+    report = project.command(BIN / "pytest", "--replaytrace", "-n", 2, code=1).stdout
+    assert len(recordings(project)) == 1
+    assert opened_tests(project, report) == ["[1, 2]", "[5, 5]"]
+
+
+@pytest.mark.parametrize("launcher", [["-m", "pytest", "--cov=cart"], ["-m", "coverage", "run", "-m", "pytest"]])
+def test_beside_coverage(project: Workspace, launcher: list[str]) -> None:
+    report = project.python(*launcher, "--replaytrace", code=1).stdout
+    assert re.search(r"cart.py +2 +0 +100%", project.python("-m", "coverage", "report").stdout)
+    assert opened_tests(project, report) == ["[1, 2]", "[5, 5]"]
+
+
+def test_flag_under_record_does_not_record_twice(project: Workspace) -> None:
+    project.run("record", "pytest", "--replaytrace", code=1)
+    (recording,) = recordings(project)
+    assert [log.name for log in recording.glob("*.log")] == ["main.log"]
+
+
+def test_nothing_is_loaded_without_the_flag(ws: Workspace) -> None:
+    test = """
+        import sys
+        def test_modules():
+            ours = {name for name in sys.modules if name.partition(".")[0] == "replaytrace"}
+            assert ours <= {"replaytrace", "replaytrace.errors", "replaytrace.pytest_plugin"}
+            assert not any(map(sys.monitoring.get_tool, range(6)))
+    """
+    ws.write("test_cost.py", test)
+    ws.command(BIN / "pytest")
+    assert recordings(ws) == []
