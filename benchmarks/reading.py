@@ -21,7 +21,7 @@ def main() -> None:
     harness.add_timing_options(parser, repeat=1)
     args = parser.parse_args()
     print(f"{harness.machine()}\n")
-    table = Table("command", "M steps", "seconds", "M steps/s", "× recording", "peak MB", first_width=36)
+    table = Table("command", "M steps", "seconds", "M steps/s", "time / record", "peak MB", first_width=36)
     with harness.scratch() as folder:
         (folder / "app.py").write_text(PROGRAM)
         recording = folder / "run"

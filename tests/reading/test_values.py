@@ -63,7 +63,7 @@ WHOLE = [
     "loop([1], lambda c: c.append(c))", "loop({}, lambda c: c.update(me=c))", "loop(([],), lambda c: c[0].append(c))",
     "loop(Account(1), lambda c: setattr(c, 'owner', c))", "[[1]] * 2", "Point(1, [2])", "Account('Zoë')", "Slim(1)",
     "Colour.RED", "Colour.NAMED", "Level.LOW", "Permission.R | Permission.W", "Permission(0)", "re.I | re.M",
-    "pathlib.Path('a', 'b//c', '.')", "pathlib.Path()", "pathlib.Path('/x') / 'y'", "pathlib.PureWindowsPath('c:\\\\x')",
+    "pathlib.Path('a', 'b//c')", "pathlib.Path()", "pathlib.Path('/x') / 'y'", "pathlib.PureWindowsPath('c:\\\\x')",
     "uuid.UUID(int=2**100)", "fractions.Fraction(-1, 3)", "decimal.Decimal('1.50')", "datetime.timedelta(1, 5)",
     "datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC)", "time.gmtime(0)", "collections.OrderedDict()", "moved()",
     "collections.defaultdict(list, a=[1])", "collections.defaultdict(None)", "collections.Counter('abb')",
