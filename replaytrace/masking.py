@@ -116,7 +116,8 @@ class Masker:
         for start, end in spans:
             self._remember(text[start:end])
         spans += self._known(text)
-        pieces, done = [], 0
+        pieces: list[str] = []
+        done = 0
         for start, end in sorted(spans):
             if start > done or not pieces:
                 pieces += [text[done:start], MASK]

@@ -134,7 +134,7 @@ class Conversation:
                 parts.append(self._moment(subject, trace.resolve("failure"), "At the failure"))
         if self.other is not None:
             other = self._toolbox.add(self.other)
-            made = (other.trace.meta.get("fork") or {}).get("changes") or ()
+            made = (other.origin.meta.get("fork") or {}).get("changes") or ()
             lines = [f'recording="{other.name}"', *map(str, made), views.outcome(other)]
             parts.append(self._show(other, lines, "The second run, shown beside it"))
         if moment is not None:
@@ -233,11 +233,11 @@ class Conversation:
 
     def _citation(self, fact: Fact) -> Citation:
         subject = fact.subject
-        key = (subject.trace.folder, fact.moment, fact.label)
+        key = (subject.origin.folder, fact.moment, fact.label)
         if key not in self._citations:
             self._citations[key] = Citation(
                 len(self._citations) + 1,
-                Path(subject.trace.folder),
+                Path(subject.origin.folder),
                 fact.moment,
                 fact.step or 0,
                 fact.file,

@@ -32,14 +32,13 @@ class Decision:
 
 
 def folder(subject: Subject) -> Path:
-    return Path(subject.trace.folder, "assistant")
+    return Path(subject.origin.folder, "assistant")
 
 
-def fork_place(subject: Subject) -> str:
-    """Beside the parent where recordings are listed, and otherwise inside it, so the user's tree gains nothing."""
-    home = Path(subject.trace.folder).parent
-    place = home if home.name == HOME else folder(subject)
-    return str(place / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+def fork_place(subject: Subject) -> str | None:
+    """Beside the parent if that is where recordings are listed; else the usual place."""
+    home = Path(subject.origin.folder).parent
+    return str(home / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}") if home.name == HOME else None
 
 
 def keep_patch(subject: Subject, patch: Patch) -> changes.Patch:

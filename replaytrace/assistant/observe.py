@@ -46,7 +46,7 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
         if subject.failed and budget > 0:
             status("Ranking suspect lines by experiment")
             try:
-                ranked = localize(trace, budget=budget, limit=5, cancel=subject.cancel)
+                ranked = localize(subject.origin, budget=budget, limit=5, cancel=subject.cancel)
             except ReplaytraceError as error:
                 notes.append(f"No lines were ranked: {error}")
     suspects = ranked.suspects if ranked else []

@@ -16,6 +16,7 @@ from replaytrace.engine.evaluate import evaluate
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import MASK
 
+_SECONDS = 15.0
 _INSTRUCTIONS = (
     "You write a regression test for a fix in a Python program. It must fail before the fix and pass after it. Write "
     "plain pytest functions named test_..., with no parameters or fixtures, that call the code with literal values and "
@@ -53,8 +54,9 @@ def run_test(subject: Subject, test: str, replaced: dict[str, bytes]) -> str:
         for name in module_names(subject, source.path)
     }
     code = f"{inspect.getsource(harness)}\nprint('outcome:' + run({modules!r}, {test!r}), end='')"
+    expression = f"__import__('builtins').exec({code!r}, {{}})"
     try:
-        (found,) = evaluate(subject.trace, "0", f"__import__('builtins').exec({code!r}, {{}})", cancel=subject.cancel)
+        (found,) = evaluate(subject.trace, 0, expression, timeout=_SECONDS, cancel=subject.cancel)
     except ReplaytraceError as error:
         return f"it did not finish: {error}"
     _, finished, outcome = found.output.partition("outcome:")

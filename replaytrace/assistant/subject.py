@@ -9,6 +9,7 @@ import threading
 from functools import cached_property
 from itertools import islice
 
+from replaytrace.analysis.looking import with_steps
 from replaytrace.assistant.sources import Sources
 from replaytrace.engine.evaluate import exact_state
 from replaytrace.errors import ReplaytraceError
@@ -23,12 +24,18 @@ _TELLING = re.compile(r"pass|pw|secret|token|key|auth|cookie|credential|session"
 
 
 class Subject:
-    def __init__(self, trace: Trace, masker: Masker | None = None) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, masker: Masker | None = None, *, replay: bool = True) -> None:
+        self.origin = trace
+        self._replay = replay and not trace.meta.get("timed_out")
         self.cancel = threading.Event()
         self.masker = masker or Masker(os.environ)
         self._learnt = False
         self._states: dict[Moment, State] = {}
+
+    @cached_property
+    def trace(self) -> Trace:
+        """The one to look in: `origin`, or a replay of it where it lacks its steps."""
+        return with_steps(self.origin) if self._replay else self.origin
 
     @cached_property
     def sources(self) -> Sources:
@@ -65,7 +72,7 @@ class Subject:
 
     @property
     def name(self) -> str:
-        return short_path(self.trace.folder)
+        return short_path(self.origin.folder)
 
     @property
     def failed(self) -> bool:
@@ -85,7 +92,7 @@ class Subject:
 
     def command(self, verb: str, *arguments: object) -> str:
         """The command that repeats a finding."""
-        process = () if self.trace.process == "main" else ("--process", self.trace.process)
+        process = () if self.origin.process == "main" else ("--process", self.origin.process)
         return shlex.join(["replaytrace", verb, self.name, *process, *map(str, arguments)])
 
     def state(self, moment: Moment) -> State:

@@ -61,7 +61,7 @@ class Toolbox:
         key = (trace.folder, trace.process)
         known = self._subjects.get(key)
         # `record --force` may have put another run in the same folder.
-        if known is None or known.trace.meta != trace.meta:
+        if known is None or known.origin.meta != trace.meta:
             known = self._subjects[key] = Subject(trace, self.masker)
         return known
 
@@ -75,7 +75,7 @@ class Toolbox:
         elif name is None:
             found = self._first
         else:
-            named = (one for one in self._subjects.values() if f"/{one.trace.folder}".endswith(f"/{name}"))
+            named = (one for one in self._subjects.values() if f"/{one.origin.folder}".endswith(f"/{name}"))
             found = next(named, None)
         if found is None:
             names = ", ".join(one.name for one in self._subjects.values())
@@ -101,7 +101,7 @@ class Toolbox:
 
     def _paged(self, name: str, subject: Subject, page: int, arguments: Arguments) -> str:
         """Lines are made only as far as they are read, and a later page does not run the experiment again."""
-        key = json.dumps([name, subject.trace.meta.get("id"), subject.name, subject.trace.process, arguments])
+        key = json.dumps([name, subject.origin.meta.get("id"), subject.name, subject.origin.process, arguments])
         pages = self._pages.pop(key, None)
         if pages is None or (self._find and page == 1):
             lines = getattr(self, f"_{name}")(subject, arguments)
@@ -115,7 +115,7 @@ class Toolbox:
     def _recordings(self) -> Iterator[str]:
         for folder in reversed(recordings_in()):
             try:
-                subject = Subject(Trace(folder), self.masker)
+                subject = Subject(Trace(folder), self.masker, replay=False)
                 parent = subject.trace.meta.get("parent")
                 origin = (
                     f"fork of {short_path(parent)}" if parent else " ".join(subject.trace.meta.get("command") or ())
@@ -154,7 +154,7 @@ class Toolbox:
         return views.chain(subject, found)
 
     def _localize(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
-        return views.suspects(subject, localize(subject.trace, cancel=self.cancel))
+        return views.suspects(subject, localize(subject.origin, cancel=self.cancel))
 
     def _sql(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
         found = query([subject.trace.folder], arguments["query"], limit=_ROWS, timeout=20, cancel=self.cancel)
@@ -209,9 +209,9 @@ def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkCha
 def run_fork(subject: Subject, wanted: list[changes.ForkChange], *, keep: bool) -> Forked:
     """Every fork that a model asks for starts here, and so none is live."""
     if keep:
-        return fork(subject.trace, wanted, output=notebook.fork_place(subject), live=False, cancel=subject.cancel)
+        return fork(subject.origin, wanted, output=notebook.fork_place(subject), live=False, cancel=subject.cancel)
     with tempfile.TemporaryDirectory(prefix="replaytrace-") as scratch:
-        return fork(subject.trace, wanted, output=os.path.join(scratch, "fork"), live=False, cancel=subject.cancel)
+        return fork(subject.origin, wanted, output=os.path.join(scratch, "fork"), live=False, cancel=subject.cancel)
 
 
 class _Pages:

@@ -187,7 +187,7 @@ def block(subject: Subject, step: int) -> ShownBlock:
     code = list(listing(source, numbers)) if source else []
     words = set(re.findall(r"\w+", " ".join(code)))
     stack = trace.state(step).stack
-    known = stack[-1].globals | stack[-1].locals if stack else {}
+    known = {**stack[-1].globals, **stack[-1].locals} if stack else {}
     before = variables({name: value for name, value in known.items() if name in words})
     after = {
         change.name: f"{change.name} = {change.value}" + (f" ({change.note})" if change.note else "")

@@ -49,12 +49,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from replaytrace.analysis.looking import process_for
     from replaytrace.assistant import notebook, report
     from replaytrace.assistant.diagnose import diagnose, opening_requests
     from replaytrace.assistant.tools import Toolbox
 
     _check(args)
-    toolbox = Toolbox(common.open_trace(args))
+    trace = common.open_trace(args)
+    toolbox = Toolbox(process_for(trace, "failure") if trace.process == "main" else trace)
     subject = toolbox.subject()
     if not args.fix and (args.accept or args.reject):
         written = _decide(subject, args.reject)

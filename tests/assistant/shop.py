@@ -106,10 +106,11 @@ class Shop:
         self.recording = ws.record("app.py", code=1, env={"SHOP_TOKEN": TOKEN})
 
     def tree(self) -> dict[str, str]:
-        return {path.name: path.read_text() if path.is_file() else "" for path in self.ws.root.iterdir()}
+        return {path.name: path.read_text() for path in self.ws.root.iterdir() if path.name != ".replaytrace"}
 
     def restore(self) -> None:
         shutil.rmtree(self.recording / "assistant", ignore_errors=True)
+        shutil.rmtree(self.ws.root / ".replaytrace", ignore_errors=True)
         for name in self.tree().keys() - FILES.keys():
             (self.ws.root / name).unlink()
         for name, text in FILES.items():
