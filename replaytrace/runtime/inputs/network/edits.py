@@ -15,10 +15,14 @@ if TYPE_CHECKING:
 
 # The new messages, by the number of the socket and the position of the exchange on it.
 _replacements: dict[tuple[int, int], bytes] = {}
+_traffic: Traffic | None = None
 
 
 def recorded_traffic() -> Traffic:
-    return Traffic(sorted([*journal.recorded("socket"), *journal.recorded("tls")], key=lambda entry: entry.id))
+    global _traffic
+    if _traffic is None:
+        _traffic = Traffic(sorted([*journal.recorded("socket"), *journal.recorded("tls")], key=lambda entry: entry.id))
+    return _traffic
 
 
 def edit(input_id: int, evaluate: Callable[[bytes | None], object]) -> bool:

@@ -194,7 +194,8 @@ def ask_cipher_text(
 
 
 def receive(end: Endpoint, size: int, flags: int, timeout: float | None, fetch: Callable[[], bytes]) -> bytes:
-    key = (end.number, end.label, size, flags)
+    # With the time-out in the key, a fork that changes it is not handed the recorded outcome.
+    key = (end.number, end.label, size, flags, timeout)
     if end.carries:
         hide, model = end.carries.private and called_by_library(), end.carries.improvised
         return ask_cipher_text("socket.recv_sealed", key, hide, fetch, lambda: model().ring(timeout))

@@ -144,6 +144,16 @@ def _socketpair(real: Real, *arguments: Any) -> Any:
     return tuple(made)
 
 
+def _go_live_unless_http(end: Endpoint) -> None:
+    """Only HTTP can change from recorded to real replies midway. Any other session must be real from its start."""
+    from replaytrace.runtime.inputs.network.edits import recorded_traffic
+    from replaytrace.runtime.inputs.network.exchanges import exchanges
+
+    channel = recorded_traffic().channels.get(end.number)
+    if not (channel and any(exchange.request.message for exchange in exchanges(channel))):
+        journal.improvise_now()
+
+
 def _connector(name: str, raises: bool) -> Real:
     def connect(real: Real, sock: Socket, address: Any) -> Any:
         end = endpoint_of(sock)
@@ -151,9 +161,11 @@ def _connector(name: str, raises: bool) -> Real:
             return real(sock, address)
         target, timeout = plain(address), timeout_of(sock)
         end.label = label(target)
+        if journal.live and journal.diverged and journal.mode == journal.FOLLOWING:
+            _go_live_unless_http(end)
         return journal.ask(
             name,
-            (end.number, end.label, target),
+            (end.number, end.label, target, timeout),
             lambda: _native.blocking(real, sock, address),
             lambda: world().connect(end, target, timeout, raises),
         )
@@ -192,7 +204,8 @@ def _accept(real: Real, sock: Socket) -> Any:
     def mirror(result: Any) -> None:
         descriptors.occupy(result[1], stand_in())
 
-    number, fd, address = journal.ask("socket.accept", (end.number, end.label), perform, improvise, mirror)
+    key = (end.number, end.label, timeout)
+    number, fd, address = journal.ask("socket.accept", key, perform, improvise, mirror)
     descriptors.adopt(fd, Endpoint(number, end.shape, label(address)))
     return fd, address
 

@@ -139,7 +139,7 @@ def _read(real: Real, ssl: Any, size: Any, *into: Any) -> Any:
     timeout = session.timeout(ssl)
     data = journal.ask(
         "tls.read",
-        (session.number, session.label, size, 0),
+        (session.number, session.label, size, 0, timeout),
         lambda: call(timeout, real, ssl, size),
         lambda: session.improvised().read(ssl.context, size, timeout),
     )

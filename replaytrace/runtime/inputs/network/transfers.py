@@ -158,7 +158,7 @@ def _receive_from(real: Real, sock: Socket, size: Any, flags: Any = 0, /) -> Any
     size, flags = plain(size), plain(flags)
     return journal.ask(
         "socket.recvfrom",
-        (end.number, end.label, size, flags),
+        (end.number, end.label, size, flags, timeout),
         lambda: call(timeout, real, sock, size, flags),
         lambda: world().receive(end, size, flags, timeout)[:2],
     )
@@ -188,7 +188,7 @@ def _receive_message(real: Real, sock: Socket, size: Any, control_size: Any = 0,
 
     result = journal.ask(
         "socket.recvmsg",
-        (end.number, end.label, size, flags, control_size),
+        (end.number, end.label, size, flags, timeout, control_size),
         lambda: call(timeout, real, sock, size, control_size, flags),
         improvise,
         mirror,
