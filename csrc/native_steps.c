@@ -393,7 +393,8 @@ CALLBACK(on_line)
     if (found <= 0) return finish(found);
     Frame *frame = thread->top;
     Instruction *at = &frame->code->instructions[position];
-    if (!recorder.lines && !(at->marks & MARK_SPLIT)) return Py_NewRef(DISABLE);
+    /* CPython skips an instruction's own event when its line's event is disabled just before it. */
+    if (!recorder.lines && !(at->marks & MARK_SPLIT)) return frame->code->watcher ? Py_None : Py_NewRef(DISABLE);
     if (frame->start == at->first && recorder.token) return Py_None;
     end_step(frame, at->first, END_BEFORE);
     make_way();
