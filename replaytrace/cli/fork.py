@@ -152,7 +152,8 @@ def _print_fork(trace: Trace, forked: Forked) -> None:
     for name, text in (("stdout", forked.outcome.stdout), ("stderr", forked.outcome.stderr)):
         if lines := text.splitlines():
             hidden = f", the last {_OUTPUT_LINES} of {len(lines):,} lines" if len(lines) > _OUTPUT_LINES else ""
-            out.print(common.plain(f"\n{name}{hidden}", "bold"))
+            out.print()
+            out.print(common.plain(name + hidden, "bold"))
             for line in lines[-_OUTPUT_LINES:]:
                 out.print(common.plain("  " + common.shorten(line, 1000)), soft_wrap=True)
     out.print()
@@ -211,9 +212,8 @@ def _print_table(labels: list[str], trials: Sequence[Trial]) -> None:
     print_table(("tried", "verdict", "exit", "result"), rows)
     out = common.console()
     counts = Counter(trial.verdict for trial in trials)
-    out.print(
-        common.plain(f"\n{len(trials):,} forks: " + ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items()))
-    )
+    out.print()
+    out.print(common.plain(f"{len(trials):,} forks: " + ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items())))
     best = min(trials, key=lambda trial: list(_STYLES).index(trial.verdict))
     out.print(common.plain(f"Keep one as a recording with: {best.command}", "dim"), soft_wrap=True)
 

@@ -220,8 +220,8 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
         if changed:
             plan.descriptions.append(f"Changed {', '.join(map(trace.short, changed))}")
     if added := [path for path in plan.sources if path not in trace.sources]:
-        probe = {"module": "new_modules", "files": added, "cwd": trace.meta.get("cwd", "/")}
-        plan.steps.append(Described(probe, "", ""))
+        finder = {"module": "new_modules", "files": added, "cwd": trace.meta.get("cwd", "/")}
+        plan.steps.append(Described(finder, "", ""))
 
 
 def _inherited(trace: Trace, plan: Plan) -> list[_Pending]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -39,8 +40,7 @@ def run_all[Item, Result](
             pool.shutdown(cancel_futures=True)
         return
     with _connect(scheduler) as client:
-        import distributed
-
+        distributed = _dask()
         sent = [client.submit(function, item, pure=False) for item in items]
         keys = {job.key: index for index, job in enumerate(sent)}
         for job in distributed.as_completed(sent, loop=client.loop):
@@ -57,14 +57,17 @@ def cluster_slots(scheduler: str) -> int:
         return max(1, sum(client.nthreads().values()))
 
 
+def _dask() -> Any:
+    try:
+        return importlib.import_module("distributed")
+    except ImportError:
+        raise ReplaytraceError("--scheduler needs Dask. Install it with `pip install 'replaytrace[dask]'`.") from None
+
+
 @contextmanager
 def _connect(scheduler: str) -> Iterator[Any]:
     try:
-        import distributed
-    except ImportError:
-        raise ReplaytraceError("--scheduler needs Dask. Install it with `pip install 'replaytrace[dask]'`.") from None
-    try:
-        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = _dask().Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ReplaytraceError(
             f"Cannot reach a Dask scheduler at {scheduler}: {error}. "

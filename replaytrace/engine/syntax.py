@@ -167,7 +167,7 @@ def condition_on(tree: ast.Module, line: int) -> tuple[ast.expr | ast.pattern, b
             tested = node.type
         elif isinstance(node, ast.BoolOp):
             tested = node
-        if tested is None or isinstance(tested, ast.Constant):
+        if tested is None or (isinstance(tested, ast.Constant) and not isinstance(node, ast.For)):
             continue
         first = node.lineno if isinstance(node, ast.stmt) else tested.lineno
         if first <= line <= (tested.end_lineno or first):

@@ -36,7 +36,8 @@ def expression(rng: random.Random) -> str:
 
 def condition(rng: random.Random, depth: int = 2) -> str:
     if depth and rng.random() < 0.6:
-        return f"{rng.choice(['', 'not '])}({condition(rng, depth - 1)} {rng.choice(['and', 'or'])} {condition(rng, depth - 1)})"
+        joined = rng.choice([" and ", " or "]).join(condition(rng, depth - 1) for _ in range(2))
+        return f"{rng.choice(['', 'not '])}({joined})"
     one, two = rng.choices(TARGETS, k=2)
     return rng.choice(
         [f"{one} % 2", f"{one} < {two}", f"0 < {one} < 6", f"{{1: 1}}.get({one}) is None", f"peek({one}) > 4"]

@@ -24,7 +24,7 @@ def collect(groups: Groups, vocabulary: Vocabulary, a: Lane, b: Lane, gaps: list
             block = trace.blocks[blocks[gap.a - 1]]
             if recut[block.code.id] and _same_lines(vocabulary, a, b, gap):
                 continue
-            key = ("branch", block.code.id, block.last_line)
+            key: tuple[object, ...] = ("branch", block.code.id, block.last_line)
         else:
             key = ("branch", *(lane.function[0] if lane.size else -1 for lane in (a, b)))
         if key not in groups:

@@ -48,7 +48,7 @@ def with_first_divergence(parent: Trace, forked: Forked, cancel: threading.Event
     # The step before is the one that the two runs are sure to share.
     start = max(start - 1, 0)
     first = _compare((Extent(a, start, a.steps), Extent(b, start, b.steps)), cancel, None, hasty=True).first
-    return replace(forked, first_divergence=first and first.to_json())
+    return replace(forked, first_divergence=first.to_json() if first else None)
 
 
 def _call_at(trace: Trace, at: When) -> Extent:

@@ -97,7 +97,7 @@ class Changes:
             yield np.stack([steps, calls, zeros + name, line, zeros, np.array(list(map(_digest, texts))), zeros, zeros])
 
     def text(self, row: int) -> str:
-        text, bits = self._texts[self._text[row]], int(self._number[row])
+        text, bits = self._texts[int(self._text[row])], int(self._number[row])
         if text is not None:
             return text
         return repr(struct.unpack("d", struct.pack("q", bits))[0] if self._numeric[row] == FLOAT else bits)

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from replaytrace.runtime.probes.change import Progress
 
+_Method: Any = type((lambda: None).__get__(0))
+
 
 def replace_entry(change: dict[str, Any], progress: Progress) -> None:
     """The call that begins at the change's step runs a stub in its own frame, so it is recorded as that call.
@@ -32,7 +34,7 @@ def replace_entry(change: dict[str, Any], progress: Progress) -> None:
 
     def prepare(frame: FrameType) -> None:
         # No frame of ours may run before runtime mode is entered, so the callable is bound, not wrapped.
-        _surgery.substitute(change["function"], type(progress.done)(_native.call_runtime, choose))
+        _surgery.substitute(change["function"], _Method(_native.call_runtime, choose))
 
     def enter(frame: FrameType) -> None:
         _surgery.substitute("", None)

@@ -134,7 +134,11 @@ def children(value: Any, start: int, count: int, cautious: bool) -> tuple[int | 
         if issubclass(kind, base):
             items = enumerate(_slice(base.__iter__(value), start, count), start)
             return base.__len__(value), [(f"[{n}]" if base in (list, tuple) else "", item) for n, item in items]
-    if kind.__name__ in ("ndarray", "deque", "array", "bytearray") and getattr(value, "ndim", 1) and not cautious:
+    if (
+        kind.__name__ in ("ndarray", "deque", "array", "bytearray")
+        and getattr(value, "ndim", None) != 0
+        and not cautious
+    ):
         return len(value), [(f"[{n}]", value[n]) for n in range(start, min(start + count, len(value)))]
     stored = attributes(value)
     return len(stored) or None, [(f".{name}", item) for name, item in _slice(stored.items(), start, count)]

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 UNBOUND = object()
 _OPTIMIZED = 1
 _Function: Any = type(lambda: None)
-_Cell: Any = type((lambda held: lambda: held)(None).__closure__[0])
+_closure: Any = (lambda held: lambda: held)(None).__closure__
+_Cell: Any = type(_closure[0])
 _compiled: dict[tuple[str, str, tuple[str, ...]], CodeType] = {}
 
 
@@ -24,7 +25,7 @@ def own_namespace(frame: FrameType) -> MutableMapping[str, Any] | None:
 
 def slot_values(frame: FrameType) -> dict[str, Any]:
     """The bound locals and cells. `f_locals` would do, but before 3.13 it keeps a copy that delays their freeing."""
-    found = {}
+    found: dict[str, Any] = {}
     for slot, name in enumerate(_surgery.slot_names(frame.f_code)):
         value = _surgery.peek(frame, slot, UNBOUND)
         if _is_cell(frame.f_code, name, value):

@@ -69,8 +69,8 @@ def _when_leaving(frame: FrameType, callback: Callable[[FrameType], None]) -> No
     def missed(frame: FrameType) -> None:
         session.stop("done", "the step ended in another way")
 
-    tool = next((tool for tool in range(5, -1, -1) if monitoring.get_tool(tool) is None), None)
-    if tool is None:
+    tool = next((tool for tool in range(5, -1, -1) if monitoring.get_tool(tool) is None), -1)
+    if tool < 0:
         missed(frame)
         return
     monitoring.use_tool_id(tool, "replaytrace probe")

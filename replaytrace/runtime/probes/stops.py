@@ -25,7 +25,7 @@ def at(step: int, offset: int | None, callback: Arrive) -> None:
 
     From a callback, the current step may be named too. Callbacks for one moment run in the order given.
     """
-    if step == _native.step() and offset is not None and (frame := _native.program_frame()):
+    if step == _native.step() and offset is not None and step not in _waiting and (frame := _native.program_frame()):
         _await(frame.f_code, step, offset, callback)
         return
     _waiting.setdefault(step, []).append((offset, callback))
