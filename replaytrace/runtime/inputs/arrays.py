@@ -50,7 +50,7 @@ def install(module: Any) -> None:
         real: Real, file: Any, dtype: Any = float, count: int = -1, sep: str = "", offset: int = 0, *, like: Any = None
     ) -> Any:
         if like is not None or not (hasattr(file, "flush") or isinstance(spelled(file), (str, bytes))):
-            return _program(real, file, dtype, count, sep, offset, like=like)
+            return _native.call_original(real, file, dtype, count, sep, offset, like=like)
 
         def work(file: Any, fd: int) -> Any:
             if lookup(fd) is LIBRARY or (sep and offset):
@@ -93,7 +93,7 @@ def install(module: Any) -> None:
 
     def empty(real: Real, /, *args: Any, **kwargs: Any) -> Any:
         """Whatever the memory held would be in the recorded preview, and would differ in a replay."""
-        array = _program(real, *args, **kwargs)
+        array = _native.call_original(real, *args, **kwargs)
         if isinstance(array, module.ndarray):
             plain = array if type(array) is module.ndarray else module.ndarray.view(array, module.ndarray)
             if not plain.dtype.hasobject and plain.dtype.kind != "T":

@@ -136,7 +136,7 @@ def _close(real: Real, self: FileIO) -> None:
     fd = -1 if _closed(self) or not _closefd(self) else _fileno(self)
     try:
         # The real one calls `flush`, which a subclass may define, and may warn of an unclosed file.
-        (_native.call_hidden if type(self) is FileIO else _native.call_program)(real, self)
+        (_native.call_hidden if type(self) is FileIO else _native.call_original)(real, self)
     finally:
         release(fd)
 

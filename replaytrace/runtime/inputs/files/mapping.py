@@ -119,10 +119,10 @@ def _end(key: int) -> None:
     if item.lazy:
         _objects.unguard(item.address)
         journal.ask("memory.pages", (item.number,), lambda: _touched(item), lambda: _recorded_pages(item.number))
-    if item.file and all(other.file is None or other.file.label != item.file.label for other in _maps.values()):
-        if (backing := _backings.pop(item.file.label, None)) is not None:
-            session.own_descriptors.discard(backing)
-            close(backing)
+    path = item.file.label if item.file else ""
+    if path in _backings and not any(other.file and other.file.label == path for other in _maps.values()):
+        session.own_descriptors.discard(_backings[path])
+        close(_backings.pop(path))
 
 
 def _recorded_pages(number: int) -> Any:

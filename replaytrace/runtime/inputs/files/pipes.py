@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from errno import EAGAIN, EBADF, EPIPE
-from posix import O_CLOEXEC, O_NONBLOCK, set_blocking
+from posix import O_CLOEXEC, O_NONBLOCK
 
 from replaytrace.runtime import _native, journal, scheduler, session
 from replaytrace.runtime.inputs.descriptors import adopt, error, occupy, placeholder
@@ -119,7 +119,6 @@ def _open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
     blocking = not flags & O_NONBLOCK
     if session.rerun:
         by_label[pipe.label] = pipe
-        set_blocking(writing, blocking)  # signal.set_wakeup_fd looks at the real descriptor
     return adopt(reading, End(pipe, False, blocking)), adopt(writing, End(pipe, True, blocking))
 
 

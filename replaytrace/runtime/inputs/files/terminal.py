@@ -142,7 +142,7 @@ def _input(real: Callable[..., Any], prompt: object = "", /) -> Any:
     if not (
         typed and typed.tty and isinstance(shown, Terminal) and shown.tty and _is(sys.stdin, 0) and _is(sys.stdout, 1)
     ):
-        return _native.call_program(real, prompt)
+        return _native.call_original(real, prompt)
     text = _native.call_program(str, prompt)
     for stream in (sys.stderr, sys.stdout):
         if stream is not None:

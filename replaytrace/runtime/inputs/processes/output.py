@@ -56,7 +56,7 @@ class Side:
         self.relay: tuple[int, int, int, int] | None = None
 
     def append(self, stream: int, data: bytes) -> None:
-        try:
+        try:  # noqa: SIM105 - contextlib is not ours to import
             write(self.fd, relay.entry(session.process, stream, data))
         except OSError:
             pass  # a full disk must not harm the program
@@ -70,7 +70,7 @@ class Side:
             # The shell lets go of it at once, so that it is no child for the program to find.
             command = ["sh", "-c", '"$@" &', "sh", _PYTHON, "-IS", relay.__file__, session.process + ".0", str(stream)]
             shell = posix_spawn("/bin/sh", command, {}, file_actions=actions, setpgroup=0)
-            try:
+            try:  # noqa: SIM105 - contextlib is not ours to import
                 waitpid(shell, 0)
             except ChildProcessError:
                 pass  # the program ignores SIGCHLD
@@ -80,7 +80,7 @@ class Side:
     def news(self) -> list[tuple[int, bytes]]:
         if self.relay:
             reading, _, real, stream = self.relay
-            try:
+            try:  # noqa: SIM105 - contextlib is not ours to import
                 relay.drain(reading, real, self.fd, session.process + ".0", stream)
             except OSError:
                 pass  # the program will meet the broken stream by itself
@@ -197,7 +197,7 @@ def _finish() -> None:
     collect(True)
     for side in _sides.values():
         if side.created:
-            try:
+            try:  # noqa: SIM105 - contextlib is not ours to import
                 unlink(side.path)
             except OSError:
                 pass

@@ -245,7 +245,7 @@ def outside(pipe: pipes.Pipe) -> Line | LivePipe | None:
 
 def check_sources(process: str) -> None:
     for path in session.replaced_sources:
-        if session.child_ran(process, path):
+        if path in session.job["child_sources"].get(process, ()):
             journal.inconclusive(
                 f"child process {process} runs {path}, which the fork has changed; fork it with --process {process}"
             )

@@ -5,9 +5,8 @@ The result of each start is the child's pid, the name of its log if it has one, 
 
 from __future__ import annotations
 
-import sys
 from errno import EACCES
-from posix import X_OK, access, execve, get_inheritable, stat
+from posix import X_OK, access, environ, execve, get_inheritable, stat
 
 from replaytrace.runtime import _native, _objects, journal, session
 from replaytrace.runtime.inputs.descriptors import adopt, error, occupy, table
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     Real = Callable[..., Any]
     Environment = dict[str, str] | None
 
-_PYTHON = sys.executable
 _at_fork: dict[str, list[Callable[[], object]]] = {"before": [], "after_in_parent": [], "after_in_child": []}
 
 any_started = False
@@ -71,9 +69,13 @@ def _recorded_command(executables: list[str], argv: list[str], env: Environment,
     found = next((path for path in executables if access(path if path[:1] == "/" else f"{cwd}/{path}", X_OK)), None)
     if found is None:
         return None
+    command = [found if found[:1] == "/" else f"{cwd}/{found}", *argv[1:]]
+    if env is None:
+        env = {decode(name): decode(value) for name, value in environ.items()}
+    if session.child_command("", command, env) is None:
+        return None
     name = session.child_name()
-    rewritten = session.child_command(name, [found if found[:1] == "/" else f"{cwd}/{found}", *argv[1:]], env)
-    return rewritten and (name, *rewritten)
+    return (name, *(session.child_command(name, command, env) or ()))
 
 
 def _spawn(
@@ -89,9 +91,7 @@ def _spawn(
         output.prepare()
         return start(*recorded[1:]), recorded[0], labels
 
-    # The interpreter of a replay may live elsewhere.
-    words = tuple([session.start["executable"] if word == _PYTHON else word for word in argv])
-    pid: int = _ask("process.spawn", (words, cwd), env, labels, perform, lambda: start(None, None))[0]
+    pid: int = _ask("process.spawn", (tuple(argv), cwd), env, labels, perform, lambda: start(None, None))[0]
     return pid
 
 
@@ -121,7 +121,7 @@ def _posix_spawn(searching: bool) -> Real:
         actions = options["file_actions"] = list(options.get("file_actions") or ())
         executables = [name]
         if searching and "/" not in name:
-            executables = [f"{folder}/{name}" for folder in session.start["environ"].get("PATH", "").split(":")]
+            executables = [f"{folder}/{name}" for folder in decode(environ.get(b"PATH", b"/bin:/usr/bin")).split(":")]
 
         def start(new_argv: list[str] | None, new_env: dict[str, str]) -> Any:
             if new_argv is None:

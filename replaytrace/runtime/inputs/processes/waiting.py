@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from posix import WNOHANG, getpid
+from posix import WNOHANG
 
 from replaytrace.runtime import _native, hooks, journal, session
+from replaytrace.runtime.inputs import signals
 from replaytrace.runtime.inputs.descriptors import Resource, adopt, occupy, placeholder
 from replaytrace.runtime.inputs.files import pipes
 from replaytrace.runtime.inputs.files.fileio import index
@@ -73,9 +74,10 @@ def _waitid(real: Real, kind: int, which: int, options: int, /) -> Any:
 def _kill(name: str) -> Real:
     def handler(real: Real, pid: int, number: int, /) -> None:
         pid, number = index(pid), index(number)
-        if name == "kill" and pid == session.start["pid"]:
-            # The handler is an event of its own, and a signal that kills must kill a rerun too.
-            return signals.send_to_self(number, lambda: real(getpid(), number))
+        if name == "kill" and pid == session.pid:
+            if number:
+                journal.ask("signal.raise", number, lambda: real(pid, number), lambda: signals.raise_virtually(number))
+            return
         key = (pid if name == "kill" else -pid, number)
         journal.ask(
             "process.kill", key, lambda: real(pid, number), lambda: _script().kill(key, lambda: real(pid, number))

@@ -85,7 +85,8 @@ class Link:
         return ok, value
 
     def _invoke(self, *call: Any) -> Any:
-        return _native.call_runtime(self.called, *call)
+        # By way of the program, which takes the thread's turn back if the statement gave it up.
+        return _program(_native.call_runtime, self.called, *call)
 
     def run(self, connection: Any, cursor: Any, operation: str, what: Any, sent: Any = None, real: Any = None) -> Any:
         members = vars(_library.Connection)
@@ -294,6 +295,18 @@ def _statement(operation: str) -> Real:
     return handler
 
 
+def _shortcut(operation: str) -> Real:
+    """The connection's own `execute` does not go through the cursor's method."""
+    statement = _statement(operation)
+
+    def handler(real: Real, self: Any, /, *args: Any) -> Any:
+        if not args:
+            return real(self)
+        return statement(getattr(_library.Cursor, operation), _library.Connection.cursor(self), *args)
+
+    return handler
+
+
 def _fetch(real: Real, self: Any, count: int | None, *args: Any) -> Any:
     connection, link = _link_of(self)
     if link is None:
@@ -348,6 +361,7 @@ def install(module: Any) -> None:
         "close": _close,
         "backup": _backup,
         "blobopen": _blobopen,
+        **{name: _shortcut(name) for name in STATEMENTS},
         "__exit__": _on_connection("exit", lambda link, *failure: failure != (None, None, None)),
         **{name: _on_connection(name, lambda link: None) for name in ("in_transaction", "total_changes")},
         **{name: _on_connection(name, _arguments) for name in _METHODS},

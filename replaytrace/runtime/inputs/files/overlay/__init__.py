@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # The tree raises these by itself; any other error is repeated from the recording.
 _MODELLED_ERRORS = frozenset((ENOENT, EEXIST, ENOTDIR, EISDIR, ENOTEMPTY, EINVAL, None))
 _NO_EFFECT = frozenset(("fsync", "fdatasync", "posix_fadvise", "flock", "lockf", "fchown"))
+_NEED_A_FILE = frozenset(("unlink", "rmdir", "rename", "link", "chmod", "utime", "truncate"))
 _ON_OPEN_FILES = frozenset(("read", "pread", "fstat"))
 
 
@@ -136,7 +137,7 @@ class Overlay:
             self.learner.see(self.learner.reach(path).node, *entry.result[1:3])
         elif operation in ("open", "mkdir", "symlink"):
             self.learner.reach(path, False).put(Node(False))
-        elif operation in ("unlink", "rmdir", "rename") and not (place := self.learner.reach(path, False)).node.exists:
+        elif operation in _NEED_A_FILE and not (place := self.learner.reach(path, False)).node.exists:
             place.put(Node(True))
 
     def _plant(self) -> None:
