@@ -95,6 +95,7 @@ def rerun(
             "fork": fork,
             "live": live,
             "replaced_sources": {**replaced, **(sources or {})},
+            "child_sources": _child_sources(trace) if replaced or sources else {},
             "echo": echo,
             "max_steps": max_steps,
             "keep_steps": keep_steps,
@@ -172,6 +173,18 @@ def _recorded_sources(lineage: list[Trace]) -> dict[str, Any]:
         "sources": {note["file"]: note["blob"] for note in notes},
         "loads": [(note["file"], note["blob"]) for note in notes if note.get("loaded")],
     }
+
+
+def _child_sources(trace: Trace) -> dict[str, set[str]]:
+    """The files whose code each child, or a child of it, ran. A patch to one voids what that child answered."""
+    ran: dict[str, set[str]] = {}
+    for name in trace.processes:
+        if name.startswith(trace.process + "."):
+            child = ".".join(name.split(".")[: trace.process.count(".") + 2])
+            ran.setdefault(child, set()).update(
+                note.payload["file"] for note in Trace(trace.folder, name).notes("source")
+            )
+    return ran
 
 
 def _interpreter(start: dict[str, Any], chosen: str | None) -> str:
