@@ -68,7 +68,10 @@ def record(
     tags: Iterable[str] = (),
     input_functions: Iterable[str] = (),
 ) -> Recorded:
-    command = list(command)
+    command, input_functions = list(command), list(input_functions)
+    for name in input_functions:
+        if name.count(":") != 1 or not all(part.isidentifier() for part in name.replace(":", ".").split(".")):
+            raise ReplaytraceError(f"An input function is named MODULE:NAME, such as shop.db:query, not {name!r}.")
     executable, called, arguments = resolve(command)
     folder = new_folder(output, force)
     meta = describe(folder, command, os.path.abspath(executable), detail, tags)

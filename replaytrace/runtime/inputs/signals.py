@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import sys
 
-from replaytrace.runtime import _native, hooks, journal, monitoring, scheduler, session
+from replaytrace.runtime import _native, blobs, hooks, journal, monitoring, scheduler, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ _HARMLESS = (_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGURG, _signal.SIGWINCH)
 _handlers: dict[int, Callable[..., Any]] = {}
 _timers: dict[int, tuple[int, int]] = {}  # in a rerun: which -> when it is due and its interval, in microseconds
 _raised: list[int] = []  # by an improvising fork, and not yet handled
+_expected: list[tuple[int, int]] = []  # the parent's signals from outside: when each came, and its number
 _delivered = 0
 _wakeup = -1
 
@@ -51,12 +52,27 @@ def raise_virtually(number: int) -> None:
     _run_due()
 
 
+def expect_recorded() -> None:
+    """Give an improvising fork the signals that were still to reach its parent from outside, at their times."""
+    events = _native.unpack_all(blobs.read_file(session.job["events"]))
+    own = {one.key for one in journal.recorded("signal.raise")} | {*_TIMER_SIGNALS, *_HARMLESS}
+    found, micros = [], journal.recorded()[-1].micros
+    for event in reversed(events):
+        if event[0] == 0:
+            micros = event[3]
+        elif event[0] == SIGNAL:
+            found.append((micros, event[3]))
+    _expected[:] = [(due, number) for due, number in found[::-1][_delivered:] if number not in own]
+
+
 def _run_due() -> int | None:
     if _native.thread_number() == _native.thread_numbers()[0]:
+        while _expected and _expected[0][0] <= journal.micros:
+            _raised.append(_expected.pop(0)[1])
         _raised.extend(_TIMER_SIGNALS[which] for which, (due, _) in _timers.items() if due <= journal.micros)
         while _raised:
             _fire(_raised.pop(0))
-    return journal.micros if _raised else min([due for due, _ in _timers.values()], default=None)
+    return journal.micros if _raised else min([due for due, _ in [*_timers.values(), *_expected]], default=None)
 
 
 def _fire(number: int) -> None:

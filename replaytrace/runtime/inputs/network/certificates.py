@@ -5,9 +5,10 @@ Only whether each load succeeded is logged, so no private key reaches a recordin
 
 from __future__ import annotations
 
-from posix import fspath, urandom
+from posix import urandom
 
 from replaytrace.runtime import _native, _objects, journal, scope
+from replaytrace.runtime.inputs.files.location import locate, spelled
 from replaytrace.runtime.inputs.network.endpoints import plain
 
 TYPE_CHECKING = False
@@ -59,10 +60,6 @@ def missing_file(context: Any) -> str | None:
     return _missing.get(id(context))
 
 
-def _path(value: Any) -> Any:
-    return _native.call_program(fspath, value) if hasattr(type(value), "__fspath__") else value
-
-
 def _portable(path: Any) -> Any:
     """A library's own bundle is the same input wherever that library is installed."""
     return path.rpartition("/")[2] if isinstance(path, str) and scope.is_library(path) else plain(path)
@@ -72,8 +69,8 @@ def _load(operation: str) -> Real:
     names = _PATHS.get(operation, ("path",))
 
     def handle(real: Real, context: Any, *arguments: Any, **keywords: Any) -> None:
-        arguments = (*map(_path, arguments[: len(names)]), *arguments[len(names) :])
-        keywords = {name: _path(value) if name in names else value for name, value in keywords.items()}
+        arguments = (*map(spelled, arguments[: len(names)]), *arguments[len(names) :])
+        keywords = {name: spelled(value) if name in names else value for name, value in keywords.items()}
         given = dict(zip((*names, "other"), arguments, strict=False)) | keywords
         key = (operation, *(_portable(given.get(name)) for name in names))
         other = given.get("other", given.get("cadata", given.get("password")))
@@ -85,10 +82,16 @@ def _load(operation: str) -> Real:
         def perform() -> None:
             real(context, *arguments, **keywords)
 
+        def load_again() -> None:
+            """A rerun does not really stand in the program's folder."""
+            located = {name: locate(path) for name in names if isinstance(path := given.get(name), (str, bytes))}
+            leading = [located.get(name, value) for name, value in zip(names, arguments, strict=False)]
+            real(context, *leading, *arguments[len(names) :], **{k: located.get(k, v) for k, v in keywords.items()})
+
         def mirror(result: None) -> None:
             if journal.live:
                 try:
-                    perform()
+                    load_again()
                 except OSError:
                     _missing[id(context)] = str(key[1] or key[-1])
 
@@ -96,7 +99,7 @@ def _load(operation: str) -> Real:
             if any(entry.key == key for entry in journal.recorded("tls.load")):
                 mirror(journal.again("tls.load", key))
             else:
-                perform()
+                load_again()
 
         journal.ask("tls.load", key, perform, improvise, mirror)
         _loaded[id(context)] = (*_loaded.get(id(context), ()), key)

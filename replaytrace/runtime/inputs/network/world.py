@@ -7,7 +7,7 @@ import sys
 from errno import EADDRINUSE, EAGAIN, ECONNREFUSED, EINPROGRESS, EINVAL, EISCONN, ENOTCONN, ETIMEDOUT
 
 from replaytrace.runtime import journal, scheduler
-from replaytrace.runtime.inputs import descriptors
+from replaytrace.runtime.inputs import descriptors, signals
 from replaytrace.runtime.inputs.network import edits, endpoints
 from replaytrace.runtime.inputs.network.datagrams import Mailbox, Post
 from replaytrace.runtime.inputs.network.endpoints import Endpoint
@@ -45,6 +45,8 @@ class World:
         self._port = _FIRST_FREE_PORT
 
         channels = list(self.traffic.channels.values())
+        if any(channel.bound or channel.listening for channel in channels):
+            signals.expect_recorded()  # a server ends when it is told to
         mailboxes = [channel for channel in channels if channel.kind == _socket.SOCK_DGRAM and not channel.twin]
         self._post = Post(mailboxes, self._replies)
         links = find_links([channel for channel in channels if channel.kind != _socket.SOCK_DGRAM or channel.twin])
