@@ -10,6 +10,7 @@ NUMBERS = ("a", "b", "c")
 WATCHED = (*NUMBERS, "i", "v", "xs", "ys", "d", "s", "box", "G", "GS")
 
 PRELUDE = """\
+import heapq
 from collections import deque
 from dataclasses import dataclass
 
@@ -73,7 +74,10 @@ SIMPLE = (
     "{list}[-1] += 1",
     "{list}[1:] = [{e}, {e}]",
     "{list}.reverse()",
-    "{list}.sort(key=lambda c: -c)",
+    "{list}.sort(reverse=True)",
+    "ys = sorted({list}, key=lambda c: -c)",
+    "heapq.heappush({list}, {e}); del {list}[:-6]",
+    "put = {list}.append; put({e}); del {list}[:-6]",
     "list.reverse({list})",
     "ys += [{e}]\ndel ys[:-6]",
     "if len({list}) > 1: {list}.pop()",

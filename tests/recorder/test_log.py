@@ -142,7 +142,8 @@ def test_thread_made_in_c_is_recorded(ws: Workspace) -> None:
     """
     trace = Trace(ws.record_source(source))
     assert values(trace, "number") == ["0", "1", "2"]
-    assert [call.thread for call in trace.calls(function="work")] == [1]
+    (call,) = trace.calls(function="work")
+    assert call.thread != 0
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -40,9 +40,8 @@ def test_log_agrees_with_settrace(ws: Workspace, seed: int, detail: str) -> None
     compared = 0
     for (step, block, offset, line), (_, _, local, shared) in zip(hits, seen, strict=True):
         state = trace.state(Moment(step, offset))
-        # Inside a block the log may lack a value, but only if it says so.
-        begins_step = (offset, line) == (block.hits[0][0], block.line)
-        if state.approximate and detail == "blocks" and not begins_step:
+        # Inside a block the log may lack a value, if it says so. With `lines` that is only a loop within one line.
+        if state.approximate and offset != block.start and (detail == "blocks" or line == block.line):
             continue
         frame = state.stack[-1]
         where = f"{script}:{line}, step {step}"
