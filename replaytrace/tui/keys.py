@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 from textual.binding import Binding, BindingType
 
-_NAMES = {"left": "←", "right": "→", "comma": ",", "escape": "esc", "backspace": "bksp", "ctrl+p": "^p"}
+_NAMES = {
+    "left": "←",
+    "right": "→",
+    "up": "↑",
+    "down": "↓",
+    "comma": ",",
+    "escape": "esc",
+    "backspace": "bksp",
+    "ctrl+p": "^p",
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ MOVING = (
     Key("i", "iteration", "Iteration of the loop", "I"),
     Key("v", "change", "Change of a variable", "V"),
     Key("e", "exception", "Exception", "E"),
-    Key(">", "extreme", "End of the run", "<"),
+    Key(">", "extreme", "End or start of the run", "<"),
 )
 JUMPING = (
     Key("x", "failure", "Go to the failure"),
@@ -58,23 +67,23 @@ ASKING = (
     Key("y", "why", "Why: where a value came from"),
     Key("H", "history", "History of a variable"),
     Key("p", "evaluate(False)", "Evaluate an expression here"),
-    Key("P", "evaluate(True)", "Evaluate at every hit of a line"),
+    Key("P", "evaluate(True)", "Evaluate at every hit"),
     Key("L", "localize", "Localize: rank suspect lines"),
     Key(":", "sql", "Query with SQL"),
     Key("a", "assistant", "Ask the assistant"),
     Key("f", "fork", "Fork with one change"),
-    Key("=", "compare", "Compare with the parent or fork"),
+    Key("=", "compare", "Compare with another run"),
 )
 LOOKING = (
     Key("l", "list", "Back to the current line"),
     Key("w", "where", "Focus the stack"),
     Key("o", "open_file", "Open another source file"),
-    Key("/", "search", "Search the source"),
+    Key("/", "search", "Search the focused pane"),
     Key("z", "zoom", "Zoom the focused pane"),
 )
 COMPARING = (
     Key("]", "divergence", "Divergence", "["),
-    Key("A", "explain", "Assistant explains the next one"),
+    Key("A", "explain", "Have the assistant explain"),
     Key("\\", "other_side", "Lead with the other run"),
     Key("O", "alone", "Open the leading run alone"),
 )
@@ -85,7 +94,7 @@ BROWSING = (
     Key("r", "reload", "Look for new recordings"),
 )
 ANYWHERE = (
-    Key("escape", "leave", "Cancel work, or leave the screen"),
+    Key("escape", "leave", "Cancel work, or go back"),
     Key("?,h,f1", "help", "Help"),
     Key("D", "app.switch_theme", "Dark or light theme"),
     Key("q", "app.quit", "Quit"),
@@ -107,14 +116,8 @@ def commands(*tables: tuple[Key, ...]) -> list[tuple[str, str, str]]:
     made = []
     for key in (key for table in tables for key in table):
         if key.reverse:
-            ahead = key.title if key.title.startswith(("Step", "Continue", "End")) else f"Next {key.title.lower()}"
-            made.append((ahead, name(key.keys), f"{key.action}(False)"))
-            made.append((_backwards(ahead), name(key.reverse), f"{key.action}(True)"))
+            made.append((f"{key.title}: forwards", name(key.keys), f"{key.action}(False)"))
+            made.append((f"{key.title}: backwards", name(key.reverse), f"{key.action}(True)"))
         else:
             made.append((key.title, name(key.keys), key.action))
     return made
-
-
-def _backwards(title: str) -> str:
-    first, _, rest = title.partition(" ")
-    return {"Next": f"Previous {rest}", "End": f"Start {rest}"}.get(first, f"{title}, backwards")

@@ -71,7 +71,7 @@ _TINTS = {
 
 
 class Palette:
-    """Turns roles, such as `bold changed`, into styles that suit any Textual theme."""
+    """Turns roles, such as `bold changed` or `soft-accent`, into styles that suit any Textual theme."""
 
     def __init__(self, dark: bool, background: Color) -> None:
         self._side = 0 if dark else 1
@@ -92,6 +92,8 @@ class Palette:
     def _one(self, role: str) -> Style:
         if role in _INKS:
             return Style(color=_INKS[role][self._side])
+        if role.startswith("soft-"):
+            return Style(color=self._background.blend(Color.parse(_INKS[role[5:]][self._side]), 0.5).rich_color)
         if role in _TINTS:
             ink, strength = _TINTS[role]
             return Style(bgcolor=self._background.blend(Color.parse(_INKS[ink][self._side]), strength).rich_color)

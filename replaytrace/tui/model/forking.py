@@ -66,7 +66,7 @@ def form_at(
     if variable is not None:
         name, value = variable
         assignment = f"{name} = {'' if value.cut or value.text.startswith('<') else value.text}"
-    hint = "TARGET = EXPR: a variable, an attribute or an item, set just before the line runs."
+    hint = "TARGET = EXPR, done just before the line runs."
     options = [Option("set", "Set a variable", hint, lambda text: Set(at, text), assignment)]
     if _BRANCH.search(code) and not whole_call:
         options.append(Option("flip", "Flip the branch", f"Takes the other side of: {code}", lambda _: Flip(at)))

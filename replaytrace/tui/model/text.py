@@ -5,6 +5,7 @@ Nothing here is markup, so a program's brackets stay brackets; `fit` makes its c
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -77,6 +78,15 @@ def wrap(text: str, width: int) -> Iterator[str]:
 
 def paragraph(text: str, width: int, role: str = "", indent: int = 0) -> list[Line]:
     return [[(" " * indent + part, role)] for part in wrap(text, width - indent)]
+
+
+def apart(a: str, b: str, width: int) -> tuple[str, str]:
+    """Two texts in `width` cells between them, without so much of their common start as would hide the difference."""
+    common = len(os.path.commonprefix([a, b]))
+    if len(a) + len(b) > width and common > width // 4:
+        a, b = ("…" + text[common - width // 6 :] for text in (a, b))
+    a = clip(a, max(width // 2, width - len(b)))
+    return a, clip(b, width - cell_len(a))
 
 
 def short_count(number: int) -> str:

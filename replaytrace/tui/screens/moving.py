@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
@@ -14,6 +14,7 @@ from replaytrace.tui.model.calls import signature, tasks
 from replaytrace.tui.model.jobs import Job
 from replaytrace.tui.screens.dialogs import Choice, Picker, Prompt
 from replaytrace.tui.screens.stage import Arrival, Stage
+from replaytrace.tui.widgets.rows import Rows
 
 _MOST_TASKS = 2000
 
@@ -210,17 +211,21 @@ class Moving(Stage):
         self.ask(Picker("Open a source file", choices), accept)
 
     def action_search(self) -> None:
-        def accept(text: str) -> None:
-            if not text:
-                return
-            self._searched = text
-            lines, start = self.run.listing(self.source.file).lines, self.source.cursor + 1
-            order = [*range(start, len(lines)), *range(min(start, len(lines)))]
-            found = next((index for index in order if text.lower() in lines[index].lower()), None)
-            if found is None:
-                self.tell(f"This file has no {text}.")
-            else:
-                self.source.open(self.source.file, found + 1)
-                self.source.focus()
+        pane = self.focused if isinstance(self.focused, Rows) else self.source
 
-        self.ask(Prompt("Search this file", "Searching again finds the next.", self._searched), accept)
+        def work(text: str, job: Job) -> int:
+            start = pane.cursor + 1
+            for index in chain(range(start, pane.count), range(min(start, pane.count))):
+                if job.cancel.is_set() or text.lower() in pane.plain(index).lower():
+                    return index
+            raise moves.Nowhere(f"This pane has no {text}.")
+
+        def found(index: int) -> None:
+            pane.place(index, margin=2, centre=True)
+            pane.cursor_moved()
+
+        def accept(text: str) -> None:
+            self._searched = text
+            self.search(partial(work, text), found)
+
+        self.ask(Prompt("Search this pane", "Searching again finds the next.", self._searched), accept)

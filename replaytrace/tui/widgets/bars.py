@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from functools import partial
+
 from textual import events
 from textual.strip import Strip
 
@@ -64,22 +66,20 @@ class TabBar(_Buttons):
     def render_line(self, y: int) -> Strip:
         width = self.size.width
         ink = "accent" if self.lit else "faint"
-        length = sum(len(title) + 4 for title in self.titles.values())
-        gap = " " if length < width else ""
-        # If they do not fit, every tab but the open one loses letters alike.
-        letters = next((n for n in range(12, 1, -1) if self._length(n) < width), 1)
-        parts: list[tuple[Line, Callable[[], object] | None]] = [([("─" * len(gap), ink)], None)]
-        for key, title in self.titles.items():
-            if key == self.current:
-                role = "bold accent on-cursor" if self.lit else "bold on-idle"
-                part = [(f" {key}{gap}{title} ", role)]
-            else:
-                part = [(f" {key}{gap}", "accent"), (title[:letters] + gap, "dim")]
-            parts.append((part, lambda key=key: self._choose(key)))  # type: ignore[misc]
-        return self.lay_out([*parts, ([(" " + "─" * (width - 1 - sum(width_of(p) for p, _ in parts)), ink)], None)])
+        # Where room is short the gaps go first, and then the ends of the longer titles.
+        layouts = (self._tabs(gap, letters) for gap, letters in ((" ", 20), *(("", n) for n in range(12, 0, -1))))
+        tabs = next((tabs for tabs in layouts if sum(map(width_of, tabs)) <= width), self._tabs("", 0))
+        rest = max(0, width - sum(map(width_of, tabs)))
+        parts = [(tab, partial(self._choose, key)) for tab, key in zip(tabs, self.titles, strict=True)]
+        return self.lay_out([*parts, ([(" ".ljust(rest, "─")[:rest], ink)], None)])
 
-    def _length(self, letters: int) -> int:
-        return sum(2 + len(title if key == self.current else title[:letters]) for key, title in self.titles.items())
+    def _tabs(self, gap: str, letters: int) -> list[Line]:
+        return [
+            [(f" {key}{gap}{title} ", "bold accent on-cursor" if self.lit else "bold on-idle")]
+            if key == self.current
+            else [(f" {key}{gap}", "accent"), (title[:letters] + gap, "dim")]
+            for key, title in self.titles.items()
+        ]
 
 
 class KeyBar(_Buttons):

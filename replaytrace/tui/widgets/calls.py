@@ -14,7 +14,7 @@ from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
 
 
-class CallsPane(Tab, Rows):
+class CallsPane(Rows, Tab):
     TITLE = "Calls"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right", "unfold(True)"),

@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from replaytrace.analysis.why.result import Explanation, Link
 
 _LINKS = 12
+_SIGNS = {"failure": ": ", "branch": " was ", "return": " → ", "yield": " → "}
 _KINDS = {"assignment": "set", "mutation": "mutated", "argument": "passed", "return": "returned", "yield": "yielded"}
 
 
-class WhyPane(Tab, Entries):
+class WhyPane(Entries, Tab):
     TITLE = "Why"
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("up down", "follow the chain"), ("f", "fork there"))
 
@@ -57,7 +58,8 @@ class WhyPane(Tab, Entries):
         def go(step: int, line: int) -> partial[None]:
             return partial(self.stage.jump, lambda: moves.on_line(run.trace, step, line), run)
 
-        subject = [(" Why ", "dim"), (found.subject, "bold"), (f" = {found.value}" if found.value else "", "value")]
+        sign = ": " if found.chain and found.chain[0].kind == "failure" else " = "
+        subject = [(" Why ", "dim"), (found.subject, "bold"), (f"{sign}{found.value}" if found.value else "", "value")]
         entries = [Entry(subject, go(found.step, found.line))]
         self._links = {}
         for index, link in enumerate(found.chain):
@@ -82,9 +84,9 @@ def _link(run: Run, link: Link, last: bool, width: int) -> Line:
         (pad(_KINDS.get(link.kind, link.kind), 9), ink),
         ("" if link.certain else "maybe ", "italic changed"),
         (link.name, "bold"),
-        (" = " if link.value and link.name else "", "dim"),
+        (_SIGNS.get(link.kind, " = ") if link.value and link.name else "", "dim"),
         (link.value, "value"),
-        (f" ({link.runs:,} times)" if link.runs > 1 else "", "dim"),
+        (f"  (one of {link.runs:,})" if link.runs > 1 else "", "dim"),
         (f"  {link.note}" if link.note else "", "italic changed"),
     ]
     place = f"{run.trace.short(link.file).rpartition('/')[2]}:{link.line}"
@@ -92,7 +94,7 @@ def _link(run: Run, link: Link, last: bool, width: int) -> Line:
     return spread(left, [(source, "dim"), (f" {place:>20}" if source else place, "accent")], width)
 
 
-class SuspectsPane(Tab, Entries):
+class SuspectsPane(Entries, Tab):
     TITLE = "Suspects"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"), ("space", "evidence"), ("f", "fork there"))

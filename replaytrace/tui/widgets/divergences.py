@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from textual.binding import Binding, BindingType
+
 from replaytrace.tui.model.pair import Pair
-from replaytrace.tui.model.text import Line, clip, pad, spread
+from replaytrace.tui.model.text import Line, apart, clip, pad, spread
+from replaytrace.tui.screens.dialogs import Reader
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
 
 
-class DivergencesPane(Tab, Rows):
+class DivergencesPane(Rows, Tab):
     TITLE = "Divergences"
-    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("up down", "divergence"),)
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("up down", "divergence"), ("space", "read it in full"))
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
 
     def __init__(self, pair: Pair) -> None:
         super().__init__(empty="The two runs are the same.")
@@ -32,20 +36,32 @@ class DivergencesPane(Tab, Rows):
         found = diff.divergences[index]
         place = f"{found.file.rpartition('/')[2]}:{found.line}" if found.file else ""
         name = clip(found.name, width // 4)
-        room = width - 22 - len(name) - len(place)
+        times = f"{found.count:,} times  " if found.count > 1 else ""
+        before, after = apart(found.a.value, found.b.value, width - 18 - len(name + times + place))
         left = [
             ("▶" if index == self._pair.index else " ", "differs"),
             (f"{index + 1:>2} ", "dim"),
             (pad(found.kind, 8), "keyword"),
             (f"{name} " if name else "", "bold"),
-            (clip(found.a.value, max(room // 2, room - len(found.b.value))), "value"),
+            (before, "value"),
             (" → ", "dim"),
-            (found.b.value, "differs"),
+            (after, "differs"),
         ]
-        return spread(left, [(f"{found.count:,} times  " if found.count > 1 else "", "dim"), (place, "accent")], width)
+        return spread(left, [(times, "dim"), (place, "accent")], width)
 
     def tint(self, index: int) -> str:
         return super().tint(index) or ("on-differs" if index == self._pair.index else "")
+
+    def action_read(self) -> None:
+        pair = self._pair
+        sections = [
+            (f"{pair.name(run)}: {found.name or found.kind} at line {side.line}, step {side.step:,}", side.value)
+            for found in pair.diff.divergences[self.cursor : self.cursor + 1]
+            for run, side in ((pair.a, found.a), (pair.b, found.b))
+        ]
+        if verdict := pair.verdict:
+            sections.append((f"verdict: {verdict.word}", f"{verdict.changes}\n{verdict.reason}"))
+        self.app.push_screen(Reader("Divergence", sections))
 
     def cursor_moved(self) -> None:
         self.action_choose()

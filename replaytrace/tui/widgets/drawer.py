@@ -107,7 +107,7 @@ class Drawer(Vertical):
             self._bar.refresh()
 
 
-class Ledger(Tab, Rows):
+class Ledger(Rows, Tab):
     """Rows in the order of the run, with a rule between what has happened and what is to come."""
 
     past = 0

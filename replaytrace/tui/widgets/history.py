@@ -20,7 +20,7 @@ from replaytrace.tui.widgets.rows import Rows
 _PAGE = 1000
 
 
-class HistoryPane(Tab, Rows):
+class HistoryPane(Rows, Tab):
     TITLE = "History"
 
     def __init__(self) -> None:

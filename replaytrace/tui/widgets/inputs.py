@@ -13,7 +13,7 @@ from replaytrace.log.model import Input
 from replaytrace.log.text import shorten
 from replaytrace.tui.model import moves
 from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, pad
+from replaytrace.tui.model.text import Line
 from replaytrace.tui.screens.dialogs import Reader
 from replaytrace.tui.widgets.drawer import Ledger
 
@@ -55,21 +55,23 @@ class InputsPane(Ledger):
 
     def _input(self, item: int) -> Input:
         page = item // _PAGE
-        if page not in self._pages:
-            if len(self._pages) > 3:
-                self._pages.clear()
-            self._pages[page] = list(self.stage.run.trace.inputs(start=page * _PAGE, stop=(page + 1) * _PAGE))
-        return self._pages[page][item % _PAGE]
+        if (inputs := self._pages.get(page)) is None:
+            inputs = list(self.stage.run.trace.inputs(start=page * _PAGE, stop=(page + 1) * _PAGE))
+            self._pages = {**dict(list(self._pages.items())[-3:]), page: inputs}
+        return inputs[item % _PAGE]
 
     def line(self, index: int, width: int) -> Line:
         item = self.item(index)
         if item is None:
             return self.rule("input", width)
         found = self._input(item)
+        # Paths are recorded whole, and the program's folder would fill every row.
+        folder = str(self.stage.run.trace.meta.get("cwd") or "").rstrip("/")
+        summary = found.summary.replace(f"'{folder}/", "'").replace(f"'{folder}'", "'.'") if folder else found.summary
         line = [
             (f" {found.id:>{len(str(self.total))}} ", "dim"),
-            (pad(found.kind, 9), "accent"),
-            (found.summary, "" if found.ok else "bad"),
+            (found.name, "accent"),
+            (summary.removeprefix(found.name), "" if found.ok else "bad"),
         ]
         return line if item < self.past else [(text, "faint") for text, _ in line]
 

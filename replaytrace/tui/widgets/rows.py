@@ -64,6 +64,10 @@ class Rows(Drawn, can_focus=True):
     def line(self, index: int, width: int) -> Line:
         raise NotImplementedError
 
+    def plain(self, index: int) -> str:
+        """What a search looks in."""
+        return "".join(text for text, _ in self.line(index, 2000))
+
     def choose(self, index: int) -> None:
         """Enter was pressed on a row."""
 

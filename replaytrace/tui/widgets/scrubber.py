@@ -23,7 +23,7 @@ MARKS = {
     "divergence": ("≠", "differs"),
     "failure": ("✗", "bold bad"),
 }
-_THREAD_INKS = ("accent", "good", "keyword", "number", "value", "differs")
+_THREAD_INKS = ("soft-accent", "soft-good", "soft-keyword", "soft-number", "soft-value", "soft-differs")
 _MOST_LANES = 4
 
 

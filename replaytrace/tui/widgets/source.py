@@ -12,6 +12,8 @@ from replaytrace.tui.model.run import Run
 from replaytrace.tui.model.text import Line, clip, fit, short_count, width_of
 from replaytrace.tui.widgets.rows import Rows
 
+_NARROW = 64
+
 
 class SourcePane(Rows):
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = ()
@@ -24,6 +26,7 @@ class SourcePane(Rows):
         self.divergence: tuple[str, int] | None = None
         self._notes: Mapping[int, list[tuple[str, str, str]]] = {}
         self._block_lines: set[int] = set()
+        self._count_widths: dict[str, int] = {}
         self._counts: dict[str, dict[int, int]] = {}
 
     @property
@@ -61,6 +64,7 @@ class SourcePane(Rows):
 
     def _counted(self, file: str, counts: dict[int, int]) -> None:
         self._counts[file] = counts
+        self._count_widths[file] = max((len(short_count(hits)) for hits in {10, *counts.values()}))
         self.refresh()
 
     @property
@@ -69,7 +73,11 @@ class SourcePane(Rows):
 
     @property
     def _gutter(self) -> int:
-        return len(str(self.count)) + 8
+        return self._count_width + len(str(self.count)) + 4
+
+    @property
+    def _count_width(self) -> int:
+        return self._count_widths.get(self.file, 2)
 
     def line(self, index: int, width: int) -> Line:
         number = index + 1
@@ -83,12 +91,12 @@ class SourcePane(Rows):
         else:
             pointer = ("│" if self._in_block(number) else " ", "changed")
         line: Line = [
-            (f"{short_count(hits) if hits else '':>4}", "faint"),
+            (f"{short_count(hits) if hits else '':>{self._count_width}}", "faint"),
             (" " if condition is None else "◆" if condition else "●", "bad"),
             (f"{number:>{len(str(self.count))}} ", "bold" if current or index == self.cursor else "dim"),
             pointer,
             (" ", ""),
-            *self.run.listing(self.file).pieces(number),
+            *self._code(number),
         ]
         if condition:
             line.append((f"  if {condition}", "italic bad"))
@@ -102,6 +110,18 @@ class SourcePane(Rows):
             line += note
             room -= width_of(note)
         return line
+
+    def _code(self, number: int) -> Line:
+        listing = self.run.listing(self.file)
+        pieces = listing.pieces(number)
+        if self.size.width >= _NARROW or not pieces:
+            return pieces
+        # Half the indentation shows the structure as well, and leaves room for the code.
+        (text, role), *rest = pieces
+        return [(text[(len(text) - len(text.lstrip(" "))) // 2 :], role), *rest]
+
+    def plain(self, index: int) -> str:
+        return self.run.listing(self.file).text(index + 1)
 
     def tint(self, index: int) -> str:
         if (self.file, index + 1) == (self.run.frame.file, self.run.frame.line):

@@ -23,7 +23,7 @@ type _Row = tuple[tuple[Event | None, ...], bool]
 _INKS = {"model": "keyword", "tool": "good", "http": "accent", "sql": "value", "process": "number"}
 
 
-class TimelinePane(Tab, Rows):
+class TimelinePane(Rows, Tab):
     TITLE = "Timeline"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (
