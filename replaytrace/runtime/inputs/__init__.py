@@ -21,6 +21,7 @@ ON_IMPORT = {
     "select": "network.polling:install",
     **dict.fromkeys(("pwd", "grp", "resource", "syslog"), "system:install"),
     **dict.fromkeys(("fcntl", "termios"), "files.control:install"),
+    "_pytest.assertion.rewrite": "files.plugin_cache:install",
     "mmap": "files.mapping:install",
     "_posixsubprocess": "processes:install",
     **dict.fromkeys(("_multiprocessing", "_posixshmem"), "processes.semaphores:install"),

@@ -181,3 +181,8 @@ def install(module: object = None) -> None:
     listings.install(posix)
     processes.install(posix)
     system.install(posix)
+    if session.rerun and (session.job["fork"] or session.job["probes"]):
+        # Now, because the first need may come while the interpreter shuts down and can import nothing.
+        from replaytrace.runtime.inputs.files import overlay
+
+        session.before_checkpoint.append(overlay.current)

@@ -4,10 +4,9 @@ This file is also a program. The relay is a process of its own, so that the outp
 parent still arrives, and so that the parent needs no thread.
 """
 
-import posix
+from posix import F_LOCK, F_ULOCK, closerange, lockf, lseek, read, sysconf, write
 
 HEADER = 8
-_LOCK, _UNLOCK = posix.F_LOCK, posix.F_ULOCK
 
 
 def entry(process: str, stream: int, data: bytes) -> bytes:
@@ -17,22 +16,22 @@ def entry(process: str, stream: int, data: bytes) -> bytes:
 
 def drain(pipe: int, real: int, copy: int, process: str, stream: int) -> bool:
     """Move what the pipe holds. The parent does so too, to be sure that nothing is still on its way."""
-    posix.lseek(copy, 0, 0)
-    posix.lockf(copy, _LOCK, 0)
+    lseek(copy, 0, 0)
+    lockf(copy, F_LOCK, 0)
     try:
         # Bounded, so that a child that never pauses cannot keep its parent here.
         for _ in range(16):
-            data = posix.read(pipe, 1 << 16)
+            data = read(pipe, 1 << 16)
             if not data:
                 return False
-            posix.write(copy, entry(process, stream, data))
+            write(copy, entry(process, stream, data))
             while data:
-                data = data[posix.write(real, data) :]
+                data = data[write(real, data) :]
     except BlockingIOError:
         pass
     finally:
-        posix.lseek(copy, 0, 0)
-        posix.lockf(copy, _UNLOCK, 0)
+        lseek(copy, 0, 0)
+        lockf(copy, F_ULOCK, 0)
     return True
 
 
@@ -40,6 +39,6 @@ if __name__ == "__main__":
     import select
     import sys
 
-    posix.closerange(5, posix.sysconf("SC_OPEN_MAX"))
+    closerange(5, sysconf("SC_OPEN_MAX"))
     while select.select([4], [], []) and drain(4, 1, 3, sys.argv[1], int(sys.argv[2])):
         pass

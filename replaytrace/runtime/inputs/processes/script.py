@@ -7,9 +7,11 @@ would say is not known, and the fork is inconclusive.
 
 from __future__ import annotations
 
-import posix
 from errno import ECHILD, ESRCH
-from posix import WNOHANG
+from posix import P_PID, WEXITED, WNOHANG, WNOWAIT, close, dup2, get_inheritable, waitid, waitpid
+from posix import pipe as real_pipe
+from posix import read as real_read
+from posix import write as real_write
 
 from replaytrace.runtime import _objects, journal, scheduler, session
 from replaytrace.runtime.inputs.descriptors import error, table
@@ -139,14 +141,14 @@ class LivePipe:
 
     def __init__(self, pipe: pipes.Pipe) -> None:
         self.pipe = pipe
-        real = posix.pipe()
+        real = real_pipe()
         for fd, end in table.items():
             if type(end) is pipes.End and end.pipe is pipe:
-                posix.dup2(real[end.writing], fd, posix.get_inheritable(fd))
+                dup2(real[end.writing], fd, get_inheritable(fd))
         if pipe.held:
-            posix.write(real[1], pipe.held)
-        posix.close(real[0])
-        posix.close(real[1])
+            real_write(real[1], pipe.held)
+        close(real[0])
+        close(real[1])
 
     def _end(self, writing: bool) -> int:
         ends = [(fd, end) for fd, end in table.items() if type(end) is pipes.End]
@@ -156,10 +158,10 @@ class LivePipe:
         return _objects.ready(self._end(False), False)
 
     def read(self, size: int) -> bytes:
-        return posix.read(self._end(False), size)
+        return real_read(self._end(False), size)
 
     def write(self, data: bytes) -> int:
-        return posix.write(self._end(True), data)
+        return real_write(self._end(True), data)
 
 
 class Script:
@@ -294,7 +296,7 @@ def _waited_for(child: Child) -> bool:
 def has_ended(pid: int) -> bool:
     script = current()
     if pid in script.live:
-        return posix.waitid(posix.P_PID, pid, posix.WEXITED | WNOHANG | posix.WNOWAIT) is not None
+        return waitid(P_PID, pid, WEXITED | WNOHANG | WNOWAIT) is not None
     return pid in script.by_pid and script.by_pid[pid].ended()
 
 
@@ -303,7 +305,7 @@ def wait(function: str, pid: int, options: int) -> tuple[Any, ...]:
     if pid in script.live:
         if not options & WNOHANG:
             scheduler.wait(lambda: has_ended(pid), None, real_time=True)
-        return (*posix.waitpid(pid, WNOHANG), None)
+        return (*waitpid(pid, WNOHANG), None)
     running = [c for c in script.by_pid.values() if c.started and not _waited_for(c) and (pid <= 0 or c.pid == pid)]
     if not running:
         raise error(ECHILD)

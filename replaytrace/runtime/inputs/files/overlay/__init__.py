@@ -7,7 +7,7 @@ ran. The second pass brings that first state up to the input at which the fork s
 
 from __future__ import annotations
 
-import posix
+from posix import stat
 from errno import EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY
 
 from replaytrace.runtime import journal, session
@@ -155,7 +155,7 @@ class Overlay:
             if node.made and node.content is None:
                 continue
             try:
-                status = freeze(posix.stat(place))
+                status = freeze(stat(place))
             except FileNotFoundError:
                 node.exists = node.exists or False
                 continue
@@ -170,7 +170,7 @@ class Overlay:
                     if child.exists is not False:
                         child.exists = True
                         child.kind = child.kind or (
-                            posix.stat(f"{place}/{name}").st_mode & FORMAT if kind == 10 else kind << 12
+                            stat(f"{place}/{name}").st_mode & FORMAT if kind == 10 else kind << 12
                         )
                 node.complete = True
 
