@@ -16,6 +16,7 @@ POLL_SECONDS = 0.001
 
 # Each returns when its timer is next due, or None; and sets it off if it is due now and this thread may.
 timers: list[Callable[[], int | None]] = []
+live_children: set[int] = set()  # while a real process runs, time passes for real
 
 _waiting: dict[int, tuple[Callable[[], object], int | None, bool]] = {}
 _random: int | None = None
@@ -78,6 +79,7 @@ def wait(ready: Callable[[], object], timeout: float | None, real_time: bool = F
     me = _native.thread_number()
     deadline = None if timeout is None or timeout < 0 else journal.micros + int(min(timeout, 1e9) * 1e6 + 0.999)
     while True:
+        _native.add_tick()  # What happens now must not be replayed at the tick before.
         dues = _run_timers()
         if ready():
             return True
@@ -96,7 +98,7 @@ def _pass_time(dues: list[int]) -> int:
     """Every thread waits. Returns the one that should look again."""
     me, threads = _native.thread_number(), _native.thread_numbers()
     waits = [_waiting[number] for number in threads]
-    if any(real_time for _, _, real_time in waits):
+    if live_children or any(real_time for _, _, real_time in waits):
         began = monotonic()
         sleep(POLL_SECONDS)
         journal.micros += int((monotonic() - began) * 1e6)

@@ -185,7 +185,6 @@ class Script:
         for entry in entries:
             self._note(entry)
         self.outside: dict[str, Line | LivePipe] = {}
-        self.live: set[int] = set()
         self.heard = -1
 
     def _note(self, entry: Any) -> None:
@@ -285,7 +284,8 @@ def start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[str, ...], li
     for label in given:
         script.outside[label] = LivePipe(pipes.by_label[label])
     pid = live()
-    script.live.add(pid)
+    if name == "process.spawn":
+        scheduler.live_children.add(pid)
     return pid, None, given
 
 
@@ -295,17 +295,19 @@ def _waited_for(child: Child) -> bool:
 
 def has_ended(pid: int) -> bool:
     script = current()
-    if pid in script.live:
+    if pid in scheduler.live_children:
         return waitid(P_PID, pid, WEXITED | WNOHANG | WNOWAIT) is not None
     return pid in script.by_pid and script.by_pid[pid].ended()
 
 
 def wait(function: str, pid: int, options: int) -> tuple[Any, ...]:
     script = current()
-    if pid in script.live:
+    if pid in scheduler.live_children:
         if not options & WNOHANG:
-            scheduler.wait(lambda: has_ended(pid), None, real_time=True)
-        return (*waitpid(pid, WNOHANG), None)
+            scheduler.wait(lambda: has_ended(pid), None)
+        ended, status = waitpid(pid, WNOHANG)
+        scheduler.live_children.discard(ended)
+        return ended, status, None
     running = [c for c in script.by_pid.values() if c.started and not _waited_for(c) and (pid <= 0 or c.pid == pid)]
     if not running:
         raise error(ECHILD)
@@ -334,7 +336,7 @@ def wait(function: str, pid: int, options: int) -> tuple[Any, ...]:
 def kill(key: tuple[int, int], live: Callable[[], None]) -> Any:
     script, (pid, number) = current(), key
     child = script.by_pid.get(abs(pid))
-    if abs(pid) in script.live:
+    if abs(pid) in scheduler.live_children:
         return live()
     if child is None or not child.started:
         return journal.again("process.kill", key)

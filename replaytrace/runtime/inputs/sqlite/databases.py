@@ -239,6 +239,10 @@ class Workshop:
         trouble = copy.database.trouble or (_reaches_other_files(operation, key) and "it attaches another file")
         if trouble:
             journal.inconclusive(f"the fork asks {copy.database.label} something new, and {trouble}")
+        if operation == "backup":
+            # What the target then holds is no longer what it held in the parent.
+            label = self.copies[key[2][0] - 1].database.label
+            self.queues[(label, key[2][0]) if label == ":memory:" else (label,)] = []
         waited = 0.0
         while True:
             try:
