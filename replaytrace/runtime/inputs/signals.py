@@ -55,14 +55,15 @@ def raise_virtually(number: int) -> None:
 def expect_recorded() -> None:
     """Give an improvising fork the signals that were still to reach its parent from outside, at their times."""
     events = _native.unpack_all(blobs.read_file(session.job["events"]))
-    own = {one.key for one in journal.recorded("signal.raise")} | {*_TIMER_SIGNALS, *_HARMLESS}
-    found, micros = [], journal.recorded()[-1].micros
-    for event in reversed(events):
-        if event[0] == 0:
-            micros = event[3]
-        elif event[0] == SIGNAL:
-            found.append((micros, event[3]))
-    _expected[:] = [(due, number) for due, number in found[::-1][_delivered:] if number not in own]
+    inputs = [event for event in events if event[0] == 0]
+    found, before = [], 0
+    for event in events:
+        before += event[0] == 0
+        if event[0] == SIGNAL:
+            around = inputs[max(before - 1, 0) : before + 1]
+            is_own = any(one[4:6] == ("signal.raise", event[3]) for one in around)
+            found.append((around[-1][3], event[3], is_own or event[3] in (*_TIMER_SIGNALS, *_HARMLESS)))
+    _expected[:] = [(due, number) for due, number, is_own in found[_delivered:] if not is_own]
 
 
 def _run_due() -> int | None:

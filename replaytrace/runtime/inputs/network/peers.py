@@ -193,14 +193,42 @@ class Server(Line):
             self.hang_up()
 
 
+class Order:
+    """Keeps a request back until the program has given the answers that came before it in the recording.
+
+    Whoever sent it may have waited for those on another connection, and the request may make sense only after them.
+    """
+
+    def __init__(self) -> None:
+        self._owed: dict[int, int] = {}  # by exchange: the id of the input that ended its answer
+        self._earliest: int | None = None
+
+    def owe(self, exchange: Exchange) -> None:
+        if unseen(exchange.reply.pieces):
+            self._owed[id(exchange)] = exchange.reply.pieces[-1].id
+
+    def settle(self, exchange: Exchange) -> None:
+        if self._owed.pop(id(exchange), None) is not None:
+            self._earliest = None
+            changed()
+
+    def holds_back(self, exchange: Exchange) -> bool:
+        if not self._owed or not exchange.request.pieces:
+            return False
+        if self._earliest is None:
+            self._earliest = min(self._owed.values())
+        return self._earliest < exchange.request.pieces[0].id
+
+
 class Client(Line):
     """Makes the recorded requests of one connection, each once the program has answered the one before."""
 
     connected = True
 
-    def __init__(self, channel: Channel, script: list[Exchange]) -> None:
+    def __init__(self, channel: Channel, script: list[Exchange], order: Order) -> None:
         super().__init__(channel)
         self._recorded = channel
+        self._order = order
         self._script = list(script)
         self._answer = bytearray()
         self._response: http.Message | None = None
@@ -255,6 +283,7 @@ class Client(Line):
 
     def _go_on(self, length: int) -> None:
         done = self._script.pop(0)
+        self._order.settle(done)
         del self._answer[:length]
         self._response = self._gives_up = None
         self._ask(now() - (done.reply.pieces or done.request.pieces)[-1].micros)
@@ -263,9 +292,19 @@ class Client(Line):
         if self._gives_up is not None and self._gives_up <= now():
             self._go_on(len(self._answer))
 
+    def due(self) -> int | None:
+        due = super().due()
+        held = due is not None and self.arrivals and self._script and self._order.holds_back(self._script[0])
+        return due + PATIENCE if held and due is not None else due
+
     def wake(self) -> int | None:
         due = self.due()
         return self._gives_up if due is None else due
 
     def shut(self) -> None:
         self.hang_up()
+        while self._script:
+            self._order.settle(self._script.pop())
+
+    def close(self) -> None:
+        self.shut()

@@ -14,7 +14,7 @@ from replaytrace.runtime.inputs.network.endpoints import Endpoint
 from replaytrace.runtime.inputs.network.exchanges import Exchange, exchanges, is_served
 from replaytrace.runtime.inputs.network.lines import Line, Linked, Listening, changes, fail_as, link, now
 from replaytrace.runtime.inputs.network.links import find_links, resume_link
-from replaytrace.runtime.inputs.network.peers import Client, Server
+from replaytrace.runtime.inputs.network.peers import Client, Order, Server
 from replaytrace.runtime.inputs.network.replies import Replies, destination
 from replaytrace.runtime.inputs.network.traffic import STREAM, Channel, label, reaches
 
@@ -39,6 +39,7 @@ class World:
         endpoints.reserve_numbers(max([*self.traffic.channels, *self.traffic.sessions], default=0) + 1)
         self._lines: dict[int, Line] = {}
         self._replies = Replies()
+        self._order = Order()
         self._scripts: dict[int, list[Exchange]] = {}
         self._dialed: dict[Any, list[Channel]] = {}
         self._taken: set[int] = set()
@@ -68,8 +69,10 @@ class World:
             self._dialed.setdefault(channel.peer, []).append(channel)
             if followed(channel.dialed):
                 self._taken.add(channel.number)
-        if not is_served(channel):
-            for exchange in script:
+        for exchange in script:
+            if is_served(channel):
+                self._order.owe(exchange)
+            else:
                 self._replies.add(exchange)
 
     def _resume(self, end: Endpoint) -> Line:
@@ -91,7 +94,7 @@ class World:
             channel.dialed or channel.listening or channel.opened.name == "socket.open"
         ):
             if is_served(channel):
-                line = Client(channel, self._scripts[channel.number])
+                line = Client(channel, self._scripts[channel.number], self._order)
                 line.resume(secure)
             else:
                 line = Server(channel, self._scripts[channel.number], self._replies, destination(channel), end.shape)
@@ -266,7 +269,7 @@ class World:
             raise descriptors.error(EINVAL)
         _, client = listener.clients.pop(0)
         if isinstance(client, Channel):
-            channel, client = client, Client(client, self._scripts[client.number])
+            channel, client = client, Client(client, self._scripts[client.number], self._order)
             client.peer, client.local = channel.peer, channel.local
             client.begin()
         number = self.new_number()
