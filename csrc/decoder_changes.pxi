@@ -138,7 +138,7 @@ cdef class Tracker(Machine):
         else:
             raise Malformed("a variable has no slot")
         if self.root is None:
-            variable.followed = not variable.name.startswith(".")
+            variable.followed = not variable.name.startswith((".", "@"))
         else:
             variable.followed = variable.name == self.root
         return 0

@@ -1,7 +1,7 @@
 # Decoded values. A plain value is itself; everything else is a Node.
 
 cdef enum:
-    MAX_VALUE_NESTING = 64
+    MAX_VALUE_NESTING = 128
     MAX_INTEGER_BYTES = 1024
     MAX_ITEMS = 4096
     PREVIEW_ITEMS = 16

@@ -10,6 +10,7 @@ from replaytrace.cli import common
 
 _GAP = "  "
 _NARROWEST = 12
+_WIDEST_PADDING = 60
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]], right: Collection[int] = ()) -> None:
@@ -20,11 +21,14 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]], r
     widths = [max(row[i].cell_len for row in cells) for i in range(len(headings))]
     if console.is_terminal:
         widths = _fit(widths, console.width - len(_GAP) * (len(widths) - 1))
+    else:
+        widths = [min(width, _WIDEST_PADDING) for width in widths]
     lines = []
     for row in cells:
         line = Text()
         for i, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            cell.truncate(width, overflow="ellipsis")
+            if console.is_terminal:
+                cell.truncate(width, overflow="ellipsis")
             padding = " " * (width - cell.cell_len)
             line.append(padding if i in right else "").append_text(cell).append(_GAP if i in right else padding + _GAP)
         line.rstrip()

@@ -92,7 +92,8 @@ class _Viewer:
         return {
             name: self._value(variable.value, variable.changed, limit)
             for name, variable in variables.items()
-            if variable.value is not UNBOUND and not name.startswith(".")
+            if variable.value is not UNBOUND
+            and not name.startswith((".", "@"))  # Made up by the compiler, or by pytest.
         }
 
     def _value(self, decoded: Any, changed: int, limit: int) -> Value:

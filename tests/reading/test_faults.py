@@ -100,7 +100,7 @@ def test_a_changed_source_is_not_shown_as_the_recorded_one(copy):
 @pytest.mark.parametrize(
     ("value", "reason"),
     [
-        (b"\x94\x04\x00\x01\x91" * 100_000 + b"\xc0", "nest more than 64 deep"),
+        (b"\x94\x04\x00\x01\x91" * 100_000 + b"\xc0", "nest more than 128 deep"),
         (b"\x94\x04\x00\x01\xdd\xff\xff\xff\xff", "past the end"),
         (msgpack.packb([4, 0, 5000, [0] * 5000]), "more than 4096 items"),
         (msgpack.packb([3, False, 80_000, bytes(10_000)]), "no valid magnitude"),
