@@ -55,7 +55,7 @@ def test_runs_rejoin_in_the_same_iteration(program: Program, size: int, monkeypa
     result = program.recording.diff(other)
     assert result.first and result.first.kind == "input"
     assert listed(result, "branch") == [(program.line("bulk"), "", 2)]
-    assert (program.line("tax"), "return value", 2) in listed(result, "value")
+    assert (program.line("tax"), "return value", 1) in listed(result, "value")
     for at in ["tax@1", "tax@3", "price@5", program.at("marker", 4), program.at("done")]:
         ours, theirs = (recording.trace.resolve(at).step for recording in (program.recording, other))
         assert (result.a_to_b.exact(ours), result.b_to_a.exact(theirs)) == (theirs, ours)

@@ -29,9 +29,7 @@ ENDING = ["    print(a, b, cell, shared, box.value, items)", "main(1, 2)"]
 
 def expression(rng: random.Random) -> str:
     one, two = rng.choices(TARGETS, k=2)
-    return rng.choice(
-        [f"({one} + {two}) % 13", f"peek({one})", f"{one} * 3 % 7", f"sum(i for i in items if i > {one}) % 9"]
-    )
+    return rng.choice([f"({one} + {two}) % 13", f"peek({one})", f"{one} * 3 % 7", f"max(*items, {one}) % 9"])
 
 
 def condition(rng: random.Random, depth: int = 2) -> str:

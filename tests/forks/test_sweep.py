@@ -42,7 +42,7 @@ def test_the_table_and_the_command_that_keeps_one(program: Program) -> None:
     assert forks[6]["stdout"].startswith("before\n5 0 ")
     kept = program.ws.json(*shlex.split(forks[6]["command"])[1:])
     assert (kept["verdict"], kept["stdout"]) == ("fixed", forks[6]["stdout"])
-    assert "limit=5, limit=6" in program.ws.run(*words).stdout
+    assert "9 forks: 1 inconclusive, 5 changed, 1 same, 2 fixed" in program.ws.run(*words).stdout
 
 
 def test_experiments_of_different_kinds_and_moments(program: Program) -> None:

@@ -82,7 +82,7 @@ def test_the_same_failure_is_same(checked: Program) -> None:
         ("#verify", {"set": "verify=False"}),
         ("#cases", {"set": "cases=[2]"}),
         ("double@2", {"raises": "SystemExit(0)"}),
-        ("double@2", {"set": "n=__import__('os')._exit(0)"}),
+        ("#cases", {"set": "check=lambda n: __import__('os')._exit(0)"}),
         ("main", {"returns": "None"}),
     ],
 )

@@ -24,6 +24,9 @@ def collect(groups: Groups, vocabulary: Vocabulary, a: Lane, b: Lane, gaps: list
             block = trace.blocks[blocks[gap.a - 1]]
             if recut[block.code.id] and _same_lines(vocabulary, a, b, gap):
                 continue
+            if not recut[block.code.id] and a.end[gap.a - 1] != b.end[gap.b - 1]:
+                gap = _from_the_raise(a, b, gap)
+                block = trace.blocks[blocks[gap.a - 1]]
             key: tuple[object, ...] = ("branch", block.code.id, block.last_line)
         else:
             key = ("branch", *(lane.function[0] if lane.size else -1 for lane in (a, b)))
@@ -31,6 +34,16 @@ def collect(groups: Groups, vocabulary: Vocabulary, a: Lane, b: Lane, gaps: list
             groups[key] = Group(_describe(vocabulary, a, b, gap))
         group = groups[key]
         group.add(1, [(steps[0][gap.a - 1], steps[1][gap.b - 1])] if gap.a and gap.b else [])
+
+
+def _from_the_raise(a: Lane, b: Lane, gap: Gap) -> Gap:
+    """An exception passes through callers whose steps begin as those of a return would. It parts the runs earlier."""
+    i, j = gap.a - 1, gap.b - 1
+    while i and j and a.rank[i - 1] > a.rank[i] and a.signature[i - 1] == b.signature[j - 1]:
+        if a.end[i - 1] == b.end[j - 1]:
+            break
+        i, j = i - 1, j - 1
+    return gap._replace(a=i + 1, b=j + 1)
 
 
 def _same_lines(vocabulary: Vocabulary, a: Lane, b: Lane, gap: Gap) -> bool:
@@ -59,7 +72,7 @@ def _describe(vocabulary: Vocabulary, a: Lane, b: Lane, gap: Gap) -> Divergence:
     file, line = place.file, place.line
     # A branch that a patch put in is on the second side only.
     tests = [bool(block.flags & (BRANCHES | ITERATES)) for block in blocks]
-    if gap.a and gap.b and tests == [False, True] and vocabulary.cut_differently(0, blocks[0].code):
+    if (gap.a and gap.b and tests == [False, True] and vocabulary.cut_differently(0, blocks[0].code)) or (sides[1].value.startswith("raised") and not sides[0].value.startswith("raised")):
         file, line = sides[1].file, sides[1].line
     together = gap.a_rejoins < a.size and gap.b_rejoins < b.size
     rejoins = (int(a.step[gap.a_rejoins]), int(b.step[gap.b_rejoins])) if together else None

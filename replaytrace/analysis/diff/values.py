@@ -165,7 +165,9 @@ class Comparer:
         digests, heads = np.append(other.digest, 0), np.append(other.head, 0)
         agrees = (before >= 0) & (digests[before] == own.digest[rows])
         recut = np.array([self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes]).any()
-        if recut:
+        if not recut:
+            agrees |= own.stretch.ends_apart[own.step[rows] - own.stretch.first]
+        else:
             soon = heads[after] - own.twin[rows] <= 8
             agrees |= (after >= 0) & soon & (digests[after] == own.digest[rows])
         # If only one side returned in this step, that is a branch.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from posix import _exit, close, pipe, read, waitpid, write
 
 from replaytrace.runtime import _native, _surgery, journal, session
+from replaytrace.runtime.probes import stops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ def run(jobs: Sequence[Callable[[], Any]], seconds: float) -> list[Any]:
     if pid == 0:
         try:
             close(source)
+            stops.forget()
+            _native.limit_steps(1 << 62)
             journal.diverge()
             journal.improvise_now()
             for job in jobs:

@@ -70,7 +70,8 @@ def _arrive(frame: FrameType) -> None:
 def _await(code: CodeType, step: int, offset: int, callback: Arrive) -> None:
     def reached(frame: FrameType, offset: int) -> None:
         cancel()
-        if _native.step() == step:
+        # An earlier callback here may have run the program's code, and so moved the current step on.
+        if _watched[id(code)].step == step:
             callback(frame)
 
     cancel = watch(code, (offset,), reached)
@@ -81,6 +82,7 @@ class _Watchers:
         self._code = code
         self._entries: dict[int, tuple[Collection[int], Pass]] = {}
         self._added = 0
+        self.step = -1
         self._disabled: set[int] = set()
         _native.watch_instructions(code, self._dispatch)
 
@@ -104,14 +106,14 @@ class _Watchers:
         _native.watch_instructions(self._code, None)
 
     def _dispatch(self, code: CodeType, offset: int) -> object:
-        frame = _native.program_frame()
+        frame, step = _native.program_frame(), _native.step()
         done = 0
         # A callback may add a watcher for this very instruction, which must then run too.
         while frame is not None:
             due = [number for number, entry in self._entries.items() if number > done and offset in entry[0]]
             if not due:
                 break
-            done = due[0]
+            done, self.step = due[0], step
             self._entries[done][1](frame, offset)
         if done:
             return None
