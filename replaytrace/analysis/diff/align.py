@@ -53,6 +53,8 @@ class Lane:
         self.ranks = 2 * self.depth - begins
         self.signatures = keys.start[self.block] << 24 | self.ranks & 0xFFFFFF
         wraps = np.where(keys.flags[self.last_block] & JUMPS_BACK != 0, keys.end_offset[self.last_block], _NEVER)
+        # Of two blocks with one start, the one that ran more instructions reaches further.
+        self.reach = keys.end_offset[self.last_block] + (wraps != _NEVER) * (1 << 32)
 
         # Single items come several times faster from a memoryview than from an array.
         self.rank, self.signature = self.ranks.data, self.signatures.data

@@ -72,7 +72,8 @@ def _describe(vocabulary: Vocabulary, a: Lane, b: Lane, gap: Gap) -> Divergence:
     file, line = place.file, place.line
     # A branch that a patch put in is on the second side only.
     tests = [bool(block.flags & (BRANCHES | ITERATES)) for block in blocks]
-    if (gap.a and gap.b and tests == [False, True] and vocabulary.cut_differently(0, blocks[0].code)) or (sides[1].value.startswith("raised") and not sides[0].value.startswith("raised")):
+    added = gap.a and gap.b and tests == [False, True] and vocabulary.cut_differently(0, blocks[0].code)
+    if added or [side.value.startswith("raised") for side in sides] == [False, True]:
         file, line = sides[1].file, sides[1].line
     together = gap.a_rejoins < a.size and gap.b_rejoins < b.size
     rejoins = (int(a.step[gap.a_rejoins]), int(b.step[gap.b_rejoins])) if together else None

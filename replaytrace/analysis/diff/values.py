@@ -166,7 +166,7 @@ class Comparer:
         agrees = (before >= 0) & (digests[before] == own.digest[rows])
         recut = np.array([self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes]).any()
         if not recut:
-            agrees |= own.stretch.ends_apart[own.step[rows] - own.stretch.first]
+            agrees |= own.stretch.goes_further[own.step[rows] - own.stretch.first]
         else:
             soon = heads[after] - own.twin[rows] <= 8
             agrees |= (after >= 0) & soon & (digests[after] == own.digest[rows])

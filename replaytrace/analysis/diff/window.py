@@ -38,8 +38,8 @@ class Stretch:
         """The step that began each step's block, which is another only if a thread cut in."""
         self.twin = np.full(len(self.block), -1)
         """The matching step of the other run, or -1."""
-        self.ends_apart = np.zeros(len(self.block), dtype=bool)
-        """Whether the matching step stopped at another place, as when one of them raised."""
+        self.goes_further = np.zeros(len(self.block), dtype=bool)
+        """Whether the matching step stopped earlier, as when it raised."""
         if extent.call is not None:
             self._keep_call(extent.call)
 
@@ -118,8 +118,8 @@ def _mark(a: Stretch, b: Stretch, left: Lane, right: Lane, alignment: Alignment)
     for stretch, lane, own, other, twins in ((a, left, ours, right, theirs), (b, right, theirs, left, ours)):
         by_index = np.full(lane.size, -1)
         by_index[own] = other.step[twins]
-        apart = np.zeros(lane.size, dtype=bool)
-        apart[own] = np.asarray(lane.end)[own] != np.asarray(other.end)[twins]
-        stretch.ends_apart[lane.all_steps - stretch.first] = apart[lane.index_of]
+        further = np.zeros(lane.size, dtype=bool)
+        further[own] = lane.reach[own] > other.reach[twins]
+        stretch.goes_further[lane.all_steps - stretch.first] = further[lane.index_of]
         stretch.head[lane.all_steps - stretch.first] = lane.step[lane.index_of]
         stretch.twin[lane.all_steps - stretch.first] = by_index[lane.index_of]
