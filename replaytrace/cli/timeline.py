@@ -24,10 +24,12 @@ _STYLES = {"model": "magenta", "tool": "cyan", "http": "blue", "sql": "green", "
 def configure(parser: ArgumentParser) -> None:
     common.add_recording(parser)
     parser.add_argument("other", metavar="OTHER", nargs="?", help="a second recording, to set beside the first")
-    parser.add_argument("--event", type=int, metavar="N", help="show that event in full")
+    parser.add_argument("--event", metavar="EVENT", help="show one in full: a number, TOOL[@N] or KIND[@N]")
     parser.add_argument("--kind", action="append", choices=get_args(Kind), help="show only these kinds")
     parser.add_argument(
-        "--replace", metavar="N=EXPR", help="fork with another result for that tool call, model call or HTTP request"
+        "--replace",
+        metavar="EVENT=EXPR",
+        help="fork with another result for that tool call, model call or HTTP request",
     )
     parser.add_argument("--live", action="store_true", help="with --replace: really send the requests that are new")
     parser.add_argument("-o", "--output", metavar="PATH", help="with --replace: where to keep the fork")
@@ -37,7 +39,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     if (args.live or args.output) and not args.replace:
-        raise ReplaytraceError("--live and -o are for a fork. Add --replace N=EXPR, or leave them out.")
+        raise ReplaytraceError("--live and -o are for a fork. Add --replace EVENT=EXPR, or leave them out.")
     if sum(option is not None for option in (args.other, args.event, args.replace)) > 1:
         raise ReplaytraceError("Give only one of a second recording, --event and --replace.")
     trace = common.open_trace(args)
@@ -48,7 +50,7 @@ def run(args: Namespace) -> int:
         other = Trace(resolve(args.other), args.process)
         _compare(args, trace, events, other, {})
     elif args.event is not None:
-        _show_event(args, args.event, _chosen(events, str(args.event)))
+        _show_event(args, *_chosen(events, args.event))
     elif args.json:
         common.print_json({"events": _json(args, events)})
     else:
@@ -72,17 +74,30 @@ def _json(args: Namespace, events: list[Event]) -> list[dict[str, Any]]:
     return [{"number": n, **event.to_json()} for n, event in enumerate(events, 1) if _wanted(args, event)]
 
 
-def _chosen(events: list[Event], number: str) -> Event:
-    if not number.strip().isdecimal() or not 1 <= int(number) <= len(events):
-        there = f"They are numbered 1 to {len(events)}" if events else "This run has none"
-        raise ReplaytraceError(f"There is no event {number!r}. {there}; `replaytrace timeline` lists them.")
-    return events[int(number) - 1]
+def _chosen(events: list[Event], text: str) -> tuple[int, Event]:
+    """The event with that number, or the Nth call of that tool or event of that kind."""
+    name, _, position = text.strip().partition("@")
+    numbered = list(enumerate(events, 1))
+    if name.isdecimal():
+        position = position or name
+    else:
+        tools = [(number, event) for number, event in numbered if event.tool and event.tool.name == name]
+        numbered = tools or [(number, event) for number, event in numbered if event.kind == name]
+    if position == "last":
+        position = str(len(numbered))
+    if (position or "1").isdecimal() and 1 <= int(position or 1) <= len(numbered):
+        return numbered[int(position or 1) - 1]
+    names = sorted({event.tool.name if event.tool else event.kind for event in events})
+    there = f"They are numbered 1 to {len(events)}, or named {', '.join(names)}, with @N for the Nth"
+    raise ReplaytraceError(f"There is no event {text!r}. {there if events else 'This run has none'}.")
 
 
 def _cell(event: Event | None, dim: bool = False) -> Text:
     if event is None:
         return Text()
     text = Text.assemble((f"{event.kind} ", _STYLES[event.kind]), common.plain(event.title))
+    if event.model and (used := tokens(event.model)):
+        text += Text(f" (tokens: {used})", "dim")
     if event.outcome:
         text += Text("\n  → ") + common.plain(event.outcome, "" if event.ok else "red")
     if dim:
@@ -97,16 +112,13 @@ def _show_all(args: Namespace, trace: Trace, events: list[Event]) -> None:
         children = " Its children have their own: see --process." if len(trace.processes) > 1 else ""
         print(f"This process has no {what}.{children}")
         return
-    table = Table(box=None, pad_edge=False, header_style="dim")
+    table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
     for heading in ("#", "step", "at", "took"):
         table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("event", overflow="fold")
+    table.add_column("event", no_wrap=True, ratio=1)
     for number, event in shown:
-        cell = _cell(event)
-        if event.model and (used := tokens(event.model)):
-            cell += Text(f" [tokens: {used}]", "dim")
         took = f"{event.duration_ms:,.0f} ms" if event.duration_ms >= 0.5 else ""
-        table.add_row(str(number), str(max(event.step, 0)), f"{event.start_ms / 1000:.2f} s", took, cell)
+        table.add_row(str(number), str(max(event.step, 0)), f"{event.start_ms / 1000:.2f} s", took, _cell(event))
     common.console().print(table)
     if calls := [event.model for _, event in shown if event.model]:
         sent, received = (sum(call.input_tokens or 0 for call in calls), sum(call.output_tokens or 0 for call in calls))
@@ -130,10 +142,10 @@ def _replace(args: Namespace, trace: Trace, events: list[Event]) -> None:
     from replaytrace.analysis.timeline.rewrite import replacement
     from replaytrace.engine.fork import fork
 
-    number, separator, expression = args.replace.partition("=")
+    name, separator, expression = args.replace.partition("=")
     if not separator or not expression.strip():
-        raise ReplaytraceError("""--replace takes an event's number and a value, such as --replace '2="No rooms."'.""")
-    change = replacement(_chosen(events, number), expression)
+        raise ReplaytraceError("""--replace takes an event and a value, such as --replace '2="No rooms."'.""")
+    change = replacement(_chosen(events, name)[1], expression)
     forked = fork(trace, [change], output=args.output, force=args.force, live=args.live)
     for notice in forked.notices:
         common.notice(args, notice)

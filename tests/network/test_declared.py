@@ -1,0 +1,161 @@
+"""Functions declared to be inputs, and the native libraries that need them."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from replaytrace.engine.suspects import native_suspects
+from replaytrace.log.trace import Trace
+from tests.conftest import Workspace
+from tests.network.helpers import record
+
+DEVICE = """
+    import collections, ctypes, dataclasses, datetime, decimal, enum, uuid
+
+    class Unit(enum.Enum):
+        VOLT = "V"
+
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Reading:
+        level: decimal.Decimal
+        unit: Unit
+
+    def noise():
+        buffer = ctypes.create_string_buffer(16)
+        ctypes.CDLL(None).getrandom(buffer, 16, 0)
+        return int.from_bytes(buffer.raw)
+
+    class Meter:
+        def read(self, channel):
+            import fractions
+            if channel < 0:
+                raise KeyError(noise())
+            Row = collections.namedtuple("Row", "id at")
+            at = datetime.datetime.fromtimestamp(noise() % 10**9, datetime.UTC)
+            return {(channel, 1): [Reading(decimal.Decimal(noise()), Unit.VOLT), Row(uuid.UUID(int=noise()), at)],
+                    "rest": ({noise()}, bytearray(b"x"), fractions.Fraction(1, noise()), at - at.replace(year=1972))}
+
+        def handle(self):
+            return object()
+"""
+APP = """
+    import device
+
+    def roll():
+        return device.noise()
+
+    def main():
+        channels = [1, 2]
+        for channel in channels:  # fork here
+            print(device.Meter().read(channel))
+        try:
+            device.Meter().read(-1)
+        except KeyError as error:
+            print(repr(error), roll())
+        import fractions
+
+    main()
+"""
+
+
+def test_results_and_errors_are_handed_back(ws: Workspace) -> None:
+    ws.write("device.py", DEVICE)
+    ws.write("pyproject.toml", '[tool.replaytrace]\ninput-functions = ["device:Meter.read", "app:roll"]\n')
+    run = record(ws, "app.py", source=APP)
+    (ws.root / "pyproject.toml").unlink()
+    assert "Reading(level=Decimal(" in run.stdout and "Row(id=UUID(" in run.stdout
+    run.check_replay()
+    one, two, rest = run.stdout.splitlines()
+    assert run.fork("channels=[2, 1]")["stdout"].splitlines() == [two, one, rest]
+    assert "no result of device:Meter.read('<Meter>', 3)" in run.fork("channels=[3]")["reason"]
+    assert run.fork("channels=[3]", live=True)["stdout"].startswith("{(3, 1): [Reading(")
+
+
+def test_a_result_that_is_not_data_stops_a_replay_by_name(ws: Workspace) -> None:
+    ws.write("device.py", DEVICE)
+    source = "import device\nprint(type(device.Meter().handle()))"
+    run = record(ws, "app.py", source=source, flags=["--input-function", "device:Meter.handle"])
+    assert run.stdout == "<class 'object'>\n"
+    assert "builtins.object returned by the declared input" in ws.run("replay", run.path, code=1).stderr
+
+
+def test_a_name_that_matches_nothing_is_reported(ws: Workspace) -> None:
+    ws.write("app.py", "import json")
+    names = ["--input-function", "json:lods", "--input-function", "absent:f"]
+    notices = ws.run("record", "-o", ws.new_path(), *names, "app.py").stderr
+    assert "json:lods" in notices and "absent:f" in notices
+    assert "MODULE:NAME" in ws.run("record", "--input-function", "json.loads", "app.py", code=2).stderr
+
+
+@contextmanager
+def postgres() -> Iterator[str]:
+    """A server of our own, on loopback. It refuses to run as root."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [Path(shutil.which("initdb") or "absent")]
+    if not found[-1].exists():
+        pytest.skip("PostgreSQL is not installed (apt install postgresql)")
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program: str, *arguments: str) -> None:
+            command = [found[-1].with_name(program), "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL, timeout=120)
+
+        run("initdb", "--auth=trust", "--username=test", "--no-sync")
+        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
+        try:
+            yield f"host=127.0.0.1 port={port} user=test dbname=postgres"
+        finally:
+            run("pg_ctl", "stop", "-w", "-m", "immediate")
+
+
+@pytest.mark.optional
+def test_psycopg_against_a_real_server(ws: Workspace) -> None:
+    pytest.importorskip("psycopg")
+    ws.write(
+        "db.py",
+        """
+        import sys
+        import psycopg
+
+        def query(sql, *parameters):
+            with psycopg.connect(sys.argv[1]) as connection:
+                return connection.execute(sql, parameters).fetchall()
+        """,
+    )
+    source = """
+        import psycopg
+        from db import query
+
+        def main():
+            tag = "A"
+            rows = query("select now(), random()::numeric, gen_random_uuid(), %s::int", 7)  # fork here
+            print(tag, rows)
+            try:
+                query("select 1 / 0")
+            except psycopg.errors.DivisionByZero as error:
+                print(error.sqlstate, error)
+
+        main()
+    """
+    with postgres() as dsn:
+        plain = record(ws, "app.py", dsn, source=source)
+        declared = record(ws, "app.py", dsn, source=source, flags=["--input-function", "db:query"])
+    assert "Decimal(" in declared.stdout and "22012 division by zero" in declared.stdout
+    declared.check_replay()
+    assert declared.fork("tag='B'")["stdout"] == "B" + declared.stdout[1:]
+
+    assert "Decimal(" in ws.json("history", plain.path, "rows")["changes"][0]["value"]
+    assert native_suspects(Trace(plain.path)) == ["psycopg"]
+    assert "psycopg" in ws.run("replay", plain.path, code=1).stderr
