@@ -31,9 +31,9 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from replaytrace.analysis.why import why
 
-    if args.name is None and args.recording != "last" and args.recording.isidentifier():
-        if not os.path.exists(args.recording):
-            args.recording, args.name = "last", args.recording
+    only = args.recording
+    if args.name is None and only != "last" and only.isidentifier() and not os.path.exists(only):
+        args.recording, args.name = "last", only
     trace = common.open_trace(args)
     found = why(trace, args.name, args.at, limit=None if args.all else args.limit)
     if args.json:
@@ -63,10 +63,14 @@ def _show(trace: Trace, found: Explanation, named: bool) -> None:
             source = common.plain(common.shorten(link.source, 110))
             table.add_row(str(link.step), common.plain(f"{trace.short(link.file)}:{link.line}"), source)
         previous = place
-        if link.name and link.kind != "statement":
+        if link.kind == "statement" and link.note:
+            table.add_row("", "", common.plain(f"  ({link.note})", "dim"))
+        elif link.kind != "statement":
             table.add_row("", "", Text("  ") + _outcome(link))
     for line in out.render_lines(table, pad=False):
-        out.print(Text.assemble(*((part.text, part.style or "") for part in line)).split(allow_blank=True)[0], end="\n")
+        text = Text.assemble(*((part.text, part.style or "") for part in line))
+        text.rstrip()
+        out.print(text)
     more = [f"{count(found.omitted, 'more link')} with --all."] if found.omitted else []
     if more or found.notes:
         out.print("\n", common.plain(" ".join(more + found.notes), "dim"), sep="")

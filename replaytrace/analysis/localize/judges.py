@@ -33,6 +33,16 @@ class Judge(ABC):
     def __init__(self, survey: Survey, budget: float) -> None:
         self.survey = survey
         self.budget = budget
+        self.patience = 1
+        """Multiplies the steps and the time that a trial is allowed."""
+
+    @property
+    def _spare(self) -> float:
+        return 0.15 * self.patience
+
+    def was_cut(self, answer: Answer) -> bool:
+        """Whether the trial might have ended well with more patience."""
+        return answer.status is not None and (answer.status < 0 or "endless" in answer.tests.values())
 
     @abstractmethod
     def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]: ...
@@ -102,9 +112,9 @@ class ChosenTests(Judge):
     def settings(self) -> dict[str, Any]:
         # A test that failed early may need far more steps once it passes; the other tests hint at how many.
         usual = min(3 * max((t.stop - t.start for t in self.tests if not t.endless), default=0), 1_000_000)
-        least = max(usual, 200_000 if self.survey.endless else 30_000)
+        least = max(usual, 50_000 if self.survey.endless else 20_000) * self.patience
         tests: list[tuple[str | None, int]] = [(t.name, max(10 * (t.stop - t.start), least)) for t in self.tests]
-        return {"tests": tests + [(None, least)] * self.unreached, "seconds": self.budget, "spare_seconds": 0.25}
+        return {"tests": tests + [(None, least)] * self.unreached, "seconds": self.budget, "spare_seconds": self._spare}
 
     def choose(self, planned: Planned | None) -> dict[str, Any]:
         if planned and planned.candidate in self._choices:
@@ -156,9 +166,17 @@ class WholeRun(Judge):
         return checkpoints.through_the_run(planned)
 
     def settings(self) -> dict[str, Any]:
-        # What the program would have done after its failure is unknown, so there is room for a good deal more.
-        steps = 3 * self.survey.horizon + 1_000_000
-        return {"tests": None, "steps": steps, "check": self.check, "seconds": self.budget, "spare_seconds": 2.0}
+        steps = 2 * self.survey.horizon + 100_000 * self.patience
+        return {
+            "tests": None,
+            "steps": steps,
+            "check": self.check,
+            "seconds": self.budget,
+            "spare_seconds": self._spare,
+        }
+
+    def was_cut(self, answer: Answer) -> bool:
+        return answer.status is not None and not answer.lines
 
     def _outcome(self, answer: Answer) -> Outcome:
         assert answer.log is not None

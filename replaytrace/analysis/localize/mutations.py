@@ -52,7 +52,7 @@ def mutations(statement: Statement, vocabulary: Vocabulary) -> list[Mutation]:
     source = vocabulary.source
     editor = _Editor(statement, vocabulary)
     found = sorted(
-        [*editor.expressions(), *editor.statement_itself(), *editor.moves(), *editor.insertions()],
+        [*editor.expressions(), *editor.statement_itself(), *editor.moves(), *editor.exchanges(), *editor.insertions()],
         key=lambda mutation: -mutation.plausibility,
     )
     low, high = min((m.start for m in found), default=0), max((m.end for m in found), default=0)
@@ -158,6 +158,27 @@ class _Editor:
         if before and isinstance(before.node, Loop | ast.If) and self._has_own_lines(inner := before.children[-1]):
             deeper = _reindent(own, indent, source.indent(inner.line))
             yield self._edit(start, end, deeper, 0.35, f"indenting `{quoted}`")
+
+    def exchanges(self) -> Iterator[Mutation]:
+        """Two results that stand in each other's place, which no edit of either alone would mend."""
+        node = self.statement.node
+        returns = [s.node for s in self.words.statements if isinstance(s.node, ast.Return) and s.node.value]
+        if not isinstance(node, ast.Return) or not node.value:
+            return
+        later = [other.value for other in returns if other.lineno > self.statement.last_line and other.value]
+        (start, end), own = self.source.span(node.value), self.source.segment(node.value)
+        for other in later[:2]:
+            middle, last = self.source.span(other)
+            text = self.source.segment(other) + self.source.text[end:middle] + own
+            yield self._edit(start, last, text, 0.55, f"exchanging its result with that of line {other.lineno}")
+        flags = [other for other in later if ast.unparse(other) in ("True", "False")]
+        if own in ("True", "False") and len(flags) > 1:
+            text, position = "", start
+            for flag in (node.value, *flags):
+                low, high = self.source.span(flag)
+                text += self.source.text[position:low] + str(ast.unparse(flag) == "False")
+                position = high
+            yield self._edit(start, position, text, 0.5, "inverting its result and the later ones")
 
     def insertions(self) -> Iterator[Mutation]:
         """A statement that may be missing. The line to blame is the one next to the gap."""

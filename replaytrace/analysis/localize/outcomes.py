@@ -63,6 +63,7 @@ class Survey:
         if not self.has_tests:
             self.tests = []
             anchor = self.horizon - 1 if self.endless else anchor
+        self.by_pytest = self.has_tests and any(note.payload["phase"] == "setup" for note in trace.notes("test"))
         self.whole = Episode("the run", 0, self.horizon if self.has_tests else anchor + 1, True, anchor, self.endless)
         self.calls = [] if self.has_tests else self._contrasting_calls(anchor)
         self._cover([self.whole, *self.tests, *self.calls])
@@ -88,10 +89,10 @@ class Survey:
         for test in self.trace.tests:
             own = phases.get(test.id, {})
             start = min([test.first_step, *(phase["first_step"] for phase in own.values())])
-            if test.id == last and not self.trace.complete and "call" not in own and test.outcome != "failed":
+            if test.id == last and not self.trace.complete and own.keys() == {"setup"} and test.outcome != "failed":
                 yield Episode(test.id, start, self.trace.steps, True, self.trace.steps - 1, self.endless)
-            elif test.outcome in ("passed", "failed") and "setup" in own:
-                anchor = test.step if test.step is not None else own.get("call", own["setup"])["end_step"] - 1
+            elif test.outcome in ("passed", "failed") and "collect" not in own:
+                anchor = test.step if test.step is not None else own.get("call", {}).get("end_step", 0) - 1
                 yield Episode(
                     test.id, start, test.end_step, test.outcome == "failed", anchor if anchor >= start else None
                 )

@@ -30,6 +30,7 @@ _FOR_SLICES, _FOR_MUTATIONS = 0.1, 0.85
 # After a mutation has removed the failure, those this much less promising could no longer overtake it.
 _RIVALS_STRICT, _RIVALS_LOOSE = 0.7, 0.45
 _VERIFIED = 4
+_PATIENCE = 50
 # One changed run of a statement shows that it matters, and less than a changed statement that it is wrong.
 _INTERVENTION_STRENGTH = 0.25
 
@@ -62,6 +63,7 @@ class _Search:
         self.enough = 0.0
         """Mutations of lower priority are not worth trying."""
         self.strict = True
+        self.cut: list[Planned] = []
         self.survey = Survey(trace)
         self.runs = Runs(trace, check=self._check)
         self.candidates = find_candidates(self.survey, self.runs, max(1.0, budget * _FOR_SLICES))
@@ -88,21 +90,31 @@ class _Search:
         seconds = round(time.monotonic() - self.began, 2)
         return Localization(survey.describe(), suspects, failing, passing, self.done, self.planned, seconds, self.notes)
 
+    @property
+    def _clear(self) -> bool:
+        return any(finding.confirms for candidate in self.candidates for finding in candidate.findings)
+
     def _experiment(self) -> None:
-        planned = choose_mutations(self.survey, self.runs, self.candidates)
+        survey = self.survey
+        planned = choose_mutations(survey, self.runs, self.candidates)
         self.planned = len(planned)
-        chosen = self.survey.has_tests and self._mutate(ChosenTests(self.survey, self.budget, self.candidates), planned)
-        if not chosen:
+        judge: Judge = ChosenTests(survey, self.budget, self.candidates)
+        if not (survey.by_pytest and self._mutate(judge, planned)):
             # The failing tests need those before them, or there are none.
-            if not self._mutate(WholeRun(self.survey, self.budget, self.candidates), planned):
+            judge = WholeRun(survey, self.budget, self.candidates)
+            if not self._mutate(judge, planned):
                 raise StoppedError("a fork that changes nothing does not fail as the recording did.")
-            self._verify()
-        clear = any(finding.confirms for candidate in self.candidates for finding in candidate.findings)
-        if not clear and self._left() <= self.budget * (1 - _FOR_MUTATIONS) and self.done < self.planned:
+        if not self.enough and self.done < len(planned):
             self.notes.append(
-                f"The budget ended after {self.done:,} of {self.planned:,} mutations; --budget allows more."
+                f"The budget ended after {self.done:,} of {len(planned):,} mutations; --budget allows more."
             )
-        if not clear or not self.strict:
+        # How long the mended program would go on is unknown, so the trials that were cut short get another chance.
+        if not self.enough and self.cut and (survey.endless or not survey.has_tests):
+            judge.patience = _PATIENCE
+            self.planned += len(self.cut)
+            self._mutate(judge, sorted(self.cut, key=lambda each: -each.priority))
+        self._verify()
+        if not self._clear or not self.strict:
             self._intervene()
 
     def _mutate(self, judge: Judge, planned: list[Planned]) -> bool:
@@ -138,6 +150,8 @@ class _Search:
                 self.progress(self.done, self.planned)
                 if effect := judge.effect(answer):
                     self._note(answer.planned, effect, judge)
+                elif judge.was_cut(answer):
+                    self.cut.append(answer.planned)
         return True
 
     def _note(self, planned: Planned, effect: Effect, judge: Judge) -> None:
@@ -177,7 +191,7 @@ class _Search:
         if not chosen:
             return
         self.planned += len(chosen)
-        before, steps = outcome_of(self.trace), self.survey.horizon + 1_000_000
+        before, steps = outcome_of(self.trace), self.survey.horizon + 300_000
         trials = sweep(
             self.trace,
             [[each.change] for each in chosen],

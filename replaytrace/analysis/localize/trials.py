@@ -59,7 +59,9 @@ def run_batch(
     }
     cancel = threading.Event()
     with scratch_recording() as folder, ThreadPoolExecutor(1) as thread:
-        running = thread.submit(rerun, trace, folder, probes=[job], fork=True, keep_steps=False, cancel=cancel)
+        running = thread.submit(
+            rerun, trace, folder, probes=[job], fork=True, keep_steps=False, timeout=job["seconds"], cancel=cancel
+        )
         open_answers: dict[int, Answer] = {}
         reader, heard = _Reader(os.path.join(folder, "answers")), False
         try:

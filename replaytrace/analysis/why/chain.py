@@ -1,4 +1,4 @@
-"""Turns a slice into links that a person can read: one for each thing that a statement did, and only the telling ones."""
+"""Turns a slice into a chain that a person can read: a link for each thing that a statement did, if it is telling."""
 
 import ast
 from collections.abc import Iterator

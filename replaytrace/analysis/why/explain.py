@@ -44,7 +44,7 @@ def why(
         )
     default = Moment(trace.steps - 1 if failed is None else failed, after=True)
     moment = default if at is None else trace.resolve(at)
-    slicer = Slicer(Runs(trace, check=_checker(cancel)))
+    slicer = Slicer(Runs(trace, check=_checker(cancel)), thorough=limit is None)
     run = _run_at(slicer.runs, moment, whole=name is None)
     value = ""
     if name is not None:
@@ -69,7 +69,10 @@ def why(
 
 def with_failure(trace: Trace, at: str = "failure") -> Trace:
     """The process that holds the moment, with all its steps."""
-    trace = with_steps(process_for(trace, at) if trace.process == "main" else trace)
+    trace = process_for(trace, at) if trace.process == "main" else trace
+    # An endless loop that outgrew the size limit is in the steps that were kept.
+    if not (trace.steps and trace.meta.get("timed_out")):
+        trace = with_steps(trace)
     if not trace.steps:
         raise ReplaytraceError(
             "This recording has no steps: none of the code that ran was in scope. Record again with --include GLOB."

@@ -1,16 +1,20 @@
 """Finds the statements that changed an object, whatever they called it."""
 
 import ast
+import builtins
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from replaytrace.analysis.why.calls import called_name
 from replaytrace.analysis.why.demands import IDENTITY, MOST_RUNS, Demand, Path
-from replaytrace.analysis.why.facts import MOVING, Write
+from replaytrace.analysis.why.facts import MOVING, Binding, Write
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
 from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, child, index_of, objects_in, type_name
@@ -20,6 +24,7 @@ _MUTATED, _ATTRIBUTE, _ITEM = -10, -11, -12
 _ARRAYS = ("ndarray", "array", "memoryview", "bytearray")
 _VIEWS = ("reshape", "ravel", "view", "transpose", "squeeze", "swapaxes", "cast", "T", "flat")
 _VIEWERS = ("memoryview", "asarray", "frombuffer")
+_ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "writerow", "writerows", "writelines")
 _MOST_NESTED = 24
 _MOST_KEYS = 100_000
 
@@ -42,8 +47,18 @@ class Findings:
         return ANY if self.moved or not self.path else self.path[0]
 
 
+class _Records(NamedTuple):
+    steps: NDArray[np.int64]
+    places: NDArray[np.int64]
+    fitting: NDArray[np.bool_]
+    """Whether the record may concern the wanted part."""
+
+
 class Heap:
-    def __init__(self, runs: Runs, values: Values) -> None:
+    """With `thorough`, a write to another item counts too if its index was computed, and so could have differed."""
+
+    def __init__(self, runs: Runs, values: Values, thorough: bool) -> None:
+        self.thorough = thorough
         self.runs = runs
         self.values = values
         self._changed: dict[int, NDArray[np.int64]] = {}
@@ -93,66 +108,93 @@ class Heap:
         findings = Findings(subject, value, path, reader, [])
         if value.id is None:
             return findings
-        for step, line, crowded in self._steps(findings, floor):
-            self._examine(findings, step, line, crowded)
+        for step, lines, crowded in self._steps(findings, floor):
+            self._examine(findings, step, lines, crowded)
             if findings.replaced:
                 break
         if type_name(value) in _ARRAYS or (value.cut and (not path or not child(value, path[0]))):
             self._beyond_preview(findings, floor)
         return findings
 
-    def _steps(self, findings: Findings, floor: int) -> Iterator[tuple[int, int | None, bool]]:
-        """Those that the log says changed the object, newest first: each with the line, and whether it is one of many."""
+    def _steps(self, findings: Findings, floor: int) -> Iterator[tuple[int, list[int], bool]]:
+        """Those that changed the object, newest first: each with its line, and whether it stands for many."""
         last = findings.reader.end.step
-        examined: Counter[int] = Counter()
+        examined: Counter[tuple[int, bool]] = Counter()
         previous = None
         for chunk in range(self.runs.chunk_of(last), self.runs.chunk_of(max(floor, self.runs.floor)) - 1, -1):
-            steps, places = self._records(chunk, findings)
-            keep = (steps <= last) & (steps >= floor)
-            steps, places = steps[keep], places[keep]
-            if not len(steps):
+            records = self._records(chunk, findings, floor, last)
+            if records is None:
                 continue
+            steps, places, fitting = records
             columns = self.runs.columns(chunk)
             blocks = columns.block[steps - columns.first]
-            chosen: list[int] = []
-            for block in np.unique(blocks).tolist():
-                rows = np.flatnonzero(blocks == block)
-                room = max(0, MOST_RUNS - examined[block])
-                chosen += rows[len(rows) - min(room, len(rows)) :].tolist()
-                if len(rows) > room and (hit := self._bisect(findings, steps[rows])) is not None:
-                    chosen.append(int(rows[hit]))
-            for row in sorted(set(chosen), reverse=True):
-                block, step = self.runs.trace.blocks[blocks[row]], int(steps[row])
-                examined[block.id] += 1
-                if step != previous:
-                    line = block.mutations[places[row]][1] if 0 <= places[row] < len(block.mutations) else None
-                    yield step, line, examined[block.id] == MOST_RUNS
+            chosen: dict[int, bool] = {}
+            for block, fits in itertools.product(np.unique(blocks).tolist(), (False, True)[not self.thorough :]):
+                rows = np.flatnonzero((blocks == block) & (fitting == fits))
+                room = min(len(rows), max(0, MOST_RUNS - examined[block, fits]))
+                for row in rows[len(rows) - room :][::-1].tolist():
+                    examined[block, fits] += 1
+                    chosen[row] = fits and examined[block, fits] == MOST_RUNS
+                if fits and len(rows) > room and (hit := self._bisect(findings, steps[rows])) is not None:
+                    chosen.setdefault(int(rows[hit]), False)
+            for step, group in itertools.groupby(sorted(chosen, reverse=True), key=lambda row: int(steps[row])):
+                own = list(group)
+                mutations = self.runs.trace.blocks[blocks[own[0]]].mutations
+                lines = [mutations[places[row]][1] for row in own if fitting[row] and 0 <= places[row] < len(mutations)]
+                yield step, lines, any(chosen[row] for row in own)
                 previous = step
         # An object that a block both makes and changes is first described when the block ends.
         for step in sorted({last, floor}, reverse=True):
             if previous is None or step < previous:
-                yield step, None, False
+                yield step, self._handed_over(findings, step) if step == floor else [], False
 
-    def _records(self, chunk: int, findings: Findings) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def _handed_over(self, findings: Findings, step: int) -> list[int]:
+        """The lines of a step that give the object to a library and drop the result, as in `shuffle(cards)`."""
+        lines = []
+        for index, statement in enumerate(self.runs.sequence(self.runs.at(step)[0])):
+            match statement.node:
+                case ast.Expr(ast.Call(callee, [given, *_])) if not hasattr(builtins, getattr(callee, "id", "")):
+                    run = self.runs.run(Place(step, index))
+                    value = None if run.facts.writes or self.runs.ends_in_call(run.end) else self.values.of(given, run)
+                    if value and value.id == findings.value.id and called_name(callee) not in _ONLY_READ:
+                        lines.append(statement.line)
+        return lines
+
+    def changed_later(self, value: Value, run: Run) -> int | None:
+        """The last line of the same step that changed a value after the run: the log has it only as of then."""
+        lines: list[int] = []
+        for each in itertools.islice(objects_in([value]), _MOST_NESTED):
+            findings = Findings("", each, (), run, [])
+            lines += self._handed_over(findings, run.end.step)
+            for index in range(run.end.index_ + 1, len(self.runs.sequence(self.runs.at(run.end.step)[0]))):
+                later = self.runs.run(Place(run.end.step, index))
+                if any(self._selectors(findings, later, write) is not None for write in later.facts.writes):
+                    lines.append(later.statement.line)
+        return max((line for line in lines if line > run.statement.last_line), default=None)
+
+    def _records(self, chunk: int, findings: Findings, first: int, last: int) -> _Records | None:
         changed = self._changed.get(chunk)
         if changed is not None and findings.value.id not in changed:
-            return np.empty(0, np.int64), np.empty(0, np.int64)
+            return None
         self.runs.check()
         effects = self._effects(chunk)
-        mutations = (effects.op <= _MUTATED) & (effects.op >= _ITEM)
         if changed is None:
-            self._changed[chunk] = np.unique(effects.target[mutations])
-        rows = np.flatnonzero(mutations & (effects.target == findings.value.id))
+            self._changed[chunk] = np.unique(effects.target[(effects.op <= _MUTATED) & (effects.op >= _ITEM)])
+        low, high = np.searchsorted(effects.step, [first, last + 1])
+        rows = low + np.flatnonzero(effects.target[low:high] == findings.value.id)
+        rows = rows[(effects.op[rows] <= _MUTATED) & (effects.op[rows] >= _ITEM)]
         selector, op, name = findings.selector, effects.op[rows], effects.name[rows]
-        # Where one step has several records, what happened between them is for the source to tell.
+        fitting = np.ones(len(rows), np.bool_)
         if selector[0] == ".":
-            rows = rows[(op != _ATTRIBUTE) | (name == self._name_ids.get(selector[1:], -2))]
-        elif (index := index_of(selector)) is not None and index >= 0 and not (op == _MUTATED).any():
-            rows = rows[(op != _ITEM) | (name == index) | (name < 0)]
+            fitting = (op != _ATTRIBUTE) | (name == self._name_ids.get(selector[1:], -2))
+        elif (index := index_of(selector)) is not None and index >= 0:
+            # What was set before the items were moved about may have become the wanted one.
+            moved = effects.step[rows][op == _MUTATED].max(initial=-1)
+            fitting = (op != _ITEM) | (name == index) | (name < 0) | (effects.step[rows] <= moved)
         elif index is None and selector != ANY and len(rows) <= _MOST_KEYS:
             keys = (effects.values(row)[0] if effects.op[row] == _ITEM else None for row in rows.tolist())
-            rows = rows[np.array([not key or key.cut or f"[{key.text}]" == selector for key in keys], np.bool_)]
-        return effects.step[rows], effects.place[rows]
+            fitting = np.array([not key or key.cut or f"[{key.text}]" == selector for key in keys], np.bool_)
+        return _Records(effects.step[rows], effects.place[rows], fitting) if len(rows) else None
 
     @cached_property
     def _name_ids(self) -> dict[str, int]:
@@ -165,7 +207,8 @@ class Heap:
             return None
 
         def index_at(row: int) -> int | None:
-            routes = (self._selectors(findings, run, write) for run, write in self._writes_in(int(steps[row])))
+            runs = self._runs_in(int(steps[row]), findings.reader, [])
+            routes = (self._selectors(findings, run, write) for run in runs for write in run.facts.writes)
             return next((index_of(route[0]) for route in routes if route), None)
 
         low, high = 0, len(steps) - 1
@@ -178,45 +221,40 @@ class Heap:
             low, high = (middle + 1, high) if (index < wanted) == (first < last) else (low, middle - 1)
         return None
 
-    def _runs_in(self, step: int, before: Run | None = None) -> Iterator[Run]:
-        for index in reversed(range(len(self.runs.sequence(self.runs.at(step)[0])))):
-            if before is None or Place(step, index) < before.end:
-                yield self.runs.run(Place(step, index))
-
-    def _writes_in(self, step: int, before: Run | None = None) -> Iterator[tuple[Run, Write]]:
+    def _runs_in(self, step: int, reader: Run, lines: list[int]) -> Iterator[Run]:
+        """The statements of a step, before the read, that write to objects or stand on these lines; the last first."""
         block = self.runs.at(step)[0]
         module = self.runs.module(block.code.file)
         for index, statement in reversed(list(enumerate(self.runs.sequence(block)))):
-            if module and module.facts(statement).writes and (before is None or Place(step, index) < before.end):
-                run = self.runs.run(Place(step, index))
-                unfinished = before and (run.statement, run.start) == (before.statement, before.start)
-                yield from ((run, w) for w in reversed(run.facts.writes) if not (unfinished and w.binding))
+            named = any(statement.line <= line <= statement.last_line for line in lines)
+            if module and Place(step, index) < reader.end and (named or module.facts(statement).writes):
+                yield self.runs.run(Place(step, index))
 
-    def _examine(self, findings: Findings, step: int, line: int | None, crowded: bool) -> None:
-        explained = False
-        for run, write in self._writes_in(step, findings.reader):
-            selectors = self._selectors(findings, run, write)
-            if selectors is not None and (not selectors or write.replaces and len(selectors) == 1):
-                explained |= line is not None and run.statement.line <= line <= run.statement.last_line
-                self._weigh(findings, run, write, selectors, crowded)
-                if findings.replaced:
-                    return
-        if line is None or explained:
-            return
-        # The log saw a change that the line's text does not show: a library made it, or the object had no name.
-        run = next(
-            (r for r in self._runs_in(step, findings.reader) if r.statement.line <= line <= r.statement.last_line), None
-        )
-        if run and not any(self._selectors(findings, run, write) for write in run.facts.writes):
-            block = self.runs.at(step)[0]
-            names = [text for text, at in block.mutations if at == line]
-            mentioned = (n for n in run.statement.walk() if isinstance(n, ast.Name | ast.Attribute | ast.Subscript))
-            alias = next((n for n in mentioned if (v := self.values.of(n, run)) and v.id == findings.value.id), None)
-            name = ast.unparse(alias) if alias else names[0] if names else findings.subject
-            doubt = "" if findings.selector == ANY else f"it changed the object, perhaps not {findings.selector}"
-            demand = Demand(run, "mutation", name, target=alias, wide=crowded, doubt=doubt)
-            findings.demands.append(self._noted(findings, demand, name))
-            findings.moved |= type_name(findings.value) in SEQUENCES
+    def _examine(self, findings: Findings, step: int, lines: list[int], crowded: bool) -> None:
+        """`lines` are where the log saw the object change in that step."""
+        for run in self._runs_in(step, findings.reader, lines):
+            unfinished = (run.statement, run.start) == (findings.reader.statement, findings.reader.start)
+            routes = [(write, self._selectors(findings, run, write)) for write in reversed(run.facts.writes)]
+            for write, selectors in routes:
+                own = selectors is not None and len(selectors) == write.replaces
+                if own and selectors is not None and not (unfinished and write.binding):
+                    self._weigh(findings, run, write, selectors, crowded)
+                    if findings.replaced:
+                        return
+            seen = [line for line in lines if run.statement.line <= line <= run.statement.last_line]
+            if seen and all(selectors is None for _, selectors in routes) and not unfinished:
+                self._unexplained(findings, run, seen[0], crowded)
+
+    def _unexplained(self, findings: Findings, run: Run, line: int, crowded: bool) -> None:
+        """The log saw a change that the text does not show: a library made it, or the object had no name."""
+        mentioned = (n for n in run.statement.walk() if isinstance(n, ast.Name | ast.Attribute | ast.Subscript))
+        alias = next((n for n in mentioned if (v := self.values.of(n, run)) and v.id == findings.value.id), None)
+        texts = (text for text, at in self.runs.at(run.end.step)[0].mutations if at == line)
+        name = ast.unparse(alias) if alias else next(texts, findings.subject)
+        doubt = "" if findings.selector == ANY else f"it changed the object, perhaps not {findings.selector}"
+        demand = Demand(run, "mutation", name, target=alias, wide=crowded, doubt=doubt)
+        findings.demands.append(self._noted(findings, demand, name))
+        findings.moved |= type_name(findings.value) in SEQUENCES
 
     def _selectors(self, findings: Findings, run: Run, write: Write, aliases: bool = False) -> Path | None:
         """What leads from the object to the thing written, if the write goes through that object."""
@@ -266,6 +304,10 @@ class Heap:
             if sliced and not self._in_slice(write.target, run, wanted):
                 return
             if not sliced and not _overlap(selector, wanted) and not (crowded and self._unsure(findings)):
+                if self.thorough and isinstance(key := getattr(write.target, "slice", None), ast.expr):
+                    if any(isinstance(part, ast.Name) for part in ast.walk(key)):
+                        note = f"its index kept it from setting {wanted}"
+                        findings.demands.append(Demand(run, "statement", name, binding=Binding(key), note=note))
                 return
             exact = selector == wanted != ANY
             if not exact and wanted != ANY:

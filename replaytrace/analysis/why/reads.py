@@ -31,12 +31,12 @@ class Context:
 
 
 class Reads:
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, thorough: bool) -> None:
         self.runs = runs
         self.values = Values(runs)
         self.calls = Calls(runs, self.values)
         self.names = Names(runs, self.values, self.calls)
-        self.heap = Heap(runs, self.values)
+        self.heap = Heap(runs, self.values, thorough)
 
     def of(self, node: ast.AST, at: Context, path: Path = (), cost: float = 0, resolved: bool = False) -> Edges:
         """`cost` is added to the distance of all that is found."""
@@ -210,7 +210,7 @@ class Reads:
                     yield from self.iterated(inners[index], at, number, path[1:])
                     return
         value = self.values.of(node, at.run)
-        if value and type_name(value) in SEQUENCES or isinstance(node, ast.List | ast.Tuple):
+        if (value and type_name(value) in SEQUENCES) or isinstance(node, ast.List | ast.Tuple):
             yield from self.of(node, at, (ANY if number is None else f"[{number}]", *path))
         else:
             yield from self.of(node, at)

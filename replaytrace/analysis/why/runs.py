@@ -218,6 +218,12 @@ class Runs:
         after = self.following(start, call, own)
         return self.last(own, after, call) or self.run(start) if after else self.run(start)
 
+    def ends_in_call(self, place: Place) -> bool:
+        """Whether the statement at that place goes on after a recorded call."""
+        block, _, depth, _ = self.at(place.step)
+        last = place.index_ == len(self.sequence(block)) - 1
+        return last and place.step + 1 < self.trace.steps and self.at(place.step + 1)[2] > depth
+
     def count(self, run: Run) -> int:
         """How often the statement had begun in its frame, up to this run."""
         blocks = (self.trace.blocks[block] for block in self.blocks_of(run.statement))

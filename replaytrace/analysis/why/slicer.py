@@ -39,9 +39,9 @@ class Slice:
 
 
 class Slicer:
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, thorough: bool = False) -> None:
         self.runs = runs
-        self.reads = Reads(runs)
+        self.reads = Reads(runs, thorough)
         self.values = self.reads.values
         self.calls = self.reads.calls
         self.inputs = Inputs(runs)
@@ -177,7 +177,7 @@ class Slicer:
         branches = [branch for group in groups if (branch := self.runs.last(group, run.start, run.call))]
         for branch in branches:
             yield Demand(branch, "branch", "", wide=demand.wide), DATA if decisive or constant else CONTROL
-        if not branches and run.call >= self.runs.floor and (caller := self.calls.caller(run.call)):
+        if not branches and run.statement.scope and (caller := self.calls.caller(run.call)):
             yield Demand(caller, "call", f"{run.code.function}()", callee=run.call), CONTROL + 2 * DATA
 
     def _varies(self, demand: Demand) -> bool:
@@ -200,6 +200,8 @@ class Slicer:
             if not value and binding and binding.value and not binding.shape and not binding.updates:
                 value = self.values.of(binding.value, run)
             value = value or self.reads.heap.item_written(run)
+            if value and value.mutable and (line := self.reads.heap.changed_later(value, run)):
+                return f"{value.text} (as of line {line})"
         return value.text if value else ""
 
     def _outcome(self, run: Run) -> str:

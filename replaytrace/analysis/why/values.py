@@ -83,17 +83,13 @@ class Values:
         earlier = [index for index in binders if index < place.index_]
         if not earlier:
             return self.variable(name, place.step, False)
-        unfinished = binders[-1] == len(sequence) - 1 and self._goes_on(place.step)
+        unfinished = self.runs.ends_in_call(Place(place.step, binders[-1]))
         if len(binders) - unfinished <= len(earlier) or not self._rebound(name, place):
             return self.variable(name, place.step, True)
         binder = self.runs.run(Place(place.step, earlier[-1]))
         binding = binder.facts.bindings[name]
         plain = isinstance(binder.statement.node, ast.Assign) and not binding.shape
         return self.of(binding.value, binder) if binding.value and plain else None
-
-    def _goes_on(self, step: int) -> bool:
-        """Whether the step ends in a call, so that its last statement has not bound anything yet."""
-        return step + 1 < self.runs.trace.steps and self.runs.at(step + 1)[2] > self.runs.at(step)[2]
 
     def _rebound(self, name: str, place: Place) -> bool:
         """A block stores a local at most once, but it may store a global many times."""

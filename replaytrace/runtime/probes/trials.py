@@ -40,7 +40,7 @@ _CONTROL = 0
 def install(job: dict[str, Any]) -> None:
     server = _Server(job)
     if job["tests"] is not None:
-        hooks.on_import("_pytest.runner", lambda module: trials_pytest.take_over(module, server.at_first_test))
+        hooks.on_import("_pytest.runner", lambda runner: hooks.wrap(runner, "runtestprotocol", server.at_first_test))
     if job["at"] == "start":
         server.serve()
     elif job["at"] != "tests":
@@ -93,7 +93,7 @@ class _Server:
             self.seconds = min(self.seconds, self.job["spare_seconds"] + 4 * (_time_of_children() - self.spent))
         _answer({"trial": index, "status": waitstatus_to_exitcode(status)})
 
-    def at_first_test(self, item: Any) -> None:
+    def at_first_test(self, real: object, item: Any, *args: object, **kwargs: object) -> None:
         if not self.items:
             self.items = trials_pytest.find(item, [name for name, _ in self.job["tests"]])
         items = self.items
@@ -115,21 +115,18 @@ def _confine(seconds: float) -> None:
 
 def _limit_memory() -> None:
     # Leave no mark on the import system: what it lists and finds in the program's folders is an input.
-    path, known = sys.path, "resource" in sys.modules
+    path = sys.path
     sys.path = [folder for folder in path if scope.is_library(folder + "/")]
     try:
-        import resource
-
+        resource = hooks.load_privately("resource")
         descriptor = open_file("/proc/self/statm", O_RDONLY)
         size = int(read(descriptor, 100).split()[0]) * sysconf("SC_PAGE_SIZE")
         close(descriptor)
         resource.setrlimit(resource.RLIMIT_AS, (2 * size + _EXTRA_MEMORY, resource.getrlimit(resource.RLIMIT_AS)[1]))
-    except (ImportError, OSError, ValueError):
+    except (AttributeError, OSError, ValueError):
         pass  # The limit on processor time still holds.
     finally:
         sys.path = path
-        if not known:
-            sys.modules.pop("resource", None)
 
 
 def _time_of_children() -> float:

@@ -25,15 +25,6 @@ class _OutOfSteps(BaseException):
     pass
 
 
-def take_over(runner: Any, callback: Callable[[Any], None]) -> None:
-    """Call back, in runtime mode, in place of the first test."""
-
-    def runtestprotocol(item: Any, log: bool = True, nextitem: Any = None) -> None:
-        _native.call_runtime(callback, item)
-
-    runner.runtestprotocol = runtestprotocol
-
-
 def find(first: Any, names: list[str | None]) -> list[Any]:
     """None stands for a test that the recording never reached: the next one after all those named."""
     collected = first.session.items
