@@ -73,7 +73,7 @@ class Opaque:
 class Copied:
     arguments: dict[str, Any]
     """As they were on entry."""
-    result: Any = None
+    result: Any = field(default_factory=lambda: stand_in("opaque", "", "result that the replay did not reach"))
     """What the call returned or raised."""
     after: dict[str, Any] = field(default_factory=dict)
     """The same objects as `arguments`, as the call left them."""

@@ -51,7 +51,9 @@ def first_mismatch(recorded: Trace, today: Trace, masker: Masker) -> Mismatch | 
     if not found:
         return None
     step, what, old, new = min(found, key=lambda entry: entry[0])
-    place = today.location(step) if 0 <= step < today.steps else None
+    failure = today.failure
+    raised = what == "the exception" and failure and failure.step is not None
+    place = today.location(today.resolve("failure") if raised else step) if 0 <= step < today.steps else None
     texts = _excerpts(*(item and masker.text(item.text) for item in (old, new)))
     file, line = (today.short(place.file), place.line) if place else (None, None)
     return Mismatch(what, texts[0], texts[1], recorded.process, step, file, line)

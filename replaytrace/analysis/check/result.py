@@ -8,7 +8,7 @@ from typing import Any
 from replaytrace.analysis.contracts.judge import Tally
 
 
-@dataclass(frozen=True)
+@dataclass
 class Mismatch:
     """The first observable difference. A side is None where that run gave out nothing more."""
 

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from replaytrace.analysis.check.behaviour import first_mismatch
-from replaytrace.analysis.check.result import Checked
+from replaytrace.analysis.check.result import Checked, Mismatch
 from replaytrace.analysis.check.sources import find_root, todays_sources
 from replaytrace.analysis.contracts import rules as contract_files
 from replaytrace.analysis.contracts.judge import Judge, Tally
@@ -21,6 +21,7 @@ from replaytrace.engine.changes import Edited
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.fork import fork
 from replaytrace.engine.pool import run_all
+from replaytrace.engine.rerun import rerun
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import places
 from replaytrace.log.bundle import write_bundle
@@ -153,11 +154,23 @@ class _Job:
         result.verdict = result.verdict or made.verdict
         mismatch = result.first_divergence = first_mismatch(recorded, today, self.masker)
         if mismatch:
+            self.find_line(mismatch, recorded, today)
             where = f" at {mismatch.file}:{mismatch.line}" if mismatch.file else ""
             result.status, result.message = "changed", f"It differs in {mismatch.what}{where}."
         elif made.outcome.stopped:
             result.status, result.message = "inconclusive", made.reason
         return today
+
+    def find_line(self, mismatch: Mismatch, recorded: Trace, today: Trace) -> None:
+        """A step may span many lines, so one more replay, with a step for each line, says which it was."""
+        if mismatch.file is None or today.meta.get("detail") == "lines":
+            return
+        block = today.step(mismatch.step).block
+        if block.line != block.last_line:
+            done = rerun(today, places.new_folder(self.scratch / "lines"), detail="lines", timeout=self.options.timeout)
+            exact = first_mismatch(recorded, Trace(done.folder), self.masker)
+            if exact and exact.what == mismatch.what:
+                mismatch.file, mismatch.line = exact.file, exact.line
 
     def test_contracts(self, recorded: Trace, today: Trace | None) -> None:
         """A replay does not wait for sleeps or servers, so durations are always those of the recording."""

@@ -14,6 +14,7 @@ from replaytrace.masking import Masker
 DEFAULT_LIMIT = 60
 REPEATS = 3
 MAX_SCANNED = 2000
+MAX_DEPTH = 50
 WIDTH = 70
 
 
@@ -60,9 +61,10 @@ def _choose(trace: Trace, root: Call | None, limit: int) -> tuple[dict[int, list
     """The calls to draw under each parent, shallow ones first, and a note for each parent that has more."""
     failure = trace.failure
     stack = trace.state(failure.step).stack if failure and failure.step is not None else []
-    path = [trace.call(frame.call_id) for frame in stack[:limit]]
+    path = [trace.call(frame.call_id) for frame in stack[:MAX_DEPTH]]
     children: dict[int, list[Call]] = {-1: [root]} if root else {}
     folded = {}
+    deepest = MAX_DEPTH + (root.depth if root else 0)
     waiting = deque([root.call_id if root else -1])
     while waiting:
         parent = waiting.popleft()
@@ -75,7 +77,7 @@ def _choose(trace: Trace, root: Call | None, limit: int) -> tuple[dict[int, list
         for call in found:
             if call.call_id in chosen:
                 continue
-            if limit > 0 and drawn[call.code.id] < REPEATS:
+            if limit > 0 and call.depth < deepest and drawn[call.code.id] < REPEATS:
                 chosen[call.call_id] = call
                 drawn[call.code.id] += 1
                 limit -= 1

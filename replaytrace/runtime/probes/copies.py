@@ -48,8 +48,11 @@ def install(probe: dict[str, Any]) -> None:
         monitoring.set_local_events(tool, frame.f_code, monitoring.events.PY_RETURN)
         advance()
 
-    def leave(call: int, value: object) -> None:
+    def leave(frame: FrameType, value: object) -> None:
         nonlocal unfinished
+        call = running.pop(id(frame), None)
+        if call is None:
+            return
         if probe["results"]:
             after = {name: _Copier().copy(argument) for name, argument in held.pop(call, {}).items()}
             session.report({"call": call, "result": _Copier().copy(value), "after": after})
@@ -58,9 +61,7 @@ def install(probe: dict[str, Any]) -> None:
             session.stop("done", "every call was copied")
 
     def event(code: CodeType, offset: int, value: object) -> None:
-        call = running.pop(id(sys._getframe(1)), None)
-        if call is not None:
-            _native.call_runtime(leave, call, value)
+        _native.call_runtime(leave, sys._getframe(1), value)
 
     monitoring.use_tool_id(tool, "replaytrace copies")
     monitoring.register_callback(tool, monitoring.events.PY_RETURN, event)
