@@ -290,6 +290,10 @@ def events_left():
     return events.kind != EVENT_NONE
 
 
+def add_tick():
+    events.ticks += 1
+
+
 def set_alarm(int64_t ticks):
     events.alarm = events.ticks + ticks
 

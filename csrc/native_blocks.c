@@ -89,9 +89,17 @@ static int successor(Code *code, Instruction *at, int end)
     return next < code->size ? next : -1;
 }
 
+/* A frame may report a place off its way, and a block must not claim lines that may not have run. */
+static int reaches(Code *code, int start, int end)
+{
+    for (int left = code->size; start >= 0 && start != end && left--;) start = successor(code, &code->instructions[start], end);
+    return start == end;
+}
+
 Block *block_make(Code *code, int start, uint32_t key)
 {
     int entry = key & 3, how = key >> 2 & 7, end = how == END_NATURAL ? -1 : (int)(key >> 5);
+    if (how == END_DURING && !reaches(code, start, end)) end = start;
     int flags = (entry & ENTRY_CONTINUES ? BLOCK_CONTINUES : 0) | (how == END_OPEN ? BLOCK_OPEN : 0);
     int first_line = -1, last_line = -1, hit = entry & ENTRY_NEW_LINE;
     List hits = {0}, stores = {0}, mutations = {0};

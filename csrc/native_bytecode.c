@@ -144,7 +144,8 @@ static void read_call(Reader *r, int arguments, int extra)
         int query = listed(QUERIES, callee->object), update = listed(UPDATES, callee->object);
         EffectKind kind = listed(" append ", callee->object) ? EFFECT_APPEND : query ? EFFECT_QUERY : EFFECT_METHOD;
         add_effect(r, kind, callee->owner);
-        harmless = query || update;
+        int is_unbound = callee->owner->kind == NODE_NAME && listed(HARMLESS_FUNCTIONS, callee->owner->object);
+        harmless = query || (update && !is_unbound); /* `list.sort(xs)` */
         result = listed(" get setdefault ", callee->object) && first ? item(callee->owner, first) : inside(callee->owner);
     } else if (!(harmless = callee && callee->kind == NODE_NAME && listed(HARMLESS_FUNCTIONS, callee->object))) {
         add_effect(r, EFFECT_CALLEE, callee);

@@ -217,7 +217,10 @@ static int perform(Thread *thread)
 int run_until_input(Thread *thread)
 {
     int status = 0;
-    while (!status && events.mode == FOLLOWING && events.kind != EVENT_INPUT && events.kind != EVENT_NONE) status = perform(thread);
+    while (!status && events.mode == FOLLOWING && events.kind != EVENT_INPUT && events.kind != EVENT_NONE) {
+        events.ticks++; /* as a blocking call would, so that this run can be followed in its turn */
+        status = perform(thread);
+    }
     return status < 0 ? -1 : 0;
 }
 

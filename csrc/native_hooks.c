@@ -229,6 +229,16 @@ static Arguments arguments_of(Hook *hook, void **b, void *c, void *d, void *e)
                        flags & (METH_KEYWORDS | SLOT_INIT | SLOT_NEW) ? c : NULL};
 }
 
+/* Whether the handler failed before it began, and if so clears that error. */
+static int arguments_misfit(void)
+{
+    PyObject *error = PyErr_GetRaisedException();
+    int misfit = Py_IS_TYPE(error, (PyTypeObject *)PyExc_TypeError) && !((PyBaseExceptionObject *)error)->traceback;
+    if (misfit) Py_DECREF(error);
+    else PyErr_SetRaisedException(error);
+    return misfit;
+}
+
 static void *run_handler(Hook *hook, void *a, void *b, void *c, void *d, void *e)
 {
     Arguments given = arguments_of(hook, &b, c, d, e);
@@ -243,8 +253,10 @@ static void *run_handler(Hook *hook, void *a, void *b, void *c, void *d, void *e
     Crossing crossing = enter_runtime();
     PyObject *result = given.keywords ? PyObject_VectorcallDict(hook->handler, all, lead + given.count, given.keywords)
                                       : PyObject_Vectorcall(hook->handler, all, lead + given.count, given.names);
-    leave_runtime(crossing, result);
+    int misfits = !result && arguments_misfit();
+    leave_runtime(crossing, misfits ? Py_None : result);
     if (all != few) free(all);
+    if (misfits) return hook->original(a, b, c, d, e); /* for its own error message */
     /* A method may have been called from C with a lock held, as files are by their buffers: only signals run there. */
     if (result && thread->inputs != inputs && tick(thread) && attend(thread, !hook->is_method) < 0) Py_CLEAR(result);
     if (!(hook->flags & SLOT_INIT)) return result;

@@ -364,7 +364,7 @@ CALLBACK(on_branch)
     Code *code = code_running(thread, args[0]);
     int from = POSITION(args[1]), to = POSITION(args[2]);
     if (unlikely(!code || to >= code->size)) return Py_None;
-    Instruction *source = &code->instructions[from], *target = &code->instructions[to];
+    Instruction *source = &code->instructions[code->instructions[from].first], *target = &code->instructions[to];
     if (unlikely(!(source->marks & MARK_BRANCH))) return Py_None; /* `async for`, which only 3.14 reports */
     if ((source->marks & MARK_TICK || target->marks & MARK_TICK_HERE) && count_tick(thread, from) < 0) return NULL;
     return recorder.stepping ? finish(go_to(thread, args[0], from, target->first, source->line != target->line)) : Py_None;
@@ -381,7 +381,7 @@ CALLBACK(on_jump)
         if (to > from || !strncmp(file, "<frozen importlib", 17)) return Py_NewRef(DISABLE);
         return finish(count_tick(thread, from));
     }
-    if (code->instructions[from].flow != FLOW_LOUD_JUMP) return Py_NewRef(DISABLE);
+    if (code->instructions[code->instructions[from].first].flow != FLOW_LOUD_JUMP) return Py_NewRef(DISABLE);
     if (count_tick(thread, from) < 0) return NULL;
     return recorder.stepping ? finish(go_to(thread, args[0], from, to, 1)) : Py_None;
 }
@@ -404,14 +404,15 @@ CALLBACK(on_line)
 CALLBACK(on_raise)
 {
     Thread *thread = running_thread();
-    int position = POSITION(args[1]), found = on_top(thread, args[0], position);
+    int found = on_top(thread, args[0], POSITION(args[1]));
     if (found <= 0) return finish(found);
     Frame *frame = thread->top;
-    Instruction *at = &frame->code->instructions[frame->pinned >= 0 ? frame->pinned : position];
+    /* The offset given is one too early when the exception comes from a callee. */
+    Instruction *at = &frame->code->instructions[position_of(frame)];
     /* An iterator that ends is reported as a raise, but control goes on as usual. */
     if ((at->flow == FLOW_LOOP || at->flow == FLOW_SEND) && PyErr_GivenExceptionMatches(args[2], PyExc_StopIteration))
         return Py_None;
-    end_step(frame, at->marks & MARK_RESUME ? frame->start : at->first, END_DURING);
+    end_step(frame, at->first, END_DURING);
     frame->pinned = -1;
     frame->start = at->first;
     Entry *entry = entry_of(args[2]);
