@@ -128,8 +128,9 @@ def _describe_process(arguments: list[str], libraries: list[str]) -> dict[str, A
         zone = posix.readlink("/etc/localtime").partition("zoneinfo/")[2]
     except OSError:
         zone = ""
+    plan = program.plan(Command(arguments))
     return {
-        **program.plan(Command(arguments)),
+        **plan,
         **{key: job[key] for key in ("seed", "include", "exclude", "input_functions")},
         "arguments": arguments,
         "called": job.get("called", sys.orig_argv[0]),
@@ -142,7 +143,7 @@ def _describe_process(arguments: list[str], libraries: list[str]) -> dict[str, A
         "ticks": job["detail"] != "inputs" or job["chaos"],
         "ident": sys.modules["_thread"].get_ident(),
         "ignored_signals": signals.ignored(),
-        "descriptors": descriptors.describe(),
+        "descriptors": descriptors.describe(plan["path"]),
     }
 
 

@@ -160,12 +160,12 @@ def occupy(number: int, real: int | None = None, inheritable: bool = False) -> i
     return number
 
 
-def describe() -> Any:
+def describe(import_path: list[str]) -> Any:
     """What the process inherited, for the start note."""
     from replaytrace.runtime.inputs import system
-    from replaytrace.runtime.inputs.files import terminal
+    from replaytrace.runtime.inputs.files import listings, terminal
 
-    return {**terminal.describe(), "system": system.describe()}
+    return {**terminal.describe(), "listings": listings.describe(import_path), "system": system.describe()}
 
 
 def install(module: object = None) -> None:

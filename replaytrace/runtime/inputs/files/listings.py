@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from posix import DirEntry, scandir, stat
+from posix import DirEntry, listdir, scandir, stat
+from posixpath import abspath
 
 from replaytrace.runtime import _native, _objects, scope, session
 from replaytrace.runtime.inputs.files import paths, replacements
@@ -110,6 +111,21 @@ def _is(kind: int) -> Real:
             return False
 
     return handler
+
+
+def describe(import_path: list[str]) -> dict[str, tuple[str, ...] | None]:
+    """The user's folders on the import path; None for a missing one. Any import in a fork looks through them."""
+    found: dict[str, tuple[str, ...] | None] = {}
+    libraries = scope.library_folders()
+    for entry in import_path:
+        try:
+            if entry not in libraries:
+                found[abspath(entry)] = tuple(listdir(entry or "."))
+        except FileNotFoundError:
+            found[abspath(entry)] = None
+        except OSError:
+            continue
+    return found
 
 
 def install(posix: Any) -> None:

@@ -11,10 +11,10 @@ from posix import O_CLOEXEC, O_CREAT, O_RDONLY, O_RDWR, close, fstat, ftruncate,
 from posix import open as open_real
 
 from replaytrace.runtime import _native, _objects, journal, session
-from replaytrace.runtime.inputs.descriptors import table
+from replaytrace.runtime.inputs.descriptors import release, table
 from replaytrace.runtime.inputs.files import pipes
 from replaytrace.runtime.inputs.files.fileio import index
-from replaytrace.runtime.inputs.files.handles import File
+from replaytrace.runtime.inputs.files.handles import File, open_path
 from replaytrace.runtime.inputs.processes import starting
 
 TYPE_CHECKING = False
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     Real = Callable[..., Any]
 
 EAGER_LIMIT = 8 << 20
+_SHAREABLE = ("/dev/shm/", "/proc/self/fd/")
 _STRIDE = 4096
 _SHARED, _WRITE = 1, 2
 _PRESENT = bytes(byte >= 0x40 for byte in range(256))  # the top byte of a page's entry: present or swapped
@@ -65,7 +66,7 @@ def _differences(old: bytes, new: bytes) -> list[tuple[int, bytes]]:
 def _exchange(name: str) -> None:
     """Log how shared memory has changed. Before this process tells another, the changes are most likely its own."""
     for item in list(_maps.values()):
-        if item.seen is not None and (starting.any_started or item.file is None or "/shm/" in item.file.label):
+        if item.seen is not None and (starting.any_started or item.file is None or item.file.label.startswith(_SHAREABLE)):
             _exchange_one(name, item, item.seen)
 
 
@@ -164,6 +165,17 @@ def _new(
     def create(fd: int) -> Any:
         return real(cls, fd, length, flags, prot, access, offset, **options)
 
+    if fileno >= 0 and type(file) is not File and (file is None or file.kind in ("pipe", "stdin", "device")):
+        # It was inherited or passed over a socket. Opening it again shows what it is.
+        try:
+            twin = open_path(f"/proc/self/fd/{fileno}", (O_RDWR if writes_through else O_RDONLY) | O_CLOEXEC, 0)
+        except OSError:
+            pass
+        else:
+            file = table[twin]
+            release(twin)
+            close(twin)
+
     if type(file) is not File:
         if fileno != -1 and (file is None or file.kind != "library"):
             journal.unsupported("mmap of a device")
@@ -187,7 +199,7 @@ def _new(
         made = create(_backing(file.label, size))
     _made += 1
     item = _maps[id(made)] = Map(_made, made, file, offset, writes_through)
-    if writes_through and file.label.startswith("/dev/shm/") and item.length > EAGER_LIMIT:
+    if writes_through and file.label.startswith(_SHAREABLE) and item.length > EAGER_LIMIT:
         _share(item, bytes(item.length))
         _exchange_one("memory.heard", item, bytes(item.length))
     elif item.length > EAGER_LIMIT:

@@ -74,6 +74,8 @@ class Line:
         for write in writes:
             self.totals.append(self.totals[-1] + write.result)
         self.children: list[Child] = []
+        self.peers: list[Line] = []
+        """If no start mentions it, all such pipes. They went over a socket to children that cannot be told apart."""
         self.bound: pipes.Pipe | None = None
         self.wrong = False
         self.deaf = False
@@ -110,15 +112,20 @@ class Line:
 
     def readable(self) -> bool:
         holders = self._holders()
-        if any(child.astray() for child in holders):
+        if any(child.astray() for child in holders) or any(peer.differs() for peer in self.peers):
             return True
         if self.backlog.pieces:
-            return all(child.told(self.backlog.pieces[-1][0]) for child in holders)
+            until = self.backlog.pieces[-1][0]
+            return all(child.told(until) for child in holders) and all(peer.told(until) for peer in self.peers)
+        if self.peers and not self.backlog.finished:
+            return False
         pipe = self.pipe
         # The end comes when no writer is left.
         return pipe is not None and True not in pipe.open_ends and all(child.ended() for child in holders[:1])
 
     def read(self, size: int) -> bytes:
+        if any(peer.differs() for peer in self.peers):
+            journal.inconclusive("the fork tells a child something else, so its answer is not known")
         for child in self._holders():
             if child.astray() and not (child.killed_by and not self.backlog.pieces):
                 journal.inconclusive(f"the fork tells `{child.command}` something else, so its answer is not known")
@@ -182,6 +189,9 @@ class Script:
                 line.children.append(child)
                 if not line.local and not line.deaf:
                     child.lines.append(line)
+        unclaimed = [line for line in self.lines.values() if self.children and not (line.children or line.local)]
+        for line in unclaimed:
+            line.peers = unclaimed
         for entry in entries:
             self._note(entry)
         self.outside: dict[str, Line | LivePipe] = {}

@@ -7,10 +7,10 @@ ran. The second pass brings that first state up to the input at which the fork s
 
 from __future__ import annotations
 
-from posix import stat
+from posix import readlink, stat
 from errno import EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY
 
-from replaytrace.runtime import journal, session
+from replaytrace.runtime import journal, scope, session
 from replaytrace.runtime.inputs import clock
 from replaytrace.runtime.inputs.files import handles, listings, mapping, replacements
 from replaytrace.runtime.inputs.files.overlay.answers import Answers
@@ -71,6 +71,8 @@ class Overlay:
             node.exists, node.kind, node.content = True, REGULAR, Content(data, len(data))
 
     def _survey(self, learner: Learner) -> None:
+        for path, names in session.start["descriptors"]["listings"].items():
+            learner.listing(path, names)
         heard = script.contacts()[::-1]
         last_heard = -1
         last_look: dict[str, tuple[int, int]] = {}
@@ -146,6 +148,9 @@ class Overlay:
             if content is not None and self.planted.get(path) is not content:
                 self.planted[path] = content
                 self.surprises.pop(path, None)
+                for folder in walk(self.learner.root, path, strict=False).folders:
+                    folder.complete |= not folder.exists
+                    folder.exists, folder.kind = True, FOLDER
                 self._fill(path, lambda content=content: content, True)  # type: ignore[misc]
 
     def _look_for_real(self, path: str) -> None:
@@ -198,6 +203,8 @@ class Overlay:
         try:
             return method(*key, *extra)
         except Unknown:
+            if operation in ("stat", "lstat", "readlink") and _leads_to_library(path):
+                return readlink(path) if operation == "readlink" else freeze(stat(path, follow_symlinks=operation == "stat"))
             if not journal.live:
                 journal.inconclusive(_unknown(operation, path))
         for unknown in key[:2] if operation in ("rename", "link") else key[:1]:
@@ -221,6 +228,11 @@ class Overlay:
             if entry.id < until and entry.name in ("file.write", "file.pwrite"):
                 theirs.setdefault(entry.key[0], bytearray()).extend(entry.sent)
         return [path for path in {**theirs, **self.written} if theirs.get(path) != self.written.get(path)]
+
+
+def _leads_to_library(path: str) -> bool:
+    """Resolving a library's path looks at each folder above it, and those belong to the machine as it does."""
+    return any(root.startswith(path + "/") for root in scope.roots)
 
 
 def _unknown(operation: str, path: str) -> str:

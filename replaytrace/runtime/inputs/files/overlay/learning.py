@@ -298,6 +298,12 @@ class Learner:
         origin.put(Node(False))
         self.reach(target, False).put(node)
 
+    def listing(self, path: str, names: tuple[str, ...] | None) -> None:
+        if names is None:
+            self._be(walk(self.root, path, strict=False).node, False)
+        else:
+            self._listdir(names, path)
+
     def database(self, path: str, existed: bool) -> None:
         """SQLite opened that file itself."""
         place = self._present(path, REGULAR) if existed else self._vacant(path, True)
