@@ -67,5 +67,7 @@ def run(args: Namespace) -> int:
     app = build(args)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise ReplaytraceError("`tui` needs a terminal. In a pipe or a script, use `replaytrace show`.")
+    # Workers must hand the interpreter back promptly when a key arrives.
+    sys.setswitchinterval(0.001)
     app.run()
     return app.return_code or 0

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from rich.segment import Segment
 from rich.style import Style
 from textual.color import Color
 from textual.strip import Strip
 from textual.theme import Theme
 
-from replaytrace.tui.model.text import Line, fit
+from replaytrace.tui.model.text import Piece, fit
 
 DARK = Theme(
     name="replaytrace-dark",
@@ -77,6 +79,8 @@ class Palette:
         self._side = 0 if dark else 1
         self._background = background
         self._styles: dict[tuple[str, Style], Style] = {}
+        # From one moment to the next, most lines on the screen stay as they were.
+        self.strip = lru_cache(maxsize=2048)(self._strip)
 
     def style(self, roles: str, base: Style) -> Style:
         style = self._styles.get((roles, base))
@@ -84,10 +88,14 @@ class Palette:
             style = self._styles[roles, base] = sum(map(self._one, roles.split()), base)
         return style
 
-    def strip(self, line: Line, width: int, base: Style, tint: str = "") -> Strip:
-        base = self.style(tint, base)
-        segments = [Segment(text, self.style(roles, base)) for text, roles in fit(line, width)]
-        return Strip(segments).adjust_cell_length(width, base)
+    def _strip(self, line: tuple[Piece, ...], width: int, base: Style, tint: str, end: Piece | None) -> Strip:
+        """The line in exactly `width` cells on a tinted background, and then `end` on the plain one."""
+        tinted = self.style(tint, base)
+        segments = [Segment(text, self.style(roles, tinted)) for text, roles in fit(list(line), width)]
+        segments.append(Segment(" " * (width - sum(segment.cell_length for segment in segments)), tinted))
+        if end is not None:
+            segments.append(Segment(end[0], self.style(end[1], base)))
+        return Strip(segment for segment in segments if segment.text)
 
     def _one(self, role: str) -> Style:
         if role in _INKS:

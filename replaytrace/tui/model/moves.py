@@ -6,22 +6,18 @@ caller where a call comes back.
 
 from __future__ import annotations
 
-import ast
 import inspect
 import re
 import sys
-import warnings
 from collections.abc import Collection
-from functools import lru_cache
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.model import CONTINUES, Block, Change, Moment, Raised
+from replaytrace.log.model import CONTINUES, Block, Change, Moment, Raised, Step
 from replaytrace.log.trace import Trace
+from replaytrace.tui.model import outline
 
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SUSPENDS = _AWAITS | inspect.CO_GENERATOR
-_STATEMENTS = (ast.For, ast.AsyncFor, ast.While)
-_LOOPS = (*_STATEMENTS, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _PRINTS = re.compile(r"print|write|echo|log|warn|dump|flush")
 
 
@@ -143,7 +139,7 @@ def iteration(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
     here = trace.step(moment.step)
     around = [
         span
-        for span in _loops("\n".join(trace.source(where.file)))
+        for span in outline.loops(trace, where.file)
         if span[0] <= where.line <= span[1] and span[0] >= here.block.code.first_line
     ]
     if not around:
@@ -252,12 +248,25 @@ def _stops(trace: Trace, step: int, by_line: bool, returns: bool) -> list[Moment
     if not by_line:
         return [Moment(step)]
     here = trace.step(step)
-    stops = [_at(step, here.block, index) for index in range(len(here.block.hits))]
+    stops = [_at(step, here.block, i) for i in range(len(here.block.hits)) if not _within_assert(trace, here, i)]
     if returns and not _starts_a_line(here.block):
         before = trace.find_step(step, True, thread=here.thread)
         if before is not None and trace.step(before).depth > here.depth:
             stops.insert(0, Moment(step))
     return stops
+
+
+def _within_assert(trace: Trace, here: Step, index: int) -> bool:
+    """Whether a hit only goes on with an `assert`. As pytest rewrites it, one of several lines has dozens of hits."""
+    block = here.block
+    statements = outline.long_asserts(trace, block.code.file)
+    statement = statements.get(block.hits[index][1])
+    if statement is None:
+        return False
+    if index or not _starts_a_line(block):
+        return statements.get(block.hits[index - 1][1] if index else block.line) == statement
+    before = _adjacent_in_call(trace, here.step, True)
+    return before is not None and statements.get(trace.step(before).block.last_line) == statement
 
 
 def _within_step(trace: Trace, moment: Moment, backwards: bool, by_line: bool, returns: bool) -> Moment | None:
@@ -286,16 +295,3 @@ def _edge(trace: Trace, moment: Moment, backwards: bool) -> Moment:
         return end_of(trace, moment.step if last is None else last)
     what = "this thread. `t` switches to another" if len(trace.threads) > 1 else "the recording"
     raise Nowhere(f"This is the {'start' if backwards else 'end'} of {what}.")
-
-
-@lru_cache(maxsize=8)
-def _loops(source: str) -> list[tuple[int, int]]:
-    """The first and last line of each loop. A comprehension counts only where no statement loops around it."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, _LOOPS)]
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    spans = [(node.lineno, node.body[-1].end_lineno or node.lineno) for node in nodes if isinstance(node, _STATEMENTS)]
-    inline = [(node.lineno, node.end_lineno or node.lineno) for node in nodes if not isinstance(node, _STATEMENTS)]
-    return spans + [span for span in inline if not any(first <= span[0] <= last for first, last in spans)]

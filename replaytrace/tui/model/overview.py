@@ -2,58 +2,79 @@
 
 from __future__ import annotations
 
-import threading
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from replaytrace.log.steps import RAISE
 from replaytrace.log.trace import Trace
 
 _SLICES = 4096
-LANES = 64
-"""Threads past this many share the last lane."""
+_LANES = 64
+_MANY_CHUNKS = 256
 
 
-@dataclass
+@dataclass(frozen=True)
 class Overview:
     steps: int
     depth: NDArray[np.int32]
     """The deepest stack of each thread in each slice; 0 where the thread did not run."""
-    marks: dict[str, list[int]] = field(default_factory=dict)
-    """Steps by kind (`output`, `input`, `exception`, `failure`), at most one for each slice."""
+    marks: dict[str, list[int]]
+    """Steps by kind: `output`, `input`, `exception`, `failure`. An exception lies at its step or soon after."""
 
     @property
     def slices(self) -> int:
         return int(self.depth.shape[1])
 
 
-def survey(trace: Trace, cancel: threading.Event) -> Overview:
-    """Read every step once. The result is partial if it is cancelled."""
-    total = trace.steps
-    slices = min(_SLICES, total)
-    depth = np.zeros((LANES, slices), np.int32)
-    for steps in trace.scan():
-        if cancel.is_set():
-            break
-        where = np.arange(steps.first, steps.first + len(steps.depth)) * slices // total
-        np.maximum.at(depth.reshape(-1), np.minimum(steps.thread, LANES - 1) * slices + where, steps.depth)
+class Survey:
+    """Reads every step once. That also teaches the trace its hit counts, and which chunks a search can pass by."""
 
-    def thinned(steps: NDArray[np.int64]) -> list[int]:
-        steps = np.clip(steps, 0, total - 1)
-        return [int(step) for step in steps[np.unique(steps * slices // total, return_index=True)[1]]]
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._slices = min(_SLICES, trace.steps)
+        self._depth = np.zeros((_LANES, self._slices), np.int32)
+        self._raised: list[int] = []
 
-    raised: list[int] = []
-    start = 0
-    while start < total and not cancel.is_set() and (found := next(iter(trace.exceptions(start)), None)):
-        raised.append(found.step)
-        start = max(found.step + 1, -(-(found.step * slices // total + 1) * total // slices))
-    failures = [test.step for test in trace.tests if test.outcome == "failed"] + [trace.failure and trace.failure.step]
-    marks = {
-        "input": thinned(trace.input_steps()),
-        "output": thinned(np.array([output.step for output in trace.output], np.int64)),
-        "exception": raised,
-        "failure": [step for step in failures if isinstance(step, int) and 0 <= step < total],
-    }
-    lanes = max(1, int(np.flatnonzero(depth.any(axis=1)).max(initial=0)) + 1)
-    return Overview(total, depth[:lanes], marks)
+    def read(self) -> Iterator[None]:
+        """Yields after each chunk, so that the caller can give way, or show what there is so far."""
+        trace, log = self._trace, self._trace.step_log
+        for index in log.readable():
+            steps = log.columns(index)
+            log.counts(index)
+            where = self._slice(np.arange(steps.first, steps.first + len(steps.depth)))
+            lanes = np.minimum(steps.thread, _LANES - 1)
+            np.maximum.at(self._depth.reshape(-1), lanes * self._slices + where, steps.depth)
+            if log.raises_in(index):
+                if len(log.chunks) > _MANY_CHUNKS:  # A chunk is then less than a column wide.
+                    self._raised.append(steps.first)
+                else:
+                    effects = trace.effects(steps.first)
+                    self._raised += self._thinned(
+                        effects.step[(effects.op == RAISE) & (effects.target == effects.step)]
+                    )
+            yield
+
+    def overview(self, events: bool) -> Overview:
+        """What has been read so far; with `events`, also the inputs and the output."""
+        trace = self._trace
+        failures = [test.step for test in trace.tests if test.outcome == "failed"]
+        failures += [trace.failure.step] if trace.failure else []
+        marks = {
+            "input": self._thinned(trace.input_steps()) if events else [],
+            "output": self._thinned(np.array([each.step for each in trace.output], np.int64)) if events else [],
+            "exception": list(self._raised),
+            "failure": [step for step in failures if step is not None and 0 <= step < trace.steps],
+        }
+        lanes = int(np.flatnonzero(self._depth.any(axis=1)).max(initial=0)) + 1
+        return Overview(trace.steps, self._depth[:lanes].copy(), marks)
+
+    def _slice(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
+        return steps * self._slices // self._trace.steps
+
+    def _thinned(self, steps: NDArray[np.int64]) -> list[int]:
+        """The first in each slice."""
+        steps = np.clip(steps, 0, self._trace.steps - 1)
+        return [int(step) for step in steps[np.unique(self._slice(steps), return_index=True)[1]]]

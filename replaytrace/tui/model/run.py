@@ -6,7 +6,7 @@ import threading
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from replaytrace.engine.detailed import detailed
 from replaytrace.errors import ReplaytraceError
@@ -15,6 +15,7 @@ from replaytrace.log.text import count, short_path
 from replaytrace.log.trace import Trace
 from replaytrace.store.catalog import outcome
 from replaytrace.tui.model import moves
+from replaytrace.tui.model.overview import Overview
 from replaytrace.tui.model.syntax import Listing
 from replaytrace.tui.model.text import Line
 
@@ -48,6 +49,10 @@ class Run:
         """The selected frame, counted from the innermost."""
         self.trail: deque[tuple[Moment, int]] = deque(maxlen=1000)
         self.replay_problem: str | None = None
+        self.overview: Overview | None = None
+        self.surveyed = False
+        """Every step has been read once, so hit counts cost nothing."""
+        self._state = lru_cache(maxsize=8)(trace.state)
         self._listings: dict[str, Listing] = {}
 
     @property
@@ -82,7 +87,7 @@ class Run:
     def look(self, moment: Moment, by_line: bool = True) -> View:
         """Read a moment from the log. It changes nothing, so a worker may call it."""
         trace = self.trace
-        state = trace.state(moment)
+        state = self._state(moment)
         self.listing(state.stack[-1].file).pieces(state.stack[-1].line)
         len(state.stack[-1].globals)  # They may have to be sought in other chunks, which is a worker's job.
         earlier = None
@@ -90,7 +95,7 @@ class Run:
         rank = moves.rank(trace, moment)
         if rank[1] > 0 or self._ran_nearby(here.call_id, moment.step):
             before = moves.along_call(trace, moment, True, by_line)
-            earlier = None if before is None else trace.state(before)
+            earlier = None if before is None else self._state(before)
         return View(moment, rank, here.block, state, state, earlier, self._returned(moment, rank))
 
     def arrive(self, view: View, level: int = 0, remember: bool = True) -> None:

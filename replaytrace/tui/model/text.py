@@ -5,7 +5,6 @@ Nothing here is markup, so a program's brackets stay brackets; `fit` makes its c
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -82,7 +81,7 @@ def paragraph(text: str, width: int, role: str = "", indent: int = 0) -> list[Li
 
 def apart(a: str, b: str, width: int) -> tuple[str, str]:
     """Two texts in `width` cells between them, without so much of their common start as would hide the difference."""
-    common = len(os.path.commonprefix([a, b]))
+    common = next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     if len(a) + len(b) > width and common > width // 4:
         a, b = ("…" + text[common - width // 6 :] for text in (a, b))
     a = clip(a, max(width // 2, width - len(b)))

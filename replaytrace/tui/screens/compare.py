@@ -89,7 +89,9 @@ class CompareScreen(Asking):
             waits = run is not self.run and divergence is None and not pair.matches(self.run, self.run.moment.step)
             name = (f"{pair.name(run)}  ", "bold accent" if run is self.run else "bold")
             self._titles[run].show([name, *ending(run.origin)], [("waits here", "italic changed")] if waits else [])
-        self.scrubber.follow(self.run, [pair.side(each, self.run).step for each in pair.diff.divergences])
+
+    def show_overview(self) -> None:
+        self.scrubber.follow(self.run, [self.pair.side(each, self.run).step for each in self.pair.diff.divergences])
 
     def resting_status(self) -> tuple[Line, Line]:
         left, right = super().resting_status()

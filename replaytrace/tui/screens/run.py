@@ -86,7 +86,6 @@ class RunScreen(Asking):
         self.source.follow(move=move)
         self.variables.follow()
         self.stack.follow()
-        self.scrubber.follow(self.run)
 
     def action_where(self) -> None:
         self.unzoom(unless=self.stack)

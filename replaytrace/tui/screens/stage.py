@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +16,10 @@ from textual.widgets import Input
 
 from replaytrace.engine.evaluate import exact_state
 from replaytrace.log.model import Moment, State
+from replaytrace.log.text import printable
 from replaytrace.tui.model import moves
 from replaytrace.tui.model.jobs import Job
+from replaytrace.tui.model.overview import Survey
 from replaytrace.tui.model.run import Run, View
 from replaytrace.tui.model.text import Line, duration
 from replaytrace.tui.screens.base import Base
@@ -73,6 +76,7 @@ class Stage(Base):
         self.scrubber = Scrubber(self._scrub)
         self.body = Vertical(id="body")
         self._waiting: deque[Callable[[], object]] = deque()
+        self._busy_until = 0.0
         self._pause: Timer | None = None
 
     @property
@@ -110,11 +114,34 @@ class Stage(Base):
     def on_mount(self) -> None:
         self.set_focus(self.source)
         self.show()
+        self.call_after_refresh(self.ui.jobs.start, self, "survey", "", self._survey, self._surveyed)
+
+    def _survey(self, job: Job) -> None:
+        for run in reversed(self.runs):
+            survey, shown = Survey(run.trace), time.monotonic()
+            for _ in survey.read():
+                # Decoding holds the interpreter's lock, so it waits while keys are being answered.
+                while time.monotonic() < self._busy_until and not job.cancel.is_set():
+                    time.sleep(0.01)
+                if job.cancel.is_set():
+                    return
+                if time.monotonic() > shown + 1:
+                    run.overview, shown = survey.overview(events=False), time.monotonic()
+                    self.ui.jobs.deliver(job, self.show_overview)
+            run.overview, run.surveyed = survey.overview(events=True), True
+
+    def _surveyed(self, _: None) -> None:
+        self.show(move=False)
         for problem in dict.fromkeys(problem for run in self.runs for problem in run.trace.problems):
-            self.notify(f"{problem}; only the readable part is shown.", severity="warning", markup=False)
+            self.notify(printable(f"{problem}; only the readable part is shown."), severity="warning", markup=False)
+
+    def show_overview(self) -> None:
+        self.scrubber.follow(self.run)
 
     def show(self, move: bool = True) -> None:
+        self._busy_until = time.monotonic() + _PATIENCE
         self.show_runs(move)
+        self.show_overview()
         self.drawer.current.follow()
         self.show_status()
         if move:
@@ -178,6 +205,7 @@ class Stage(Base):
             self._waiting.clear()
             self.tell(message)
 
+        self._busy_until = time.monotonic() + 2 * _PATIENCE
         self.ui.jobs.start(self, "move", "Searching", work, found, failed, _PATIENCE)
 
     def arrive(self, arrival: Arrival, views: dict[Run, View]) -> None:
@@ -189,7 +217,10 @@ class Stage(Base):
     def _scrub(self, step: int, mark: str | None) -> None:
         trace = self.run.trace
         self._waiting.clear()
-        self.jump(partial(moves.end_of if mark in ("exception", "failure") else moves.on_line, trace, step))
+        if mark == "exception":
+            self.jump(lambda: moves.exception(trace, Moment(step))[0])
+        else:
+            self.jump(partial(moves.end_of if mark == "failure" else moves.on_line, trace, step))
 
     def _refine_later(self) -> None:
         """The log answers at once. Where it is approximate, a replay corrects it once the user pauses."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-
 from functools import partial
 
 from textual import events
@@ -41,11 +40,12 @@ class _Buttons(Drawn):
     def lay_out(self, parts: Sequence[tuple[Line, Callable[[], object] | None]]) -> Strip:
         self._targets = []
         line: Line = []
+        stop = 0
         for part, action in parts:
-            start = width_of(line)
+            start, stop = stop, stop + width_of(part)
             line += part
             if action is not None:
-                self._targets.append((range(start, width_of(line)), action))
+                self._targets.append((range(start, stop), action))
         return self.draw(line)
 
     def on_click(self, event: events.Click) -> None:

@@ -6,28 +6,45 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, cast
 
+from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from replaytrace.tui.model.text import Line, fit, paragraph, width_of
+from replaytrace.tui.model.text import Line, Piece, fit, paragraph, width_of
 
 if TYPE_CHECKING:
     from replaytrace.tui.app import ReplaytraceApp
 
 
 class Drawn(Widget):
-    """A widget made of `Line`s."""
+    """A widget made of `Line`s. It has no border or padding, and so can do without Textual's drawing of them."""
 
     ALLOW_SELECT = False
+    columns = 0
+    """The width while it is being drawn. Textual works out its size and style anew each time they are asked for."""
+    _base = Style()
 
     @property
     def ui(self) -> ReplaytraceApp:
         return cast("ReplaytraceApp", self.app)
 
-    def draw(self, line: Line, width: int | None = None, tint: str = "") -> Strip:
-        return self.ui.palette.strip(line, self.size.width if width is None else width, self.rich_style, tint)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self.columns, self._base, self._palette = self.size.width, self.rich_style, self.ui.palette
+        self.prepare()
+        strips = [self.render_line(y) for y in crop.line_range]
+        background = self.background_colors[1]
+        for line_filter in self.get_line_filters():
+            strips = [strip.apply_filter(line_filter, background) for strip in strips]
+        return strips if crop.column_span == (0, self.columns) else [strip.crop(*crop.column_span) for strip in strips]
+
+    def prepare(self) -> None:
+        """Called once before the lines of a frame are drawn."""
+
+    def draw(self, line: Line, width: int | None = None, tint: str = "", end: Piece | None = None) -> Strip:
+        return self._palette.strip(tuple(line), self.columns if width is None else width, self._base, tint, end)
 
 
 class Rows(Drawn, can_focus=True):
@@ -107,27 +124,25 @@ class Rows(Drawn, can_focus=True):
         self.top = max(0, min(top, self.count - self.room))
         self.refresh()
 
+    def prepare(self) -> None:
+        self._head, self._count, room = self.head_height, self.count, self.room
+        length = max(1, room * room // self._count) if self._count > room else 0
+        start = round(self.top * (room - length) / (self._count - room)) if length else 0
+        self._thumb = range(start, start + length)
+
     def render_line(self, y: int) -> Strip:
-        width = self.size.width
-        if y < self.head_height:
+        width = self.columns
+        if y < self._head:
             return self.draw(self.head(y, width))
-        y -= self.head_height
-        count = self.count
-        if not count:
+        y -= self._head
+        if not self._count:
             advice = paragraph(self.empty, width - 1, "dim", indent=1)
             return self.draw(advice[y] if y < len(advice) else [])
-        index, inner = self.top + y, width - 1
-        if index >= count:
+        index, inner = self.top + y, width - 1 + self.left
+        if index >= self._count:
             return self.draw([])
-        body = self.draw(self.line(index, inner + self.left), inner + self.left, self.tint(index))
-        return Strip.join([body.crop(self.left) if self.left else body, self.draw(self._bar(y, count), 1)])
-
-    def _bar(self, y: int, count: int) -> Line:
-        if count <= self.room:
-            return []
-        length = max(1, self.room * self.room // count)
-        start = round(self.top * (self.room - length) / (count - self.room))
-        return [("▐", "faint")] if start <= y < start + length else []
+        strip = self.draw(self.line(index, inner), inner, self.tint(index), ("▐" if y in self._thumb else " ", "faint"))
+        return strip.crop(self.left) if self.left else strip
 
     def action_cursor(self, by: int) -> None:
         self.place(self.cursor + by)

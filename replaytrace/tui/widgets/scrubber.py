@@ -9,7 +9,7 @@ import numpy as np
 from textual import events
 from textual.strip import Strip
 
-from replaytrace.tui.model.overview import Overview, survey
+from replaytrace.tui.model.overview import Overview
 from replaytrace.tui.model.plot import BARS, column_of, item_at
 from replaytrace.tui.model.run import Run
 from replaytrace.tui.model.text import Line, Piece
@@ -25,6 +25,7 @@ MARKS = {
 }
 _THREAD_INKS = ("soft-accent", "soft-good", "soft-keyword", "soft-number", "soft-value", "soft-differs")
 _MOST_LANES = 4
+_TALL = 36
 
 
 class Scrubber(Drawn):
@@ -33,7 +34,7 @@ class Scrubber(Drawn):
         super().__init__()
         self._go = go
         self._run: Run | None = None
-        self._overviews: dict[Run, Overview] = {}
+        self._overview: Overview | None = None
         self._divergences: list[int] = []
         self._cells: list[list[Piece]] | None = None
         self._marks: dict[int, tuple[int, str]] = {}
@@ -45,27 +46,19 @@ class Scrubber(Drawn):
         return max(1, self.size.width - 2)
 
     def follow(self, run: Run, divergences: list[int] | None = None) -> None:
-        if run is not self._run or (divergences or []) != self._divergences:
-            self._run, self._divergences, self._cells = run, divergences or [], None
-            if run not in self._overviews:
-                self.ui.jobs.start(
-                    self, run, "", lambda job: survey(run.trace, job.cancel), lambda found: self._surveyed(run, found)
-                )
+        if run is not self._run or run.overview is not self._overview or (divergences or []) != self._divergences:
+            self._run, self._overview, self._divergences, self._cells = run, run.overview, divergences or [], None
+            lanes = len(run.overview.depth) if run.overview and self.app.size.height >= _TALL else 1
+            self.styles.height = 1 + min(lanes, _MOST_LANES)
         column = column_of(run.moment.step, run.trace.steps, self._width)
         if self._cells is None or column != self._column:
             self._column = column
             self.refresh()
 
-    def _surveyed(self, run: Run, overview: Overview) -> None:
-        self._overviews[run] = overview
-        self.on_resize()
-
     def on_resize(self) -> None:
-        lanes = max((len(overview.depth) for overview in self._overviews.values()), default=1)
-        self.styles.height = 1 + (min(lanes, _MOST_LANES) if self.app.size.height >= 36 else 1)
-        self._cells = None
-        if self._run is not None:
-            self.follow(self._run, self._divergences)
+        run, self._run = self._run, None
+        if run is not None:
+            self.follow(run, self._divergences)
 
     def render_line(self, y: int) -> Strip:
         if self._run is None:
@@ -85,7 +78,7 @@ class Scrubber(Drawn):
 
     def _lay_out(self, run: Run) -> list[list[Piece]]:
         width, lanes = self._width, self.size.height - 1
-        overview = self._overviews.get(run)
+        overview = self._overview
         if overview is None:
             return [[("▁", "faint")] * width] * lanes + [[(" ", "")] * width]
         starts = [item_at(column, overview.slices, width) for column in range(width)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import ClassVar
 
 from replaytrace.log.model import Frame
@@ -44,6 +43,7 @@ class SourcePane(Rows):
         self._block_lines = set() if run.level else {run.view.block.line, *(line for _, line in run.view.block.hits)}
         if move:
             self.open(frame.file, frame.line)
+        self._count_hits()
         self.refresh()
 
     def open(self, file: str, line: int) -> None:
@@ -53,19 +53,12 @@ class SourcePane(Rows):
         function = f" · {frame.function}" if file == frame.file else ""
         self.heading = [*self.label, (self.run.trace.short(file), ""), (function, "dim")]
         self.place(line - 1, margin=min(5, self.room // 4), centre=True)
-        if file not in self._counts:
-            self.ui.jobs.start(
-                self,
-                "counts",
-                "",
-                lambda job: self.run.trace.line_counts(file),
-                partial(self._counted, file),
-            )
+        self._count_hits()
 
-    def _counted(self, file: str, counts: dict[int, int]) -> None:
-        self._counts[file] = counts
-        self._count_widths[file] = max((len(short_count(hits)) for hits in {10, *counts.values()}))
-        self.refresh()
+    def _count_hits(self) -> None:
+        if self.run.surveyed and self.file not in self._counts:
+            counts = self._counts[self.file] = self.run.trace.line_counts(self.file)
+            self._count_widths[self.file] = max(len(short_count(hits)) for hits in {10, *counts.values()})
 
     @property
     def count(self) -> int:
@@ -114,7 +107,7 @@ class SourcePane(Rows):
     def _code(self, number: int) -> Line:
         listing = self.run.listing(self.file)
         pieces = listing.pieces(number)
-        if self.size.width >= _NARROW or not pieces:
+        if self.columns >= _NARROW or not pieces:
             return pieces
         # Half the indentation shows the structure as well, and leaves room for the code.
         (text, role), *rest = pieces
