@@ -66,7 +66,9 @@ def _differences(old: bytes, new: bytes) -> list[tuple[int, bytes]]:
 def _exchange(name: str) -> None:
     """Log how shared memory has changed. Before this process tells another, the changes are most likely its own."""
     for item in list(_maps.values()):
-        if item.seen is not None and (starting.any_started or item.file is None or item.file.label.startswith(_SHAREABLE)):
+        if item.seen is not None and (
+            starting.any_started or item.file is None or item.file.label.startswith(_SHAREABLE)
+        ):
             _exchange_one(name, item, item.seen)
 
 

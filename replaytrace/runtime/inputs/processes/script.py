@@ -33,6 +33,8 @@ class Child:
         self.start = start
         self.pid: int = start.result[0] if start.ok and start.name != "process.system" else 0
         self.lines: list[Line] = []
+        self.files: dict[int, int] = {}
+        """The open files that it writes to: the fork's number for each of the parent's."""
         self.repeated = False
         self.ending: Any = None
         """The parent's wait that found it ended."""
@@ -49,6 +51,17 @@ class Child:
     def command(self) -> str:
         key = self.start.key[0]
         return " ".join(key) if isinstance(key, tuple) else key if isinstance(key, str) else "a forked child"
+
+    @property
+    def end(self) -> int:
+        """The id of the input by which the parent knew that it was over."""
+        number: int = (
+            self.start.id if self.start.name == "process.system" else self.ending.id if self.ending else _NEVER
+        )
+        return number
+
+    def takes(self, given: tuple[Any, ...]) -> bool:
+        return not self.start.ok or list(map(type, self.start.result[2])) == list(map(type, given))
 
     def astray(self) -> bool:
         return bool(self.killed_by) or any(line.differs() for line in self.lines)
@@ -183,6 +196,8 @@ class Script:
         self.lines = {label: Line(label, *both) for label, both in traffic.items()}
         for child in self.children:
             for label in child.start.result[2] if child.start.ok else ():
+                if isinstance(label, int):
+                    continue
                 line = self.lines.setdefault(label, Line(label, [], []))
                 # The resource tracker is told random names, and never answers.
                 line.deaf |= "multiprocessing.resource_tracker" in child.command and bool(line.writes)
@@ -228,11 +243,16 @@ def progress() -> int:
 def contacts() -> list[int]:
     """The ids of the inputs by which the parent heard from its children."""
     script = current()
-    heard = [child.ending.id for child in script.children if child.ending]
-    heard += [child.start.id for child in script.children if child.start.name == "process.system"]
+    heard = [child.end for child in script.children if child.end != _NEVER]
     for line in script.lines.values():
         heard += [read.id for read in line.reads if line.children and not line.local and read.result]
     return sorted(heard)
+
+
+def writer_of(serial: int, before: int) -> Child | None:
+    """The last child that had that open file of the parent's as its output, and had ended by that input."""
+    ended = [child for child in current().children if child.start.ok and child.end < before]
+    return next((child for child in reversed(ended) if serial in child.start.result[2]), None)
 
 
 def output_horizon(at_exit: bool) -> int:
@@ -271,15 +291,18 @@ def _changed_argument(child: Child) -> str | None:
     return next((path for path in changed if path.rpartition("/")[2] in words), None)
 
 
-def start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[str, ...], live: Callable[[], int] | None) -> Any:
+def start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], live: Callable[[], int] | None) -> Any:
     script = current()
     alike = [c for c in script.children if (c.start.name, c.start.key, c.start.sent) == (name, key, sent)]
-    child = next((c for c in alike if not c.started and (not c.start.ok or len(c.start.result[2]) == len(given))), None)
+    child = next((c for c in alike if not c.started and c.takes(given)), None)
     changed = child and _changed_argument(child)
     if child and not changed:
         child.repeated = True
         result = child.start.value()
         for label, theirs in zip(given, result[2], strict=True):
+            if isinstance(label, int):
+                child.files[theirs] = label
+                continue
             line, pipe = script.lines[theirs], pipes.by_label[label]
             if not line.local and line.pipe is None:
                 line.bound, script.outside[label] = pipe, line
@@ -292,7 +315,8 @@ def start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[str, ...], li
         reason = f"on {changed}, which it has changed" if changed else "which the recording does not hold"
         journal.inconclusive(f"the fork runs `{command}`{'' if changed else ','} {reason}")
     for label in given:
-        script.outside[label] = LivePipe(pipes.by_label[label])
+        if isinstance(label, str):
+            script.outside[label] = LivePipe(pipes.by_label[label])
     pid = live()
     if name == "process.spawn":
         scheduler.live_children.add(pid)
@@ -321,7 +345,7 @@ def wait(function: str, pid: int, options: int) -> tuple[Any, ...]:
     running = [c for c in script.by_pid.values() if c.started and not _waited_for(c) and (pid <= 0 or c.pid == pid)]
     if not running:
         raise error(ECHILD)
-    running.sort(key=lambda child: child.ending.id if child.ending else _NEVER)
+    running.sort(key=lambda child: child.end)
     child = next((child for child in running if child.ended()), running[0])
     if options & WNOHANG:
         # It takes as many looks to finish as it did, so that a time-out runs out as it did.

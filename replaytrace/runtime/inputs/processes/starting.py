@@ -1,16 +1,18 @@
 """Starting a child: subprocess, posix_spawn, system, fork and exec.
 
-The result of each start is the child's pid, the name of its log if it has one, and the pipes that it was given.
+The result of each start is the child's pid, the name of its log if it has one, and what it was given: pipes by
+their labels, open files by their numbers.
 """
 
 from __future__ import annotations
 
 from errno import EACCES
-from posix import X_OK, access, environ, execve, get_inheritable, stat
+from posix import POSIX_SPAWN_DUP2, X_OK, access, environ, execve, get_inheritable, stat
 
 from replaytrace.runtime import _native, _objects, journal, session
 from replaytrace.runtime.inputs.descriptors import adopt, error, occupy, table
 from replaytrace.runtime.inputs.files import location, pipes
+from replaytrace.runtime.inputs.files.handles import File
 from replaytrace.runtime.inputs.files.location import decode, encode, spelled
 from replaytrace.runtime.inputs.files.streams import Stream
 from replaytrace.runtime.inputs.processes import output
@@ -28,9 +30,15 @@ _at_fork: dict[str, list[Callable[[], object]]] = {"before": [], "after_in_paren
 any_started = False
 
 
-def _pipes(numbers: Iterable[int]) -> tuple[str, ...]:
+def _pipes(numbers: Iterable[int]) -> tuple[Any, ...]:
     ends = [table.get(fd) for fd in numbers]
     return tuple({end.label: None for end in ends if type(end) is pipes.End})
+
+
+def _files(*numbers: int) -> tuple[int, ...]:
+    """The open files among a child's standard output and error."""
+    files = [table.get(fd) for fd in numbers]
+    return tuple({file.serial: None for file in files if type(file) is File})
 
 
 def _words(argv: Iterable[Any]) -> list[str]:
@@ -44,7 +52,7 @@ def _environment(mapping: Any) -> Environment:
     return {decode(spelled(name)): decode(spelled(value)) for name, value in pairs}
 
 
-def _ask(name: str, key: tuple[Any, ...], sent: Any, given: tuple[str, ...], perform: Real, live: Real | None) -> Any:
+def _ask(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], perform: Real, live: Real | None) -> Any:
     global any_started
     for callback in pipes.before_telling:
         callback()
@@ -79,10 +87,9 @@ def _recorded_command(executables: list[str], argv: list[str], env: Environment,
 
 
 def _spawn(
-    executables: list[str], argv: list[str], env: Environment, cwd: str, given: Iterable[int], start: Real
+    executables: list[str], argv: list[str], env: Environment, cwd: str, labels: tuple[Any, ...], start: Real
 ) -> int:
     """`start(argv, env)` does it for real; with None for both, just as the program asked."""
-    labels = _pipes(given)
 
     def perform() -> tuple[Any, ...]:
         recorded = _recorded_command(executables, argv, env, cwd)
@@ -111,7 +118,8 @@ def _fork_exec(real: Real, /, *args: Any) -> int:
         return real(new_argv, [encode(new_argv[0])], closing, kept, folder, new_pairs, *args[6:])
 
     # Standard input, output and error, the pipe that reports a failed exec, and the rest.
-    given = (args[6], args[9], args[11], args[13], *kept)
+    given = _pipes((args[6], args[9], args[11], args[13], *kept))
+    given += _files(1 if args[9] < 0 else args[9], 2 if args[11] < 0 else args[11])
     return _spawn([decode(path) for path in executables], argv, env, cwd, given, start)
 
 
@@ -128,7 +136,8 @@ def _posix_spawn(searching: bool) -> Real:
                 return real(name, words, variables, **options)
             return real(new_argv[0], new_argv, new_env, **options)
 
-        given = [action[1] for action in actions if action[0] == 2] + _inheritable()
+        moved = {action[2]: action[1] for action in actions if action[0] == POSIX_SPAWN_DUP2}
+        given = _pipes([*moved.values(), *_inheritable()]) + _files(moved.get(1, 1), moved.get(2, 2))
         return _spawn(executables, words, variables, location.cwd, given, start)
 
     return handler
@@ -139,15 +148,15 @@ def _inheritable() -> list[int]:
 
 
 def _system(real: Real, command: Any) -> int:
-    text = decode(spelled(command))
+    text, given = decode(spelled(command)), _files(1, 2)
 
     def perform() -> tuple[Any, ...]:
-        return output.relayed(lambda: _native.blocking(real, text)), None, ()
+        return output.relayed(lambda: _native.blocking(real, text)), None, given
 
     def live() -> Any:
         return real("cd '" + location.cwd.replace("'", "'\\''") + "' && " + text)
 
-    status: int = _ask("process.system", (text, location.cwd), None, (), perform, live)[0]
+    status: int = _ask("process.system", (text, location.cwd), None, given, perform, live)[0]
     output.collect()
     return status
 
@@ -171,7 +180,7 @@ def _run_callbacks(callbacks: list[Callable[[], object]]) -> None:
 def _fork(with_terminal: bool) -> Real:
     def handler(real: Real) -> Any:
         _run_callbacks(_at_fork["before"][::-1])
-        labels = tuple(sorted(_pipes(table), key=lambda label: int(label.split()[1])))
+        labels = tuple(sorted(_pipes(table), key=lambda label: int(label.split()[1]))) + _files(1, 2)
         try:
             if session.rerun:
                 result = _ask("process.fork", (with_terminal,), None, labels, real, None)

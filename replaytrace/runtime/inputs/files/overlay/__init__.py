@@ -7,8 +7,8 @@ ran. The second pass brings that first state up to the input at which the fork s
 
 from __future__ import annotations
 
-from posix import readlink, stat
 from errno import EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY
+from posix import readlink, stat
 
 from replaytrace.runtime import journal, scope, session
 from replaytrace.runtime.inputs import clock
@@ -43,6 +43,8 @@ class Surprise:
         """How often the parent had looked at the path before."""
         self.offset = offset
         self.data = data
+        self.child: script.Child | None = None
+        """The child that made it, if that is certain, by writing to an open file that it shared."""
 
 
 class Overlay:
@@ -52,6 +54,7 @@ class Overlay:
         self.entries.sort(key=lambda entry: entry.id)
         self.surprises: dict[str, list[Surprise]] = {}
         self.refused: dict[tuple[str, Any], list[Any]] = {}
+        self.child_writes: list[tuple[script.Child, int, bytes]] = []
         self.looks: dict[str, int] = {}
         self.written: dict[str, bytearray] = {}
         self.planted: dict[str, bytes] = {}
@@ -88,6 +91,9 @@ class Overlay:
                 data = learner.bytes_read(entry.key[1], entry.result) if cursor else b""
                 surprise = Surprise(entry, last_heard if last_heard > looked else None, looks, offset, data)
                 self.surprises.setdefault(path, []).append(surprise)
+                if cursor and (child := script.writer_of(entry.key[1], entry.id)):
+                    surprise.child = child
+                    self.child_writes.append((child, entry.key[1], learner.inserted))
             last_look[path] = (entry.id, looks + 1)
             if not entry.ok and failure_number(entry) not in _MODELLED_ERRORS:
                 self.refused[entry.name, entry.key] = []
@@ -118,7 +124,7 @@ class Overlay:
         while waiting:
             surprise = waiting[0]
             entry = surprise.entry
-            if entry.id >= journal.position:
+            if entry.id >= journal.position and not (surprise.child and surprise.child.end >= journal.position):
                 if looks <= surprise.looks if surprise.cause is None else script.progress() < surprise.cause:
                     return
                 if entry.name[5:] in _ON_OPEN_FILES:
@@ -129,6 +135,15 @@ class Overlay:
                 else:
                     self._observe(entry)
             del waiting[0]
+
+    def _let_children_write(self) -> None:
+        """They write where the fork's own file stands, which need not be where the parent's did."""
+        waiting, self.child_writes = self.child_writes, []
+        for child, serial, data in waiting:
+            if child.started and journal.position <= child.end <= script.progress():
+                self.answers.write("", child.files.get(serial, serial), data)
+            elif child.end >= journal.position:
+                self.child_writes.append((child, serial, data))
 
     def _observe(self, entry: Any) -> None:
         """Take from an input what it saw, and leave what it did."""
@@ -184,6 +199,7 @@ class Overlay:
         self.catch_up()
         if replacements.any_replaced():
             self._plant()
+        self._let_children_write()
         self._meet_surprises(path, serial)
         if outcomes := self.refused.get((name, key)):
             while len(outcomes) > 1 and outcomes[0].id < journal.position:
@@ -204,7 +220,11 @@ class Overlay:
             return method(*key, *extra)
         except Unknown:
             if operation in ("stat", "lstat", "readlink") and _leads_to_library(path):
-                return readlink(path) if operation == "readlink" else freeze(stat(path, follow_symlinks=operation == "stat"))
+                return (
+                    readlink(path)
+                    if operation == "readlink"
+                    else freeze(stat(path, follow_symlinks=operation == "stat"))
+                )
             if not journal.live:
                 journal.inconclusive(_unknown(operation, path))
         for unknown in key[:2] if operation in ("rename", "link") else key[:1]:

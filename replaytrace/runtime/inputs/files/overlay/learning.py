@@ -49,6 +49,11 @@ def made(kind: int, content: Content | None = None) -> Node:
     return node
 
 
+def _inserted(old: bytes, new: bytes) -> bytes:
+    head = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), len(old))
+    return new[head : len(new) - len(old) + head]
+
+
 class Learner:
     """Makes a tree agree with each input in turn.
 
@@ -61,6 +66,8 @@ class Learner:
         self.cursors: dict[int, Cursor] = {}
         self.opened = 0
         self.surprised = False
+        self.inserted = b""
+        """After a read that surprised: what it held beside the bytes that were expected."""
         self.young: int | None = None
         """Once a child has run: the time from which a file may be that child's work."""
 
@@ -229,7 +236,9 @@ class Learner:
             return
         pseudo = path.startswith(_PSEUDO)
         grown = content.size is not None and offset + len(data) > content.size
-        if not pseudo and (grown or not data.startswith(expected or b"")):
+        unaccounted = expected is None and node.first is None
+        if not pseudo and (grown or unaccounted or not data.startswith(expected or b"")):
+            self.inserted = _inserted(expected or b"", data)
             self.surprised |= not node.volatile
             node.first = None
         content.write(offset, data)
