@@ -49,8 +49,13 @@ def diagnose(
         found.notes.append("This is the engine's own report" + ", without a patch" * plan.fix + f". {NO_MODEL}")
     else:
         _Loop(Consultant(Model(options, toolbox.masker), toolbox, status), seen, plan, found).run()
-    cause = next((one for one in found.hypotheses if one.status == "confirmed"), None)
-    found.diagram = draw(subject, seen.chain, found.failure, cause)
+    confirmed = [one for one in found.hypotheses if one.status == "confirmed"]
+    rivals = len({(one.file, one.line) for one in confirmed})
+    if rivals > 1:
+        found.notes.insert(
+            0, f"A change at any of {rivals} lines removes the symptom. Which one is wrong depends on what was meant."
+        )
+    found.diagram = draw(subject, seen.chain, found.failure, confirmed[0] if rivals == 1 else None)
     return found
 
 
@@ -102,11 +107,11 @@ class _Loop:
         found.requests, found.tokens, found.cost = model.usage.requests, model.usage.tokens, model.usage.cost
 
     def judge_blocks(self) -> None:
-        if self._seen.path is None:
+        if not self._seen.paths:
             return
         self._consultant.status("Asking for a verdict on each block")
         context = self._context("The question", "The run", "The code", "The blocks")
-        self._found.blocks = codepath.judge_blocks(self._consultant, self._seen.path, context)
+        self._found.blocks = codepath.judge_blocks(self._consultant, self._seen.paths, context)
         self._sections["A model's verdicts on those blocks"] = [
             f"step {one.step}: {'correct' if one.correct else 'wrong'}. {one.explanation}" for one in self._found.blocks
         ]
@@ -191,7 +196,7 @@ def _evidence(ranked: RankedLine) -> list[Evidence]:
 
 
 def _from_engine(subject: Subject, ranked: RankedLine) -> Hypothesis:
-    statement = f"The fault is in `{ranked.source.strip()}`, in {ranked.function}."
+    statement = f"The failure hinges on `{ranked.source.strip()}`, in {ranked.function}."
     if ranked.confirmed:
         reason = "A change to this line removes every failure and breaks nothing."
         return Hypothesis(statement, "confirmed", reason, "", "", ranked.file, ranked.line, _evidence(ranked))

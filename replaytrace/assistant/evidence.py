@@ -105,11 +105,15 @@ def _place(subject: Subject, at: str) -> Fact:
 
 def _value(subject: Subject, claim: Claim, expression: str) -> Fact:
     seen: dict[str, None] = {}
-    for fact, value in _observed(subject, claim.at, expression):
-        if claim.value is None or same_shown(subject, expression, claim.value, value):
-            return fact
-        if len(seen) < 4:
-            seen[subject.safe(f"{expression} = {value}", 120)] = None
+    try:
+        for fact, value in _observed(subject, claim.at, expression):
+            if claim.value is None or same_shown(subject, expression, claim.value, value):
+                return fact
+            if len(seen) < 4:
+                seen[subject.safe(f"{expression} = {value}", 120)] = None
+    except Unfounded:
+        if not seen:
+            raise
     if not seen:
         raise Unfounded(f"the recording holds no value of {expression} there.")
     raise Unfounded(f"the recording has {'; '.join(seen)}.")
@@ -146,7 +150,7 @@ def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tup
             yield _evaluated(subject, moment, expression, value.text)
     found = evaluate(trace, moments, expression, cancel=subject.cancel)
     if found and all(one.error for one in found):
-        raise Unfounded(f"evaluating it there gives {found[0].error}.")
+        raise Unfounded(f"evaluating it there gives {(found[0].error or '').rstrip('.')}.")
     for one in found:
         if one.value is not None:
             yield _evaluated(subject, moments[one.hit - 1], expression, one.value)

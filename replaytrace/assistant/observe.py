@@ -23,7 +23,7 @@ class Observation:
     focus: Focus
     chain: list[Link]
     suspects: list[Suspect]
-    path: codepath.CallPath | None
+    paths: list[codepath.CallPath]
     sections: dict[str, list[str]]
     """Lines for a prompt, by title."""
     notes: list[str]
@@ -52,11 +52,9 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
     suspects = ranked.suspects if ranked else []
     here = [focus.moment] if focus.moment else []
     # A line may run in many calls. The one that the symptom depends on is the one to show.
-    first = [
-        link.step for link in sliced if suspects and (link.file, link.line) == (suspects[0].file, suspects[0].line)
-    ]
-    steps = [*first, *(one.step for one in suspects[:1]), *(link.step for link in chain), *(one.step for one in here)]
-    path = codepath.suspect_call(subject, steps, sliced)
+    newest = {(link.file, link.line): link.step for link in reversed(sliced)}
+    steps = [newest.get((one.file, one.line), one.step) for one in suspects]
+    paths = codepath.suspect_calls(subject, [*steps, *(one.step for one in chain), *(one.step for one in here)], sliced)
     places = [*focus.places, *((one.file, one.line) for one in suspects[:3])]
     places += [(one.file, one.line) for one in map(trace.location, here)] + [(one.file, one.line) for one in chain]
     sections = {
@@ -67,9 +65,9 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
         "At the symptom": [line for moment in here for line in views.state(subject, subject.state(moment))][:40],
         "What the symptom depends on, newest first": [views.link(subject, link) for link in chain],
         "Suspect lines, ranked by experiment": list(views.suspects(subject, ranked)) if ranked else [],
-        "The blocks of the suspect call": path.lines() if path else [],
+        "The blocks of the suspect calls": [line for path in paths for line in path.lines()],
     }
-    return Observation(focus, chain, suspects, path, sections, notes)
+    return Observation(focus, chain, suspects, paths, sections, notes)
 
 
 def fitted(subject: Subject, sections: dict[str, list[str]], tokens: int) -> list[str]:

@@ -17,6 +17,7 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import MASK
 
 _SECONDS = 15.0
+_UNFINISHED = "it did not finish"
 _INSTRUCTIONS = (
     "You write a regression test for a fix in a Python program. It must fail before the fix and pass after it. Write "
     "plain pytest functions named test_..., with no parameters or fixtures, that call the code with literal values and "
@@ -37,6 +38,9 @@ def write_regression(consultant: Consultant, context: list[str], patch: Patch) -
         before = run_test(subject, test, {})
         if not before:
             raise Unusable("The test passes without the fix too.")
+        # Not finishing is a failure where the fault is an endless loop. Elsewhere the sandbox has stopped the test.
+        if before.startswith(_UNFINISHED) and not subject.origin.meta.get("timed_out"):
+            raise Unusable(f"Without the fix, the test gives no result:\n{chat.data(before)}")
         return Regression(test, before)
 
     module = module_names(subject, patch.edits[0].old.path)[0]
@@ -58,9 +62,9 @@ def run_test(subject: Subject, test: str, replaced: dict[str, bytes]) -> str:
     try:
         (found,) = evaluate(subject.trace, 0, expression, timeout=_SECONDS, cancel=subject.cancel)
     except ReplaytraceError as error:
-        return f"it did not finish: {error}"
+        return f"{_UNFINISHED}: {error}"
     _, finished, outcome = found.output.partition("outcome:")
-    return outcome if finished else f"it did not finish: {found.error}"
+    return outcome if finished else f"{_UNFINISHED}: {found.error}"
 
 
 def module_names(subject: Subject, file: str) -> list[str]:

@@ -51,7 +51,7 @@ def summary(subject: Subject) -> Iterator[str]:
 
 
 def printed(subject: Subject, lines: int) -> list[str]:
-    """The end of the output, each line with the step that wrote it."""
+    """The end of the output, each line with the step that wrote it. The summary has the final traceback."""
     found: list[str] = []
     fresh = True
     for piece in subject.trace.output[-lines * 20 :]:
@@ -60,7 +60,10 @@ def printed(subject: Subject, lines: int) -> list[str]:
                 found.append(f"step {piece.step} {piece.stream}: ")
             found[-1] += text.rstrip("\r\n")
             fresh = text.endswith("\n")
-    return found[-lines:]
+    tracebacks = [
+        index for index, line in enumerate(found) if line.endswith("stderr: Traceback (most recent call last):")
+    ]
+    return (found[: tracebacks[-1]] if tracebacks and subject.trace.uncaught else found)[-lines:]
 
 
 def listing(source: Source, lines: Iterable[int], counts: dict[int, int] | None = None) -> Iterator[str]:
@@ -99,6 +102,8 @@ def variables(values: dict[str, Value]) -> Iterator[str]:
 def link(subject: Subject, one: Link) -> str:
     if one.kind == "branch":
         what = f"branch on {one.name}: {one.value}"
+    elif one.kind in ("failure", "input"):
+        what = f"{one.kind}: {one.value if one.kind == 'input' and one.value else f'{one.name} {one.value}'.strip()}"
     else:
         what = f"{one.kind} {one.name}" + (f" = {one.value}" if one.value else "")
     extras = [f"{one.runs} runs" * (one.runs > 1), f"input {one.input}" * (one.input is not None), one.note]

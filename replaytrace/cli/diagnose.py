@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -145,7 +146,6 @@ def _offer(subject: Subject) -> None:
 
 
 def _print(parts: Iterable[Part]) -> None:
-    from rich.padding import Padding
     from rich.text import Text
 
     console = common.console()
@@ -154,7 +154,9 @@ def _print(parts: Iterable[Part]) -> None:
         if kind in _STYLES:
             console.print(Text("\n" * bool(number) + text, _STYLES[kind]))
         elif kind in ("text", "detail"):
-            console.print(Padding(Text(text), (0, 0, 0, 2 * (kind == "detail")), expand=False))
+            indent = "  " * (kind == "detail")
+            hanging = indent + "  " * (text[:1] in "✓✗·")
+            print(textwrap.fill(text, min(console.width, 120), initial_indent=indent, subsequent_indent=hanging))
         else:
             # Commands and listings are not folded, so that they can be copied.
             for line in text.split("\n"):

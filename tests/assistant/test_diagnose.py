@@ -36,7 +36,7 @@ def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
     with ScriptedModel(script) as server:
         report = ws.json("diagnose", shop.recording, "--fix", "--test", CHECK, *model(server))
     assert statuses(report) == [(3, "confirmed"), (8, "refuted")]
-    assert [one["correct"] for one in report["blocks"]] == [False]
+    assert [one["line"] for one in report["blocks"] if not one["correct"]] == [3]
     assert "+    saving = price * percent // 100\n" in report["patch"]
     assert [one["kind"] for one in report["fix"]["evidence"]] == ["fork", "tests"]
     assert report["fix"]["callers"] == [
@@ -170,7 +170,8 @@ def test_a_wrong_output_is_diagnosed_by_what_the_fork_prints(ws: Workspace, cli:
     hypotheses = say({"hypotheses": [DECOY | {"output": "due 210"}, CAUSE | {"output": "due 210"}]})
     with ScriptedModel([verdicts, hypotheses, say(fix().content + "\nOutput: due 210"), REGRESSION]) as server:
         report = cli("diagnose", recording, "--question", "It prints -150", "--fix", *model(server), "--json")
-    assert statuses(report) == [(3, "confirmed"), (8, "refuted")] and report["fix"]["regression"]
+    assert statuses(report) == [(3, "confirmed"), (8, "refuted")]
+    assert report["fix"]["regression"], report["notes"]
 
 
 def test_one_of_several_failing_tests_can_be_asked_about(ws: Workspace, cli: Cli) -> None:

@@ -43,7 +43,7 @@ def test_blocks_are_chosen_by_the_slice() -> None:
 
 def test_observations_show_the_suspect_call_and_keep_to_the_budget(subject: Subject) -> None:
     seen = observe(subject, "", 20, lambda text: None)
-    assert "discounted(price=200, percent=20) returned -200" in seen.path.heading
+    assert "discounted(price=200, percent=20) returned -200" in " ".join(path.heading for path in seen.paths)
     assert "order.txt" in "\n".join(seen.sections["Its inputs"])
     whole, tight = (fitted(subject, seen.sections, tokens) for tokens in (8000, 400))
     assert "characters cut" not in "".join(whole)

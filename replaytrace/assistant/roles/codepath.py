@@ -1,4 +1,4 @@
-"""Analyses the code path: the functions on the way to the symptom, and the blocks of the suspect call.
+"""Analyses the code path: the functions on the way to the symptom, and the blocks of the suspect calls.
 
 Showing a model basic blocks between their values, and asking for a verdict on each, is the method of LDB (Zhong,
 Wang and Shang, 2024). LDB shows the first and last blocks of a long call; here the slice chooses them.
@@ -14,11 +14,12 @@ from replaytrace.assistant.consult import Complaints, Consultant, Unusable
 from replaytrace.assistant.findings import BlockVerdict
 from replaytrace.assistant.subject import Subject
 
-_BLOCKS = 10
+# How many blocks are shown of the most suspect call, and of the next.
+_BLOCKS = (10, 5)
 _STEPS_CONSIDERED = 200_000
 _WHOLE_FUNCTION = 60
 _INSTRUCTIONS = (
-    "You review one call of a Python function from a recorded run, block by block. For each block, judge from the "
+    "You review calls of Python functions from a recorded run, block by block. For each block, judge from the "
     "values before and after it whether it does what the code is meant to do. Reply with JSON only:\n"
     '{"blocks": [{"step": 12, "correct": true, "explanation": "one sentence"}]}'
 )
@@ -31,7 +32,9 @@ class CallPath:
     total: int
 
     def lines(self) -> list[str]:
-        left_out = [f"{len(self.blocks)} of its {self.total} blocks are shown."] * (len(self.blocks) < self.total)
+        left_out = [
+            f"{len(self.blocks)} of its {self.total}{'+' * (self.total == _STEPS_CONSIDERED)} blocks are shown."
+        ] * (len(self.blocks) < self.total)
         return [self.heading, *left_out, *(line for block in self.blocks for line in block.text)]
 
 
@@ -56,20 +59,26 @@ def executed_code(subject: Subject, places: list[tuple[str, int]], *, counts: bo
     return lines
 
 
-def suspect_call(subject: Subject, steps: list[int], chain: list[Link]) -> CallPath | None:
-    """The call of the first of these steps that lies outside the tests, with its most telling blocks."""
+def suspect_calls(subject: Subject, steps: list[int], chain: list[Link]) -> list[CallPath]:
+    """The calls of the first of these steps, one for each function, with their most telling blocks."""
     trace = subject.trace
     steps = [step for step in steps if 0 <= step < trace.steps]
-    if not steps:
-        return None
-    step = next((step for step in steps if not _in_test(subject, step)), steps[0])
-    call = trace.call(trace.step(step).call_id)
-    own = list(islice(views.own_steps(subject, call), _STEPS_CONSIDERED))
-    chosen = choose_blocks(own, [step, *(link.step for link in chain)], {link.step: link.line for link in chain})
-    return CallPath(views.call_heading(subject, call), [views.block(subject, one) for one in chosen], len(own))
+    outside_tests = [step for step in steps if not _in_test(subject, step)]
+    by_code: dict[int, int] = {}
+    for step in outside_tests or steps[:1]:
+        code = trace.step(step).block.code
+        if not by_code or code.function != "<module>":
+            by_code.setdefault(code.id, step)
+    paths, lines = [], {link.step: link.line for link in chain}
+    for step, limit in zip(by_code.values(), _BLOCKS, strict=False):
+        call = trace.call(trace.step(step).call_id)
+        own = list(islice(views.own_steps(subject, call), _STEPS_CONSIDERED))
+        blocks = [views.block(subject, one) for one in choose_blocks(own, [step, *lines], lines, limit)]
+        paths.append(CallPath(views.call_heading(subject, call), blocks, len(own)))
+    return paths
 
 
-def choose_blocks(own: list[int], sliced: list[int], line_of: dict[int, int], limit: int = _BLOCKS) -> list[int]:
+def choose_blocks(own: list[int], sliced: list[int], line_of: dict[int, int], limit: int) -> list[int]:
     """Steps of the slice come first, one for each line before any line has two; then the call's two ends."""
     members = set(own)
     sliced = [step for step in dict.fromkeys(sliced) if step in members]
@@ -80,8 +89,8 @@ def choose_blocks(own: list[int], sliced: list[int], line_of: dict[int, int], li
     return sorted(list(dict.fromkeys(order))[:limit])
 
 
-def judge_blocks(consultant: Consultant, path: CallPath, context: list[str]) -> list[BlockVerdict]:
-    shown = {block.step: block for block in path.blocks}
+def judge_blocks(consultant: Consultant, paths: list[CallPath], context: list[str]) -> list[BlockVerdict]:
+    shown = {block.step: block for path in paths for block in path.blocks}
 
     def read(text: str, complaints: Complaints) -> list[BlockVerdict]:
         found = [entry for value in chat.objects(text) for entry in _entries(value.get("blocks", [value]))]

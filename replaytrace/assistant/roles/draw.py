@@ -6,12 +6,18 @@ from replaytrace.analysis.why.result import Link
 from replaytrace.assistant.findings import Hypothesis
 from replaytrace.assistant.subject import Subject
 
-_NODES = 9
+_NODES = 10
 
 
 def draw(subject: Subject, chain: list[Link], symptom: str, cause: Hypothesis | None) -> str:
     """`chain` is newest first, as `why` gives it. The arrows show the order in time."""
-    links = [link for link in reversed(chain) if link.kind != "failure"]
+    # One node for each line: its oldest input, or else the newest thing that it did.
+    by_line: dict[tuple[str, int, bool], Link] = {}
+    for link in chain:
+        key = (link.file, link.line, link.input is not None)
+        if link.kind != "failure" and (link.kind != "input" or key[2]) and (key[2] or key not in by_line):
+            by_line[key] = link
+    links = [link for link in reversed(chain) if link in by_line.values()]
     blamed = [link for link in links if cause and (link.file, link.line) == (cause.file, cause.line)][-1:]
     kept = {*links[:1], *[link for link in links if link.input is not None][:2], *blamed}
     kept.update(link for link in links[::-1][: _NODES - len(kept)])
@@ -32,9 +38,11 @@ def draw(subject: Subject, chain: list[Link], symptom: str, cause: Hypothesis | 
 
 
 def _label(subject: Subject, link: Link) -> list[str]:
+    if link.input is not None:
+        return [f"input {link.input}", link.value.replace(f"{subject.sources.cwd}/", "") or link.name]
     what = f"{link.name}{': ' if link.kind == 'branch' else ' = '}{link.value}" if link.value else link.source.strip()
     return [subject.place(link.file, link.line), what]
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[^\w .,:=+*/()\[\]'-]", lambda match: f"#{ord(match[0])};", text)
+    return re.sub(r"[^\w .,:=+*/()\[\]'→…-]", lambda match: f"#{ord(match[0])};", text)

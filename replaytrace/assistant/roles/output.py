@@ -53,5 +53,6 @@ def analyse_inputs(subject: Subject, focus: Focus, chain: list[Link]) -> list[st
 
 
 def _described(subject: Subject, item: Input) -> str:
-    content = f" {subject.safe(repr(item.result[:2000]), 200)}" if isinstance(item.result, bytes) else ""
+    longer = isinstance(item.result, bytes) and repr(item.result[:2000]) not in item.summary
+    content = f"; it begins {subject.safe(repr(item.result[:2000]), 300)}" if longer else ""
     return f"input {item.id} (step {item.step}): {item.summary}{content}"
