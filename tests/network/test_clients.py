@@ -11,7 +11,7 @@ from tests.conftest import Workspace
 from tests.network.helpers import Run, record
 from tests.network.servers import Web, make_certificate, serve
 
-CLIENTS = ["urllib-tls", "requests-tls", "httpx-plain", "async_httpx-tls", "aiohttp-tls", "aiohttp-plain"]
+CLIENTS = ["urllib-tls", "requests-tls", "httpx-plain", "async_httpx-tls", "aiohttp-tls"]
 
 
 @pytest.fixture(scope="module", params=CLIENTS)

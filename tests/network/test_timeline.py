@@ -33,7 +33,7 @@ def test_conversations_replay_at_no_cost(agents: tuple[Run, Any]) -> None:
 
 def test_each_api_is_decoded_streamed_or_not(agents: tuple[Run, Any]) -> None:
     run, _ = agents
-    *events, refused = run.ws.json("timeline", run.path)["events"]
+    *events, refused = run.ws.json("timeline", run.path, "--kind", "model", "--kind", "tool")["events"]
     assert [event["kind"] for event in events] == ["model", "tool", "model"] * 6
     for n, (api, printed) in enumerate(zip(APIS, run.stdout.splitlines(), strict=False)):
         first, tool, second = (event[event["kind"]] for event in events[3 * n : 3 * n + 3])
@@ -52,8 +52,8 @@ def test_a_tool_result_is_replaced_and_the_model_goes_on(agents: tuple[Run, Any]
     server.requests.clear()
     forked = run.ws.json("timeline", run.path, "--replace", "lookup@last='<<sun>>'", "--live", "-o", run.ws.new_path())
     assert server.requests == ["messages"], forked["reason"]
-    assert [row["left"] for row in forked["rows"] if not row["same"]] == [17, 18]
-    assert forked["other_events"][17]["model"]["reply"].startswith("sun ")
+    tool, model = (forked["other_events"][row["right"] - 1] for row in forked["rows"] if not row["same"])
+    assert (tool["tool"]["result"], model["model"]["reply"][:4]) == ("<<sun>>", "sun ")
     shown = run.ws.run("timeline", run.path, forked["recording"]).stdout
     assert any("<<rain in Oslo>>" in line and "<<sun>>" in line for line in shown.splitlines())
 
@@ -61,7 +61,7 @@ def test_a_tool_result_is_replaced_and_the_model_goes_on(agents: tuple[Run, Any]
 def test_a_model_reply_is_replaced_in_the_form_that_each_client_expects(agents: tuple[Run, Any]) -> None:
     run, server = agents
     trace = Trace(run.path)
-    events = timeline(trace).events
+    events = [event for event in timeline(trace).events if event.model or event.tool]
     tools = [replacement(events[3 * n], f"{{'tool': 'lookup', 'arguments': {{'city': 'C{n}'}}}}") for n in range(6)]
     server.requests.clear()
     forked = run.fork_with(*options(trace, tools), "--live")
@@ -74,8 +74,8 @@ def test_a_model_reply_is_replaced_in_the_form_that_each_client_expects(agents: 
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (["--event", "99"], "numbered 1 to 19"),
-        (["--replace", "1=hello there"], "Give the text in quotes"),
+        (["--event", "99"], "or named lookup, model"),
+        (["--replace", "model=hello there"], "Give the text in quotes"),
         (["--replace", "1"], "an event and a value"),
         (["--live"], "Add --replace"),
     ],

@@ -52,6 +52,7 @@ class Server(Line):
         self._request: http.Message | None = None
         self._tunnel = b""
         self._has_state = False
+        self._stuck = False
 
     def begin(self) -> None:
         """The connection is new."""
@@ -102,7 +103,7 @@ class Server(Line):
             self.connect().send(data)
             return
         self._pending += data
-        while self._pending and self._match():
+        while self._pending and not self._stuck and self._match():
             pass
         changed()
 
@@ -146,9 +147,9 @@ class Server(Line):
             self.connect().send(data)
             self.direct = bool(request.header(b"upgrade"))
         else:
-            journal.inconclusive(
-                f"the recording has no reply to {self._name(request)}: {self._replies.difference(key)}"
-            )
+            # The fork ends at the next read, so that the whole request is in its log.
+            self.gap = now(), f"the recording has no reply to {self._name(request)}: {self._replies.difference(key)}"
+            self._stuck = True
         return True
 
     def _match_raw(self) -> bool:

@@ -82,7 +82,7 @@ def _wait(masks: Callable[[], dict[int, int]], ready: Callable[[], Any], timeout
 
 
 def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any = None, /) -> Any:
-    groups = [_native.call_program(list, group) for group in (reading, writing, failing)]
+    groups: list[list[Any]] = [_native.call_program(list, group) for group in (reading, writing, failing)]
     fds = [[_descriptor(target) for target in group] for group in groups]
     timeout = _seconds(timeout)
     if not all(map(_valid, fds)) or (timeout is not None and timeout < 0):

@@ -136,7 +136,7 @@ def _socketpair(real: Real, *arguments: Any) -> Any:
         return _requested(family, kind, proto, _socket.AF_UNIX), *((world().new_number(), stand_in()) for _ in "ab")
 
     shape, *pair = journal.ask("socket.pair", asked, perform, improvise, _place)
-    made = made or [Socket(*shape, fd) for _, fd in pair]
+    made = made or [Socket(shape[0], shape[1], shape[2], fd) for _, fd in pair]
     first, second = (Endpoint(number, shape, "socket pair") for number, _ in pair)
     first.twin, second.twin = second, first
     _own(made[0], pair[0][1], first)
