@@ -19,7 +19,7 @@ def entry_status(entry: object, follow: bool, status: object = None) -> Any:
     """The status that a DirEntry has cached, or None; with `status`, cache that first."""
 
 def on_dealloc(owner: type, callback: tuple[Callable[..., object], Callable[[int], object]]) -> None:
-    """Call `callback[0](callback[1], address)` with the address of each instance of a C type, just before it is freed."""
+    """Call `callback[0](callback[1], address)` for each instance of a C type, just before it is freed."""
 
 def forget_on_dealloc(owner: type, table: dict[int, Any]) -> None:
     """Remove the address of each instance of a C type from `table`, just before it is freed."""

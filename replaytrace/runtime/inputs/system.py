@@ -69,7 +69,7 @@ def _fact(name: str, setting: bool = False) -> Real:
                 return [hooks.freeze(entry) for entry in result]
             return sorted(result) if type(result) is set else hooks.freeze(result)
 
-        result = journal.ask(f"system.{name}", key, perform, lambda: None if setting else _recall(name, key, perform))
+        result: Any = journal.ask(f"system.{name}", key, perform, lambda: None if setting else _recall(name, key, perform))
         if name in ("getpwall", "getgrall"):
             return [hooks.thaw(entry) for entry in result]
         return set(result) if name == "sched_getaffinity" else hooks.thaw(result)

@@ -117,7 +117,7 @@ class File(Resource):
         if not self.used and offset == 0 and whence == 1:
             return 0
         self.used = True
-        self.offset = self.ask("seek", (offset, whence), lambda: lseek(fd, offset, whence))
+        self.offset = int(self.ask("seek", (offset, whence), lambda: lseek(fd, offset, whence)))
         return self.offset
 
     def _advance(self, packed: Any) -> bytes:

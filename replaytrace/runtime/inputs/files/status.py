@@ -12,7 +12,7 @@ Status = tuple[int, ...]
 
 def freeze(status: stat_result) -> Status:
     times = (status.st_atime_ns, status.st_mtime_ns, status.st_ctime_ns)
-    return status[:7] + times + (status.st_blksize, status.st_blocks, status.st_rdev)  # type: ignore[return-value]
+    return status[:7] + times + (status.st_blksize, status.st_blocks, status.st_rdev)
 
 
 def thaw(status: Status) -> stat_result:

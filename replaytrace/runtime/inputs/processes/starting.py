@@ -48,7 +48,7 @@ def _words(argv: Iterable[Any]) -> list[str]:
 def _environment(mapping: Any) -> Environment:
     if mapping is None:
         return None
-    pairs = _native.call_program(list, _native.call_program(mapping.items))
+    pairs: list[Any] = _native.call_program(list, _native.call_program(mapping.items))
     return {decode(spelled(name)): decode(spelled(value)) for name, value in pairs}
 
 
@@ -246,7 +246,7 @@ def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
         if stat(name).st_mode & 0o170000 != 0o100000 or not access(name, X_OK):
             raise error(EACCES)
         recorded = _recorded_command([name], words, variables, location.cwd)
-        return recorded and recorded[0]
+        return recorded[0] if recorded else None
 
     key = (tuple(words), name)
     successor = journal.ask("process.exec", key, check, lambda: journal.again("process.exec", key))

@@ -203,7 +203,7 @@ def _connect(real: Real, self: Any, /, *args: Any, **kwargs: Any) -> None:
     copy = None
     if session.rerun:
         real(self, ":memory:", **options)
-        kept = {name: options[name] for name in ("detect_types", "isolation_level", "autocommit") if name in options}
+        kept: dict[str, Any] = {name: options[name] for name in ("detect_types", "isolation_level", "autocommit") if name in options}
         copy = _workshop.connect(label, found, query, {"timeout": options.get("timeout", 5.0), **kept})
     elif watch:
         watch.connections += 1

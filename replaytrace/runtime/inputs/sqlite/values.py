@@ -85,8 +85,8 @@ class Values:
     def before_execute(self) -> None:
         if self.taggers.keys() != self.converters.keys():
             self.taggers.clear()
-            bind = type(self.before_execute)
-            self.taggers.update({name: bind(slice, name) for name in self.converters})  # type: ignore[call-arg]
+            bind: Any = type(self.before_execute)
+            self.taggers.update({name: bind(slice, name) for name in self.converters})
 
     @staticmethod
     def tagged(row: tuple[Any, ...]) -> tuple[Any, ...]:

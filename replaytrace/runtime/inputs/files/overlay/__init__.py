@@ -155,7 +155,7 @@ class Overlay:
         elif operation in ("open", "mkdir", "symlink"):
             self.learner.reach(path, False).put(Node(False))
         elif operation in _NEED_A_FILE and not (place := self.learner.reach(path, False)).node.exists:
-            place.put(Node(True))
+            place.put(Node(True, {"rmdir": FOLDER, "rename": 0}.get(operation, REGULAR)))
 
     def _plant(self) -> None:
         for path in (*session.replaced_sources, *replacements.edited):
