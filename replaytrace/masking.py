@@ -57,6 +57,8 @@ _QUOTED = re.compile(
 )
 _BARE = re.compile(r"(?<![\w-])(?P<name>[\w-]{3,80})(?:=|: |(?P<flag> ))(?=(?P<value>[^\s'\"\\&;,(){}\[\]<>]{4,500}))")
 _CODE = re.compile(r"[A-Za-z_][A-Za-z_.]*:?|-.*")
+_WORDY = re.compile(r"[A-Za-z_ ]+")
+_CREDENTIAL = re.compile(r"auth|access|api|refresh|bearer|secret|private|sign|encrypt|master|session", re.IGNORECASE)
 
 
 def is_secret_name(name: str, *, environment: bool = False) -> bool:
@@ -167,9 +169,9 @@ class Masker:
 def _is_named_secret(name: str, value: str) -> bool:
     if not value or value == MASK or not is_secret_name(name, environment=name.isupper() and "_" in name):
         return False
-    # A lexer's tokens are not credentials, and masking them would hide the bug.
-    lexical = name.lower().rsplit("_", 1)[-1] == "token" and not re.search("auth|access|api|refresh", name, re.I)
-    return not lexical or len(value) >= 12 or (len(value) >= 8 and not value.isalpha())
+    # A lexer's tokens and a `SORT_KEY` are not credentials, and masking them would hide the bug.
+    doubtful = re.search(r"(?:token|key)$", name, re.IGNORECASE) and not _CREDENTIAL.search(name)
+    return not doubtful or (len(value) >= 8 and not _WORDY.fullmatch(value)) or (len(value) >= 20 and " " not in value)
 
 
 def _found(text: str) -> Iterator[tuple[int, int]]:
@@ -190,7 +192,10 @@ def _found(text: str) -> Iterator[tuple[int, int]]:
         if match["flag"] and not name.startswith("--"):
             continue
         # `password=password` and `token=self.token` are code; after a flag or in a URL a bare word is the value.
-        literal = name.startswith("--") or name.isupper() or text[match.start() - 1 : match.start()] in ("?", "&")
+        literal = name.startswith("--") or text[match.start() - 1 : match.start()] in ("?", "&")
+        literal = literal or (name.isupper() and "." not in value)
+        if text[match.end("value") : match.end("value") + 1] in ("(", "["):
+            continue
         if (literal or not _CODE.fullmatch(value)) and not value.startswith("-") and _is_named_secret(name, value):
             yield match.span("value")
 

@@ -15,6 +15,7 @@ from replaytrace.engine.results import Evaluated, Forked
 from replaytrace.log.text import count
 from replaytrace.log.trace import Call, Moment, State, Value
 
+_TRACEBACK = "stderr: Traceback (most recent call last):"
 _UNTELLING = ("function", "module", "type", "builtin_function_or_method")
 
 
@@ -60,9 +61,7 @@ def printed(subject: Subject, lines: int) -> list[str]:
                 found.append(f"step {piece.step} {piece.stream}: ")
             found[-1] += text.rstrip("\r\n")
             fresh = text.endswith("\n")
-    tracebacks = [
-        index for index, line in enumerate(found) if line.endswith("stderr: Traceback (most recent call last):")
-    ]
+    tracebacks = [index for index, line in enumerate(found) if line.endswith(_TRACEBACK)]
     return (found[: tracebacks[-1]] if tracebacks and subject.trace.uncaught else found)[-lines:]
 
 

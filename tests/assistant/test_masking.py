@@ -75,6 +75,8 @@ def test_an_environment_secret_is_masked_wherever_it_appears(text: str) -> None:
     "text",
     [
         "token = 'LPAREN'",
+        "SORT_KEY = 'unit_price'",
+        "API_KEY=os.environ.get('API_KEY')",
         "fields = ['password', 'username']",
         "key = 'apples and pears'",
         "max_tokens = '4096 or more'",

@@ -32,9 +32,8 @@ class CallPath:
     total: int
 
     def lines(self) -> list[str]:
-        left_out = [
-            f"{len(self.blocks)} of its {self.total}{'+' * (self.total == _STEPS_CONSIDERED)} blocks are shown."
-        ] * (len(self.blocks) < self.total)
+        total = f"{self.total} or more" if self.total == _STEPS_CONSIDERED else self.total
+        left_out = [f"{len(self.blocks)} of its {total} blocks are shown."] * (len(self.blocks) < self.total)
         return [self.heading, *left_out, *(line for block in self.blocks for line in block.text)]
 
 
