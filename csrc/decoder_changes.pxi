@@ -11,6 +11,7 @@ cdef enum:
 cdef enum:
     MAX_CARRIED_OBJECTS = 20000
     MAX_CARRIED_HOLDERS = 1000
+    CHUNKS_BETWEEN_SWEEPS = 8
 
 # `number` holds an integer (numeric 1) or the bits of a float (2); a row's text is None if the number tells it.
 CHANGE_COLUMNS = ("step", "call", "scope", "name", "code", "line", "kind", "type", "object", "holder", "cut",
@@ -61,7 +62,7 @@ cdef class Tracker(Machine):
 
     cdef str root
     cdef tuple path
-    cdef Py_ssize_t text_limit, object_limit, written
+    cdef Py_ssize_t text_limit, object_limit, written, loaded
     cdef list queue, texts
     cdef dict holders, labels, notes
     cdef Table rows
@@ -80,23 +81,32 @@ cdef class Tracker(Machine):
         cdef Scope scope
         cdef Variable variable
         cdef Node node
-        cdef list roots = []
+        cdef list carried = []
         for stack in (self.stacks or {}).values():
             for scope in stack:
                 scope.active = False
         self.holders = dict(list(self.holders.items())[-MAX_CARRIED_HOLDERS:])
         self.namespaces = {id: scope for id, scope in self.namespaces.items() if scope.code is None}
         for scope in self.namespaces.values():
-            roots += [variable.value for variable in scope.variables.values() if variable.followed]
-        roots += [variable.value for variable in self.holders.values()]
-        kept = reachable(roots, MAX_CARRIED_OBJECTS)
+            carried += [variable for variable in scope.variables.values() if variable.followed]
+        carried += self.holders.values()
+        kept = reachable([variable.value for variable in carried], MAX_CARRIED_OBJECTS)
         self.objects = {node.id: node for node in kept if node.form == MUTABLE}
         for node in kept:
             for item in node.items:
                 if type(item) is Node and (<Node>item).form == MUTABLE and (<Node>item).id not in self.objects:
                     (<Node>item).style, (<Node>item).items = None, []
                     self.objects[(<Node>item).id] = item
-        return Machine.begin(self, data, first)
+        Machine.begin(self, data, first)
+        # An object that never changes would otherwise keep every variable that ever led to it.
+        self.loaded += 1
+        if self.loaded % CHUNKS_BETWEEN_SWEEPS == 0:
+            for node in kept + list(self.objects.values()):
+                node.watches = node.watch = None
+            for variable in carried:
+                self.enqueue(variable, BASELINE, 0)
+            self.settle()
+        return 0
 
     def skip_to(self, int64_t step):
         """Run to that step without writing any value out, and take the values there as known."""
@@ -225,7 +235,7 @@ cdef class Tracker(Machine):
         if not node.watches:
             return 0
         watches, node.watches = node.watches, None
-        cdef int64_t line = 0 if kind == BASELINE else self.mutation()[1]
+        cdef int64_t line = 0 if kind == BASELINE else self.line_changing(node)
         for watch in watches:
             if not watch.valid:
                 continue
@@ -238,6 +248,17 @@ cdef class Tracker(Machine):
                         variable.touched, variable.note = True, note
             watch.variables = watch.text = None
         return 0
+
+    cdef int64_t line_changing(self, Node node) except? -1:
+        """`items += more` is a store and not one of the block's mutations, yet it changes the object."""
+        cdef Scope frame = self.top()
+        cdef Variable variable
+        expression, line = self.mutation()
+        for slot, stored in self.blocks[frame.block].stores if frame.block >= 0 else ():
+            variable = frame.variables.get(slot)
+            if variable is not None and variable.value is node and self.look_up(expression) is not node:
+                return stored
+        return line
 
     cdef int enqueue(self, Variable variable, int kind, int64_t line) except -1:
         cdef Scope frame = self.top() if self.stack else variable.scope

@@ -113,6 +113,10 @@ cdef inline int read_int(Cursor *c, int64_t *number) except -1:
         number[0] = <int8_t>c.at[0]
         c.at += 1
         return 0
+    if c.end - c.at >= 3 and c.at[0] == 0xcd:
+        number[0] = c.at[1] << 8 | c.at[2]
+        c.at += 3
+        return 0
     read_head(c, &h)
     if h.tag != T_INT:
         raise Malformed("an integer was expected")
@@ -136,12 +140,18 @@ cdef inline int64_t read_array(Cursor *c) except -1:
     return h.number
 
 
+# By first byte, the size of a value whose head tells it; 0 for the rest.
+cdef uint8_t[256] FIXED_SIZES
+FIXED_SIZES[:] = ([1] * 0x80 + [0] * 0x20 + list(range(1, 33)) + [1, 0, 1, 1] + [0] * 6 + [5, 9] + [2, 3, 5, 9] * 2
+                  + [0] * 12 + [1] * 0x20)
+
+
 cdef inline int skip(Cursor *c, int64_t count) except -1:
     cdef Head h
     while count > 0:
         count -= 1
-        if c.at < c.end and c.at[0] < 0x80:
-            c.at += 1
+        if c.at < c.end and FIXED_SIZES[c.at[0]]:
+            take(c, FIXED_SIZES[c.at[0]])
             continue
         read_head(c, &h)
         if h.tag == T_ARRAY:

@@ -135,7 +135,7 @@ cdef class Machine(Heap):
         return scope
 
     cdef int apply(self, Record *r) except -1:
-        cdef Scope frame
+        cdef Scope frame, body
         if r.op == TOKEN:
             if r.n[0] >= len(self.blocks):
                 raise Malformed("a step has no definition")
@@ -176,10 +176,10 @@ cdef class Machine(Heap):
             frame = self.top()
             frame.namespace = r.n[0]
             if frame.namespace != frame.globals:
-                self.namespace(frame.namespace).code = frame.code
-                self.namespace(frame.namespace).code_id = frame.code_id
+                body = self.namespace(frame.namespace)
+                body.code, body.code_id, body.call = frame.code, frame.code_id, frame.call
         elif r.op == THREAD:
-            self.thread = r.n[0]
+            self.thread, self.at = r.n[0], -1
             self.stack = self.stacks.setdefault(self.thread, [])
         else:
             self.restating = r.n[0] != 0

@@ -37,7 +37,8 @@ cdef class Writer:
         if style is None or len(self.active) >= MAX_WRITTEN_NESTING or self.room < -1000:
             return self.omit()
         for outer in self.active:
-            if outer is node:
+            # A tuple has no identity in the log, but only through a cycle can it hold its equal.
+            if same_value(outer, node):
                 return self.put(style.cycle)
         self.active.append(node)
         if style.special is None or not style.special(self, node):

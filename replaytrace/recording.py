@@ -58,11 +58,14 @@ class Recording:
         call_id: int | None = None,
         start: str | int | None = None,
         stop: str | int | None = None,
+        replay: bool | None = None,
     ) -> list[Change]:
         """Every value that a variable took, between two moments."""
-        from replaytrace.analysis.looking import history, with_steps
+        from replaytrace.analysis.looking import history
 
-        return list(history(with_steps(self.trace), name, function, call_id, start, stop))
+        return list(
+            history(self.trace, name, function=function, call_id=call_id, start=start, stop=stop, replay=replay)
+        )
 
     def sql(self, query: str, *, limit: int | None = None, timeout: float | None = 60) -> Rows:
         """Run one read-only SELECT over the views, which cover every process."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from replaytrace.store.catalog import failing_process
 type Notify = Callable[[str], None]
 
 _LONG_REPLAY_MS = 2000
+_SHORT_RUN_STEPS = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,20 +111,93 @@ def view_at(trace: Trace, at: str | int | Moment, replay: bool | None = None, no
 def history(
     trace: Trace,
     name: str,
+    *,
     function: str | None = None,
     call_id: int | None = None,
     start: str | int | None = None,
     stop: str | int | None = None,
+    replay: bool | None = None,
+    notify: Notify | None = None,
     progress: Callable[[float, float], None] | None = None,
 ) -> Iterator[Change]:
-    """A variable's changes between two moments. A name that is only ever an attribute stands for `self.name`."""
-    first = 0 if start is None else trace.resolve(start).step
-    end = None if stop is None else trace.resolve(stop).step + 1
+    """A variable's changes between two moments. A name that is only ever an attribute stands for `self.name`.
+
+    The log has objects as they were at the ends of blocks. Where that may merge the changes of several lines, a short
+    run is replayed line by line; with `replay`, so is a long one.
+    """
+    if replay or (replay is None and not trace.steps):
+        trace = with_steps(trace, notify)
     trace.resolve(0)
-    found = False
-    for change in trace.history(name, function=function, call_id=call_id, start=first, stop=end, progress=progress):
-        found = True
-        yield change
-    if not found and name.isidentifier():
-        with contextlib.suppress(ReplaytraceError):
-            yield from trace.history(f"self.{name}", call_id=call_id, start=first, stop=end, progress=progress)
+    if trace.lacks_steps and notify:
+        notify(f"the recording holds only its first {trace.steps:,} steps; --replay supplies the rest.")
+    first = 0 if start is None else trace.resolve(start).step
+    end = trace.steps if stop is None else trace.resolve(stop).step + 1
+
+    def read(source: Trace, first: int, end: int, call_id: int | None) -> Iterator[Change]:
+        options: dict[str, Any] = {"call_id": call_id, "start": first, "stop": end, "progress": progress}
+        found = False
+        for change in source.history(name, function=function, **options):
+            found = True
+            yield change
+        if not found and name.isidentifier():
+            with contextlib.suppress(ReplaytraceError):
+                yield from source.history(f"self.{name}", **options)
+
+    changes = read(trace, first, end, call_id)
+    is_short = trace.steps <= _SHORT_RUN_STEPS and trace.millis(trace.steps) <= _LONG_REPLAY_MS and trace.complete
+    if replay is False or not (replay or is_short) or trace.meta.get("detail") == "lines":
+        return changes
+    logged = list(changes)
+    if not any(_may_be_merged(trace, change) for change in logged):
+        return iter(logged)
+    with _by_line(trace) as (fine, steps):
+        if fine is None:
+            if notify:
+                notify("the run could not be replayed line by line, so changes within one block show as one.")
+            return iter(logged)
+        low, high = bisect.bisect_left(steps, first), bisect.bisect_left(steps, end)
+        found = read(fine, low, high, None if call_id is None else bisect.bisect_left(steps, call_id))
+        return iter([dataclasses.replace(c, step=steps[c.step], call_id=steps[c.call_id]) for c in found])
+
+
+def _may_be_merged(trace: Trace, change: Change) -> bool:
+    if change.kind == "argument" or not 0 <= change.step < trace.steps:
+        return False
+    if change.number is not None and change.name.isidentifier():
+        return False
+    block = trace.step(change.step).block
+    return block.line != block.last_line and (change.kind == "mutated" or bool(block.mutations))
+
+
+@contextlib.contextmanager
+def _by_line(trace: Trace) -> Iterator[tuple[Trace | None, list[int]]]:
+    """A replay with a step for each line, and for each of those the step of `trace` that it is a part of."""
+    from replaytrace.engine.detailed import scratch_recording
+    from replaytrace.engine.rerun import rerun
+
+    with scratch_recording() as folder:
+        try:
+            rerun(trace, folder, detail="lines", timeout=None if trace.steps > _SHORT_RUN_STEPS else 60)
+            fine = Trace(folder)
+            steps = _enclosing_steps(trace, fine)
+        except ReplaytraceError:
+            steps = []
+        yield fine if steps else None, steps
+
+
+def _enclosing_steps(coarse: Trace, fine: Trace) -> list[int]:
+    """Lines only cut blocks further, so a block is over at the line that ends where it does. Empty if they differ."""
+
+    def ends(trace: Trace) -> Iterator[tuple[str, int, int]]:
+        known = [(block.code.function, block.code.first_line, block.end) for block in trace.blocks]
+        return (known[block] for columns in trace.scan() for block in columns.block.tolist())
+
+    wanted = ends(coarse)
+    steps, step, end = [], 0, next(wanted, None)
+    for found in ends(fine):
+        if end is None or found[:2] != end[:2]:
+            return []
+        steps.append(step)
+        if found == end:
+            step, end = step + 1, next(wanted, None)
+    return steps if end is None else []

@@ -121,7 +121,7 @@ def notice(args: Namespace, message: str) -> None:
 def report_problems(args: Namespace, problems: list[str]) -> None:
     """Say which parts of a recording could not be read. Call it last: damage is found while reading."""
     for problem in problems:
-        notice(args, f"{problem}; only the readable part is shown.")
+        notice(args, f"{problem}; only what could be read is shown.")
 
 
 def print_json(data: Any) -> None:

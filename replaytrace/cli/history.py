@@ -26,16 +26,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--limit", type=common.positive, metavar="N", help=f"the first N (default: {_SHOWN_ROWS}; all with --json)"
     )
     parser.add_argument("--last", type=common.positive, metavar="N", help="the last N")
+    parser.add_argument(
+        "--replay",
+        action=argparse.BooleanOptionalAction,
+        help="always or never replay to tell apart the lines of a block (default: only for a short run)",
+    )
     common.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.analysis.looking import history, with_steps
+    from replaytrace.analysis.looking import history
 
-    trace = with_steps(common.open_trace(args), lambda message: common.notice(args, message))
+    trace = common.open_trace(args)
     limit = args.limit or (None if args.json or args.last else _SHOWN_ROWS)
     with common.progress(args, "Reading") as update:
-        found = history(trace, args.name, args.function, args.call, args.start, args.stop, update)
+        found = history(
+            trace,
+            args.name,
+            function=args.function,
+            call_id=args.call,
+            start=args.start,
+            stop=args.stop,
+            replay=args.replay,
+            notify=lambda message: common.notice(args, message),
+            progress=update,
+        )
         if args.last:
             found = iter(collections.deque(found, args.last))
         changes = list(itertools.islice(found, limit))

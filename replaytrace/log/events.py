@@ -158,6 +158,8 @@ def brief(data: Any) -> str:
 
 def summarize(input: Input) -> str:
     key = () if input.key is None else input.key if isinstance(input.key, tuple) else (input.key,)
+    if input.kind in ("socket", "tls") and len(key) > 1:
+        key = key[1:2]  # The peer says more than the socket's number and the size of a buffer.
     text = f"{input.name}({', '.join(map(brief, key[:8]))})"
     if input.sent is not None:
         text += f" sent {brief(input.sent)}"

@@ -197,6 +197,11 @@ def _load(db: duckdb.DuckDBPyConnection, folder: str, views: list[str], progress
             loader.load(view, trace)
             done += 1
         problems += trace.problems
+        if trace.lacks_steps and not {"inputs", "output", "tests"}.issuperset(views):
+            problems.append(
+                f"Process {process} of {folder} kept only {trace.steps:,} steps "
+                "(`replay --detail blocks -o PATH` makes a recording with all of them)"
+            )
     for view in views:
         loader.publish(view)
     return problems

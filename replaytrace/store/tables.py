@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -140,17 +141,35 @@ class Loader:
         first_code, first_block = self._first_code(trace), self._count("_blocks")
         rows = [(first_block + b.id, first_code + b.code.id, b.line, b.last_line) for b in trace.blocks]
         _insert(self._db, "_blocks", dict(zip("abcd", np.array(rows, np.int64).reshape(-1, 4).T, strict=True)))
+        self._insert_all("_steps", self._step_batches(trace, first_block))
+
+    def _insert_all(self, table: str, batches: Iterable[dict[str, Any]], select: str = "*") -> None:
+        """Decode the next batch while DuckDB, which needs no GIL for it, stores this one."""
+        with ThreadPoolExecutor(1) as pool, self._db.cursor() as db:
+            stored = pool.submit(int)
+            try:
+                for batch in batches:
+                    stored.result()
+                    stored = pool.submit(_insert, db, table, batch, select)
+            finally:
+                stored.result()
+
+    def _step_batches(self, trace: Trace, first_block: int) -> Iterator[dict[str, Any]]:
         held: list[Steps] = []
+        size = 0
         for columns in itertools.chain(trace.scan(), [None]):
-            held += [columns] if columns else []
-            size = sum(len(part.block) for part in held)
+            if columns is not None:
+                held.append(columns)
+                size += len(columns.block)
             if size >= _BATCH_ROWS or (size and columns is None):
                 first, taken = held[0].first, size if columns is None else size - size % _BATCH_ROWS
                 block, call, depth, thread = (np.concatenate(parts) for parts in list(zip(*held, strict=True))[1:])
-                batch = {"step": np.arange(first, first + size), "thread": thread, "call": call, "depth": depth}
-                batch["block"] = block + first_block
-                _insert(self._db, "_steps", {name: column[:taken] for name, column in batch.items()})
-                held = [Steps(first + taken, block[taken:], call[taken:], depth[taken:], thread[taken:])]
+                batch = {"thread": thread[:taken], "call": call[:taken], "depth": depth[:taken]}
+                yield {"step": np.arange(first, first + taken), **batch, "block": block[:taken] + first_block}
+                held, size = (
+                    [Steps(first + taken, block[taken:], call[taken:], depth[taken:], thread[taken:])],
+                    size - taken,
+                )
                 self._advance((first + taken) / trace.steps)
 
     def _load_changes(self, trace: Trace) -> None:

@@ -36,6 +36,12 @@ def mutation():
     len(rows)
     rows.sort()
 
+def straight():
+    line = []
+    line.append(1)
+    line += [2]
+    line.pop(0)
+
 def far():
     big = [0] * 10_000
     other = big
@@ -75,7 +81,7 @@ cart.peek()
 cart.add("jam", 2)
 remember("ab")
 remember("abc")
-mutation(), far(), repeats(), closure(), recursive(2, [])
+mutation(), straight(), far(), repeats(), closure(), recursive(2, [])
 """
 
 
@@ -86,7 +92,7 @@ def recorded(make_ws):
 
 
 def values(recorded, name, **options):
-    return [change.value for change in recorded[1].history(name, **options)]
+    return [change.value for change in recorded[1].history(name, **{"replay": False, **options})]
 
 
 def test_mutation_through_an_alias_or_by_a_callee_is_laid_to_its_line(recorded):
@@ -96,6 +102,18 @@ def test_mutation_through_an_alias_or_by_a_callee_is_laid_to_its_line(recorded):
         ("[[1]]", ws.line("app.py", "by a callee")),
         ("[[1, 2]]", ws.line("app.py", "by an alias")),
     ]
+
+
+def test_a_replay_tells_apart_the_lines_of_one_block(recorded):
+    ws, recording = recorded
+    first, step = ws.line("app.py", "line = []"), recording.trace.resolve("straight").step
+    assert [(change.line - first, change.value, change.call_id) for change in recording.history("line")] == [
+        (0, "[]", step),
+        (1, "[1]", step),
+        (2, "[1, 2]", step),
+        (3, "[2]", step),
+    ]
+    assert values(recorded, "line", replay=False)[-1] == "[2]"
 
 
 def test_a_change_past_the_preview_says_what_changed(recorded):
