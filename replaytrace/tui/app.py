@@ -61,6 +61,7 @@ class ReplaytraceApp(App[None]):
         self.seen: set[str] = set()
         """Recordings that were opened or made here, which the browser lists wherever they lie."""
         self._forks = 0
+        self._left_at: dict[tuple[str, str], Moment] = {}
         self._start = start
         self._event_loop: asyncio.AbstractEventLoop | None = None
         self.register_theme(DARK)
@@ -129,17 +130,20 @@ class ReplaytraceApp(App[None]):
 
     def leave(self) -> None:
         """Go to the screen below. The browser lies below them all, though it is built only when it is needed."""
+        if isinstance(screen := self.screen, RunScreen):
+            self._left_at[screen.run.origin.folder, screen.run.origin.process] = screen.run.moment
         if sum(isinstance(screen, Base) for screen in self.screen_stack) > 1:
             self.pop_screen()
         else:
             self.switch_screen(BrowserScreen())
 
     def open_recording(self, folder: str, process: str | None = None, at: str | int | Moment | None = None) -> None:
-        """Without a process, the one that failed."""
+        """Without a process, the one that failed. Without a moment, where the user left it."""
 
         def work(job: Job) -> Run:
             trace = Trace(folder, process) if process else failing_process(Trace(folder))
-            return open_run(trace, at, job.cancel, self.replays)
+            moment = self._left_at.get((trace.folder, trace.process)) if at is None else at
+            return open_run(trace, moment, job.cancel, self.replays)
 
         self.jobs.start(self, "open", "Opening", work, self._open_when_free)
 

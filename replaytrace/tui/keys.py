@@ -15,6 +15,7 @@ _NAMES = {
     "escape": "esc",
     "backspace": "bksp",
     "ctrl+p": "^p",
+    "ctrl+q": "^q",
 }
 
 
@@ -97,7 +98,7 @@ ANYWHERE = (
     Key("escape", "leave", "Cancel work, or go back"),
     Key("?,h,f1", "help", "Help"),
     Key("D", "app.switch_theme", "Dark or light theme"),
-    Key("q", "app.quit", "Quit"),
+    Key("q,ctrl+c", "app.quit", "Quit"),
 )
 
 

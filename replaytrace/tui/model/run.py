@@ -166,7 +166,12 @@ def open_run(
         raise ReplaytraceError(
             f"{short_path(trace.folder)} holds only inputs, so its steps need a replay. Leave out --no-replay."
         )
-    run = Run(detailed(trace, cancel=cancel) if replays else trace, trace)
+    try:
+        run = Run(detailed(trace, cancel) if replays else trace, trace)
+    except ReplaytraceError:
+        if not trace.steps:
+            raise
+        run = Run(trace)
     if not run.trace.steps:
         raise ReplaytraceError(
             f"{short_path(trace.folder)} has no steps: none of your code ran in process {trace.process}. "

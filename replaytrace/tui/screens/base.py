@@ -55,11 +55,10 @@ class Base(Screen[None]):
         self.set_interval(0.15, self.show_status)
 
     def on_descendant_focus(self) -> None:
-        self.footer.show(self.hints())
+        self.footer.show(self.hints(), typing=isinstance(self.focused, Input))
 
     def on_unmount(self) -> None:
-        for owner in self.walk_children(with_self=True):
-            self.ui.jobs.drop(owner)
+        self.ui.jobs.drop(self)
 
     def tell(self, message: str, role: str = "changed") -> None:
         """Say something in the status line until the next move; or in a toast, if it would not fit there."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
+from replaytrace.store.catalog import outcome
 from replaytrace.tui.model import moves
 from replaytrace.tui.model.breakpoints import check_expression
 from replaytrace.tui.model.calls import signature, tasks
@@ -186,10 +187,12 @@ class Moving(Stage):
             where = partial(moves.in_caller, trace, moment, call.call_id) if begun else partial(Moment, call.call_id)
             name = f"{call.code.function}({signature(call)})"
             add("task", name, "done" if call.last_step < moment.step else about, current, partial(self.jump, where))
-        for process in self.run.origin.processes:
-            current = process == trace.process
+        for process in takewhile(lambda _: not job.cancel.is_set(), self.run.origin.processes):
+            current = process == self.run.origin.process
+            child = Trace(self.run.origin.folder, process)
+            about = f"{' '.join(map(str, child.start.get('argv', ())))}  {outcome(child, child.failure)[1]}".strip()
             go = partial(self.ui.open_recording, self.run.origin.folder, process)
-            add("process", process, "", current, (lambda: None) if current else go)
+            add("process", process, about, current, (lambda: None) if current else go)
         return choices
 
     def _offer_strands(self, choices: list[Choice[Callable[[], object]]]) -> None:

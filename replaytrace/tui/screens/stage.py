@@ -160,6 +160,8 @@ class Stage(Base):
         left = [(f"step {run.moment.step:,}", "bold"), (f" of {run.trace.steps:,}", "dim")]
         if run.trace.millis(run.trace.steps - 1) >= 1000:
             left.append((f" · {duration(run.trace.millis(run.moment.step))}", "dim"))
+        if run.trace.lacks_steps:
+            left.append((" kept before the size limit", "changed"))
         if (test := run.test()) is not None:
             left += [(" · ", "dim"), (test.id.partition("::")[2], "bad" if test.outcome == "failed" else "good")]
         if run.view.state.approximate and run.replay_problem:

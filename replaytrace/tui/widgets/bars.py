@@ -88,15 +88,19 @@ class KeyBar(_Buttons):
     def __init__(self) -> None:
         super().__init__()
         self._hints: Sequence[tuple[str, str]] = ()
+        self._typing = False
 
-    def show(self, hints: Sequence[tuple[str, str]]) -> None:
-        """Each hint is keys, separated by spaces, and a word."""
-        if hints != self._hints:
-            self._hints = hints
+    def show(self, hints: Sequence[tuple[str, str]], typing: bool) -> None:
+        """Each hint is keys, separated by spaces, and a word. While the user is typing, letters are no commands."""
+        if (hints, typing) != (self._hints, self._typing):
+            self._hints, self._typing = hints, typing
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        last = [self._hint("?", "help"), self._hint("q", "quit")]
+        last = [
+            self._hint("f1" if self._typing else "?", "help"),
+            self._hint("ctrl+q" if self._typing else "q", "quit"),
+        ]
         room = self.size.width - sum(width_of(part) for hint in last for part, _ in hint)
         parts: list[tuple[Line, Callable[[], object] | None]] = []
         for pressed, label in self._hints:

@@ -62,10 +62,11 @@ class WhyPane(Entries, Tab):
         subject = [(" Why ", "dim"), (found.subject, "bold"), (f"{sign}{found.value}" if found.value else "", "value")]
         entries = [Entry(subject, go(found.step, found.line))]
         self._links = {}
+        place_width = max((len(_place(link)) for link in found.chain), default=0)
         for index, link in enumerate(found.chain):
             last = index == len(found.chain) - 1 and not found.omitted
             self._links[len(entries)] = link
-            entries.append(Entry(_link(run, link, last, width), go(link.step, link.line)))
+            entries.append(Entry(_link(link, last, width, place_width), go(link.step, link.line)))
         if found.omitted:
             entries.append(Entry([(f" └ … {count(found.omitted, 'more link')}: enter shows more", "dim")], longer))
         for note in found.notes:
@@ -77,21 +78,25 @@ class WhyPane(Entries, Tab):
             self.action_choose()
 
 
-def _link(run: Run, link: Link, last: bool, width: int) -> Line:
+def _place(link: Link) -> str:
+    return f"{link.file.rpartition('/')[2]}:{link.line}"
+
+
+def _link(link: Link, last: bool, width: int, place_width: int) -> Line:
     ink = {"failure": "bad", "input": "good", "branch": "keyword"}.get(link.kind, "dim")
+    name = "" if link.kind == "input" and link.value.startswith(link.name) else link.name
     left = [
         (" └ " if last else " ├ ", "faint"),
         (pad(_KINDS.get(link.kind, link.kind), 9), ink),
         ("" if link.certain else "maybe ", "italic changed"),
-        (link.name, "bold"),
-        (_SIGNS.get(link.kind, " = ") if link.value and link.name else "", "dim"),
+        (name, "bold"),
+        (_SIGNS.get(link.kind, " = ") if link.value and name else "", "dim"),
         (link.value, "value"),
         (f"  (one of {link.runs:,})" if link.runs > 1 else "", "dim"),
         (f"  {link.note}" if link.note else "", "italic changed"),
     ]
-    place = f"{run.trace.short(link.file).rpartition('/')[2]}:{link.line}"
     source = pad(link.source.strip(), width // 3) if width >= 110 else ""
-    return spread(left, [(source, "dim"), (f" {place:>20}" if source else place, "accent")], width)
+    return spread(left, [(source, "dim"), (f" {_place(link):>{place_width if source else 0}}", "accent")], width)
 
 
 class SuspectsPane(Entries, Tab):

@@ -54,6 +54,9 @@ class Console(Tab):
         self._entered: list[str] = []
         self._recalled = 0
 
+    def on_unmount(self) -> None:
+        self.results.ui.jobs.drop(self)
+
     def compose(self) -> ComposeResult:
         # The input comes first for the Tab key, and is docked below.
         yield self.input

@@ -40,6 +40,9 @@ class Drawn(Widget):
             strips = [strip.apply_filter(line_filter, background) for strip in strips]
         return strips if crop.column_span == (0, self.columns) else [strip.crop(*crop.column_span) for strip in strips]
 
+    def on_unmount(self) -> None:
+        self.ui.jobs.drop(self)
+
     def prepare(self) -> None:
         """Called once before the lines of a frame are drawn."""
 

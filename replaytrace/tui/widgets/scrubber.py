@@ -19,7 +19,7 @@ from replaytrace.tui.widgets.rows import Drawn
 MARKS = {
     "input": ("·", "value"),
     "output": ("≡", "dim"),
-    "exception": ("!", "changed"),
+    "exception": ("!", "soft-changed"),
     "divergence": ("≠", "differs"),
     "failure": ("✗", "bold bad"),
 }

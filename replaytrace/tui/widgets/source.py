@@ -96,7 +96,9 @@ class SourcePane(Rows):
         notes = self._notes.get(number, ()) if self.file == self.run.frame.file else ()
         room = width - width_of(line)
         for place, (name, text, role) in enumerate(notes):
-            share = max(room // (len(notes) - place), 24)
+            fair = room // (len(notes) - place)
+            later = sum(min(fair, len(other) + len(value) + 4) for other, value, _ in notes[place + 1 :])
+            share = max(room - later, 24)
             if min(room, share) < len(name) + 7:
                 break
             note = fit([("  " if place else "   ", ""), (clip(f"{name}={text}", share - 3), f"italic {role}")], room)
