@@ -28,10 +28,10 @@ _LOCAL = (
 _inet_pton = _socket.inet_pton
 
 
-def _needs_no_server(host: object) -> bool:
+def _is_address(host: object) -> bool:
     if isinstance(host, bytes):
         host = host.decode("latin-1")
-    if not isinstance(host, str) or host == "localhost":
+    if not isinstance(host, str):
         return True
     try:
         _inet_pton(_socket.AF_INET6 if ":" in host else _socket.AF_INET, host)
@@ -47,13 +47,16 @@ def _look_up(operation: str) -> Real:
         key = plain((*arguments, *sorted(keywords.items())))
 
         def perform() -> Any:
+            if operation == "getaddrinfo" and key and _is_address(key[0]):
+                return real(*arguments, **keywords)
             return _native.blocking(real, *arguments, **keywords)
 
         def improvise() -> Any:
             if any(entry.key == key for entry in journal.recorded(name)):
                 return journal.again(name, key)
-            forward = operation in ("getaddrinfo", "gethostbyname")
-            if operation in _REMOTE and not journal.live and not (forward and key and _needs_no_server(key[0])):
+            forward = operation in ("getaddrinfo", "gethostbyname") and key
+            is_here = forward and (_is_address(key[0]) or key[0] in ("localhost", b"localhost"))
+            if operation in _REMOTE and not journal.live and not is_here:
                 journal.inconclusive(f"the recording never looked up the address {key[0] if key else ''!r}")
             return real(*arguments, **keywords)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _socket
 import sys
 
-from replaytrace.runtime import _native, journal
+from replaytrace.runtime import _native, _objects, journal, session
 from replaytrace.runtime.inputs import descriptors
 from replaytrace.runtime.inputs.network.endpoints import (
     Endpoint,
@@ -13,6 +13,7 @@ from replaytrace.runtime.inputs.network.endpoints import (
     as_bytes,
     call,
     endpoint_of,
+    fileno,
     fill,
     let_go,
     plain,
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
     Real = Callable[..., Any]
 
-_recv, _recvfrom, _recvmsg = Socket.recv, Socket.recvfrom, Socket.recvmsg
+_send_once, _recv, _recvfrom, _recvmsg = Socket.send, Socket.recv, Socket.recvfrom, Socket.recvmsg
 _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
 
 
@@ -44,6 +45,23 @@ def _send_limit(end: Endpoint, timeout: float | None) -> int | None:
     if timeout is None or end.shape[1] != _socket.SOCK_STREAM:
         return None
     return 1 << 22 if timeout else 1 << 18
+
+
+def _at_once(real: Real, sock: Socket, argument: Any, flags: Any, timeout: float | None) -> Any:
+    """Try a stream's send or recv without blocking; None if it would. Passing the turn costs more than the call."""
+    if flags or timeout == 0 or session.job["chaos"]:
+        return None
+    if timeout is not None:
+        return real(sock, argument) if _objects.ready(fileno(sock), real is _send_once) else None
+    try:
+        return real(sock, argument, _socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return None
+
+
+def _fetch(end: Endpoint, sock: Socket, size: Any, flags: Any, timeout: float | None) -> Any:
+    data = _at_once(_recv, sock, size, flags, timeout) if end.shape[1] == _socket.SOCK_STREAM else None
+    return call(timeout, _recv, sock, size, flags) if data is None else data
 
 
 def _send(real: Real, sock: Socket, buffer: Any, flags: Any = 0, /) -> Any:
@@ -62,7 +80,9 @@ def _sendall(real: Real, sock: Socket, buffer: Any, flags: Any = 0, /) -> None:
         return
 
     def perform() -> int:
-        call(timeout, real, sock, data, flags)
+        sent = _at_once(_send_once, sock, data, flags, timeout) if end.shape[1] == _socket.SOCK_STREAM else None
+        if sent != len(data):
+            call(timeout, real, sock, memoryview(data)[sent:], flags)
         return len(data)
 
     transmit(end, "socket.send", data, plain(flags), None, timeout, perform)
@@ -133,7 +153,7 @@ def _receive(real: Real, sock: Socket, size: Any, flags: Any = 0, /) -> Any:
         return real(sock, size, flags)
     if type(size) is not int or type(flags) is not int:
         size, flags = plain(size), plain(flags)
-    return receive(end, size, flags, timeout, lambda: call(timeout, real, sock, size, flags))
+    return receive(end, size, flags, timeout, lambda: _fetch(end, sock, size, flags, timeout))
 
 
 def _wanted(buffer: Any, nbytes: Any) -> int | None:
@@ -148,7 +168,7 @@ def _receive_into(real: Real, sock: Socket, buffer: Any, nbytes: Any = 0, flags:
     end, timeout, size = endpoint_of(sock), timeout_of(sock), _wanted(buffer, nbytes)
     if end is None or size is None:
         return real(sock, buffer, nbytes, flags)
-    return fill(buffer, receive(end, size, plain(flags), timeout, lambda: call(timeout, _recv, sock, size, flags)))
+    return fill(buffer, receive(end, size, plain(flags), timeout, lambda: _fetch(end, sock, size, flags, timeout)))
 
 
 def _receive_from(real: Real, sock: Socket, size: Any, flags: Any = 0, /) -> Any:
