@@ -89,8 +89,7 @@ class Plan:
 
     def unapplied(self, reports: list[Any]) -> Described | None:
         applied = {report.get("applied") for report in reports if isinstance(report, dict)}
-        steps = (step for n, step in enumerate(self.steps) if n not in applied and step.probe["module"] == "change")
-        return next(steps, None)
+        return next((step for number, step in enumerate(self.steps) if number not in applied), None)
 
 
 @dataclass(frozen=True)
@@ -138,7 +137,7 @@ def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:
     plan = Plan()
     _whole_run(trace, changes, plan)
     from_start = not plan.shares_prefix
-    pending = _inherited(trace, plan) + _new(trace, changes, from_start)
+    pending = _inherited(trace) + _new(trace, changes, from_start)
     pending.sort(key=lambda each: each.order)
     disturbed = from_start
     stage, staged_for = trace, None
@@ -158,8 +157,6 @@ def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:
                     plan.since = max(step.probe["step"] - (step.probe["kind"] == "entry"), 0)
                     _drop_overtaken(plan, step)
                 disturbed = True
-    if not disturbed and plan.since is None and not plan.steps:
-        plan.shares_prefix = False
     return plan
 
 
@@ -219,17 +216,12 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
         plan.sources.update(changed)
         if changed:
             plan.descriptions.append(f"Changed {', '.join(map(trace.short, changed))}")
-    if added := [path for path in plan.sources if path not in trace.sources]:
-        finder = {"module": "new_modules", "files": added, "cwd": trace.meta.get("cwd", "/")}
-        plan.steps.append(Described(finder, "", ""))
 
 
-def _inherited(trace: Trace, plan: Plan) -> list[_Pending]:
+def _inherited(trace: Trace) -> list[_Pending]:
     pending = []
     for probe in trace.meta.get("fork", {}).get("probes", ()):
-        if (stored := probe.get("change")) is None:
-            plan.inherited.append(probe)
-            continue
+        stored = probe["change"]
         moment = Moment(*stored["moment"])
         pending.append(_Pending(_KINDS[stored["type"]](moment, **stored["fields"]), moment, probe))
     return pending
