@@ -63,6 +63,7 @@ def _traces(args: argparse.Namespace) -> tuple[Trace, Trace]:
 
 
 def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
+    from replaytrace.analysis.diff.result import excerpts
     from replaytrace.log.text import count
 
     out = common.console()
@@ -91,7 +92,7 @@ def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
         say(
             (f"{number}. ", "dim"),
             (each.kind, f"bold {_STYLES[each.kind]}"),
-            (f" {each.name}".rstrip(), "bold"),
+            (f" {each.name.replace('return value', 'returned')}".rstrip(), "bold"),
             (where, ""),
             (times, "dim"),
         )
@@ -99,10 +100,9 @@ def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
         if each.kind != "outcome" and 0 < each.line <= len(source):
             say(("   " + common.shorten(source[each.line - 1].strip(), 140), "dim"))
         width = len(str(max(each.a.step, each.b.step)))
-        for name, side in (("a", each.a), ("b", each.b)):
-            say(
-                (f"   {name}", "bold"), (f"  step {side.step:<{width}}  ", "dim"), (common.shorten(side.value, 300), "")
-            )
+        values = excerpts(each.a.value, each.b.value, 240)
+        for name, side, value in zip("ab", (each.a, each.b), values, strict=True):
+            say((f"   {name}", "bold"), (f"  step {side.step:<{width}}  ", "dim"), (value, ""))
         if each.kind == "branch":
             rejoins = (
                 "together again at steps {} and {}".format(*each.rejoins) if each.rejoins else "they do not rejoin"

@@ -146,6 +146,8 @@ def _seeds(text: str) -> range:
 
 
 def _print_fork(trace: Trace, forked: Forked) -> None:
+    from replaytrace.analysis.diff.result import excerpts
+
     out = common.console()
     for text in forked.changes:
         out.print(common.plain(text, "dim"))
@@ -160,7 +162,7 @@ def _print_fork(trace: Trace, forked: Forked) -> None:
     verdict = common.plain(forked.verdict, f"bold {_STYLES[forked.verdict]}")
     out.print(verdict + common.plain(f"  {forked.reason}", "not bold default"), soft_wrap=True)
     if first := forked.first_divergence:
-        sides = " → ".join(common.shorten(first[side]["value"], 70) for side in "ab")
+        sides = " → ".join(excerpts(first["a"]["value"], first["b"]["value"], 70))
         where = f"{trace.short(first['file'])}:{first['line']}"
         out.print(common.plain(f"First divergence  {where}  {first['name'] or first['kind']}: {sides}"), soft_wrap=True)
     path = shlex.quote(common.short_path(forked.recording))

@@ -92,8 +92,10 @@ def _path(trace: Trace, lane: Lane, start: int, stop: int) -> str:
         return f"called {block.code.function}{extra}"
     if raised := _leaving(trace, lane, start, ""):
         return f"{raised}, and went to line {block.line}"
-    lines = [line for _, line in block.hits]
-    return f"went to line {lines[0]}{extra}" if lines else f"stayed on line {block.line}{extra}"
+    if block.hits:
+        return f"went to line {block.hits[0][1]}{extra}"
+    leaves = start + 1 == lane.size or lane.depth[start + 1] < lane.depth[start]
+    return _leaving(trace, lane, start + 1, "returned" if leaves else f"stayed on line {block.line}{extra}")
 
 
 def _leaving(trace: Trace, lane: Lane, start: int, otherwise: str) -> str:

@@ -15,9 +15,9 @@ from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Diff, Divergence, Matching
 from replaytrace.analysis.diff.values import Comparer
-from replaytrace.analysis.diff.window import Extent, Stretch, windows
+from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, windows
 from replaytrace.engine.changes import When
-from replaytrace.engine.detailed import check_cancel, detailed
+from replaytrace.engine.detailed import check_cancel, detailed, reaching
 from replaytrace.engine.results import Forked
 from replaytrace.log.trace import Trace
 
@@ -43,11 +43,14 @@ def diff(
 
 def with_first_divergence(parent: Trace, forked: Forked, cancel: threading.Event | None = None) -> Forked:
     """Looks only from the change to the first difference, so it is quick however long the runs are."""
-    a, b = detailed(parent, cancel), Trace(forked.recording)
-    start = min(b.meta["fork"].get("step") or 0, a.steps, b.steps)
-    # The step before is the one that the two runs are sure to share.
-    start = max(start - 1, 0)
-    first = _compare((Extent(a, start, a.steps), Extent(b, start, b.steps)), cancel, None, hasty=True).first
+    b = Trace(forked.recording)
+    changed = b.meta["fork"].get("step") or 0
+    a = reaching(parent, [changed], cancel)
+    # The step before the change is one that the two runs are sure to share. They part before the shorter one ends.
+    shorter = min(a.steps, b.steps)
+    start, stop = max(min(changed, shorter) - 1, 0), 2 * shorter + STEPS
+    extents = Extent(a, start, min(a.steps, stop)), Extent(b, start, min(b.steps, stop))
+    first = _compare(extents, cancel, None, hasty=True).first
     return replace(forked, first_divergence=first.to_json() if first else None)
 
 

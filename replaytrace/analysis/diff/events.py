@@ -10,7 +10,7 @@ from typing import Any
 
 from replaytrace.analysis.diff.groups import Group, Groups
 from replaytrace.analysis.diff.noise import Noise
-from replaytrace.analysis.diff.result import Divergence, Matching, Side
+from replaytrace.analysis.diff.result import Divergence, Matching, Side, excerpts
 from replaytrace.analysis.diff.window import Extent
 from replaytrace.engine.verdict import outcome_of, without_frames, without_noise
 from replaytrace.log.model import Input, Moment
@@ -53,7 +53,7 @@ def _input_difference(a: Trace, b: Trace, ours: Input, theirs: Input, noise: Noi
     left, right = _content(a, ours), _content(b, theirs)
     if without_noise(left) == without_noise(right):
         return None
-    left, right = _where_they_part(left, right)
+    left, right = excerpts(left, right, _WIDTH)
     return f"#{ours.id} {left}", f"#{theirs.id} {right}"
 
 
@@ -70,15 +70,6 @@ def _blob_names(data: Any) -> Iterator[str]:
     elif isinstance(data, tuple | list):
         for item in data:
             yield from _blob_names(item)
-
-
-def _where_they_part(left: str, right: str) -> tuple[str, str]:
-    common = next((n for n, (x, y) in enumerate(zip(left, right, strict=False)) if x != y), min(len(left), len(right)))
-    start = max(0, common - _WIDTH // 4) if common > _WIDTH // 2 else 0
-    left, right = (
-        "…" * (start > 0) + t[start : start + _WIDTH] + "…" * (len(t) > start + _WIDTH) for t in (left, right)
-    )
-    return left, right
 
 
 def compare_outcomes(extents: tuple[Extent, Extent], noise: Noise) -> Iterator[Divergence]:
@@ -123,7 +114,8 @@ def _compare_output(extents: tuple[Extent, Extent], stream: str, noise: Noise) -
         count += 1
         first = first or (ours, theirs)
     if first:
-        texts = _where_they_part(*(repr(line[1]) if line else "(no more)" for line in first))
+        shown = [repr(line[1]) if line else "(no more)" for line in first]
+        texts = excerpts(shown[0], shown[1], _WIDTH)
         left, right = (_side(t, line and line[0], text) for t, line, text in zip((a, b), first, texts, strict=True))
         place = left if first[0] else right
         function = (a if first[0] else b).location(place.step).function if place.file else ""

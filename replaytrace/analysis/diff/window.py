@@ -89,7 +89,7 @@ def windows(
                 alignment.gaps = [gap for gap in alignment.gaps if gap.a <= i and gap.b <= j]
                 alignment.runs[-1] -= 1
                 firsts, size, joined = [int(left.step[i]), int(right.step[j])], usual, True
-            elif not finished and not hasty:
+            elif not finished and not hasty and not _looped(a, b):
                 size *= 4
                 continue
             else:
@@ -99,6 +99,11 @@ def windows(
         yield Window((a, b), [(left, right, alignment.gaps) for left, right, alignment in aligned])
         if finished or len(aligned) != 1:
             return
+
+
+def _looped(a: Stretch, b: Stretch) -> bool:
+    """Whether one run has ended, and the other was stopped in the end after long going its own way."""
+    return any(one.is_last and not other.trace.complete and len(other.block) > STEPS for one, other in ((a, b), (b, a)))
 
 
 def _align_threads(
