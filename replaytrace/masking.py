@@ -19,6 +19,8 @@ MASK = "<secret>"
 _SHORTEST = 6
 # A run of this many characters of a known secret is masked even where the rest of it is missing.
 _FRAGMENT = 12
+# Beside an ellipsis, a secret's start or end is masked at these lengths too.
+_STUMPS = range(_FRAGMENT - 1, 3, -1)
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_ENDINGS = (
@@ -81,6 +83,8 @@ class Masker:
     def __init__(self, *environments: Mapping[str, str]) -> None:
         self._short: set[str] = set()
         self._fragments: set[str] = set()
+        self._heads: set[str] = set()
+        self._tails: set[str] = set()
         for environment in environments:
             self.learn_environment(environment)
 
@@ -95,6 +99,8 @@ class Masker:
         """Mask this value wherever it appears, also in the encodings that programs commonly give it."""
         if len(secret) < _SHORTEST or MASK in secret or secret.lower() in ("default", "enabled", "disabled"):
             return
+        self._heads.update(secret[:length] for length in _STUMPS)
+        self._tails.update(secret[-length:] for length in _STUMPS)
         raw = secret.encode(errors="replace")
         forms = {secret, repr(secret)[1:-1], repr(raw)[2:-1], json.dumps(secret)[1:-1], quote(raw, ""), quote_plus(raw)}
         forms.add(binascii.hexlify(raw).decode())
@@ -160,6 +166,10 @@ class Masker:
             while start >= 0:
                 yield start, start + len(secret)
                 start = text.find(secret, start + 1)
+        for cut in re.finditer(r"…|\.\.\.", text):
+            start, end = cut.span()
+            yield from ((start - n, start) for n in _STUMPS if n <= start and text[start - n : start] in self._heads)
+            yield from ((end, end + n) for n in _STUMPS if end + n <= len(text) and text[end : end + n] in self._tails)
         if fragments := self._fragments:
             for start in range(len(text) - _FRAGMENT + 1):
                 if text[start : start + _FRAGMENT] in fragments:

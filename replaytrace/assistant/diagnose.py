@@ -196,9 +196,10 @@ def _evidence(ranked: RankedLine) -> list[Evidence]:
 
 
 def _from_engine(subject: Subject, ranked: RankedLine) -> Hypothesis:
-    statement = f"The failure hinges on `{ranked.source.strip()}`, in {ranked.function}."
     if ranked.confirmed:
+        statement = f"The failure hinges on `{ranked.source.strip()}`, in {ranked.function}."
         reason = "A change to this line removes every failure and breaks nothing."
         return Hypothesis(statement, "confirmed", reason, "", "", ranked.file, ranked.line, _evidence(ranked))
+    statement = f"The fault may be in `{ranked.source.strip()}`, in {ranked.function}."
     reason = "No change that was tried on this line removes every failure."
     return Hypothesis(statement, "untested", reason, "", "", ranked.file, ranked.line, _evidence(ranked))

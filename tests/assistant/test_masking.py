@@ -92,6 +92,11 @@ def test_ordinary_code_is_left_alone(text: str) -> None:
     assert Masker({"PWD": "/home/ann/shop", "USE_TOKEN": "1"}).text(text) == text
 
 
+def test_what_a_cut_leaves_of_a_secret_is_masked() -> None:
+    masked = Masker({"SHOP_TOKEN": VALUE}).text(f"assert '{VALUE[:7]}...{VALUE[-6:]}' == 'x', b'a {VALUE[:5]}…")
+    assert masked == f"assert '{MASK}...{MASK}' == 'x', b'a {MASK}…"
+
+
 def test_a_named_secret_is_masked_in_what_came_before_it() -> None:
     masked = Masker().data([{"text": f"sent {VALUE}"}, {"locals": {"password": VALUE, "n": 1}}])
     assert masked == [{"text": f"sent {MASK}"}, {"locals": {"password": MASK, "n": 1}}]

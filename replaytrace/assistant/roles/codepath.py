@@ -37,7 +37,7 @@ class CallPath:
         return [self.heading, *left_out, *(line for block in self.blocks for line in block.text)]
 
 
-def executed_code(subject: Subject, places: list[tuple[str, int]], *, counts: bool = True) -> list[str]:
+def executed_code(subject: Subject, places: list[tuple[str, int]]) -> list[str]:
     """The functions that hold these lines, the most important first, with how often each of their lines ran."""
     wanted: dict[str, set[int]] = {}
     for file, line in list(dict.fromkeys(places))[:16]:
@@ -53,7 +53,7 @@ def executed_code(subject: Subject, places: list[tuple[str, int]], *, counts: bo
             numbers.update(range(first, last + 1))
     lines = []
     for path, numbers in wanted.items():
-        ran = subject.trace.line_counts(path) if counts else None
+        ran = subject.trace.line_counts(path)
         lines += [f"File {subject.sources.name(path)}", *views.listing(subject.sources.get(path), sorted(numbers), ran)]
     return lines
 

@@ -56,6 +56,8 @@ def read_question(subject: Subject, question: str = "") -> Focus:
         return Focus(question, trace.resolve("failure"), None, failure.test, places, notes)
     if subject.failed:
         return Focus(question, trace.resolve("end"), None, None, places, notes)
+    if not question.strip():
+        notes.append("The run did not fail. Say what is wrong with it, with --question.")
     moment, name = _wrong_value(subject, question, places)
     return Focus(question, moment, name, None, places, notes)
 
