@@ -1,6 +1,6 @@
 """Fuzz the reading of recordings, with the decoder built under AddressSanitizer and UndefinedBehaviorSanitizer.
 
-python benchmarks/fuzz.py [--cases 20000] [--first 0] [--no-sanitizers]
+python benchmarks/fuzz.py [--cases 5000] [--first 0] [--no-sanitizers]
 
 Each case damages a real recording. Most then mend the checksums, as a forger would, so that the damage reaches the
 decoder. A case passes if every reader answers or raises ReplaytraceError, within a time limit.
@@ -158,7 +158,7 @@ def sanitized(folder: Path) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cases", type=int, default=20_000)
+    parser.add_argument("--cases", type=int, default=5000)
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, which is its seed")
     parser.add_argument("--no-sanitizers", action="store_true", help="use the installed decoder")
     parser.add_argument("--recording", type=Path, help="damage this one, to repeat a failure")

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     import os
 
     from replaytrace.analysis.contracts.rules import contract
+    from replaytrace.engine.partial import record
     from replaytrace.recording import Recording
 
-__all__ = ["Recording", "ReplaytraceError", "contract", "open"]
+__all__ = ["Recording", "ReplaytraceError", "contract", "open", "record"]
 
 
 def open(path: str | os.PathLike[str] = "last", process: str = "main") -> Recording:
@@ -34,4 +35,8 @@ def __getattr__(name: str) -> object:
         from replaytrace.analysis.contracts.rules import contract
 
         return contract
+    if name == "record":
+        from replaytrace.engine.partial import record
+
+        return record
     raise AttributeError(f"module 'replaytrace' has no attribute {name!r}")

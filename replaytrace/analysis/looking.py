@@ -12,6 +12,7 @@ from typing import Any
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.moments import StepsNotKeptError, find_test
+from replaytrace.log.states import DIED
 from replaytrace.log.trace import Change, Moment, State, Trace
 from replaytrace.store.catalog import failing_process
 
@@ -87,7 +88,7 @@ def view_at(trace: Trace, at: str | int | Moment, replay: bool | None = None, no
     state = trace.state(moment)
     if replay is None:
         lacking = state.approximate or any(value.cut for value in state.stack[-1].locals.values())
-        replay = bool(lacking) and state.exception is None and at != "failure"
+        replay = bool(lacking) and state.exception is None and at != "failure" and state.approximate != DIED
     if not replay:
         return View(trace, state, replayed=False)
     from replaytrace.engine.evaluate import exact_state

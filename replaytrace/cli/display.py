@@ -76,7 +76,7 @@ def _print_ending(out: Console, trace: Trace, facts: dict[str, Any], context: in
         _print_state(out, trace, state, context, name_exception=failure is None)
     elif failure is not None:
         for place in failure.traceback[-_STACK_LINES:]:
-            _line(out, plain(f"  {trace.short(place.file)}:{place.line} in {place.function}"))
+            _line(out, plain(f"  {trace.label(place.file)}:{place.line} in {place.function}"))
 
 
 def _facts(trace: Trace, facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -117,7 +117,7 @@ def _print_state(out: Console, trace: Trace, state: State, context: int, name_ex
     where = f" · step {state.moment.step}"
     where += f" · thread {trace.threads.get(state.thread) or state.thread}" if state.thread else ""
     where += f" · process {trace.process}" if trace.process != "main" else ""
-    _line(out, plain(f"{trace.short(top.file)}:{top.line}", "bold"), plain(f" in {top.function}"), plain(where, "dim"))
+    _line(out, plain(f"{trace.label(top.file)}:{top.line}", "bold"), plain(f" in {top.function}"), plain(where, "dim"))
     _print_source(out, trace, top, context)
     if state.exception is not None and name_exception:
         out.print()
@@ -219,7 +219,7 @@ def _print_stack(out: Console, trace: Trace, stack: list[Frame]) -> None:
     for (file, line, function), frames in itertools.groupby(stack, lambda f: (f.file, f.line, f.function)):
         times = len(list(frames))
         statement = "".join(trace.source(file)[max(line - 1, 0) : line]).strip()
-        rows.append((f"{trace.short(file)}:{line}", function + (f" ({times:,} deep)" if times > 1 else ""), statement))
+        rows.append((f"{trace.label(file)}:{line}", function + (f" ({times:,} deep)" if times > 1 else ""), statement))
     if len(rows) > _STACK_LINES:
         rows[3 : 4 - _STACK_LINES] = [("…", f"{len(rows) - _STACK_LINES + 1:,} more", "")]
     places, functions = (max(len(row[column]) for row in rows) for column in (0, 1))

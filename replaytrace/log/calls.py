@@ -164,13 +164,22 @@ class Calls:
             if not self._steps.raises_in(index):
                 continue
             found = self._read(index, (), 0).raises
+            exit_step = self._exit_step(index, found)
             for step, call, code, line, exception in reversed(found) if backwards else found:
                 if start <= step and (stop is None or step < stop):
                     kind, message = type_name(exception), message_of(exception)
-                    handled = step not in fatal
-                    if not handled and fatal[step][0].rpartition(".")[2] == kind:
+                    handled = step not in fatal and step != exit_step
+                    if step in fatal and fatal[step][0].rpartition(".")[2] == kind:
                         message = fatal[step][1]
                     yield Raised(step, call, code.file, line, code.function, kind, message, handled)
+
+    def _exit_step(self, index: int, raises: list[tuple[Any, ...]]) -> int | None:
+        """The SystemExit that left the outermost frame. Python prints no traceback for it, so no note tells of it."""
+        step = max((found[0] for found in raises if type_name(found[-1]) == "SystemExit"), default=None)
+        if step is None:
+            return None
+        spans = self._steps.spans(index)
+        return step if ((spans.depth == 1) & (spans.closed == UNWIND) & (spans.last >= step)).any() else None
 
 
 def _latest(spans: Spans) -> tuple[NDArray[np.int64], NDArray[np.intp]]:

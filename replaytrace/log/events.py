@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -124,7 +125,7 @@ def read_tests(notes: Iterator[Note]) -> list[TestRun]:
     return list(tests.values())
 
 
-def read_uncaught(notes: Iterator[Note]) -> list[Failure]:
+def read_uncaught(notes: Iterator[Note], last_writes: Iterator[Input]) -> list[Failure]:
     failures = []
     for note in notes:
         places = []
@@ -133,8 +134,23 @@ def read_uncaught(notes: Iterator[Note]) -> list[Failure]:
                 case [str(file), int(line), str(function)]:
                     places.append(Location(file, line, function))
         kind, message = field(note.payload, "type", ""), field(note.payload, "message", "")
-        failures.append(Failure(kind, message, _origin(note.payload), field(note.payload, "thread", 0), tuple(places)))
+        thread = field(note.payload, "thread", 0)
+        if thread == 0:
+            message = _printed_message(kind, message, last_writes)
+        failures.append(Failure(kind, message, _origin(note.payload), thread, tuple(places)))
     return failures
+
+
+def _printed_message(kind: str, message: str, writes: Iterator[Input]) -> str:
+    """The recorder runs no `__str__` of the program's, but Python did when it printed the traceback."""
+    data = b"".join(write.sent for write in writes if write.key == 2 and isinstance(write.sent, bytes))
+    text = re.sub(r"\x1b\[[0-9;]*m", "", data[-100_000:].decode("utf-8", "replace"))
+    for line in reversed(text.rpartition("Traceback (most recent call last):")[2].splitlines()):
+        name, colon, printed = line.partition(": ")
+        if colon and " " not in name and f".{name}".endswith(f".{kind}"):
+            ours = message.encode("utf-8", "backslashreplace").decode()
+            return message if ours.startswith(printed) else printed
+    return message
 
 
 class _Brief(reprlib.Repr):

@@ -158,7 +158,8 @@ def _line(trace: Trace, file: str, line: int, which: str) -> Iterator[Moment]:
     if not positions:
         ran = {hit[1] for block in blocks if block.code.file == file for hit in block.hits if hit[1] > 0}
         nearest = ", ".join(map(str, sorted(sorted(ran, key=lambda other: abs(other - line))[:4])))
-        raise ReplaytraceError(f"{place} never ran. The nearest lines that did: {nearest or 'none'}.")
+        verdict = "never ran" if trace.complete else "had not been recorded when the run was cut short"
+        raise ReplaytraceError(f"{place} {verdict}. The nearest lines that did: {nearest or 'none'}.")
     weights = np.zeros(len(blocks), np.int64)
     weights[list(positions)] = [len(found) for found in positions.values()]
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from replaytrace.log._decoder import UNBOUND, Machine, Node, Scope
 from replaytrace.log.chunks import DamagedError
-from replaytrace.log.model import Block, Frame, Moment, State, Value
+from replaytrace.log.model import OPEN, Block, Frame, Moment, State, Value
 from replaytrace.log.steps import StepLog
 from replaytrace.log.values import TEXT_LIMIT, to_value
 
 _OUTER_TEXT_LIMIT = 2000
 MID_BLOCK = "the moment is in the middle of a block, and objects are recorded at its ends"
+DIED = "the process died on this line or a later one of the same block, and these are the values as it began"
 AS_LAST_SEEN = "objects are as the recorder last saw them, and library code may have changed them since"
 
 
@@ -55,6 +56,8 @@ def state_at(steps: StepLog, moment: Moment) -> State:
     if moment.after and machine.exception is not UNBOUND:
         # The recorder looks at every variable of a frame that raises.
         state.exception, top.line = to_value(machine.exception), machine.stacks[machine.thread][-1].line
+    elif moment.after and block.flags & OPEN:
+        state.approximate = DIED
     elif moment.offset is not None and not moment.after:
         state.approximate = MID_BLOCK
     elif any(value.mutable for value in top.locals.values()):

@@ -138,7 +138,8 @@ class Trace:
     @cached_property
     def uncaught(self) -> list[Failure]:
         """The exceptions that ended a thread."""
-        return read_uncaught(self.notes("uncaught"))
+        last_writes = self.inputs("output.write", start=self.input_count - 500)
+        return read_uncaught(self.notes("uncaught"), last_writes)
 
     @cached_property
     def failure(self) -> Failure | None:
@@ -205,6 +206,12 @@ class Trace:
     def short(self, file: str) -> str:
         """A file's name relative to the folder that the program ran in."""
         return short_path(file, self.meta.get("cwd") or "/")
+
+    def label(self, file: str) -> str:
+        """As `short`, but a library's file goes by its place on the program's `sys.path`."""
+        roots = [root for root in field(self.start, "path", list[Any]()) if isinstance(root, str) and root]
+        short = self.short(file)
+        return short if short != file else min((short_path(file, root) for root in roots), key=len, default=file)
 
     def find_file(self, name: str) -> str:
         """The recorded file that the user means by a name or the end of a path."""

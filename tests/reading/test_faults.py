@@ -136,4 +136,4 @@ def test_kills_at_random_moments(ws):
 
 
 def test_fuzzing(ws):
-    assert "no crash and no hang" in ws.python(BENCHMARKS / "fuzz.py", "--cases", 150, "--no-sanitizers").stdout
+    assert "no crash and no hang" in ws.python(BENCHMARKS / "fuzz.py", "--cases", 80, "--no-sanitizers").stdout

@@ -85,6 +85,18 @@ def test_a_recording_of_inputs_only_is_replayed_for_its_steps(ws):
     assert "inputs only" in ws.run("show", path, "--at", "failure", "--no-replay", code=2).stderr
 
 
+def test_the_message_is_the_one_that_python_printed(ws):
+    source = "class Declined(Exception):\n    def __str__(self):\n        return 'card declined'\nraise Declined(402)\n"
+    assert Trace(ws.record_source(source, code=1)).failure.message == "card declined"
+
+
+def test_an_exit_with_a_code_is_the_failure(ws):
+    source = "import sys\ndef stop(code):\n    sys.exit(code)\ntry:\n    stop(1)\nexcept SystemExit:\n    stop(3)\n"
+    recording = replaytrace.open(ws.record_source(source, code=3))
+    assert recording.show("failure")["locals"] == {"code": "3"}
+    assert [raised.handled for raised in recording.trace.exceptions()] == [True, False]
+
+
 def test_a_test_id_is_a_moment(ws):
     ws.write(
         "test_cart.py",
@@ -125,7 +137,8 @@ def test_a_killed_run_keeps_what_it_had_not_flushed(ws):
     path = ws.record_source(source, code=None)
     assert ws.json("sql", path, "select text, flushed from output")["rows"] == [["out\n", True], ["lost\n", False]]
     assert ws.json("show", path)["complete"] is False
-    assert "killed by SIGKILL" in ws.run("show", path).stdout
+    shown = ws.run("show", path).stdout
+    assert "killed by SIGKILL" in shown and "Approximate: the process died" in shown
 
 
 def test_output_survives_split_characters_and_prints_that_never_came_out():
