@@ -24,6 +24,10 @@ cdef extern from "Python.h":
     void PyErr_WriteUnraisable(object culprit)
     enum: PyBUF_WRITE
 
+cdef extern from *:
+    "extern char **environ;"
+    char **environ
+
 cdef extern from "<poll.h>":
     cdef struct pollfd:
         int fd
@@ -66,6 +70,13 @@ def ready(int fd, bint writing):
     wanted.fd = fd
     wanted.events = POLLOUT if writing else POLLIN
     return poll(&wanted, 1, 0) > 0
+
+
+def environment():
+    cdef Py_ssize_t count = 0
+    while environ != NULL and environ[count] != NULL:
+        count += 1
+    return [<bytes>environ[index] for index in range(count)]
 
 
 def buffer_address(target):

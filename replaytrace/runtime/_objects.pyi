@@ -27,6 +27,9 @@ def forget_on_dealloc(owner: type, table: dict[int, Any]) -> None:
 def ready(fd: int, writing: bool) -> bool:
     """Whether a read, or a short write, would return at once."""
 
+def environment() -> list[bytes]:
+    """The C library's `NAME=value` entries, which a child inherits. `os.putenv` changes them, and not os.environ."""
+
 def buffer_address(target: object) -> int: ...
 def zero_start(target: object, items: int) -> None:
     """Clear the first items, in C order, of a buffer."""

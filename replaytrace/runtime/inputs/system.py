@@ -28,7 +28,7 @@ _SETTINGS = (
     *("sched_setaffinity", "sched_setparam", "sched_setscheduler"),
 )
 # After these, paths or descriptors no longer mean what the recording takes them to mean.
-UNSUPPORTED = ("chroot", "setns", "unshare", "login_tty", "plock")
+UNSUPPORTED = ("chroot", "setns", "unshare", "plock")
 
 umask = 0o022
 
@@ -54,7 +54,7 @@ def _recall(name: str, key: tuple[Any, ...], perform: Callable[[], Any]) -> Any:
     if all(entry.key != key for entry in journal.recorded(f"system.{name}")):
         if name in session.start["descriptors"]["system"]:
             return session.start["descriptors"]["system"][name]
-        if journal.live:
+        if journal.live or name in ("sysconf", "confstr", "ctermid"):  # constants of the platform
             return perform()
     return journal.again(f"system.{name}", key)
 
@@ -69,7 +69,9 @@ def _fact(name: str, setting: bool = False) -> Real:
                 return [hooks.freeze(entry) for entry in result]
             return sorted(result) if type(result) is set else hooks.freeze(result)
 
-        result: Any = journal.ask(f"system.{name}", key, perform, lambda: None if setting else _recall(name, key, perform))
+        result: Any = journal.ask(
+            f"system.{name}", key, perform, lambda: None if setting else _recall(name, key, perform)
+        )
         if name in ("getpwall", "getgrall"):
             return [hooks.thaw(entry) for entry in result]
         return set(result) if name == "sched_getaffinity" else hooks.thaw(result)

@@ -158,6 +158,8 @@ def _gather(buffers: Any) -> bytes:
 
 def _copy(source: int, target: int, count: int, source_offset: int | None, target_offset: int | None) -> int:
     """A copy within the kernel, made as a read and a write so that the bytes are seen. Both may stop short."""
+    if count < 0:
+        raise ValueError("negative value not allowed")
     origin, count = lookup(source), min(count, _COPY_CHUNK)
     data = origin.read(source, count) if source_offset is None else read_at(source, count, source_offset)
     done = 0
@@ -252,6 +254,17 @@ def _opening(name: str) -> Real:
     return handler
 
 
+def _login_tty(real: Real, fd: int, /) -> None:
+    resource = lookup(fd)
+    journal.ask("terminal.login", (fd,), lambda: real(fd), lambda: None)
+    for number in range(3):
+        adopt(number, resource)
+    if fd > 2:
+        release(fd)
+        if session.rerun:
+            close(fd)
+
+
 def _memfd_create(real: Real, name: Any, flags: int = 1) -> int:
     name = location.spelled(name)
     return open_anonymous("/memfd:" + location.decode(name), lambda: real(name, flags))
@@ -284,6 +297,7 @@ def install(posix: Any) -> None:
         "device_encoding": _device_encoding,
         "get_blocking": _get_blocking,
         "set_blocking": set_blocking,
+        "login_tty": _login_tty,
         "memfd_create": _memfd_create,
     }
     handlers.update({name: _plain(name, name in _WAITING) for name in _PLAIN + _WAITING})

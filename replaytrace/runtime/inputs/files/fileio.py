@@ -53,7 +53,7 @@ def _init(real: Real, self: FileIO, file: Any, mode: str = "r", closefd: bool = 
             _meet(fd, name)
         return fd
 
-    if isinstance(file, int) and file >= 0:
+    if isinstance(file, int) and 0 <= file < 1 << 31:
         _meet(file, file)
     _native.call_hidden(real, self, file, mode, closefd, open_for_it)
     fd = _fileno(self)

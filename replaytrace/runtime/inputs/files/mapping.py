@@ -179,7 +179,7 @@ def _new(
             close(twin)
 
     if type(file) is not File:
-        if fileno != -1 and (file is None or file.kind != "library"):
+        if fileno >= 0 and (file is None or file.kind != "library"):
             journal.unsupported("mmap of a device")
         made = create(fileno)
         if fileno == -1 and writes_through:

@@ -45,6 +45,10 @@ def _words(argv: Iterable[Any]) -> list[str]:
     return [decode(spelled(word)) for word in argv]
 
 
+def _variables(entries: Iterable[bytes]) -> dict[str, str]:
+    return dict([decode(entry).partition("=")[::2] for entry in entries])
+
+
 def _environment(mapping: Any) -> Environment:
     if mapping is None:
         return None
@@ -79,7 +83,7 @@ def _recorded_command(executables: list[str], argv: list[str], env: Environment,
         return None
     command = [found if found[:1] == "/" else f"{cwd}/{found}", *argv[1:]]
     if env is None:
-        env = {decode(name): decode(value) for name, value in environ.items()}
+        env = _variables(_objects.environment())
     if session.child_command("", command, env) is None:
         return None
     name = session.child_name()
@@ -107,7 +111,7 @@ def _fork_exec(real: Real, /, *args: Any) -> int:
     argv = _words(words or ())
     folder = spelled(folder)
     cwd = location.cwd if folder is None else location.locate(folder)
-    env = None if pairs is None else dict([decode(pair).partition("=")[::2] for pair in pairs])
+    env = None if pairs is None else _variables(pairs)
     if any("\0" in word for word in (*argv, cwd)):
         raise ValueError("embedded null byte")
 
@@ -206,6 +210,10 @@ def _fork(with_terminal: bool) -> Real:
         if name is not None:
             session.become_child(name)
             output.become_child()
+            if with_terminal:
+                terminal = Stream("its own terminal", "device", tty=True)
+                for fd in range(3):
+                    adopt(fd, terminal)
             _run_callbacks(_at_fork["after_in_child"].copy())
             return (0, -1) if with_terminal else 0
         _run_callbacks(_at_fork["after_in_parent"].copy())
@@ -233,7 +241,7 @@ def _outcome(pid: Any, name: str | None, labels: tuple[str, ...], master: int) -
 
 def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
     name = path if isinstance(path, int) else decode(spelled(path))
-    if not isinstance(argv, (list, tuple)) or not argv:
+    if not isinstance(argv, (list, tuple)) or not argv or argv[0] in ("", b""):
         real(name, argv, *(() if env is None else (env,)))
     words, variables = _words(argv), _environment(env)
     recorded = None
@@ -250,13 +258,21 @@ def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
 
     key = (tuple(words), name)
     successor = journal.ask("process.exec", key, check, lambda: journal.again("process.exec", key))
-    if session.rerun:
+    upcoming = journal.peek() if journal.mode == journal.FOLLOWING else None
+    if session.rerun and not (upcoming and upcoming.name == "process.exec_failure"):
         where = f"; what followed is process {successor}" if successor else ""
-        session.stop("done", f"the program replaces itself with {words[0]}{where}")
-    session.before_exec()
-    if recorded:
-        execve(recorded[1][0], recorded[1], recorded[2])
-    real(name, words, *(() if variables is None else (variables,)))
+        session.stop(
+            "inconclusive" if journal.diverged else "exhausted", f"the program replaces itself with {words[0]}{where}"
+        )
+
+    def replace() -> None:
+        session.before_exec()
+        if recorded:
+            execve(recorded[1][0], recorded[1], recorded[2])
+        real(name, words, *(() if variables is None else (variables,)))
+
+    # It is logged only if it comes back.
+    journal.ask("process.exec_failure", key, replace, lambda: journal.again("process.exec_failure", key))
 
 
 def install(posix: Any) -> None:

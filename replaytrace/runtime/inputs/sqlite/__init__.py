@@ -84,7 +84,7 @@ class Link:
         self.ask("sqlite.answer", (self.label, self.number), (ok, value if ok else None), type(None), type(None))
         return ok, value
 
-    def _invoke(self, *call: Any) -> Any:
+    def invoke(self, *call: Any) -> Any:
         # By way of the program, which takes the thread's turn back if the statement gave it up.
         return _program(_native.call_runtime, self.called, *call)
 
@@ -104,13 +104,13 @@ class Link:
         def perform() -> Any:
             if real:
                 return real()
-            return _library.perform(connection, cursor, operation, what, sent, self._invoke, _native.blocking)
+            return _library.perform(connection, cursor, operation, what, sent, self.invoke, _native.blocking)
 
         def improvise() -> Any:
             nonlocal improvised
             assert self.copy
             improvised = True
-            return _workshop.improvise(self.copy, operation, key, sent, remembered(answers.copy(), self._invoke))
+            return _workshop.improvise(self.copy, operation, key, sent, remembered(answers.copy(), self.invoke))
 
         result: Any = Exception
         try:
@@ -203,7 +203,9 @@ def _connect(real: Real, self: Any, /, *args: Any, **kwargs: Any) -> None:
     copy = None
     if session.rerun:
         real(self, ":memory:", **options)
-        kept: dict[str, Any] = {name: options[name] for name in ("detect_types", "isolation_level", "autocommit") if name in options}
+        kept: dict[str, Any] = {
+            name: options[name] for name in ("detect_types", "isolation_level", "autocommit") if name in options
+        }
         copy = _workshop.connect(label, found, query, {"timeout": options.get("timeout", 5.0), **kept})
     elif watch:
         watch.connections += 1
@@ -228,6 +230,8 @@ def _registration(place: int, names: tuple[str, ...]) -> Real:
     def describe(link: Link, /, *args: Any, **kwargs: Any) -> Any:
         given = [*args, *[kwargs.pop(name) for name in names[len(args) :] if name in kwargs]]
         if place < len(given) and given[place] is not None:
+            if names[place] == "callback" and not callable(given[place]):
+                raise TypeError("parameter must be callable")
             given[place] = link.keep(given[place])
         return _arguments(link, *given, **kwargs)
 
@@ -248,8 +252,8 @@ def _backup(real: Real, self: Any, target: Any, *, progress: Any = None, name: s
     if link is None or other is None:
         return real(self, target, progress=progress, name=name, **options)  # type: ignore[no-any-return]
     if progress is not None:
-        journal.unsupported("sqlite3.Connection.backup with a progress callback")
-        options["progress"] = progress
+        number = link.keep(progress)
+        options["progress"] = lambda *counts: link.invoke(number, "call", counts)
     link.run(self, None, "backup", (other.number, name), None, lambda: real(self, target, name=name, **options))
 
 

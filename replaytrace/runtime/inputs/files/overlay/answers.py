@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _stat import S_IFSOCK
 from errno import EACCES, EBADF, EEXIST, EINVAL, EISDIR, ELOOP, ENODATA, ENOENT, ENOTDIR, ENOTEMPTY, EPERM
 from posix import O_ACCMODE, O_APPEND, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_RDONLY, O_TRUNC, O_WRONLY
 
@@ -300,6 +301,9 @@ class Answers:
 
     def mkfifo(self, path: str, mode: int) -> None:
         self._put(self._free(path), self._make(FIFO, mode))
+
+    def mksocket(self, path: str) -> None:
+        self._put(self._free(path), self._make(S_IFSOCK, 0o777))
 
     def symlink(self, path: str, target: str) -> None:
         self._put(self._free(path), self._make(LINK, 0o777)).target = target

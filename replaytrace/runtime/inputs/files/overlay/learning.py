@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _stat import S_IFSOCK
 from errno import EEXIST, EISDIR, ENOENT, ENOTEMPTY
 from posix import O_APPEND, O_CREAT, O_TRUNC
 
@@ -287,6 +288,9 @@ class Learner:
 
     def _mkfifo(self, _: None, path: str, mode: int) -> None:
         self._vacant(path).put(made(FIFO))
+
+    def _mksocket(self, _: None, path: str) -> None:
+        self._vacant(path).put(made(S_IFSOCK))
 
     def _symlink(self, _: None, path: str, target: str) -> None:
         self._vacant(path).put(made(LINK)).target = target
