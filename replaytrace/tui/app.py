@@ -89,7 +89,12 @@ class ReplaytraceApp(App[None]):
         """From a worker: run this on the UI's thread, unless the application has ended."""
         assert self._event_loop is not None
         with contextlib.suppress(RuntimeError):
-            self._event_loop.call_soon_threadsafe(self.call_later, callback)
+            self._event_loop.call_soon_threadsafe(self.call_later, self._take_over, callback)
+
+    def _take_over(self, callback: Callable[[], object]) -> None:
+        callback()
+        if self.screen_stack and isinstance(self.screen, Base):
+            self.screen.show_status()
 
     def _report(self, error: Exception) -> None:
         if isinstance(error, ReplaytraceError):

@@ -18,7 +18,15 @@ from replaytrace.tui.model import outline
 
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SUSPENDS = _AWAITS | inspect.CO_GENERATOR
-_PRINTS = re.compile(r"print|write|echo|log|warn|dump|flush")
+_SENDS = "open|create|get|post|put|request|fetch|send|recv|connect|stream|invoke|complet"
+_CALLED = {
+    "output": "print|write|echo|log|debug|info|warn|error|flush",
+    "file": "open|read|load|write|dump",
+    "clock": "time|now|today|counter|monotonic|sleep",
+    "process": "run|call|check_output|open|system|start",
+    "sql": "execute|commit|query",
+    **dict.fromkeys(("model", "http", "socket", "tls"), _SENDS),
+}
 
 
 class Nowhere(ReplaytraceError):
@@ -204,15 +212,22 @@ def end_of(trace: Trace, step: int) -> Moment:
     return Moment(step, last_line_of(trace, step).offset, after=True)
 
 
-def of_output(trace: Trace, step: int, nth: int = 0) -> Moment:
-    """The line behind a step's `nth` line of output. The log has only the step, so the source picks among its lines."""
+def of_event(trace: Trace, step: int, kind: str, nth: int = 0) -> Moment:
+    """The line behind a step's `nth` event of a kind, such as `output`, `http` or the input `file.open`.
+
+    The log has only the step, so where its block makes several calls, their names decide.
+    """
     step = max(0, min(step, trace.steps - 1))
     block = trace.step(step).block
     source = trace.source(block.code.file)
     lines = dict.fromkeys([block.line, *(line for _, line in block.hits)])
     calling = [line for line in lines if 0 < line <= len(source) and "(" in source[line - 1]]
-    likely = [line for line in calling if _PRINTS.search(source[line - 1])] or calling
-    return on_line(trace, step, likely[min(nth, len(likely) - 1)] if likely else None)
+    family, _, operation = kind.partition(".")
+    for names in (operation and re.escape(operation), _CALLED.get(family)):
+        if names and (likely := [line for line in calling if re.search(rf"(?:{names})\w*\(", source[line - 1])]):
+            calling = likely
+            break
+    return on_line(trace, step, calling[min(nth, len(calling) - 1)] if calling else None)
 
 
 def in_caller(trace: Trace, moment: Moment, call_id: int) -> Moment:

@@ -38,7 +38,7 @@ class Transcript:
     def moment(self, index: int) -> Moment:
         """Just before the code that printed a line."""
         step = self.lines[index].step
-        return moves.of_output(self._trace, step, index - self._first_of(step))
+        return moves.of_event(self._trace, step, "output", index - self._first_of(step))
 
     def printed_before(self, moment: Moment) -> int:
         """How many lines had been begun."""

@@ -115,6 +115,11 @@ class Run:
         index = bisect_right(tests, self.moment.step, key=lambda test: test.first_step) - 1
         return tests[index] if index >= 0 and self.moment.step < tests[index].end_step else None
 
+    def relative(self, summary: str) -> str:
+        """An input's summary without the program's folder, which would take up half of every row."""
+        folder = str(self.trace.meta.get("cwd") or "").rstrip("/")
+        return summary.replace(f"'{folder}/", "'").replace(f"'{folder}'", "'.'") if folder else summary
+
     def listing(self, file: str) -> Listing:
         if file not in self._listings:
             self._listings[file] = Listing(self.trace.source(file))

@@ -130,14 +130,16 @@ class Asking(Moving):
         run, focused = self.run, self.focused
         trace = run.trace
         if focused is self.inputs and (found := self.inputs.selected):
-            return run, lambda: form_at(trace, moves.on_line(trace, found.step), input_id=found.id)
+            return run, lambda: form_at(trace, moves.of_event(trace, found.step, found.name), input_id=found.id)
         if focused is self.calls and (call := self.calls.selected):
             return run, lambda: form_at(trace, Moment(call.call_id), whole_call=True)
         if focused is self.timeline and (picked := self.timeline.selected):
             owner, event = picked
             if event.tool is not None and (entry := event.tool.moment):
                 return owner, lambda: form_at(owner.trace, owner.trace.resolve(entry), whole_call=True)
-            return owner, lambda: form_at(owner.trace, moves.on_line(owner.trace, event.step), input_id=event.input_id)
+            return owner, lambda: form_at(
+                owner.trace, moves.of_event(owner.trace, event.step, event.kind), input_id=event.input_id
+            )
         if focused is self.suspects and (suspect := self.suspects.selected):
             return run, lambda: form_at(trace, moves.on_line(trace, suspect.step, suspect.line), patch=_fix(suspect))
         link = self.why.selected if focused is self.why else None

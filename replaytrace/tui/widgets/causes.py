@@ -66,7 +66,7 @@ class WhyPane(Entries, Tab):
         for index, link in enumerate(found.chain):
             last = index == len(found.chain) - 1 and not found.omitted
             self._links[len(entries)] = link
-            entries.append(Entry(_link(link, last, width, place_width), go(link.step, link.line)))
+            entries.append(Entry(_link(run, link, last, width, place_width), go(link.step, link.line)))
         if found.omitted:
             entries.append(Entry([(f" └ … {count(found.omitted, 'more link')}: enter shows more", "dim")], longer))
         for note in found.notes:
@@ -82,7 +82,7 @@ def _place(link: Link) -> str:
     return f"{link.file.rpartition('/')[2]}:{link.line}"
 
 
-def _link(link: Link, last: bool, width: int, place_width: int) -> Line:
+def _link(run: Run, link: Link, last: bool, width: int, place_width: int) -> Line:
     ink = {"failure": "bad", "input": "good", "branch": "keyword"}.get(link.kind, "dim")
     name = "" if link.kind == "input" and link.value.startswith(link.name) else link.name
     left = [
@@ -91,9 +91,9 @@ def _link(link: Link, last: bool, width: int, place_width: int) -> Line:
         ("" if link.certain else "maybe ", "italic changed"),
         (name, "bold"),
         (_SIGNS.get(link.kind, " = ") if link.value and name else "", "dim"),
-        (link.value, "value"),
+        (run.relative(link.value) if link.kind == "input" else link.value, "value"),
         (f"  (one of {link.runs:,})" if link.runs > 1 else "", "dim"),
-        (f"  {link.note}" if link.note else "", "italic changed"),
+        (f"  {run.relative(link.note)}" if link.note else "", "italic changed"),
     ]
     source = pad(link.source.strip(), width // 3) if width >= 110 else ""
     return spread(left, [(source, "dim"), (f" {_place(link):>{place_width if source else 0}}", "accent")], width)

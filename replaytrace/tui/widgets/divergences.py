@@ -37,7 +37,10 @@ class DivergencesPane(Rows, Tab):
         place = f"{found.file.rpartition('/')[2]}:{found.line}" if found.file else ""
         name = clip(found.name, width // 4)
         times = f"{found.count:,} times  " if found.count > 1 else ""
-        before, after = apart(found.a.value, found.b.value, width - 18 - len(name + times + place))
+        values = found.a.value, found.b.value
+        if found.kind == "input":
+            values = self._pair.a.relative(values[0]), self._pair.b.relative(values[1])
+        before, after = apart(*values, width - 18 - len(name + times + place))
         left = [
             ("▶" if index == self._pair.index else " ", "differs"),
             (f"{index + 1:>2} ", "dim"),

@@ -65,20 +65,17 @@ class InputsPane(Ledger):
         if item is None:
             return self.rule("input", width)
         found = self._input(item)
-        # Paths are recorded whole, and the program's folder would fill every row.
-        folder = str(self.stage.run.trace.meta.get("cwd") or "").rstrip("/")
-        summary = found.summary.replace(f"'{folder}/", "'").replace(f"'{folder}'", "'.'") if folder else found.summary
         line = [
             (f" {found.id:>{len(str(self.total))}} ", "dim"),
             (found.name, "accent"),
-            (summary.removeprefix(found.name), "" if found.ok else "bad"),
+            (self.stage.run.relative(found.summary).removeprefix(found.name), "" if found.ok else "bad"),
         ]
         return line if item < self.past else [(text, "faint") for text, _ in line]
 
     def choose(self, index: int) -> None:
         if found := self.selected:
             trace = self.stage.run.trace
-            self.stage.jump(lambda: moves.on_line(trace, found.step))
+            self.stage.jump(lambda: moves.of_event(trace, found.step, found.name))
 
     def action_read(self) -> None:
         if found := self.selected:

@@ -92,7 +92,7 @@ class TimelinePane(Rows, Tab):
             if event.tool is not None and event.tool.moment is not None:
                 self.stage.jump(partial(run.trace.resolve, event.tool.moment), run)
             else:
-                self.stage.jump(lambda: moves.last_line_of(run.trace, max(event.step, 0)), run)
+                self.stage.jump(lambda: moves.of_event(run.trace, event.step, event.kind), run)
 
     def action_read(self) -> None:
         from replaytrace.analysis.timeline import details
@@ -112,7 +112,7 @@ def _cell(run: Run, event: Event | None, width: int) -> Line:
     if event is None:
         return [(" " * width, "")]
     left = [
-        ("▶" if event.step <= run.moment.step <= event.end_step else " ", "changed"),
+        ("▶ " if event.step <= run.moment.step <= event.end_step else "  ", "changed"),
         (pad(event.kind, 8 if width > 60 else 6), _INKS[event.kind]),
         (event.title, "bold" if event.step <= run.moment.step else "dim"),
         (" → ", "dim"),

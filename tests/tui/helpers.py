@@ -1,0 +1,141 @@
+"""Driving the terminal UI as a user does, and reading its screen."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from textual import events
+from textual.pilot import Pilot
+from textual.widget import Widget
+
+from replaytrace.cli import tui
+from replaytrace.cli.main import parser_for
+from replaytrace.tui import keys
+from replaytrace.tui.app import ReplaytraceApp
+from replaytrace.tui.screens.stage import Stage
+from tests.conftest import Workspace
+
+PROGRAMS = Path(__file__).with_name("programs")
+SNAPSHOTS = Path(__file__).with_name("snapshots")
+
+
+def record_shop(ws: Workspace) -> Path:
+    for name in ("shop.py", "order.json"):
+        ws.write(name, (PROGRAMS / name).read_bytes())
+    ws.run("record", "-q", "python", "shop.py", code=1)
+    return next(path for path in (ws.root / ".replaytrace").iterdir() if path.is_dir())
+
+
+def piloted[**P](test: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    @functools.wraps(test)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        asyncio.run(test(*args, **kwargs))
+
+    return run
+
+
+class User:
+    def __init__(self, app: ReplaytraceApp, pilot: Pilot[None]) -> None:
+        self.app = app
+        self.pilot = pilot
+
+    @property
+    def stage(self) -> Stage:
+        assert isinstance(self.app.screen, Stage), self.screen()
+        return self.app.screen
+
+    @property
+    def code(self) -> str:
+        """The line that the leading run stands on."""
+        run = self.stage.run
+        return run.listing(run.frame.file).text(run.frame.line).strip()
+
+    def value(self, name: str) -> str:
+        return self.stage.run.frame.locals[name].text
+
+    async def settle(self, replay: bool = False) -> None:
+        """Wait for all work to end; with `replay`, also for the replay that follows a pause."""
+        quiet, deadline = 0, time.monotonic() + 180
+        while quiet < 2:
+            assert time.monotonic() < deadline, self.screen()
+            await self.pilot.pause(0.01)
+            screen = self.app.screen
+            done = screen.settled if replay and isinstance(screen, Stage) else self.app.jobs.idle
+            quiet = quiet + 1 if done else 0
+
+    async def send(self, *pressed: str) -> None:
+        """Press keys without waiting for the work that they start."""
+        for key in pressed:
+            name = "space" if key == " " else keys.event_name("comma" if key == "," else key)
+            self.app.post_message(events.Key(name, key if len(key) == 1 else None))
+            await self.pilot.pause(0)
+
+    async def press(self, *pressed: str) -> None:
+        for key in pressed:
+            await self.send(key)
+            await self.settle()
+
+    async def enter(self, text: str) -> None:
+        self.app.post_message(events.Paste(text))
+        await self.settle()
+        await self.press("enter")
+
+    async def click(self, text: str, within: Widget | None = None, times: int = 1) -> None:
+        region = (within or self.app.screen).region
+        for y, line in enumerate(self.screen(within).splitlines()):
+            if text in line:
+                await self.pilot.click(offset=(region.x + line.index(text), region.y + y), times=times)
+                await self.settle()
+                return
+        raise AssertionError(f"{text!r} is not on the screen:\n{self.screen()}")
+
+    def screen(self, within: Widget | None = None) -> str:
+        strips = self.app.screen._compositor.render_strips()
+        if within is not None:
+            x, y, width, height = within.region
+            strips = [strip.crop(x, x + width) for strip in strips[y : y + height]]
+        return "".join(strip.text.rstrip() + "\n" for strip in strips)
+
+    def sees(self, *texts: str, within: Widget | None = None) -> None:
+        screen = self.screen(within)
+        for text in texts:
+            assert text in screen, f"{text!r} is not on the screen:\n{self.screen()}"
+
+    def matches(self, name: str, *masks: tuple[str, str]) -> None:
+        """Compare with a snapshot. `UPDATE_SNAPSHOTS=1` writes it instead."""
+        lines = self.screen().splitlines()
+        if isinstance(stage := self.app.screen, Stage):
+            # The traceback that is still to be printed has paths in it.
+            drawer = stage.drawer.region
+            rule = next((y for y in range(drawer.y, drawer.bottom) if "┄┄ now" in lines[y]), drawer.bottom)
+            lines[rule : drawer.bottom] = ["(later output)"] * (drawer.bottom - rule)
+            # How a run divides into steps depends on the version of Python.
+            region = stage.scrubber.region
+            lines[region.y : region.bottom] = ["(the strip)"] * region.height
+        text = "".join(line + "\n" for line in lines)
+        for pattern, replacement in (*masks, (r"(?<=\d )│|▐", " "), (r"step \d+ of \d+ +", "step N of N  ")):
+            text = re.sub(pattern, replacement, text)
+        text = re.sub(r" +\n", "\n", text)
+        path = SNAPSHOTS / f"{name}.txt"
+        if os.environ.get("UPDATE_SNAPSHOTS"):
+            path.write_text(text, encoding="utf-8")
+        assert text == path.read_text(encoding="utf-8")
+
+
+@asynccontextmanager
+async def using(*arguments: object, size: tuple[int, int] = (160, 50)) -> AsyncIterator[User]:
+    """Run `replaytrace tui ARGUMENTS`. It must not report an internal error."""
+    app = tui.build(parser_for("tui").parse_args([str(argument) for argument in arguments]))
+    async with app.run_test(size=size) as pilot:
+        user = User(app, pilot)
+        await user.settle()
+        yield user
+        assert not [toast.message for toast in app._notifications if toast.severity == "error"]
