@@ -85,12 +85,14 @@ def _outcome(link: Link) -> Text:
         text = common.plain(f"{link.name}: {value}" if value else link.name, "red")
     elif link.kind == "call":
         text = common.plain(f"called {link.name}", "green")
+    elif link.kind == "branch" and not value:
+        text = common.plain(f"was testing {link.name}", "green")
     elif not value:
         text = common.plain(f"{'passed' if link.kind == 'argument' else 'set'} {link.name}", "green")
     else:
         prefix = "argument " if link.kind == "argument" else ""
         text = common.plain(f"{prefix}{link.name} {_VERBS.get(link.kind, '=')} {value}", "green")
-    remarks = [f"one of {link.runs:,} runs"] * (link.runs > 1) + [link.note] * bool(link.note)
+    remarks = [link.note] * bool(link.note) + [f"one of {link.runs:,} runs"] * (link.runs > 1)
     if remarks:
         doubt = "" if link.certain else "uncertain: "
         text += common.plain(f"  ({doubt}{'; '.join(remarks)})", "dim" if link.certain else "yellow")

@@ -320,6 +320,30 @@ def test_the_failure_leads_back_to_the_input(ws: Workspace) -> None:
     assert "\x1b" not in shown
 
 
+def test_a_change_through_a_shared_default_shows_the_value_after_it(ws: Workspace) -> None:
+    path = ws.record_source(
+        """
+        import contextlib, dataclasses
+        @dataclasses.dataclass
+        class Item:
+            tags: list
+        def make(tags=[]):
+            with contextlib.nullcontext():
+                return Item(tags)
+        a = make()
+        b = make()
+        a.tags.append("sale")
+        assert not b.tags
+        """,
+        code=1,
+    )
+    chain = {link["line"]: link for link in ws.json("why", path)["chain"]}
+    assert (chain[10]["kind"], chain[10]["value"]) == ("mutation", "['sale']")
+    assert (chain[7]["kind"], chain[7]["note"]) == ("return", "")
+    assert chain[5]["note"] == "the default value"
+    assert all(link["kind"] != "input" for link in chain.values())
+
+
 def test_a_recording_without_steps_is_replayed_for_them(ws: Workspace) -> None:
     path = ws.record_source("a = 0\nb = 1\nb / a\n", flags=["--detail", "inputs"], code=1)
     assert [link["line"] for link in ws.json("why", path)["chain"]] == [3, 2, 1]

@@ -338,6 +338,8 @@ class Rewriter:
         sorts: list[Sort] = [sort] if sort else ["text", "sequence"] if receiver else ["number", "text", "sequence"]
         for assumed in sorts:
             weight = 1 if sort else 0.8 if assumed == "number" else 0.55
+            # Where a variable is made is a likelier place for the slip than where it is used.
+            weight *= 0.92 if isinstance(node, ast.Name) else 1
             for template, plausibility in _WRAPPERS[assumed]:
                 yield Rewrite(template.format(text, atom=atom), plausibility * weight, template[0] == "-")
         if "number" in sorts:

@@ -19,7 +19,9 @@ _SHOWN = 3
 _BEST_FINDING, _FURTHER_FINDINGS = 2.0, 0.03
 
 
-def rank(survey: Survey, runs: Runs, candidates: list[Candidate], strict: bool, limit: int) -> list[Suspect]:
+def rank(
+    survey: Survey, named: Trace, runs: Runs, candidates: list[Candidate], strict: bool, limit: int
+) -> list[Suspect]:
     """Where passing is weak evidence (not `strict`), the slice and the contrast count for more."""
     weight = 0.3 if strict else 0.9
     scored: dict[tuple[str, int], tuple[float, Candidate, list[Finding]]] = {}
@@ -36,7 +38,7 @@ def rank(survey: Survey, runs: Runs, candidates: list[Candidate], strict: bool, 
     suspects = []
     for (file, line), (score, candidate, findings) in sorted(scored.items(), key=lambda item: -item[1][0])[:limit]:
         step = failing_step(survey, runs, candidate)
-        evidence = [_with_command(survey.trace, candidate, finding.evidence) for finding in _varied(findings)]
+        evidence = [_with_command(named, candidate, finding.evidence) for finding in _varied(findings)]
         suspects.append(
             Suspect(
                 file,
@@ -46,7 +48,7 @@ def rank(survey: Survey, runs: Runs, candidates: list[Candidate], strict: bool, 
                 candidate.module.source.line(line),
                 step,
                 any(finding.confirms for finding in findings),
-                evidence + _observations(survey, candidate, step),
+                evidence + _observations(survey, named, candidate, step),
             )
         )
     return suspects
@@ -59,8 +61,7 @@ def _varied(findings: list[Finding]) -> list[Finding]:
     return (chosen + [finding for finding in findings[1:2] if finding not in chosen])[:_SHOWN]
 
 
-def _observations(survey: Survey, candidate: Candidate, step: int) -> list[Evidence]:
-    trace = survey.trace
+def _observations(survey: Survey, trace: Trace, candidate: Candidate, step: int) -> list[Evidence]:
     process = [] if trace.process == "main" else ["--process", trace.process]
 
     def words(verb: str, *rest: str) -> str:

@@ -17,7 +17,7 @@ from replaytrace.analysis.localize.result import Evidence, Localization
 from replaytrace.analysis.localize.trials import StoppedError, run_batch
 from replaytrace.analysis.why.explain import with_failure
 from replaytrace.analysis.why.runs import Runs
-from replaytrace.engine.changes import Flip, Patch
+from replaytrace.engine.changes import Flip, Patch, command
 from replaytrace.engine.sweep import sweep
 from replaytrace.engine.verdict import outcome_of
 from replaytrace.errors import ReplaytraceError
@@ -48,13 +48,15 @@ def localize(
         raise ReplaytraceError(f"{budget} is no budget. Give a number of seconds, or 0 for no experiments.")
     if limit < 1:
         raise ReplaytraceError(f"Cannot list {limit} suspects. Give a limit of 1 or more.")
-    return _Search(with_failure(trace), budget, progress, cancel or threading.Event()).run(limit)
+    return _Search(trace, budget, progress, cancel or threading.Event()).run(limit)
 
 
 class _Search:
     def __init__(self, trace: Trace, budget: float, progress: Progress | None, cancel: threading.Event) -> None:
         self.began = time.monotonic()
-        self.trace = trace
+        self.trace = trace = with_failure(given := trace)
+        self.named = given if given.folder != trace.folder else trace
+        """What commands name: not the copy that a replay made to supply the steps."""
         self.budget = budget
         self.progress = progress or (lambda done, total: None)
         self.cancel = cancel
@@ -83,7 +85,7 @@ class _Search:
             except (StoppedError, ReplaytraceError) as error:
                 self._check()
                 self.notes.append(f"Experiments could not run, so the ranking rests on the recording alone: {error}")
-        suspects = rank(survey, self.runs, self.candidates, self.strict, limit)
+        suspects = rank(survey, self.named, self.runs, self.candidates, self.strict, limit)
         if self.done and not any(suspect.confirmed for suspect in suspects):
             self.notes.append("No experiment removed the whole failure; the cause may be missing code, or an input.")
         failing, passing = len(survey.failing), len(survey.passing) + len(survey.calls[1:])
@@ -211,6 +213,12 @@ class _Search:
             if effect:
                 flips = isinstance(each.change, Flip)
                 summary = f"{each.wording} {effect.summary}"
-                evidence = Evidence("flip" if flips else "value", summary, trial.command, effect.fixes, effect.breaks)
+                evidence = Evidence(
+                    "flip" if flips else "value",
+                    summary,
+                    command(self.named, [each.change]),
+                    effect.fixes,
+                    effect.breaks,
+                )
                 finding = Finding(each.candidate.statement.line, _INTERVENTION_STRENGTH * effect.share, evidence)
                 each.candidate.findings.append(finding)

@@ -10,13 +10,12 @@ import numpy as np
 
 from replaytrace.analysis.why.demands import MOST_RUNS
 from replaytrace.analysis.why.facts import Binding
-from replaytrace.analysis.why.runs import Place, Run, Runs
+from replaytrace.analysis.why.runs import RESUMABLE, Place, Run, Runs
 from replaytrace.analysis.why.syntax import Function, Statement
 from replaytrace.analysis.why.values import Values, type_name
 from replaytrace.log.model import Code
 
 _RETURN, _YIELD = -4, -5
-_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 
 
@@ -88,7 +87,7 @@ class Calls:
             for number in [*range(min(room, len(direct))), *sorted(room + firsts)]:
                 step = int(steps[low + direct[number]])
                 block, call, _, _ = self.runs.at(step)
-                if not block.code.flags & _RESUMABLE:
+                if not block.code.flags & RESUMABLE:
                     stop = min(stop, call)
                 if (number < room or block.id not in seen) and self._is_below(step, run, depth, thread):
                     found.append(Exit(step, call, block.code, bool(yields[low + direct[number]]), number >= room))
@@ -97,7 +96,7 @@ class Calls:
 
     def _is_below(self, step: int, run: Run, depth: int, thread: int) -> bool:
         """While a coroutine waits, other tasks run at its depth."""
-        if not run.code.flags & _RESUMABLE:
+        if not run.code.flags & RESUMABLE:
             return True
         caller = self._step_above(step, depth + 1, thread)
         return caller is not None and self.runs.at(caller)[1] == run.call
@@ -136,6 +135,8 @@ class Calls:
                     f" {code.function}" in callee.text or (name in _CONSTRUCTORS and type_name(callee) == "type")
                 ):
                     found.append(call)
+        if not found and name in _CONSTRUCTORS:
+            found += [call for call in calls if called_name(call)[:1].isupper()]
         return found or [n for n in run.statement.walk() if isinstance(n, ast.Attribute) and n.attr == name]
 
     def caller(self, call: int) -> Run | None:
@@ -148,7 +149,7 @@ class Calls:
         """Where the call's arguments were given, and the expressions there that may be the call."""
         run = self.caller(call)
         nodes = self._naming(run, code) if run else []
-        if run and (nodes or not code.flags & _RESUMABLE):
+        if run and (nodes or not code.flags & RESUMABLE):
             if len(nodes) > 1:
                 before = {each.call for each in self.exits(run) if each.code == code and each.call != call}
                 simple = not any(
@@ -218,8 +219,13 @@ def argument(node: ast.expr, function: Statement, name: str) -> Binding | None:
     for keyword in node.keywords:
         if keyword.arg == name:
             return Binding(keyword.value)
-    named = name in names or any(each.arg == name for each in definition.args.kwonlyargs)
-    return Binding(None) if named and all(keyword.arg for keyword in node.keywords) else None
+    own = {*names, *(each.arg for each in definition.args.kwonlyargs)}
+    if definition.args.vararg and name == definition.args.vararg.arg:
+        return Binding(ast.Tuple([each for each in given[len(names) :] if each], ast.Load()))
+    if definition.args.kwarg and name == definition.args.kwarg.arg:
+        rest = [keyword for keyword in node.keywords if keyword.arg not in own]
+        return Binding(ast.Dict([ast.Constant(k.arg) if k.arg else None for k in rest], [k.value for k in rest]))
+    return Binding(None) if all(keyword.arg for keyword in node.keywords) else None
 
 
 def default_of(function: Statement, name: str) -> ast.expr | None:

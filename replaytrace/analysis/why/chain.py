@@ -1,14 +1,15 @@
 """Turns a slice into a chain that a person can read: a link for each thing that a statement did, if it is telling."""
 
 import ast
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 
 from replaytrace.analysis.why.result import Link
 from replaytrace.analysis.why.slicer import Node, Slice, Slicer
 from replaytrace.log.text import shorten
 
 _OUTSIDE = {"environ": "the environment", "getenv": "the environment", "argv": "the command line"}
-_MOST_HIGHLIGHTS = 3
+_MOST_HIGHLIGHTS = 4
 
 type Key = tuple[object, ...]
 
@@ -25,30 +26,41 @@ def select(found: Slice, limit: int | None) -> tuple[list[list[Node]], int]:
         groups.setdefault(_key(node), []).append(node)
     if limit is None:
         return list(groups.values()), 0
-    nearest = [group[0] for group in groups.values()]
     inputs = [node for node in found.nodes if node.input or _outside(node)]
     highlights = [
-        *_first_of_each([node for node in inputs if node.direct] or inputs[:1]),
-        *_first_of_each([node for node in found.nodes if node.demand.notable and node.direct]),
+        *_first_of_each([node for node in found.nodes if node.demand.notable and node.direct], _key),
+        *_first_of_each([node for node in inputs if node.direct] or inputs[:1], _route),
         *[node for node in found.nodes if node.origin and node.direct][:1],
     ]
-    telling = [node for node in nearest if not _is_plumbing(node)]
+    telling = [group[0] for group in groups.values() if not _is_plumbing(group[0])]
+    on_the_way = [each for node in highlights for each in _ancestors(node) if not _is_plumbing(each)]
     wanted = [
-        *telling[: max(1, limit // 3)],
+        *telling[: max(1, limit // 4)],
         *highlights,
-        *(ancestor for node in highlights for ancestor in _ancestors(node) if not _is_plumbing(ancestor)),
-        *(node for node in telling if node.direct or (node.parent is None or node.parent.direct)),
+        *(node for node in on_the_way if node.demand.kind not in ("return", "argument")),
+        *sorted(on_the_way, key=lambda node: node.demand.kind == "argument"),
+        *(node for node in telling if node.direct or node.parent is None or node.parent.direct),
     ]
-    chosen = list(dict.fromkeys(map(_key, wanted)))[:limit]
-    for node in highlights[::-1]:
-        group = groups[_key(node)]
-        if node.input and not group[0].input:
-            group.insert(0, group.pop(group.index(node)))
-    return [groups[key] for key in chosen], len(groups) - len(chosen)
+    chosen: dict[object, list[Node]] = {}
+    for node in wanted:
+        # One line that took in two inputs for two purposes is shown twice.
+        again = node.input and node in highlights and chosen.get(_key(node), [node])[0] is not node
+        if len(chosen) < limit:
+            chosen.setdefault(node if again else _key(node), [node, *groups[_key(node)]])
+    return list(chosen.values()), len(groups.keys() - chosen.keys())
 
 
-def _first_of_each(nodes: list[Node]) -> list[Node]:
-    return list({_key(node): node for node in reversed(nodes)}.values())[::-1][:_MOST_HIGHLIGHTS]
+def _route(node: Node) -> Key:
+    """The statement, and the calls through which its value came back."""
+    through = itertools.takewhile(lambda each: each.demand.kind == "return", _ancestors(node))
+    return _key(node), *map(_key, through)
+
+
+def _first_of_each(nodes: list[Node], key: Callable[[Node], Key]) -> list[Node]:
+    firsts: dict[Key, Node] = {}
+    for node in nodes:
+        firsts.setdefault(key(node), node)
+    return list(firsts.values())[:_MOST_HIGHLIGHTS]
 
 
 def _ancestors(node: Node) -> Iterator[Node]:
@@ -64,7 +76,12 @@ def _is_plumbing(node: Node) -> bool:
         given = demand.binding.value if demand.binding else None
         return demand.name in ("self", "cls") or (isinstance(given, ast.Name) and given.id == demand.name)
     if demand.kind == "branch":
-        return isinstance(demand.run.statement.node, ast.For | ast.AsyncFor) and not node.direct
+        header = demand.run.statement.node
+        always = isinstance(header, ast.While | ast.If) and ast.unparse(header.test) in (
+            "True",
+            "__name__ == '__main__'",
+        )
+        return always or (isinstance(header, ast.For | ast.AsyncFor) and not node.direct)
     return demand.kind == "call" or (demand.run.anonymous and demand.name == "<genexpr>()")
 
 

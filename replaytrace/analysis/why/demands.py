@@ -30,7 +30,7 @@ class Demand:
     write: Write | None = None
     target: ast.expr | None = None
     callee: int | None = None
-    """For an argument, the step at which the call began."""
+    """For an argument, the step at which the call began; for a result, that at which it ended."""
     resolved: bool = False
     """The changes made to the object since have been found already."""
     wide: bool = False

@@ -5,7 +5,7 @@ import builtins
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ _VIEWS = ("reshape", "ravel", "view", "transpose", "squeeze", "swapaxes", "cast"
 _VIEWERS = ("memoryview", "asarray", "frombuffer")
 _ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "writerow", "writerows", "writelines")
 _MOST_NESTED = 24
+_MOST_BISECTIONS = 16
 _MOST_KEYS = 100_000
 
 
@@ -41,6 +42,10 @@ class Findings:
     replaced: Demand | None = None
     """The write that set that very part, before which nothing matters."""
     moved: bool = False
+    passed_over: dict[int, int] = field(default_factory=dict)
+    """For each block that wrote too often to be read run by run, one of the steps that were not read."""
+    bisections: int = 0
+    guessing: bool = False
 
     @property
     def selector(self) -> str:
@@ -54,6 +59,15 @@ class _Records(NamedTuple):
     """Whether the record may concern the wanted part."""
 
 
+class _Digest(NamedTuple):
+    """How one chunk changed one object: by which blocks and records, and the range of their names or indexes."""
+
+    blocks: list[int]
+    ops: set[int]
+    lowest: int
+    highest: int
+
+
 class Heap:
     """With `thorough`, a write to another item counts too if its index was computed, and so could have differed."""
 
@@ -61,7 +75,8 @@ class Heap:
         self.thorough = thorough
         self.runs = runs
         self.values = values
-        self._changed: dict[int, NDArray[np.int64]] = {}
+        self._changed: dict[int, list[int] | NDArray[np.int64]] = {}
+        self._digests: dict[tuple[int, int], _Digest] = {}
         self._effects = lru_cache(maxsize=8)(lambda chunk: runs.trace.effects(runs.trace.boundaries[chunk]))
         self._routes = lru_cache(maxsize=4096)(self._find_routes)
 
@@ -112,7 +127,13 @@ class Heap:
             self._examine(findings, step, lines, crowded)
             if findings.replaced:
                 break
-        if type_name(value) in _ARRAYS or (value.cut and (not path or not child(value, path[0]))):
+        since = findings.replaced.run.end.step if findings.replaced else -1
+        if passed := [step for step in findings.passed_over.values() if step > since]:
+            guess = replace(findings, replaced=None, guessing=True)
+            for step in passed:
+                self._examine(guess, step, [], True)
+        holds_objects = any(part.mutable for _, part in value.children) or path[1:2] not in ((), (IDENTITY,))
+        if type_name(value) in _ARRAYS or (value.cut and holds_objects and not (path and child(value, path[0]))):
             self._beyond_preview(findings, floor)
         return findings
 
@@ -121,7 +142,10 @@ class Heap:
         last = findings.reader.end.step
         examined: Counter[tuple[int, bool]] = Counter()
         previous = None
-        for chunk in range(self.runs.chunk_of(last), self.runs.chunk_of(max(floor, self.runs.floor)) - 1, -1):
+        for chunk in range(self.runs.chunk_of(last), self.runs.chunk_of(floor) - 1, -1):
+            known = self._digests.get((chunk, findings.value.id or 0))
+            if known and not self._worth_reading(known, findings, examined):
+                continue
             records = self._records(chunk, findings, floor, last)
             if records is None:
                 continue
@@ -135,8 +159,11 @@ class Heap:
                 for row in rows[len(rows) - room :][::-1].tolist():
                     examined[block, fits] += 1
                     chosen[row] = fits and examined[block, fits] == MOST_RUNS
-                if fits and len(rows) > room and (hit := self._bisect(findings, steps[rows])) is not None:
-                    chosen.setdefault(int(rows[hit]), False)
+                if fits and len(rows) > room and findings.selector[0] == "[" and findings.selector != ANY:
+                    if (hit := self._bisect(findings, steps[rows])) is None:
+                        findings.passed_over.setdefault(block, int(steps[rows[len(rows) - room - 1]]))
+                    else:
+                        chosen.setdefault(int(rows[hit]), False)
             for step, group in itertools.groupby(sorted(chosen, reverse=True), key=lambda row: int(steps[row])):
                 own = list(group)
                 mutations = self.runs.trace.blocks[blocks[own[0]]].mutations
@@ -147,6 +174,19 @@ class Heap:
         for step in sorted({last, floor}, reverse=True):
             if previous is None or step < previous:
                 yield step, self._handed_over(findings, step) if step == floor else [], False
+
+    def _worth_reading(self, digest: _Digest, findings: Findings, examined: Counter[tuple[int, bool]]) -> bool:
+        """A chunk is decoded again only if it can add to what is known."""
+        selector = findings.selector
+        if all(examined[block, True] >= MOST_RUNS for block in digest.blocks):
+            return index_of(selector) is not None and findings.bisections < _MOST_BISECTIONS
+        if self.thorough and any(examined[block, False] < MOST_RUNS for block in digest.blocks):
+            return True
+        if selector[0] == "." and digest.ops == {_ATTRIBUTE}:
+            return digest.lowest <= self._name_ids.get(selector[1:], -2) <= digest.highest
+        if (index := index_of(selector)) is not None and digest.ops == {_ITEM} and digest.lowest >= 0:
+            return digest.lowest <= index <= digest.highest
+        return True
 
     def _handed_over(self, findings: Findings, step: int) -> list[int]:
         """The lines of a step that give the object to a library and drop the result, as in `shuffle(cards)`."""
@@ -179,10 +219,17 @@ class Heap:
         self.runs.check()
         effects = self._effects(chunk)
         if changed is None:
-            self._changed[chunk] = np.unique(effects.target[(effects.op <= _MUTATED) & (effects.op >= _ITEM)])
-        low, high = np.searchsorted(effects.step, [first, last + 1])
-        rows = low + np.flatnonzero(effects.target[low:high] == findings.value.id)
+            objects = np.unique(effects.target[(effects.op <= _MUTATED) & (effects.op >= _ITEM)])
+            # A short list is the quicker to search, and an array the smaller to keep.
+            self._changed[chunk] = objects.tolist() if len(objects) < 64 else objects
+        rows = np.flatnonzero(effects.target == findings.value.id)
         rows = rows[(effects.op[rows] <= _MUTATED) & (effects.op[rows] >= _ITEM)]
+        if len(rows):
+            columns = self.runs.columns(chunk)
+            blocks = np.flatnonzero(np.bincount(columns.block[effects.step[rows] - columns.first])).tolist()
+            ops, names = set(np.unique(effects.op[rows]).tolist()), effects.name[rows]
+            self._digests[chunk, findings.value.id or 0] = _Digest(blocks, ops, int(names.min()), int(names.max()))
+        rows = rows[(effects.step[rows] >= first) & (effects.step[rows] <= last)]
         selector, op, name = findings.selector, effects.op[rows], effects.name[rows]
         fitting = np.ones(len(rows), np.bool_)
         if selector[0] == ".":
@@ -203,7 +250,8 @@ class Heap:
     def _bisect(self, findings: Findings, steps: NDArray[np.int64]) -> int | None:
         """Of a loop's many writes, the one at the wanted index, if the loop goes through the indexes in order."""
         wanted = index_of(findings.selector)
-        if wanted is None:
+        findings.bisections += 1
+        if wanted is None or findings.bisections > _MOST_BISECTIONS:
             return None
 
         def index_at(row: int) -> int | None:
@@ -303,7 +351,7 @@ class Heap:
             sliced = isinstance(write.target, ast.Subscript) and isinstance(write.target.slice, ast.Slice)
             if sliced and not self._in_slice(write.target, run, wanted):
                 return
-            if not sliced and not _overlap(selector, wanted) and not (crowded and self._unsure(findings)):
+            if not sliced and not _overlap(selector, wanted) and not findings.guessing:
                 if self.thorough and isinstance(key := getattr(write.target, "slice", None), ast.expr):
                     if any(isinstance(part, ast.Name) for part in ast.walk(key)):
                         note = f"its index kept it from setting {wanted}"
@@ -316,7 +364,7 @@ class Heap:
         else:
             alias = name
             effect = self._effect_of_method(findings, run, write)
-            if effect is None and not (crowded and self._unsure(findings)):
+            if effect is None and not findings.guessing:
                 return
             exact = effect == "sets"
             if effect == "moves":
@@ -329,10 +377,6 @@ class Heap:
         # A write by something that the reading statement called may have come after the read.
         if exact and run.end < findings.reader.start:
             findings.replaced = demand
-
-    def _unsure(self, findings: Findings) -> bool:
-        """Whether the writes of a loop that were not looked at one by one may include the wanted one."""
-        return findings.selector[0] == "[" and index_of(findings.selector) is None
 
     def _in_slice(self, target: ast.expr, run: Run, wanted: str) -> bool:
         assert isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)

@@ -37,6 +37,7 @@ _HINTS = {
 _PURE = (frozenset(dir(builtins)) | frozenset(dir(str)) | KEEPING | MOVING | {"keys", "values", "items"}) - {
     *("open", "input", "next", "list", "sorted", "sum", "dict", "join", "put")
 }
+_HOUSEKEEPING = tuple(f".{name}" for name in ["getcwd", "isatty", "getpid", "readlink", "fstat", "lstat", "seek", "tell", "close", "uname"])
 _MOST_INPUTS = 2000
 
 
@@ -62,16 +63,34 @@ class Inputs:
         for each in self.runs.trace.inputs(start=max(low, high - _MOST_INPUTS), stop=high) if low < high else ():
             if each.kind in ("output", "poll", "select") or (each.sent is not None and each.kind != "sqlite"):
                 continue
+            if self._is_incidental(each, run):
+                continue
             block, call, _, _ = self.runs.at(each.step)
             if call != run.call:
                 continue
-            rivals = [s for s in self.runs.sequence(block) if _may_ask(s, run.module)]
+            rivals = [s for s in dict.fromkeys(self.runs.sequence(block)) if _may_ask(s, run.module)]
             fits = {statement: _fit(statement, each) for statement in rivals}
             best = [statement for statement in rivals if fits[statement] == max(fits.values())]
             same_value = _size(each.result) < 200 and repr(each.result) == value()
             if same_value or run.statement in best:
                 owned.append((same_value, _size(each.result), each.id, Owned(each, same_value or len(best) == 1)))
         return max(owned, key=lambda entry: entry[:3])[3] if owned else None
+
+    def _is_incidental(self, each: Input, run: Run) -> bool:
+        """Libraries look at the machine, and whatever reports an exception reads files, during the program's steps."""
+        if each.name.endswith(_HOUSEKEEPING):
+            return _fit(run.statement, each) < 2
+        if each.kind in ("system", "pipe", "process") and not _fit(run.statement, each):
+            return True
+        path = each.key[0] if isinstance(each.key, tuple) and each.key else None
+        if isinstance(path, str) and path in self.runs.trace.sources:
+            return True
+        return each.step in self._failures and _fit(run.statement, each) < 1
+
+    @cached_property
+    def _failures(self) -> set[int | None]:
+        trace = self.runs.trace
+        return {trace.steps - 1, trace.failure.step if trace.failure else None, *(test.step for test in trace.tests)}
 
 
 def _may_ask(statement: Statement, module: Module) -> bool:
@@ -82,10 +101,10 @@ def _may_ask(statement: Statement, module: Module) -> bool:
     )
 
 
-def _fit(statement: Statement, each: Input) -> int:
+def _fit(statement: Statement, each: Input) -> float:
     operation = each.name.partition(".")[2]
     if isinstance(statement.node, ast.Import | ast.ImportFrom):
-        return 2 if operation in ("stat", "listdir", "getcwd") or each.kind == "entropy" else -1
+        return 2 if operation in ("stat", "listdir", "getcwd") or each.kind == "entropy" else 0.5
     words = {called_name(node) for node in statement.walk() if isinstance(node, ast.Name | ast.Attribute)}
     return 2 * (operation in words) + bool(words & _HINTS.get(each.kind, frozenset()))
 

@@ -148,7 +148,7 @@ class Names:
         return None
 
     def _parameter(self, name: str, function: Statement, call: int | None) -> Edges:
-        if call is None or call < self.runs.floor:
+        if call is None:
             return
         site = self.calls.site(call, self.runs.at(call)[0].code)
         if site is None:

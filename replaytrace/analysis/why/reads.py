@@ -83,6 +83,11 @@ class Reads:
             run = self.runs.last_of_step(each.step)
             if run is None or each.constructs:
                 continue
+            if not each.yielded and not run.anonymous and not isinstance(run.statement.node, ast.Return):
+                # A `with` or a `finally` runs between the `return` and the frame's end.
+                body = run.statement.scope.descendants() if run.statement.scope else ()
+                returns = frozenset(statement for statement in body if isinstance(statement.node, ast.Return))
+                run = self.runs.last(returns, run.end, run.call) or run
             name = f"{each.code.function.rpartition('<locals>.')[2]}()"
             if run.anonymous:
                 kind = ast.Lambda if each.name == "<lambda>" else ast.GeneratorExp
@@ -98,7 +103,10 @@ class Reads:
                 node = run.statement.node
                 binding = Binding(node.value) if isinstance(node, ast.Return) else None
                 note = "" if binding else "the function ended here without a return statement"
-                yield Demand(run, "return", name, path, binding, wide=each.crowded, note=note), cost + DATA
+                yield (
+                    Demand(run, "return", name, path, binding, callee=each.step, wide=each.crowded, note=note),
+                    cost + DATA,
+                )
 
     def _name(self, node: ast.Name, at: Context, path: Path, cost: float, resolved: bool) -> Edges:
         run = at.run

@@ -2,6 +2,7 @@
 
 import ast
 import bisect
+import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from replaytrace.log.trace import Trace
 
 type Mask = NDArray[np.bool_]
 """Says of each block whether it is wanted."""
+
+RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Place(NamedTuple):
@@ -49,17 +52,37 @@ class Run:
 
 
 class _Summary(NamedTuple):
+    """For each block that ran in a chunk: how often, and the lowest and highest call that ran it."""
+
     blocks: NDArray[np.intp]
+    counts: NDArray[np.intp]
+    lowest: NDArray[np.int64]
+    highest: NDArray[np.int64]
     shallowest: int
+    bits: int
+    """The same blocks, as the bits of one number."""
+
+    @classmethod
+    def of(cls, steps: Steps) -> "_Summary":
+        counts = np.bincount(steps.block)
+        lowest, highest = np.full(len(counts), np.iinfo(np.int64).max), np.full(len(counts), -1, np.int64)
+        np.minimum.at(lowest, steps.block, steps.call)
+        np.maximum.at(highest, steps.block, steps.call)
+        ran = np.flatnonzero(counts)
+        return cls(
+            ran, counts[ran], lowest[ran], highest[ran], int(steps.depth.min(initial=1 << 30)), _bits(counts > 0)
+        )
+
+    def possible(self, blocks: Mask | None, call: int | None) -> Mask:
+        wanted = np.ones(len(self.blocks), np.bool_) if blocks is None else blocks[self.blocks]
+        return wanted if call is None else wanted & (self.lowest <= call) & (self.highest >= call)
 
 
 class Runs:
     """Each chunk is summarized when it is first read, so later searches pass over it without decoding it again."""
 
-    def __init__(self, trace: Trace, floor: int = 0, check: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, trace: Trace, check: Callable[[], None] = lambda: None) -> None:
         self.trace = trace
-        self.floor = floor
-        """No search goes further back than this step."""
         self.check = check
         """Called between pieces of work; it raises to end them."""
         self._modules: dict[str, Module | None] = {}
@@ -117,14 +140,8 @@ class Runs:
         self.check()
         steps = self.trace.columns(*self.trace.boundaries[chunk : chunk + 2])
         if chunk not in self._summaries:
-            shallowest = int(steps.depth.min()) if len(steps.depth) else 0
-            self._summaries[chunk] = _Summary(np.flatnonzero(np.bincount(steps.block)), shallowest)
+            self._summaries[chunk] = _Summary.of(steps)
         return steps
-
-    def shallowest(self, chunk: int) -> int:
-        if chunk not in self._summaries:
-            self.columns(chunk)
-        return self._summaries[chunk].shallowest
 
     def at(self, step: int) -> tuple[Block, int, int, int]:
         """The block, call, depth and thread of a step."""
@@ -142,15 +159,19 @@ class Runs:
         backwards: bool = True,
     ) -> Iterator[NDArray[np.intp]]:
         """The steps of a range that meet the conditions, in ascending batches. `above` is a depth and a thread."""
-        start, stop = max(start, call or 0, self.floor), min(stop, self.trace.steps)
+        start, stop = max(start, call or 0), min(stop, self.trace.steps)
         # What is sought is usually near, so the batches begin small.
         width = 256
+        bits, ends = -1 if blocks is None else _bits(blocks), self.trace.boundaries
         while start < stop:
             chunk = self.chunk_of(stop - 1 if backwards else start)
-            low, high = max(start, self.trace.boundaries[chunk]), min(stop, self.trace.boundaries[chunk + 1])
-            summary = self._summaries.get(chunk)
+            while (summary := self._summaries.get(chunk)) and not summary.bits & bits:
+                if ends[chunk] <= start if backwards else ends[chunk + 1] >= stop:
+                    return
+                chunk += -1 if backwards else 1
+            low, high = max(start, ends[chunk]), min(stop, ends[chunk + 1])
             barren = summary and (
-                (blocks is not None and not blocks[summary.blocks].any()) or (above and summary.shallowest >= above[0])
+                not summary.possible(blocks, call).any() or (above and summary.shallowest >= above[0])
             )
             if not barren:
                 low, high = (max(low, high - width), high) if backwards else (low, min(high, low + width))
@@ -192,13 +213,38 @@ class Runs:
     def following(self, place: Place, call: int, skipping: frozenset[Statement] = frozenset()) -> Place | None:
         """The next place in the same frame, apart from those of some statements."""
         mask = self._others(skipping) if skipping else None
-        for batch in self.matching(place.step, self.trace.steps, mask, call, backwards=False):
-            for step in map(int, batch):
+        block, _, depth, thread = self.at(max(place.step, call))
+        for chunk in range(self.chunk_of(place.step), len(self.trace.boundaries) - 1):
+            low, high = max(place.step, self.trace.boundaries[chunk]), self.trace.boundaries[chunk + 1]
+            for step in (int(s) for batch in self.matching(low, high, mask, call, backwards=False) for s in batch):
                 sequence = self.sequence(self.at(step)[0])
                 for index in range(place.index_ + 1 if step == place.step else 0, len(sequence)):
                     if sequence[index] not in skipping:
                         return Place(step, index)
+            if not block.code.flags & RESUMABLE and self._has_left(chunk, low, call, depth, thread):
+                break
         return None
+
+    def _has_left(self, chunk: int, step: int, call: int, depth: int, thread: int) -> bool:
+        if chunk in self._summaries and self._summaries[chunk].shallowest > depth:
+            return False
+        steps = self.columns(chunk)
+        rows = slice(step - steps.first, None)
+        return bool(((steps.depth[rows] <= depth) & (steps.thread[rows] == thread) & (steps.call[rows] != call)).any())
+
+    def total(self, start: int, stop: int, blocks: Mask, call: int | None) -> int:
+        """How many steps of a range match."""
+        start, found = max(start, call or 0), 0
+        for chunk in range(self.chunk_of(start), self.chunk_of(max(start, stop - 1)) + 1):
+            low, high = self.trace.boundaries[chunk : chunk + 2]
+            summary = self._summaries.get(chunk)
+            if summary and start <= low and high <= stop:
+                rows = summary.possible(blocks, call)
+                if call is None or (summary.lowest[rows] == summary.highest[rows]).all():
+                    found += int(summary.counts[rows].sum())
+                    continue
+            found += sum(map(len, self.matching(max(start, low), min(stop, high), blocks, call)))
+        return found
 
     def run(self, end: Place) -> Run:
         """The run that reaches up to this place."""
@@ -208,7 +254,7 @@ class Runs:
         start = end
         if end.index_ == 0 and not block.code.function.endswith("<genexpr>"):
             other = next(self.places(frozenset({statement}), end, call, others=True), None)
-            start = min(end, self.following(other or Place(max(call, self.floor), -1), call) or end)
+            start = min(end, self.following(other or Place(call, -1), call) or end)
         return Run(statement, start, end, call, block.code, module)
 
     def whole(self, start: Place) -> Run:
@@ -225,10 +271,10 @@ class Runs:
         return last and place.step + 1 < self.trace.steps and self.at(place.step + 1)[2] > depth
 
     def count(self, run: Run) -> int:
-        """How often the statement had begun in its frame, up to this run."""
+        """How often the statement had begun, up to this run."""
         blocks = (self.trace.blocks[block] for block in self.blocks_of(run.statement))
         mask = self.mask_of(b.id for b in blocks if any(line == run.statement.line for _, line in b.hits))
-        return sum(map(len, self.matching(0, run.end.step + 1, mask, run.call)))
+        return self.total(0, run.end.step + 1, mask, None)
 
     def last_of_step(self, step: int) -> Run | None:
         sequence = self.sequence(self.at(step)[0])
@@ -254,6 +300,10 @@ class Runs:
             if _index_of_hit(block, module.source, number) == place.index_:
                 return Moment(place.step, offset)
         return None
+
+
+def _bits(mask: Mask) -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
 def _lines_of(block: Block) -> list[int]:

@@ -105,7 +105,7 @@ class Slicer:
             yield from self._turn(run, node, (IDENTITY,) if demand.kind == "branch" else path, demand.wide)
             return
         if isinstance(node, ast.ExceptHandler):
-            raised = next(self.runs.trace.exceptions(self.runs.floor, run.start.step + 1, backwards=True), None)
+            raised = next(self.runs.trace.exceptions(0, run.start.step + 1, backwards=True), None)
             if raised and (origin := self.runs.last_of_step(raised.step)) and origin.start < run.start:
                 yield Demand(origin, "failure", raised.type, note=raised.message), DATA
             return
@@ -132,7 +132,9 @@ class Slicer:
             yield from self._address(write.target, at, write.replaces)
         # Operators, properties and callbacks run recorded code that the statement does not name.
         if demand.kind != "argument" or not binding or not isinstance(binding.value, ast.Name | ast.Constant):
-            unnamed = [each for each in self.calls.matched(run).get(None, []) if each.name != "__exit__"]
+            # pytest shows the operands of a failed assertion.
+            aside = ("__exit__", "__repr__") if isinstance(node, ast.Assert) else ("__exit__",)
+            unnamed = [each for each in self.calls.matched(run).get(None, []) if each.name not in aside]
             yield from self.reads.results(unnamed, (), 0)
 
     def _address(self, target: ast.expr, at: Context, replaces: bool) -> Edges:
@@ -146,7 +148,7 @@ class Slicer:
         """One turn of a `for` loop: the item that it got, and the expression, which ran once before the first."""
         loop = frozenset({run.statement, *run.statement.descendants()})
         outside = next(self.runs.places(loop, run.start, run.call, others=True), None)
-        start = self.runs.following(outside or Place(max(run.call, self.runs.floor), -1), run.call)
+        start = self.runs.following(outside or Place(run.call, -1), run.call)
         first = self.runs.whole(start) if start and self.runs.statement_at(start) is run.statement else run
         produced = [each for each in self.calls.exits(run) if each.yielded or each.name in ("__next__", "__anext__")]
         if produced:
@@ -164,7 +166,7 @@ class Slicer:
                 for block in blocks
                 if block.flags & ITERATES and self.runs.sequence(block)[-1] is run.statement
             )
-            number = sum(map(len, self.runs.matching(first.start.step, run.start.step, turns, run.call)))
+            number = self.runs.total(first.start.step, run.start.step, turns, run.call)
         yield from self.reads.iterated(node.iter, Context(first, wide, run), number, path)
 
     def _control(self, demand: Demand) -> Edges:
@@ -188,7 +190,7 @@ class Slicer:
         """The text of what the run produced."""
         run = demand.run
         if demand.kind in ("return", "yield"):
-            return self.calls.result(run.end.step)
+            return self.calls.result(run.end.step if demand.callee is None else demand.callee)
         if demand.kind == "branch":
             return self._outcome(run)
         value = None
@@ -207,9 +209,11 @@ class Slicer:
     def _outcome(self, run: Run) -> str:
         node = run.statement.node
         following = self.runs.following(run.end, run.call, frozenset({run.statement}))
+        if following is None and not self.runs.trace.complete and run.end.step == self.runs.trace.steps - 1:
+            return ""
         entered = following is not None and self.runs.statement_at(following) is run.statement.children[0]
         if isinstance(node, ast.For | ast.AsyncFor):
-            return "another item" if entered else "no more items"
+            return "not exhausted" if entered else "exhausted"
         return "caught" if isinstance(node, ast.ExceptHandler) else str(entered)
 
 

@@ -107,6 +107,10 @@ class Values:
                 return child(self.current(self.of(base, run), selector, run), selector)
             case ast.UnaryOp(ast.USub(), operand) if (number := self.integer(operand, run)) is not None:
                 return _literal(-number)
+            case ast.UnaryOp(ast.USub(), ast.Constant(float(fraction))):
+                return _literal(-fraction)
+            case ast.BinOp(ast.Constant(int(base_number)), ast.Pow(), ast.Constant(int(power))) if power < 100:
+                return _literal(base_number**power)
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 a, b = self.integer(left, run), self.integer(right, run)
                 if a is not None and b is not None and (b or not isinstance(op, ast.FloorDiv | ast.Mod)):
@@ -223,9 +227,11 @@ class Values:
         """Of a name, attribute or item that the run has just set."""
         later = Place(run.end.step, run.end.index_ + 1)
         if isinstance(node, ast.Name):
-            return self.named(node.id, run, later)
+            value = self.named(node.id, run, later)
+            return value if not value or value.id is None else self._described(value.id, run.end.step, True) or value
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return None
         done = Run(run.statement, later, later, run.call, run.code, run.module)
         selector = self.selector(node, run)
-        return child(self.current(self.of(node.value, done), selector, done), selector)
+        value = child(self.current(self.of(node.value, done), selector, done), selector)
+        return value if not value or value.id is None else self._described(value.id, run.end.step, True) or value
