@@ -133,6 +133,7 @@ typedef struct {
     uint32_t id;
     Shape shape;
     int member_count;
+    uint32_t key_names[SHARED_KEYS_MAX_SIZE + 2]; /* the id, plus 1, of each attribute that its instances keep inline */
     struct { Py_ssize_t offset; PyObject *name; } members[];
 } Type;
 
@@ -167,13 +168,50 @@ typedef enum { LOOK_SEEN, LOOK_MAYBE, LOOK_CHANGED } Look;
 
 extern uint16_t epoch; /* moves on whenever library code may have changed objects behind our back */
 extern int pending_count;
-void put_value(PyObject *value);
+extern uint32_t object_count;
+void put_uncommon(PyObject *value);
+void wish_described(PyObject *object, Entry *entry);
 void describe_pending(int budget);
 void look_at(PyObject *object, Look look, int deep);
 void rescan_begin(void);
 void rescan(PyObject *value);
 
+#define LEVELS 3 /* how far below a variable its objects are described */
 #define OBJECTS_PER_VALUE 20
+
+static inline uint32_t meet_object(PyObject *object)
+{
+    Entry *entry = entry_of(object);
+    if (unlikely(!entry->id)) entry->id = ++object_count;
+    if (entry->chunk != sink.number || entry->epoch != epoch || entry->depth < LEVELS) wish_described(object, entry);
+    return entry->id;
+}
+
+static inline uint8_t *put_reference(uint8_t *p, uint32_t id)
+{
+    p[0] = 0x92, p[1] = 0;
+    return put_uint(p + 2, id);
+}
+
+/* Writes the value if it is of a kind that most are. */
+static inline int put_common(PyObject *value)
+{
+    if (unlikely(!value)) return 0;
+    uint8_t *p = room();
+    if (is_small_int(value)) p = put_int(p, small_int(value));
+    else if (PyFloat_CheckExact(value)) p = put_double(p, PyFloat_AS_DOUBLE(value));
+    else if (value == Py_None) *p++ = 0xc0;
+    else if (PyBool_Check(value)) *p++ = 0xc2 + (value == Py_True);
+    else if (HAS_IDENTITY(type_of(value)->shape)) p = put_reference(p, meet_object(value));
+    else return 0;
+    sink.cursor = p;
+    return 1;
+}
+
+static inline void put_value(PyObject *value)
+{
+    if (!put_common(value)) put_uncommon(value);
+}
 
 /* Describe the objects that the values just written refer to. */
 static inline void settle(void)
@@ -188,7 +226,7 @@ typedef enum { NODE_UNKNOWN, NODE_LOCAL, NODE_NAME, NODE_CONST, NODE_ATTRIBUTE, 
 /* An expression that can be evaluated again, after the block, without running anything. */
 typedef struct Node {
     NodeKind kind;
-    int number; /* a slot, or what a sum adds */
+    int number; /* a slot, what a sum adds, or the position plus 1 of the call that gave it */
     int depth, hint;
     PyObject *object; /* a name or a constant */
     struct Node *owner, *key;
@@ -209,18 +247,18 @@ typedef struct Effect {
 
 enum { FLOW_NEXT, FLOW_JUMP, FLOW_SEND, FLOW_BRANCH, FLOW_LOOP, FLOW_LOUD_JUMP, FLOW_YIELD, FLOW_EXIT };
 enum { MARK_TICK = 1, MARK_SPLIT = 2, MARK_BRANCH = 4, MARK_CALL = 8, MARK_IN_PLACE = 16, MARK_TARGET = 32,
-       MARK_TICK_HERE = 64, MARK_RESUME = 128 };
+       MARK_TICK_HERE = 64, MARK_RESUME = 128, MARK_RESULT_USED = 256 };
 
 typedef struct Block Block;
 
 /* One for each code unit. Caches and argument prefixes belong to the instruction that `first` names. */
 typedef struct {
     int first, next, target, line, stores[2];
-    uint16_t opcode;
-    uint8_t flow, marks;
+    uint8_t opcode, flow;
+    uint16_t marks;
     int arg;
     Effect *effects;
-    Block *blocks; /* those that start here */
+    Block *blocks; /* the open blocks that start here */
 } Instruction;
 
 enum { ENTRY_CONTINUES = 1, ENTRY_NEW_LINE = 2 };
@@ -230,8 +268,9 @@ enum { END_NATURAL, END_AFTER, END_DURING, END_BEFORE, END_OPEN };
 struct Block {
     uint32_t key;
     uint8_t token[5];
+    uint8_t stores_cell;
     int last, slot_count, effect_count, call_effects; /* the first `call_effects` are those of the call it continues */
-    Block *next;
+    Block *next, *closed; /* an open block lists the ways in which it has ended */
     int *slots; /* each is slot * 2, plus 1 after an operator that may work in place */
     Effect **effects;
 };
@@ -254,20 +293,20 @@ typedef struct {
 } Code;
 
 void code_analyse(Code *code);
-Block *block_make(Code *code, int start, uint32_t key);
+Block *block_make(Block **list, Code *code, int start, uint32_t key);
 
-static inline Block *block_of(Code *code, int start, uint32_t key)
+static inline Block *block_of(Block **list, Code *code, int start, uint32_t key)
 {
-    for (Block *block = code->instructions[start].blocks; block; block = block->next)
+    for (Block *block = *list; block; block = block->next)
         if (likely(block->key == key)) return block;
-    return block_make(code, start, key);
+    return block_make(list, code, start, key);
 }
 
 /* native_variables.c: locals, globals and mutations */
 
 typedef struct {
     uint64_t bits;
-    enum { SHADOW_UNBOUND, SHADOW_INT, SHADOW_FLOAT, SHADOW_OTHER } kind;
+    enum { SHADOW_UNBOUND, SHADOW_INT, SHADOW_FLOAT, SHADOW_OBJECT, SHADOW_OTHER } kind;
 } Shadow;
 
 struct Frame {
@@ -278,6 +317,10 @@ struct Frame {
     int pinned; /* where it stands while a callback runs other code, or -1: the frame itself may not say */
     int called; /* the call that it waits in went straight to recorded code */
     uint32_t chunk;
+    uint64_t cells_seen; /* `cell_stores` when its cells were last compared */
+    PyObject *result; /* what that call returned, which may be dead by now: see result_of */
+    uintptr_t result_block;
+    uint32_t result_id;
     int64_t call;
     Shadow shadows[];
 };
@@ -292,6 +335,7 @@ static inline PyObject *local_value(Frame *frame, int slot)
 
 void record_block(Frame *frame, Block *block);
 void record_locals(Frame *frame);
+void record_afresh(Frame *frame);
 void record_cells(Frame *frame);
 void restate_locals(Frame *frame);
 void rescan_variables(Frame *frame);
@@ -384,6 +428,7 @@ typedef struct {
     int64_t step, alarm, stop, limit; /* `alarm` is the earlier of the other two */
     Thread *thread;                   /* whose stack is current in the log */
     uint8_t *token;                   /* of the open step, or NULL */
+    Block *open;
     int stepping, lines;
     PyObject *on_stop;
 } Recorder;
@@ -394,12 +439,16 @@ extern PyMethodDef step_callbacks[], hook_functions[], thread_functions[];
 
 Code *code_find(PyObject *object);
 int code_meet(Thread *thread, PyObject *object, Code **found);
+int code_include(PyObject *object, Code **found);
 int code_instrument(Code *code);
 int codes_instrument_all(void);
 int recorder_enter(Thread *thread);
 void recorder_restart(int from_zero);
 void recorder_set_alarm(void);
 void recorder_refresh(void);
+void recorder_join(PyFrameObject *frame);
+void recorder_stop(void);
+void callback_shorten(PyObject *callback);
 void frame_free(Frame *frame);
 int code_line(Frame *frame);
 

@@ -34,6 +34,8 @@ cdef dict functions_of(PyMethodDef *definitions):
 
 
 callbacks = functions_of(step_callbacks)
+for function in callbacks.values():
+    callback_shorten(function)
 globals().update(functions_of(hook_functions))
 globals().update(functions_of(thread_functions))
 
@@ -197,6 +199,16 @@ def watch_instructions(code, callback):
 
 def refresh():
     recorder_refresh()
+
+
+def join_frame(frame):
+    cdef Code *code
+    code_include(frame.f_code, &code)
+    recorder_join(<PyFrameObject *>frame)
+
+
+def end_steps():
+    recorder_stop()
 
 
 def in_scope(code):

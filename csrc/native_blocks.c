@@ -72,6 +72,7 @@ static void add_changes(Block *block, Code *code, Instruction *at, List *stores,
 {
     for (int k = 0; k < 2 && at->stores[k] >= 0; k++) {
         add_slot(block, at->stores[k], (at->marks & MARK_IN_PLACE) != 0);
+        block->stores_cell |= slot_is_cell(code->object, at->stores[k]);
         add_pair(stores, at->stores[k], at->line);
     }
     for (Effect *effect = at->effects; effect; effect = effect->next) {
@@ -96,7 +97,7 @@ static int reaches(Code *code, int start, int end)
     return start == end;
 }
 
-Block *block_make(Code *code, int start, uint32_t key)
+Block *block_make(Block **list, Code *code, int start, uint32_t key)
 {
     int entry = key & 3, how = key >> 2 & 7, end = how == END_NATURAL ? -1 : (int)(key >> 5);
     if (how == END_DURING && !reaches(code, start, end)) end = start;
@@ -141,6 +142,6 @@ Block *block_make(Code *code, int start, uint32_t key)
     end_definition(put_list(put_list(put_list(p, &hits), &stores), &mutations));
     PyErr_SetRaisedException(error);
 
-    block->next = code->instructions[start].blocks;
-    return code->instructions[start].blocks = block;
+    block->next = *list;
+    return *list = block;
 }

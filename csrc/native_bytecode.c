@@ -96,6 +96,8 @@ static void add_effect(Reader *r, EffectKind kind, Node *target)
     *effect = (Effect){.kind = kind, .target = target, .line = r->at->line, .in_place = r->in_place};
     while (*last) last = &(*last)->next;
     *last = effect;
+    for (Node *part = target; part; part = part->owner)
+        if (part->kind == NODE_INSIDE && part->number) r->code->instructions[part->number - 1].marks |= MARK_RESULT_USED;
     if (kind <= EFFECT_METHOD) note_uses(&r->line, kind == EFFECT_ATTRIBUTE ? target->owner : target);
 }
 
@@ -150,6 +152,11 @@ static void read_call(Reader *r, int arguments, int extra)
     } else if (!(harmless = callee && callee->kind == NODE_NAME && listed(HARMLESS_FUNCTIONS, callee->object))) {
         add_effect(r, EFFECT_CALLEE, callee);
         result = inside(first);
+    }
+    if (!harmless) {
+        Node *owner = result ? result->owner : NULL;
+        *(result = allocate(sizeof *result)) = (Node){NODE_INSIDE, r->at->first + 1, 1 + (owner ? owner->depth : 0), .owner = owner};
+        if (result->depth > NODE_DEPTH_MOST) result->owner = NULL, result->depth = 1;
     }
     for (int i = 0; !harmless && i < arguments && i < 8; i++) add_effect(r, EFFECT_ARGUMENT, *peek(r, operands - 2 - i));
     r->state.depth -= operands;
@@ -325,7 +332,7 @@ static void decode(Code *code, const uint8_t *bytes)
         int opcode = bytes[2 * i];
         arg |= bytes[2 * i + 1];
         for (i++; i < code->size && bytes[2 * i] == CACHE;) i++;
-        Instruction made = {.first = first, .next = i, .target = -1, .stores = {-1, -1}, .opcode = (uint16_t)opcode,
+        Instruction made = {.first = first, .next = i, .target = -1, .stores = {-1, -1}, .opcode = (uint8_t)opcode,
                             .flow = (uint8_t)flow_of(opcode), .arg = arg, .line = -1};
         if (made.flow >= FLOW_JUMP && made.flow <= FLOW_LOUD_JUMP)
             made.target = opcode == JUMP_BACKWARD || opcode == JUMP_BACKWARD_NO_INTERRUPT ? i - arg : i + arg;
@@ -392,4 +399,8 @@ void code_analyse(Code *code)
     Py_DECREF(bytes);
     read_effects(code, read_lines(code) <= SPLIT_LINES_MOST);
     quieten_jumps(code);
+    for (Instruction *unit = code->instructions; unit < code->instructions + code->size; unit++) {
+        unit->flow = code->instructions[unit->first].flow; /* events name the opcode's unit, past any prefix */
+        unit->marks = code->instructions[unit->first].marks;
+    }
 }

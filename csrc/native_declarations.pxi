@@ -99,6 +99,12 @@ cdef extern from "native.h":
     int recorder_enter(Thread *) except -1
     void recorder_restart(int)
     void recorder_refresh()
+    ctypedef struct PyFrameObject:
+        pass
+    void recorder_join(PyFrameObject *)
+    void recorder_stop()
+    int code_include(object, Code **) except -1
+    void callback_shorten(object)
     void recorder_set_alarm()
 
     int hooks_active

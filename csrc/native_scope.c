@@ -93,6 +93,11 @@ int code_meet(Thread *thread, PyObject *object, Code **found)
     if (!verdict) return -1;
     Py_DECREF(verdict);
     if (verdict != Py_True) return 0;
-    *found = code_new(code);
+    return code_include(object, found);
+}
+
+int code_include(PyObject *object, Code **found)
+{
+    if (!(*found = code_find(object))) *found = code_new((PyCodeObject *)object);
     return code_instrument(*found) < 0 ? -1 : run_service("code_added", "(O)", object);
 }

@@ -1,7 +1,7 @@
 /* The sys.monitoring callbacks. Each ends the open step, writes what it changed, and begins the next. */
 #include "native.h"
 
-#define CALLBACK(name) static PyObject *name(PyObject *self, PyObject *const *args, Py_ssize_t count)
+#define CALLBACK(name) static PyObject *name(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 #define POSITION(argument) ((int)(small_int(argument) >> 1))
 
 Recorder recorder = {.step = -1, .alarm = INT64_MAX, .stop = INT64_MAX, .limit = INT64_MAX};
@@ -126,9 +126,11 @@ static inline void open_step(Frame *frame, int start, int entry)
 {
     frame->start = start;
     frame->entry = entry;
-    Block *block = block_of(frame->code, start, BLOCK_KEY(0, END_OPEN, entry));
-    memcpy(recorder.token = room(), block->token, 5);
-    sink.cursor += 5;
+    Code *code = frame->code;
+    Block *block = recorder.open = block_of(&code->instructions[start].blocks, code, start, BLOCK_KEY(0, END_OPEN, entry));
+    uint8_t *token = recorder.token = room();
+    memcpy(token, block->token, 5);
+    sink.cursor = token + 5;
     recorder.step++;
     publish();
 }
@@ -142,7 +144,7 @@ static inline int begin_step(Frame *frame, int start, int entry)
 static inline void end_step(Frame *frame, int end, int how)
 {
     if (unlikely(!recorder.token)) return;
-    Block *block = block_of(frame->code, frame->start, BLOCK_KEY(end, how, frame->entry));
+    Block *block = block_of(&recorder.open->closed, frame->code, frame->start, BLOCK_KEY(end, how, frame->entry));
     memcpy(recorder.token, block->token, 5);
     recorder.token = NULL;
     if (block->slot_count | block->effect_count | frame->code->has_cells) record_block(frame, block);
@@ -194,9 +196,8 @@ static inline void put_call(Frame *frame)
 {
     frame->call = recorder.step + 1;
     frame->chunk = sink.number;
-    for (int slot = 0; slot < frame->code->slot_count; slot++) frame->shadows[slot].kind = SHADOW_UNBOUND;
     put_frame(OP_CALL, frame);
-    record_locals(frame);
+    record_afresh(frame);
 }
 
 /* `frame` is that of a generator which ran before, or NULL. */
@@ -206,6 +207,7 @@ static inline int push(Thread *thread, Code *code, Frame *frame, int start, int 
     Frame *parent = thread->top;
     if (parent) {
         cut_step(parent);
+        parent->result = NULL;
         parent->called = previous == parent->frame || (code->is_initializer && previous && previous->previous == parent->frame);
     }
     make_way();
@@ -228,6 +230,13 @@ static inline int push(Thread *thread, Code *code, Frame *frame, int start, int 
     return begin_step(frame, start, entry);
 }
 
+static inline void keep_result(Frame *caller, PyObject *value)
+{
+    Entry *entry = value && caller->code->instructions[caller->start].marks & MARK_RESULT_USED ? entry_find(object_block(value)) : NULL;
+    caller->result = entry && entry->id ? value : NULL;
+    if (caller->result) caller->result_block = object_block(value), caller->result_id = entry->id;
+}
+
 static inline int pop(Thread *thread, int op, PyObject *value)
 {
     Frame *frame = thread->top;
@@ -237,6 +246,7 @@ static inline int pop(Thread *thread, int op, PyObject *value)
         settle();
     }
     thread->top = frame->parent;
+    if (thread->top && thread->top->called) keep_result(thread->top, op == OP_RETURN ? value : NULL);
     PyObject *generator = op == OP_YIELD ? frame_generator(frame->frame) : NULL;
     if (generator) {
         Entry *entry = entry_of(generator);
@@ -364,7 +374,7 @@ CALLBACK(on_branch)
     Code *code = code_running(thread, args[0]);
     int from = POSITION(args[1]), to = POSITION(args[2]);
     if (unlikely(!code || to >= code->size)) return Py_None;
-    Instruction *source = &code->instructions[code->instructions[from].first], *target = &code->instructions[to];
+    Instruction *source = &code->instructions[from], *target = &code->instructions[to];
     if (unlikely(!(source->marks & MARK_BRANCH))) return Py_None; /* `async for`, which only 3.14 reports */
     if ((source->marks & MARK_TICK || target->marks & MARK_TICK_HERE) && count_tick(thread, from) < 0) return NULL;
     return recorder.stepping ? finish(go_to(thread, args[0], from, target->first, source->line != target->line)) : Py_None;
@@ -381,7 +391,7 @@ CALLBACK(on_jump)
         if (to > from || !strncmp(file, "<frozen importlib", 17)) return Py_NewRef(DISABLE);
         return finish(count_tick(thread, from));
     }
-    if (code->instructions[code->instructions[from].first].flow != FLOW_LOUD_JUMP) return Py_NewRef(DISABLE);
+    if (code->instructions[from].flow != FLOW_LOUD_JUMP) return Py_NewRef(DISABLE);
     if (count_tick(thread, from) < 0) return NULL;
     return recorder.stepping ? finish(go_to(thread, args[0], from, to, 1)) : Py_None;
 }
@@ -464,18 +474,25 @@ CALLBACK(on_instruction)
     return result;
 }
 
-#define EXPORT(name) {#name, (PyCFunction)(void (*)(void))on_##name, METH_FASTCALL, NULL}
+#define EXPORT(name) {#name, (PyCFunction)(void (*)(void))on_##name, METH_FASTCALL | METH_KEYWORDS, NULL}
 
 PyMethodDef step_callbacks[] = {
     EXPORT(start), EXPORT(resume), EXPORT(throw), EXPORT(return), EXPORT(yield), EXPORT(unwind), EXPORT(branch),
     EXPORT(jump), EXPORT(line), EXPORT(raise), EXPORT(reraise), EXPORT(handled), EXPORT(instruction), {NULL},
 };
 
+/* Skip the builtin's usual way in: it costs time, and its recursion check would raise into a deep program. */
+void callback_shorten(PyObject *callback)
+{
+    PyCFunctionObject *function = (PyCFunctionObject *)callback;
+    function->vectorcall = (vectorcallfunc)(void (*)(void))function->m_ml->ml_meth;
+}
+
 /* A new log has been opened. A child of os.fork counts its steps from zero, and the frames it inherits are its first
  * calls; a checkpoint goes on where it was. */
 void recorder_restart(int from_zero)
 {
-    Thread *thread = recorder.thread = this_thread;
+    Thread *thread = recorder.thread = running_thread();
     static uint8_t nowhere[5];
     if (!from_zero) {
         if (recorder.token) recorder.token = nowhere;
@@ -494,6 +511,29 @@ void recorder_restart(int from_zero)
         if (frame[1]) cut_step(*frame);
     }
     free(stack);
+}
+
+/* Start recording in the middle of a frame, whose code is included. It is in a call that will return to it. */
+void recorder_join(PyFrameObject *object)
+{
+    Thread *thread = running_thread();
+    PyFrame **current = current_frame_of(thread->state), *ours = *current, *frame = *current = frame_of(object);
+    catch_up(thread, (PyObject *)frame_code(frame), frame_position(frame));
+    *current = ours;
+}
+
+/* Stop while frames still run. They are forgotten, because nothing will tell us when they end. */
+void recorder_stop(void)
+{
+    if (recorder.thread->top) cut_step(recorder.thread->top);
+    publish();
+    recorder.stepping = 0;
+    for (Thread *thread = threads; thread; thread = thread->next) {
+        for (Frame *frame = thread->top; frame; frame = thread->top) {
+            thread->top = frame->parent;
+            frame_free(frame);
+        }
+    }
 }
 
 void recorder_refresh(void)

@@ -130,6 +130,7 @@ void baton_wait(Thread *thread)
     while (holder != thread) {
         uint64_t now = now_ns(), until = now + STUCK_CHECK_NS;
         if (!holder || (!Py_IsFinalizing() && may_steal(thread) && holder_is_stuck())) {
+            events.ticks += holder != NULL; /* past its last tick, so that a rerun lets it get as far */
             grant(thread);
             break;
         }

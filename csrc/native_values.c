@@ -8,7 +8,6 @@
 #define ATTRIBUTES 32
 #define CHARACTERS 120
 #define BIG_BITS 2048
-#define LEVELS 3         /* how far below a variable its objects are described */
 #define TUPLE_ITEMS 64   /* in one value, however they nest */
 #define TABLE_SLOTS 256  /* a table that was once large may be nearly empty */
 #define PENDING 64
@@ -18,12 +17,12 @@ enum { VALUE_OBJECT, VALUE_UNBOUND, VALUE_CUT, VALUE_BIG, VALUE_PARTS };
 
 uint16_t epoch;
 int pending_count;
+uint32_t object_count;
 
 static struct {
     PyObject *object;
     int levels;
 } pending[PENDING];
-static uint32_t object_count;
 static int levels_below = LEVELS; /* for objects met now */
 static int parts_left;
 static int rescanning;
@@ -86,20 +85,14 @@ static void put_scalar(PyObject *value)
     else sink.cursor = put_double(room(), PyFloat_AS_DOUBLE(value));
 }
 
-static inline void put_reference(PyObject *object)
+void wish_described(PyObject *object, Entry *entry)
 {
-    Entry *entry = entry_of(object);
-    if (!entry->id) entry->id = ++object_count;
-    sink.cursor = put_uint(put_tag(room(), 2, VALUE_OBJECT), entry->id);
-    int described = entry->chunk == sink.number;
     /* Only a variable's own object is checked again after library code ran; a rescan checks all that is on show. */
-    int wanted = described ? entry->depth < levels_below || (entry->epoch != epoch && (rescanning || levels_below == LEVELS))
-                           : levels_below > 0;
-    if (!wanted) return;
-    if (pending_count < PENDING) {
-        pending[pending_count].object = object;
-        pending[pending_count++].levels = Py_MAX(levels_below, 1);
-    }
+    int is_stale = entry->epoch != epoch && (rescanning || levels_below == LEVELS);
+    int wanted = entry->chunk == sink.number ? entry->depth < levels_below || is_stale : levels_below > 0;
+    if (!wanted || pending_count == PENDING) return;
+    pending[pending_count].object = object;
+    pending[pending_count++].levels = Py_MAX(levels_below, 1);
 }
 
 static void begin_parts(Type *type, Py_ssize_t length, Py_ssize_t count)
@@ -223,9 +216,11 @@ static void put_packed(PyObject *value, Type *type)
     release_buffer(value, type, &view);
 }
 
-static void put_other(PyObject *value, Type *type)
+__attribute__((noinline)) static void put_other(PyObject *value)
 {
     PyObject *items[ITEMS];
+    if (!value) return (void)(sink.cursor = put_tag(room(), 1, VALUE_UNBOUND));
+    Type *type = type_of(value);
     switch (type->shape) {
     case SHAPE_PLAIN:
         return put_scalar(value);
@@ -255,23 +250,15 @@ static void put_other(PyObject *value, Type *type)
     }
 }
 
-static inline void put_any(PyObject *value)
+static void put_any(PyObject *value)
 {
-    if (!value) sink.cursor = put_tag(room(), 1, VALUE_UNBOUND);
-    else if (is_small_int(value)) sink.cursor = put_int(room(), small_int(value));
-    else if (PyFloat_CheckExact(value)) sink.cursor = put_double(room(), PyFloat_AS_DOUBLE(value));
-    else if (value == Py_None || PyBool_Check(value)) *room() = value == Py_None ? 0xc0 : 0xc2 + (value == Py_True), sink.cursor++;
-    else {
-        Type *type = type_of(value);
-        if (HAS_IDENTITY(type->shape)) put_reference(value);
-        else put_other(value, type);
-    }
+    if (!put_common(value)) put_other(value);
 }
 
-void put_value(PyObject *value)
+void put_uncommon(PyObject *value)
 {
     parts_left = TUPLE_ITEMS;
-    put_any(value);
+    put_other(value);
 }
 
 static inline void put_sizes(Py_ssize_t length, Py_ssize_t count) { sink.cursor = put_uint(put_uint(room(), length), count); }
@@ -284,12 +271,13 @@ static void put_items(Py_ssize_t length, PyObject *const *items, Py_ssize_t coun
 
 static void put_attributes(PyObject *object, Type *type)
 {
-    PyObject *names[ATTRIBUTES], *values[ATTRIBUTES], *name, *value;
+    PyObject *values[ATTRIBUTES], *name, *value;
+    uint32_t names[ATTRIBUTES];
     Py_ssize_t length = 0;
     int count = 0;
     for (int i = 0; i < type->member_count; i++) {
         if (!(value = *(PyObject **)((char *)object + type->members[i].offset))) continue;
-        if (count < ATTRIBUTES) names[count] = type->members[i].name, values[count++] = value;
+        if (count < ATTRIBUTES) names[count] = name_id(type->members[i].name), values[count++] = value;
         length++;
     }
     PyDictValues *inlined = inline_values(object);
@@ -299,17 +287,17 @@ static void put_attributes(PyObject *object, Type *type)
         length += values_count(inlined);
         for (int i = 0; i < values_count(inlined) && count < ATTRIBUTES; i++) {
             int index = values_order(inlined, i);
-            names[count] = entries[index].me_key, values[count++] = inlined->values[index];
+            if (!type->key_names[index]) type->key_names[index] = name_id(entries[index].me_key) + 1;
+            names[count] = type->key_names[index] - 1, values[count++] = inlined->values[index];
         }
     } else if (dict && PyDict_Check(dict)) {
         length += PyDict_GET_SIZE(dict);
         for (Py_ssize_t at = 0; count < ATTRIBUTES && at < TABLE_SLOTS && PyDict_Next(dict, &at, &name, &value);)
-            if (PyUnicode_CheckExact(name)) names[count] = name, values[count++] = value;
+            if (PyUnicode_CheckExact(name)) names[count] = name_id(name), values[count++] = value;
     }
     put_sizes(length, 2 * count);
     for (int i = 0; i < count; i++) {
-        uint32_t id = name_id(names[i]);
-        sink.cursor = put_uint(room(), id);
+        sink.cursor = put_uint(room(), names[i]);
         put_any(values[i]);
     }
 }

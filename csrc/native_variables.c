@@ -13,8 +13,9 @@ static const char *const UNRECORDED[] = {
 
 static int watcher;
 static uint32_t namespace_count;
+static uint64_t cell_stores; /* by any block: only then can a frame's cells have changed behind its back */
 
-static void record_other(Shadow *shadow, int slot, PyObject *value)
+__attribute__((noinline)) static void record_other(Shadow *shadow, int slot, PyObject *value)
 {
     uint8_t *start = room(), *bytes = put_uint(start + 1, slot);
     *start = (uint8_t)OP_LOCAL;
@@ -26,7 +27,7 @@ static void record_other(Shadow *shadow, int slot, PyObject *value)
     settle();
 }
 
-static inline void record_local(Frame *frame, int slot)
+__attribute__((always_inline)) static inline void record_local(Frame *frame, int slot)
 {
     PyObject *value = local_value(frame, slot);
     Shadow *shadow = &frame->shadows[slot];
@@ -42,6 +43,11 @@ static inline void record_local(Frame *frame, int slot)
         memcpy(&bits, &((PyFloatObject *)value)->ob_fval, 8);
         if (shadow->kind != SHADOW_FLOAT || shadow->bits != bits) sink.cursor = put_64(put_uint(put_op(OP_LOCAL), slot), 0xcb, bits);
         *shadow = (Shadow){bits, SHADOW_FLOAT};
+    } else if (HAS_IDENTITY(type_of(value)->shape)) {
+        uint32_t id = meet_object(value);
+        if (shadow->kind != SHADOW_OBJECT || shadow->bits != id) sink.cursor = put_reference(put_uint(put_op(OP_LOCAL), slot), id);
+        *shadow = (Shadow){id, SHADOW_OBJECT};
+        settle();
     } else {
         record_other(shadow, slot, value);
     }
@@ -52,8 +58,19 @@ void record_locals(Frame *frame)
     for (int slot = 0; slot < frame->code->slot_count; slot++) record_local(frame, slot);
 }
 
+void record_afresh(Frame *frame)
+{
+    frame->cells_seen = cell_stores;
+    for (int slot = 0, count = frame->code->slot_count; slot < count; slot++) {
+        frame->shadows[slot].kind = SHADOW_UNBOUND;
+        if (frame_slot(frame->frame, slot)) record_local(frame, slot);
+    }
+}
+
 void record_cells(Frame *frame)
 {
+    if (frame->cells_seen == cell_stores) return;
+    frame->cells_seen = cell_stores;
     for (int slot = 0; slot < frame->code->slot_count; slot++)
         if (slot_is_cell(frame->code->object, slot)) record_local(frame, slot);
 }
@@ -62,10 +79,9 @@ static void put_restating(int on) { sink.cursor = put_uint(put_op(OP_RESTATE), o
 
 void restate_locals(Frame *frame)
 {
-    memset(frame->shadows, 0, frame->code->slot_count * sizeof(Shadow));
     frame->chunk = sink.number;
     put_restating(1);
-    record_locals(frame);
+    record_afresh(frame);
     put_restating(0);
 }
 
@@ -101,6 +117,14 @@ static PyObject *mapping_item(Frame *frame, PyObject *dict, Node *node, PyObject
     return *key ? dict_item(dict, *key) : NULL;
 }
 
+/* What the recorded call at that position just returned, if it still lives. */
+static PyObject *result_of(Frame *frame, int position)
+{
+    if (!frame->called || !frame->result || !(frame->entry & ENTRY_CONTINUES) || frame->start != position) return NULL;
+    Entry *entry = entry_find(frame->result_block);
+    return entry && entry->id == frame->result_id ? frame->result : NULL;
+}
+
 /* The value of an expression, borrowed. Where that is out of reach, NULL, and `nearest` is the last object on the way. */
 static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest)
 {
@@ -113,11 +137,13 @@ static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest)
         return node->object;
     case NODE_NAME:
         if ((owner = own_namespace(frame))) value = dict_item(owner, node->object);
-        return value ? value : dict_lookup(frame->frame->f_globals, node->object, PyObject_Hash(node->object));
+        if (!value) value = dict_lookup(frame->frame->f_globals, node->object, PyObject_Hash(node->object));
+        return value || !PyDict_Check(frame->frame->f_builtins) ? value : dict_item(frame->frame->f_builtins, node->object);
     case NODE_SUM:
         return NULL;
     default:
-        if (!(owner = evaluate(frame, node->owner, nearest))) return NULL;
+        if (node->kind == NODE_INSIDE && (value = result_of(frame, node->number - 1))) return value;
+        if (!node->owner || !(owner = evaluate(frame, node->owner, nearest))) return NULL;
     }
     *nearest = owner;
     if (node->kind == NODE_ATTRIBUTE) {
@@ -182,13 +208,21 @@ static int store_item(Frame *frame, Effect *effect, PyObject *owner)
 }
 
 /* Library code written in Python can reach further than the objects that it was handed. */
+static int runs_library_code(PyObject *callee)
+{
+    if (PyFunction_Check(callee)) return !code_find(PyFunction_GET_CODE(callee));
+    if (!PyType_Check(callee)) return !PyCFunction_Check(callee);
+    PyTypeObject *type = (PyTypeObject *)callee;
+    return type->tp_flags & Py_TPFLAGS_HEAPTYPE && type->tp_init != type->tp_base->tp_init;
+}
+
 static void after_call(PyObject *callee)
 {
     PyObject *self = !callee                     ? NULL
                      : PyCFunction_Check(callee) ? PyCFunction_GET_SELF(callee)
                      : PyMethod_Check(callee)    ? PyMethod_GET_SELF(callee)
                                                  : NULL;
-    if (!callee || !PyCFunction_Check(callee)) epoch++;
+    if (!callee || runs_library_code(callee)) epoch++;
     if (self) look_at(self, LOOK_MAYBE, PyMethod_Check(callee));
 }
 
@@ -238,7 +272,10 @@ void record_block(Frame *frame, Block *block)
         }
         record_local(frame, slot);
     }
-    if (unlikely(frame->code->has_cells) && (frame->entry & ENTRY_CONTINUES || block->effect_count)) record_cells(frame);
+    if (unlikely(frame->code->has_cells)) {
+        record_cells(frame);
+        frame->cells_seen = cell_stores += block->stores_cell;
+    }
 }
 
 /* Namespaces */

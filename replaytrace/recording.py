@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from replaytrace.analysis.export import Exported
     from replaytrace.analysis.localize import Localization
     from replaytrace.analysis.why import Explanation
+    from replaytrace.engine.replay import Replayed
     from replaytrace.engine.results import Evaluated, Forked, Trial
     from replaytrace.store.query import Rows
 
@@ -72,6 +73,12 @@ class Recording:
         from replaytrace.store.query import query as run
 
         return run(self.path, query, limit=limit, timeout=timeout)
+
+    def replay(self, *, detail: str | None = None, output: str | os.PathLike[str] | None = None) -> Replayed:
+        """Run it again and compare. With `output`, or another `detail`, the replay is kept as a recording."""
+        from replaytrace.engine.replay import replay
+
+        return replay(self.trace, detail=detail, output=output)
 
     def eval(
         self, expression: str, at: str | int, *, condition: str | None = None, limit: int = 10_000

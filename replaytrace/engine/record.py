@@ -80,8 +80,8 @@ def record(
         "name": "main",
         "called": called,
         "detail": detail,
-        "include": [_pattern(text) for text in include],
-        "exclude": [_pattern(text) for text in exclude],
+        "include": [pattern(text) for text in include],
+        "exclude": [pattern(text) for text in exclude],
         "max_size": max_size or MAX_SIZE,
         "chaos": chaos,
         "input_functions": list(input_functions),
@@ -118,7 +118,7 @@ class NotRecordedError(ReplaytraceError):
         self.exit_code = exit_code
 
 
-def _pattern(text: str) -> str:
+def pattern(text: str) -> str:
     return os.path.abspath(text) if text in (".", "..") or text.startswith(("./", "../")) else text.rstrip("/") or text
 
 

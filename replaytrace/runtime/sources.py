@@ -9,7 +9,7 @@ from replaytrace.runtime import _native, blobs, hooks, scope, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from types import CodeType
     from typing import Any
 
@@ -56,6 +56,13 @@ def keep(file: str) -> None:
     source = _recorded(file) if session.rerun else _find(file)
     if source is not None:
         _note(file, source, False)
+
+
+def keep_afresh(files: Iterable[str]) -> None:
+    """For a new recording in a process that has made one before."""
+    _noted.clear()
+    for file in files:
+        keep(file)
 
 
 def _find(file: str) -> bytes | None:

@@ -1,0 +1,35 @@
+"""Records the steps of a process that was not started under the recorder. Inputs are not intercepted."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from replaytrace.runtime import _native, errors, monitoring, scope, services, session, sources
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+
+def begin(job: dict[str, Any], frame: FrameType) -> None:
+    """`frame` holds the `with` statement. It is running already, so no start event will bring it into scope."""
+    session.configure(job)
+    services.install()
+    scope.library_files.clear()
+    scope.start(scope.library_folders(), sys.executable)
+    session.begin_log({"partial": True, "argv": sys.argv, "cwd": os.getcwd(), "executable": sys.executable})
+    sources.keep_afresh(code.co_filename for code in _native.codes())
+    monitoring.start(job["detail"], False)
+    scope.claim(frame.f_code)
+    _native.join_frame(frame)
+
+
+def end(error: BaseException | None) -> None:
+    _native.end_steps()
+    if error is not None:
+        _native.write_note("uncaught", {**errors.describe(error), "thread": _native.thread_number()})
+    _native.write_note("exit", {"code": int(error is not None)})
+    monitoring.stop()
+    _native.close_log()

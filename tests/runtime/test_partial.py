@@ -1,0 +1,36 @@
+def test_parts_of_a_process_can_be_browsed_but_not_replayed(ws):
+    ws.write(
+        "app.py",
+        """
+        import threading
+        import replaytrace
+
+        def double(n):
+            twice = n * 2
+            return twice
+
+        def serve(path, count):
+            with replaytrace.record(path):
+                total = 0
+                for n in range(count):
+                    total += double(n)
+                thread = threading.Thread(target=double, args=(50,))
+                thread.start()
+                thread.join()
+                assert total < 10, total
+            return double(1000)
+
+        double(7)
+        serve("first", 3)
+        try:
+            serve("second", 5)
+        except AssertionError:
+            print("went on")
+        """,
+    )
+    assert ws.python("app.py").stdout == "went on\n"
+    assert [change["value"] for change in ws.json("history", "first", "twice")["changes"]] == ["0", "2", "4", "100"]
+    assert ws.json("show", "first")["complete"]
+    assert ws.json("show", "second", "--at", "failure")["locals"]["total"] == "20"
+    assert "total += double(n)" in ws.run("show", "second", "--at", "app.py:12@2").stdout
+    assert "browsed but not replayed" in ws.run("replay", "second", code=2).stderr
