@@ -1,5 +1,5 @@
 """Every way to use a socket within one process. With `detour`, a fork must improvise all of it."""
-import array, asyncio, errno, os, secrets, select, selectors, socket, ssl, threading
+import array, asyncio, errno, os, secrets, select, selectors, socket, ssl, stat, threading
 
 token = secrets.token_hex(4).encode()
 
@@ -82,7 +82,7 @@ def polling():
         epoll.register(left, select.EPOLLOUT | select.EPOLLONESHOT)
         print("once", len(epoll.poll(0)), len(epoll.poll(0)), attempt(epoll.register, left))
     right.setblocking(False)
-    print("errors", attempt(right.recv, 1), attempt(left.send, "text"), attempt(right.recv, -1))
+    print("errors", attempt(right.recv, 1), attempt(left.send, "text"), attempt(right.recv, -1), os.get_blocking(right.fileno()))
     left.close()
     print("closed", attempt(left.recv, 1), attempt(right.send, b"x"))
 
@@ -116,6 +116,8 @@ def main():
     gone = stream(socket.AF_INET, ("127.0.0.1", 0))
     print("refused", attempt(socket.create_connection, gone))
     stream(socket.AF_UNIX, b"\0replaytrace-test-" + token)
+    stream(socket.AF_UNIX, "test.sock")
+    print("file", stat.S_ISSOCK(os.stat("test.sock").st_mode), os.unlink("test.sock"))
     datagrams()
     descriptors()
     polling()

@@ -58,7 +58,16 @@ class Endpoint(descriptors.Resource):
         return transmit(self, "socket.send", data, 0, None, timeout, lambda: call(timeout, write, fd, data))
 
     def _timeout(self, fd: int) -> float | None:
-        return None if self.blocking and get_blocking(fd) else 0.0
+        return None if get_blocking(fd) else 0.0
+
+    @property
+    def blocking(self) -> bool:
+        """The real descriptor knows, since `settimeout` acts on it too."""
+        return all(get_blocking(fd) for fd, resource in descriptors.table.items() if resource is self)
+
+    @blocking.setter
+    def blocking(self, value: bool) -> None:
+        pass
 
     def readable(self) -> bool:
         return self.carries.improvised().ringing() if self.carries else world().line(self).readable()

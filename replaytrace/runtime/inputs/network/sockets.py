@@ -10,6 +10,7 @@ from errno import ENOTSOCK
 
 from replaytrace.runtime import _native, _objects, journal
 from replaytrace.runtime.inputs import descriptors
+from replaytrace.runtime.inputs.files import location, paths
 from replaytrace.runtime.inputs.network import dns, transfers
 from replaytrace.runtime.inputs.network.endpoints import (
     Endpoint,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     Real = Callable[..., Any]
 
 _TYPE_FLAGS = getattr(_socket, "SOCK_NONBLOCK", 0) | getattr(_socket, "SOCK_CLOEXEC", 0)
+_NO_FILE = ("", b"", "\0", b"\0")  # how unnamed and abstract Unix addresses begin
 _getsockname = Socket.getsockname
 
 # The descriptor that each socket object will close when it is freed, by the object's address.
@@ -185,6 +187,9 @@ def _bind(real: Real, sock: Socket, address: Any) -> None:
         return _getsockname(sock)
 
     end.label = label(journal.ask("socket.bind", (end.number, "", target), perform, lambda: world().bind(end, target)))
+    if end.shape[0] == _socket.AF_UNIX and isinstance(target, (str, bytes)) and target[:1] not in _NO_FILE:
+        # Binding made a file, which a fork's overlay must have for the program to find and remove.
+        paths.ask("mksocket", (location.locate(target),), _nothing, target)
 
 
 def _accept(real: Real, sock: Socket) -> Any:

@@ -200,7 +200,10 @@ def _receive_message(real: Real, sock: Socket, size: Any, control_size: Any = 0,
 
     def improvise() -> Any:
         data, address, control = world().receive(end, size, flags, timeout)
-        return data, [_with_new_descriptors(item) for item in control if control_size], 0, address
+        padded = sum(_socket.CMSG_SPACE(len(item[2])) for item in control[:-1])
+        if control and padded + _socket.CMSG_LEN(len(control[-1][2])) > control_size:
+            journal.inconclusive("recvmsg has too little room for the control messages that were sent")
+        return data, [_with_new_descriptors(item) for item in control], 0, address
 
     def mirror(result: Any) -> None:
         for fd in passed_descriptors(result[1]):

@@ -99,7 +99,7 @@ class Answers:
 
     def _status(self, node: Node) -> Status:
         if node.status is None:
-            if node.kind not in (FOLDER, LINK, FIFO) and not (node.content and node.content.size is not None):
+            if node.kind not in (FOLDER, LINK, FIFO, S_IFSOCK) and not (node.content and node.content.size is not None):
                 raise Unknown
             node.status = self._new_status(node.kind, 0o644 if node.kind == REGULAR else 0o755)
         if node.content is None:
