@@ -42,10 +42,9 @@ def measure(source: Path, options: argparse.Namespace, table: harness.Table) -> 
     recording = source.with_name(source.name + ".recording")
     os.environ["PYTHONPATH"] = str(source / "src" if (source / "src").is_dir() else source)
     plain, recorded = [], []
-    # The first run writes the bytecode caches.
-    for _ in range(options.repeat + 1):
-        plain.append(harness.run([sys.executable, *PYTEST], source, codes=(0, 1)))
+    harness.run([sys.executable, *PYTEST, "--collect-only"], source)  # writes the bytecode caches
     for _ in range(options.repeat):
+        plain.append(harness.run([sys.executable, *PYTEST], source, codes=(0, 1)))
         recorded.append(harness.record(source, recording, *PYTEST, detail=options.detail, codes=(0, 1)))
     shutil.rmtree(source)
     replay = harness.run([harness.REPLAYTRACE, "replay", recording, "--json"], source.parent, codes=(0, 1))

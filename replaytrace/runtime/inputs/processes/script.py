@@ -38,6 +38,8 @@ class Child:
         self.repeated = False
         self.ending: Any = None
         """The parent's wait that found it ended."""
+        self.glimpse: Any = None
+        """One that did so and left it to be waited for again."""
         self.polls: list[int] = []
         self.kills: list[Any] = []
         self.killed_by = 0
@@ -72,7 +74,7 @@ class Child:
         return all(line.told(until) for line in self.lines)
 
     def ended(self) -> bool:
-        return self.astray() or (self.ending is not None and self.told(self.ending.id))
+        return self.astray() or (self.ending is not None and self.told((self.glimpse or self.ending).id))
 
 
 class Line:
@@ -216,7 +218,9 @@ class Script:
         if entry.name == "process.kill" and abs(entry.key[0]) in self.by_pid and entry.key[1]:
             self.by_pid[abs(entry.key[0])].kills.append(entry)
         elif entry.name == "process.wait" and entry.ok:
-            if entry.result[0] in self.by_pid:
+            if entry.result[0] in self.by_pid and entry.key[2] & WNOWAIT:
+                self.by_pid[entry.result[0]].glimpse = entry
+            elif entry.result[0] in self.by_pid:
                 self.by_pid[entry.result[0]].ending = entry
             elif entry.key[1] in self.by_pid:
                 self.by_pid[entry.key[1]].polls.append(entry.id)
@@ -354,16 +358,17 @@ def wait(function: str, pid: int, options: int) -> tuple[Any, ...]:
             return (0, 0, None)
     elif child.ending is not None:
         scheduler.wait(child.ended, None)
+    ending = child.glimpse if options & WNOWAIT else child.ending
     if child.killed_by and function != "waitid":
         child.reaped = True
         return child.pid, child.killed_by, None
     if child.astray():
         journal.inconclusive(f"the fork tells `{child.command}` something else, so its outcome is not known")
-    if child.ending is None or (child.ending.key[0] == "waitid") != (function == "waitid"):
+    if ending is None or (ending.key[0] == "waitid") != (function == "waitid"):
         journal.inconclusive(f"the fork waits for `{child.command}`, whose outcome the recording does not hold")
-    child.reaped = True
-    _hear(child.ending.id)
-    result: tuple[Any, ...] = child.ending.result
+    child.reaped = not options & WNOWAIT
+    _hear(ending.id)
+    result: tuple[Any, ...] = ending.result
     return result
 
 
