@@ -2,7 +2,7 @@
 
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := "$(BIN)/python" -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 PYTEST_FLAGS ?= --numprocesses auto --dist loadfile
 
 .PHONY: demo test lint install benchmarks clean

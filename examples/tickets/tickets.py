@@ -2,15 +2,19 @@
 
 import threading
 
-stock = {"left": 100}
+stock = {"left": 1000}
 sold = []
 
 
+def issue(office, number):
+    sold.append(f"ticket {number} from {office}")
+
+
 def sell(office):
-    for _ in range(50):
+    for _ in range(500):
         left = stock["left"]
         if left > 0:
-            sold.append((office, left))
+            issue(office, left)
             stock["left"] = left - 1
 
 
@@ -19,5 +23,5 @@ for office in offices:
     office.start()
 for office in offices:
     office.join()
-assert stock["left"] == 100 - len(sold), f"{len(sold)} tickets were sold, but {stock['left']} are left"
+assert stock["left"] == 1000 - len(sold), f"{len(sold)} tickets were sold, but {stock['left']} are left"
 print("sold out")
