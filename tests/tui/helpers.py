@@ -121,7 +121,11 @@ class User:
             region = stage.scrubber.region
             lines[region.y : region.bottom] = ["(the strip)"] * region.height
         text = "".join(line + "\n" for line in lines)
-        for pattern, replacement in (*masks, (r"(?<=\d )│|▐", " "), (r"step \d+ of \d+ +", "step N of N  ")):
+        for pattern, replacement in (
+            *masks,
+            (r"(?<=\d )│|▐", " "),
+            (r"step \d+ of \d+( · [\d.]+ m?s)? +", "step N of N  "),
+        ):
             text = re.sub(pattern, replacement, text)
         text = re.sub(r" +\n", "\n", text)
         path = SNAPSHOTS / f"{name}.txt"

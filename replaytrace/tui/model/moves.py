@@ -22,6 +22,8 @@ _SENDS = "open|create|get|post|put|request|fetch|send|recv|connect|stream|invoke
 _CALLED = {
     "output": "print|write|echo|log|debug|info|warn|error|flush",
     "file": "open|read|load|write|dump",
+    "file.read": "read|load",
+    "file.write": "write|dump",
     "clock": "time|now|today|counter|monotonic|sleep",
     "process": "run|call|check_output|open|system|start",
     "sql": "execute|commit|query",
@@ -223,7 +225,7 @@ def of_event(trace: Trace, step: int, kind: str, nth: int = 0) -> Moment:
     lines = dict.fromkeys([block.line, *(line for _, line in block.hits)])
     calling = [line for line in lines if 0 < line <= len(source) and "(" in source[line - 1]]
     family, _, operation = kind.partition(".")
-    for names in (operation and re.escape(operation), _CALLED.get(family)):
+    for names in (_CALLED.get(kind, re.escape(operation)), _CALLED.get(family)):
         if names and (likely := [line for line in calling if re.search(rf"(?:{names})\w*\(", source[line - 1])]):
             calling = likely
             break

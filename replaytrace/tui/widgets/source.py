@@ -98,7 +98,7 @@ class SourcePane(Rows):
         for place, (name, text, role) in enumerate(notes):
             fair = room // (len(notes) - place)
             later = sum(min(fair, len(other) + len(value) + 4) for other, value, _ in notes[place + 1 :])
-            share = max(room - later, 24)
+            share = max(room - later, 24) if room >= 40 else room
             if min(room, share) < len(name) + 7:
                 break
             note = fit([("  " if place else "   ", ""), (clip(f"{name}={text}", share - 3), f"italic {role}")], room)
