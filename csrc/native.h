@@ -132,6 +132,7 @@ typedef struct {
     PyTypeObject *type, *base; /* `base` is the C type whose own functions read it */
     uint32_t id;
     Shape shape;
+    PyObject *extra; /* the C descriptor of a deque's maxlen or a defaultdict's factory, which a repr shows */
     int member_count;
     uint32_t key_names[SHARED_KEYS_MAX_SIZE + 2]; /* the id, plus 1, of each attribute that its instances keep inline */
     struct { Py_ssize_t offset; PyObject *name; } members[];

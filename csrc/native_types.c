@@ -139,6 +139,10 @@ static void choose_shape(Type *info)
             if (shape == SHAPE_PACKED && (type->tp_flags & Py_TPFLAGS_HEAPTYPE || strstr(type->tp_name, "delta"))) continue;
             info->shape = shape;
             info->base = shape == SHAPE_PACKED ? type : base;
+            for (PyTypeObject *t = type; t; t = t->tp_base) {
+                if (is_known_base(t, NULL, "collections.deque")) info->extra = class_attribute(t, "maxlen");
+                if (is_known_base(t, NULL, "collections.defaultdict")) info->extra = class_attribute(t, "default_factory");
+            }
             return;
         }
     }
@@ -194,7 +198,8 @@ static void define(Type *info)
     info->id = type_count++;
     uint8_t *p = put_uint(put_uint(put_array(begin_definition(most), 6), 2), info->id);
     p = module ? put_whole_text(p, module) : dot ? put_str(p, type->tp_name, dot - type->tp_name) : put_str(p, "builtins", 8);
-    p = put_str(put_whole_text(p, name), SHAPE_NAMES[info->shape], strlen(SHAPE_NAMES[info->shape]));
+    const char *shape = !info->extra ? SHAPE_NAMES[info->shape] : info->shape == SHAPE_DICT ? "defaultdict" : "bounded";
+    p = put_str(put_whole_text(p, name), shape, strlen(shape));
     p = put_array(p, PyList_GET_SIZE(fields));
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(fields); i++) p = put_whole_text(p, PyList_GET_ITEM(fields, i));
     end_definition(p);

@@ -269,6 +269,16 @@ static void put_items(Py_ssize_t length, PyObject *const *items, Py_ssize_t coun
     for (Py_ssize_t i = 0; i < count; i++) put_any(items[i]);
 }
 
+static void put_collection(PyObject *object, Type *type, Py_ssize_t length, PyObject *const *items, Py_ssize_t count)
+{
+    if (!type->extra) return put_items(length, items, count);
+    PyObject *extra = Py_TYPE(type->extra)->tp_descr_get(type->extra, object, NULL);
+    put_sizes(length, count + 1);
+    put_any(extra);
+    Py_XDECREF(extra);
+    for (Py_ssize_t i = 0; i < count; i++) put_any(items[i]);
+}
+
 static void put_attributes(PyObject *object, Type *type)
 {
     PyObject *values[ATTRIBUTES], *name, *value;
@@ -336,12 +346,12 @@ static void put_contents(PyObject *object, Type *type)
     case SHAPE_SET:
         return put_items(PySet_GET_SIZE(object), items, set_items(object, items));
     case SHAPE_DICT:
-        return put_items(PyDict_GET_SIZE(object), items, dict_items(object, items));
+        return put_collection(object, type, PyDict_GET_SIZE(object), items, dict_items(object, items));
     case SHAPE_DEQUE:
         length = Py_SIZE(object);
         for (count = 0; count < length && count < ITEMS; count++)
             Py_DECREF(items[count] = type->base->tp_as_sequence->sq_item(object, count));
-        return put_items(length, items, count);
+        return put_collection(object, type, length, items, count);
     case SHAPE_BYTEARRAY:
         put_sizes(length = PyByteArray_GET_SIZE(object), 1);
         sink.cursor = put_bin(room(), PyByteArray_AS_STRING(object), Py_MIN(length, CHARACTERS));

@@ -52,7 +52,7 @@ def replay(
             divergence = found[1]  # The steps merely end there.
         return Replayed(
             identical=divergence is None,
-            first_divergence=divergence and asdict(divergence),
+            first_divergence=asdict(divergence) if divergence else None,
             steps=min(trace.steps, again.steps) if same_detail else 0,
             inputs=again.input_count,
             complete=trace.complete,

@@ -6,9 +6,7 @@ nothing is recorded, `id()` is the real address, and no other thread takes over 
 
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, NoReturn, TypeVar
-
-_T = TypeVar("_T")
+from typing import Any, NoReturn
 
 def pack(value: object) -> bytes:
     """Encode None, bool, int, float, str, bytes-like, tuple, list and dict; anything else is a TypeError."""
@@ -21,16 +19,16 @@ def swap(owner: object, name: str, handler: Callable[..., Any]) -> None:
     and `__next__`. The handler runs in runtime mode, and gets `self` or the class as its first argument after `real`.
     """
 
-def blocking(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+def blocking[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call a C function that may block, letting other threads and signal handlers run meanwhile."""
 
-def call_hidden(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+def call_hidden[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call in runtime mode with the runtime's frames hidden, so that warnings name the program's line."""
 
-def call_program(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+def call_program[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call back into the program: it is recorded, its inputs are intercepted, and our frames are hidden."""
 
-def call_runtime(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+def call_runtime[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Enter runtime mode for one call. Wrap any callback that the program or sys.monitoring will invoke."""
 
 def program_frame() -> FrameType | None:
@@ -62,10 +60,10 @@ def limit_steps(last: int) -> None:
 
 callbacks: dict[str, Callable[..., object]]
 
-def call_caller(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+def call_caller[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call as whoever called the current handler: the program, or the runtime."""
 
-def call_original(function: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+def call_original[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call a swapped function as the program, without coming back to its handler."""
 
 def swap_native(owner: object, name: str, kind: str, handler: Callable[..., Any] | None = None) -> None:

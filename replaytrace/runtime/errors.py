@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PLAIN = (str, int, float, bytes, bool, type(None))
-_SLOT = type(BaseException.__init__)
+_SLOT: object = type(BaseException.__init__)
 _FIELDS = ("errno", "strerror", "filename", "filename2", "characters_written")
 
 

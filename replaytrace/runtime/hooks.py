@@ -59,9 +59,9 @@ def install() -> None:
 
 def freeze(value: Any) -> Any:
     """A struct sequence, such as a stat result, as plain data. Anything else stays as it is."""
-    if not isinstance(value, tuple) or not hasattr(value, "n_sequence_fields"):
+    if not hasattr(value, "n_sequence_fields"):
         return value
-    kind, (fields, extra) = value.__reduce__()  # type: ignore[misc]
+    kind, (fields, extra) = value.__reduce__()
     return {_FROZEN: (kind.__module__, kind.__name__, fields, extra)}
 
 

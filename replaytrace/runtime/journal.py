@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn, TypeVar
 
-    T = TypeVar("T")
+    T = TypeVar("T")  # Not a type parameter, which would import `typing` into the program.
 
 RECORDING, FOLLOWING, IMPROVISING = range(3)
 
@@ -68,7 +68,7 @@ def start() -> None:
     _by_name.clear()
 
 
-def ask(
+def ask(  # noqa: UP047
     name: str,
     key: object,
     perform: Callable[[], T],

@@ -35,7 +35,7 @@ def _scale(name: str) -> float:
 def _continued(family: object) -> int:
     wall, monotonic = session.start["clock"]
     base = wall if family == "time" else 0 if family in ("process_time", "thread_time") else monotonic
-    return max(base + journal.micros * 1000, _latest.get(family, 0))  # type: ignore[no-any-return]
+    return max(base + journal.micros * 1000, _latest.get(family, 0))
 
 
 def peek_time_ns() -> int:

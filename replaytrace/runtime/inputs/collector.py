@@ -27,9 +27,9 @@ _blocks_after_full = 0
 def _choose() -> int:
     """CPython's rule, with allocated blocks standing in for its private count of long-lived objects."""
     counts, thresholds = _gc.get_count(), _gc.get_threshold()
-    if thresholds[2] and counts[2] > thresholds[2] and counts[1] == 0:
-        if sys.getallocatedblocks() > _blocks_after_full * 1.25:
-            return 2
+    is_full_due = thresholds[2] and counts[2] > thresholds[2] and counts[1] == 0
+    if is_full_due and sys.getallocatedblocks() > _blocks_after_full * 1.25:
+        return 2
     return int(counts[1] > thresholds[1])
 
 

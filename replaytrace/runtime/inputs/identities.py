@@ -25,7 +25,8 @@ _BY_MODULE = {"_hashlib": ("HASH", "HMAC"), "_ctypes": ("CFuncPtr",)}
 def install(gc: Any) -> None:
     _native.replace_hashes(session.start["seed"], gc.get_objects())
     _native.swap_native(sys.modules["builtins"], "id", "id")
-    for kind in (object, *type.__subclasses__(object)):
+    kinds: list[type] = [object, *object.__subclasses__()]
+    for kind in kinds:
         is_native = type(vars(kind).get("__repr__")) is type(object.__repr__)
         if is_native and kind.__name__ in _BUILTIN:
             _native.swap_native(kind, "__repr__", "repr")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 FOREVER = -1.0
 INVENTED_IDENTS = 0x7E00_0000_0000
+_NO_KEYWORDS: dict[str, Any] = {}
 
 _starting: dict[int, tuple[int, int, Any]] = {}  # number -> its real ident, the one it is known by, and its handle
 _idents: dict[int, int] = {}  # real -> known
@@ -96,10 +97,9 @@ def began() -> None:
         _native.release_at_exit(handle)
 
 
-def _start_new(real: Callable[..., int], *given: Any) -> Any:
-    function, args, kwargs = (*given, {})[:3] if len(given) in (2, 3) else (None, None, None)
+def _start_new(real: Callable[..., int], function: Any, args: Any, kwargs: Any = _NO_KEYWORDS, /) -> Any:
     if not (callable(function) and isinstance(args, tuple) and isinstance(kwargs, dict)):
-        return real(*given)  # It raises.
+        return real(function, args, kwargs)  # It raises.
     return _start(lambda entry: real(entry, ()), function, args, kwargs)
 
 
