@@ -78,6 +78,11 @@ def _dispatch(arguments: list[str]) -> int:
         return 0
     if verb not in VERBS:
         raise ReplaytraceError(_unknown(verb, arguments))
+    if verb == "record":
+        from replaytrace.cli import record
+
+        if plain := record.parse_plainly(arguments[1:]):
+            return record.run(plain)
     parser = parser_for(verb)
     # Options may stand between positional arguments, except where the rest of the line is another command.
     takes_rest = any(action.nargs in ("...", "A...") for action in parser._actions)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
 
@@ -12,24 +11,52 @@ from replaytrace.errors import ReplaytraceError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import argparse
     from typing import Any
+
+_SWITCH = {"action": "store_true", "default": False}
+_LIST = {"action": "append", "default": []}
+_OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
+    "-o --output": ({"metavar": "PATH"}, "the recording's folder (default: a new one in .replaytrace/)"),
+    "--force": (_SWITCH, "replace the recording at PATH"),
+    "-q --quiet": (_SWITCH, "print nothing but the program's own output"),
+    "--detail": ({"choices": settings.DETAILS}, "inputs only, each block's values (the default), or each line's"),
+    "--include": ({**_LIST, "metavar": "GLOB"}, "record these library files too"),
+    "--exclude": ({**_LIST, "metavar": "GLOB"}, "do not record these files"),
+    "--timeout": ({"type": float, "metavar": "S"}, "end the program after this many seconds"),
+    "--max-size": ({"metavar": "N"}, "keep only inputs once a log is this large, uncompressed (default: 4G)"),
+    "--chaos": (_SWITCH, "switch threads at random, to bring races out"),
+    "--tag": ({**_LIST, "metavar": "TAG"}, "a label to find the recording by"),
+    "--input-function": ({**_LIST, "metavar": "MODULE:NAME"}, "record its results as inputs"),
+    "--until-failure": ({"type": int, "metavar": "N"}, "repeat up to N times; keep a failing and a passing run"),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-o", "--output", metavar="PATH", help="the recording's folder (default: a new one in .replaytrace/)")
-    add("--force", action="store_true", help="replace the recording at PATH")
-    add("-q", "--quiet", action="store_true", help="print nothing but the program's own output")
-    add("--detail", choices=settings.DETAILS, help="inputs only, each block's values (the default), or each line's")
-    add("--include", action="append", default=[], metavar="GLOB", help="record these library files too")
-    add("--exclude", action="append", default=[], metavar="GLOB", help="do not record these files")
-    add("--timeout", type=float, metavar="S", help="end the program after this many seconds")
-    add("--max-size", metavar="N", help="keep only inputs once a log is this large, uncompressed (default: 4G)")
-    add("--chaos", action="store_true", help="switch threads at random, to bring races out")
-    add("--tag", action="append", default=[], metavar="TAG", help="a label to find the recording by")
-    add("--input-function", action="append", default=[], metavar="MODULE:NAME", help="record its results as inputs")
-    add("--until-failure", type=int, metavar="N", help="repeat up to N times; keep a failing and a passing run")
-    add("command", nargs=argparse.REMAINDER, metavar="COMMAND...", help="such as `python app.py` or `pytest -x`")
+    for flags, (traits, purpose) in _OPTIONS.items():
+        parser.add_argument(*flags.split(), **traits, help=purpose)
+    parser.add_argument("command", nargs="...", metavar="COMMAND...", help="such as `python app.py` or `pytest -x`")
+
+
+def parse_plainly(arguments: list[str]) -> Any:
+    """Read a well-formed command line without argparse, whose import would be a fifth of the time to start.
+
+    Anything else gives None, and is left to argparse.
+    """
+    names = {flags: flags.rpartition("--")[2].replace("-", "_") for flags in _OPTIONS}
+    values = {names[flags]: traits.get("default") for flags, (traits, _) in _OPTIONS.items()}
+    known = {flag: (names[flags], traits) for flags, (traits, _) in _OPTIONS.items() for flag in flags.split()}
+    rest = list(arguments)
+    try:
+        while rest[0].startswith("-"):
+            name, traits = known[rest.pop(0)]
+            value = traits is _SWITCH or traits.get("type", str)(rest.pop(0))
+            if str(value).startswith("-") or value not in traits.get("choices", [value]):
+                return None
+            values[name] = [*(values[name] or ()), value] if traits.get("action") == "append" else value
+    except (LookupError, ValueError):
+        return None
+    return type(sys.implementation)(**values, command=rest)
 
 
 def options(args: argparse.Namespace) -> dict[str, Any]:

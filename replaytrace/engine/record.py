@@ -90,24 +90,33 @@ def record(
     argv, environ = recording_command(executable, arguments, dict(os.environ), job, os.urandom(4))
     try:
         os.mkdir(os.path.join(folder, "blobs"))
-        write_meta(folder, meta)
     except OSError as error:
         _discard(folder)
         raise ReplaytraceError(f"Cannot write to {folder}: {error.strerror}. Name another place with -o.") from None
     sealer, began = Sealer(folder), time.monotonic()
-    exit_code, timed_out, interrupted = supervise(argv, environ, timeout, sealer.advance)
+    exit_code, timed_out, interrupted = supervise(
+        argv, environ, timeout, lambda: _prepare(folder, meta), sealer.advance
+    )
     if not os.path.exists(os.path.join(folder, "main.log")):
         _discard(folder)
         raise NotRecordedError(exit_code)
+    outcome = {"exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out}
     problem = _write_failure(folder)
     sealer.finish()
     try:
-        write_meta(
-            folder, {**meta, "exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out}
-        )
+        write_meta(folder, {**meta, **outcome})
     except OSError as error:
         problem = problem or error.strerror
     return Recorded(folder, exit_code, timed_out, interrupted, problem)
+
+
+def _prepare(folder: str, meta: dict[str, Any]) -> None:
+    """Work that can wait until the program's interpreter is starting, on another core."""
+    try:
+        write_meta(folder, meta)
+    except OSError:
+        return  # It is written again at the end, and a failure is reported then.
+    __import__("zstandard")
 
 
 class NotRecordedError(ReplaytraceError):

@@ -47,7 +47,11 @@ class _Witness:
 
 
 def supervise(
-    argv: list[str], environ: dict[str, str], timeout: float | None, meanwhile: Callable[[], None]
+    argv: list[str],
+    environ: dict[str, str],
+    timeout: float | None,
+    once_started: Callable[[], None],
+    meanwhile: Callable[[], None],
 ) -> tuple[int, bool, bool]:
     """The exit code, negative for a signal; whether the time ran out; and whether the user asked to stop."""
     awaited = {*_PASSED_ON, signal.SIGCHLD}
@@ -56,6 +60,7 @@ def supervise(
     try:
         pid = os.posix_spawn(argv[0], argv, environ, setsigmask=mask)
         deadline, timed_out, witness = timeout and time.monotonic() + timeout, False, _Witness()
+        once_started()
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             arrived = signal.sigtimedwait(awaited, POLL_SECONDS)
             if arrived and arrived.si_signo in _PASSED_ON:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from replaytrace.errors import ReplaytraceError
@@ -32,6 +31,8 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
 
 def read_meta(folder: str | os.PathLike[str]) -> dict[str, Any]:
     """Read and check it. A recording in a newer format is refused."""
+    import json  # not at the top, so that `record` can start the program first
+
     folder = os.fspath(folder)
     path = os.path.join(folder, "meta.json")
     if os.path.isdir(folder) and os.access(folder, os.X_OK) and not os.path.isfile(path):
@@ -66,6 +67,8 @@ def _fits(value: object, kind: type | tuple[type, ...]) -> bool:
 
 def write_meta(folder: str | os.PathLike[str], meta: dict[str, Any]) -> None:
     """Replace it in one move, so that a reader never sees half of it."""
+    import json
+
     path = os.path.join(folder, "meta.json")
     draft = f"{path}.{os.getpid()}.tmp"
     try:
