@@ -58,7 +58,7 @@ def test_a_live_fork_sends_only_what_is_new_and_replays(client: tuple[Run, Any])
 
 def test_a_reply_in_several_reads_is_edited_whole(client: tuple[Run, Any]) -> None:
     run, _ = client
-    events = run.ws.json("timeline", run.path)["events"]
+    events = run.ws.json("timeline", run.path, "--kind", "http")["events"]
     assert [json.loads(event["http"]["response_body"])["path"][:2] for event in events] == ["/f", "/a", "/b", "/c"]
     longer = "old.replace(b'\"token\": \"', b'\"token\": \"' + b'x' * 100000)"
     forked = run.fork_with(
