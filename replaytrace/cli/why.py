@@ -51,7 +51,9 @@ def _show(trace: Trace, found: Explanation, named: bool) -> None:
     out = common.console()
     subject = f"{found.subject}{' = ' if named else ': '}{found.value}" if found.value else found.subject
     where = f"  at {trace.short(found.file)}:{found.line}, step {found.step}"
-    out.print(common.plain(common.shorten(subject.partition("\n")[0], 200), "bold") + common.plain(where, "dim"), "\n")
+    out.print(
+        common.plain(common.shorten(subject.partition("\n")[0], 200), "bold") + common.plain(where, "dim"), end="\n\n"
+    )
     table = Table(box=None, show_header=False, padding=(0, 1), pad_edge=False)
     table.add_column(justify="right", style="dim", no_wrap=True)
     table.add_column(style="cyan", no_wrap=True)

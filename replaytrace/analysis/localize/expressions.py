@@ -213,7 +213,8 @@ class Rewriter:
 
     def _constant(self, node: ast.Constant) -> Rewrites:
         value = node.value
-        others: list[tuple[object, float]] = [(c, 0.55) for c in self.words.constants if type(c) is type(value)][:8]
+        alike = [constant for constant in self.words.constants if type(constant) is type(value)]
+        others: list[tuple[object, float]] = [(constant, 0.55) for constant in alike[:8]]
         if isinstance(value, bool):
             others = [(not value, 0.9), (None, 0.3)]
         elif isinstance(value, int | float):
@@ -292,7 +293,7 @@ class Rewriter:
 
     def _display(self, node: ast.expr, items: list[ast.expr]) -> Rewrites:
         yield from self._swaps(node, items, 0.65)
-        opening, closing = {ast.List: "[]", ast.Set: "{}"}.get(type(node), "()")
+        opening, closing = list("[]" if isinstance(node, ast.List) else "{}" if isinstance(node, ast.Set) else "()")
         texts = [self.text(item) for item in items]
         for index in range(len(items) if len(items) <= 16 else 0):
             rest = texts[:index] + texts[index + 1 :]

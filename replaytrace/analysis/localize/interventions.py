@@ -51,7 +51,8 @@ def _for(survey: Survey, values: Values, candidate: Candidate) -> Iterator[Inter
 def _other_values(survey: Survey, values: Values, run: Run, target: ast.expr, value: Value | None) -> list[str]:
     """Those that the statement gave where things went well, then the neighbours of a number."""
     assert value is not None
-    runs, found = values.runs, []
+    runs = values.runs
+    found: list[str] = []
     for episode in [each for each in survey.tests + survey.calls if not each.failed][:20]:
         batch = next(runs.matching(episode.start, episode.stop, runs.mask(frozenset({run.statement}))), None)
         if batch is not None and len(found) < 2:

@@ -65,12 +65,9 @@ def effect_on_tests(fixed: int, failing: int, broken: int, passing: int) -> Effe
     if not fixed:
         return None
     share = fixed / failing * (0.7 * (1 - broken / passing) if broken else 1)
-    fixes = (
-        "the failing test"
-        if failing == 1
-        else f"{'all' if fixed == failing else f'{fixed} of'} {failing} failing tests"
-    )
-    breaks = f" and breaks {broken or 'none'} of {count(passing, 'passing test')} tried" if passing else ""
+    every = {1: "the failing test", 2: "both failing tests"}.get(failing, f"all {failing} failing tests")
+    fixes = every if fixed == failing else f"{fixed} of {failing} failing tests"
+    breaks = f" and breaks {broken} of {count(passing, 'passing test')} tried" if passing else ""
     return Effect(share, f"fixes {fixes}{breaks}", fixed, broken)
 
 

@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -44,7 +45,7 @@ def run_batch(
     settings: dict[str, Any],
     choose: Callable[[Planned | None], dict[str, Any]],
     over: Callable[[], bool],
-) -> Iterator[Answer]:
+) -> Generator[Answer, None, None]:
     """The control's answer comes first. Closing the iterator ends the rerun."""
     trials: list[Planned | None] = [None, *batch.planned]
     edits = _Edits()
@@ -75,7 +76,7 @@ def run_batch(
                     answer.lines.update(map(tuple, record.get("lines", ())))
                     if "status" in record:
                         answer.status = record["status"]
-                        answer.log = lambda index=index: Trace(folder, f"trial{index}")  # type: ignore[misc]
+                        answer.log = partial(Trace, folder, f"trial{index}")
                     if "status" in record or "invalid" in record:
                         yield open_answers.pop(index)
                         _remove_log(folder, index)

@@ -150,7 +150,7 @@ class Vocabulary:
     @cached_property
     def phrases(self) -> list[ast.expr]:
         """Short expressions that the function already uses, such as `len(items)` or `row[i]`."""
-        found = {
+        found: dict[str, ast.expr] = {
             self.source.segment(node): node
             for node in self._nodes
             if isinstance(node, ast.Subscript | ast.BinOp) or (isinstance(node, ast.Call) and self.sort(node))

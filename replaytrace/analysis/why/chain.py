@@ -30,8 +30,8 @@ def select(found: Slice, limit: int | None) -> tuple[list[list[Node]], int]:
     highlights = [
         *_first_of_each([node for node in found.nodes if node.demand.notable and node.direct], _key),
         *_first_of_each([node for node in inputs if node.direct] or inputs[:1], _route),
-        *[node for node in found.nodes if node.origin and node.direct][:1],
     ]
+    highlights += [node for node in found.nodes if node.origin and node.direct][: len(highlights) < 2]
     telling = [group[0] for group in groups.values() if not _is_plumbing(group[0])]
     on_the_way = [each for node in highlights for each in _ancestors(node) if not _is_plumbing(each)]
     wanted = [
@@ -51,9 +51,9 @@ def select(found: Slice, limit: int | None) -> tuple[list[list[Node]], int]:
 
 
 def _route(node: Node) -> Key:
-    """The statement, and the calls through which its value came back."""
+    """The statement, and the calls beyond its own through which its value came back."""
     through = itertools.takewhile(lambda each: each.demand.kind == "return", _ancestors(node))
-    return _key(node), *map(_key, through)
+    return _key(node), *map(_key, itertools.islice(through, 1, None))
 
 
 def _first_of_each(nodes: list[Node], key: Callable[[Node], Key]) -> list[Node]:

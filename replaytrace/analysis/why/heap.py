@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from replaytrace.analysis.why.calls import called_name
 from replaytrace.analysis.why.demands import IDENTITY, MOST_RUNS, Demand, Path
 from replaytrace.analysis.why.facts import MOVING, Binding, Write
+from replaytrace.analysis.why.routes import Routes, overlap
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
 from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, child, index_of, objects_in, type_name
@@ -22,8 +23,7 @@ from replaytrace.log.model import Value
 
 _MUTATED, _ATTRIBUTE, _ITEM = -10, -11, -12
 _ARRAYS = ("ndarray", "array", "memoryview", "bytearray")
-_VIEWS = ("reshape", "ravel", "view", "transpose", "squeeze", "swapaxes", "cast", "T", "flat")
-_VIEWERS = ("memoryview", "asarray", "frombuffer")
+_CONTAINERS = (*SEQUENCES, "dict", "set", "defaultdict", "OrderedDict", "Counter")
 _ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "writerow", "writerows", "writelines")
 _MOST_NESTED = 24
 _MOST_BISECTIONS = 16
@@ -78,7 +78,7 @@ class Heap:
         self._changed: dict[int, list[int] | NDArray[np.int64]] = {}
         self._digests: dict[tuple[int, int], _Digest] = {}
         self._effects = lru_cache(maxsize=8)(lambda chunk: runs.trace.effects(runs.trace.boundaries[chunk]))
-        self._routes = lru_cache(maxsize=4096)(self._find_routes)
+        self._routes = Routes(runs, values).of
 
     def changes(self, subject: str, value: Value, path: Path, reader: Run, floor: int) -> tuple[list[Demand], Path]:
         """The writes that made a part of a value what it was, and the part still to be explained by its creation."""
@@ -310,36 +310,6 @@ class Heap:
         # Setting `a.x` changes `a`, not the object that `a.x` was.
         return next((route for at, route in routes if at == findings.value.id and (route or not write.replaces)), None)
 
-    def _find_routes(self, node: ast.expr, run: Run, hops: int) -> list[tuple[int, Path]]:
-        """Each object that the expression goes through, with the selectors that follow it."""
-        value = self.values.of(node, run)
-        routes: list[tuple[int, Path]] = [(value.id, ())] if value and value.id is not None else []
-        match node:
-            case ast.Attribute(base, name) | ast.Call(ast.Attribute(base, name)) if name in _VIEWS and hops:
-                routes += [(at, (*route, "+?")) for at, route in self._routes(base, run, hops)]
-            case ast.Call(ast.Name(name) | ast.Attribute(_, name), [base, *_]) if name in _VIEWERS and hops:
-                routes += self._routes(base, run, hops)
-            case ast.Subscript(base, ast.Slice(lower, _, stride)) if hops:
-                owner = self.values.of(base, run)
-                start = None if stride else self.values.integer(lower, run) if lower else 0
-                if owner and type_name(owner) in ("ndarray", "memoryview"):
-                    shift = "+?" if start is None or start < 0 else f"+{start}"
-                    routes += [(at, (*route, shift)) for at, route in self._routes(base, run, hops)]
-                else:
-                    routes += [(at, (*route, ANY)) for at, route in self._routes(base, run, 0)]
-            case ast.Attribute(base) | ast.Subscript(base):
-                selector = self.values.selector(node, run)
-                routes += [(at, _extended(route, selector)) for at, route in self._routes(base, run, hops)]
-            case ast.Name(name) if hops:
-                variable = run.module.variable(name, run.statement.scope)
-                binder = self.runs.last(variable.binders, run.start, run.call if variable.owner else None)
-                binding = binder.facts.bindings[name] if binder else None
-                if binder and binding and binding.value and not binding.shape and not binding.updates:
-                    inner = self._routes(binding.value, binder, hops - 1)
-                    looping = isinstance(binder.statement.node, ast.For)
-                    routes += [(at, (*route, ANY)) for at, route in inner] if looping else inner
-        return routes
-
     def _weigh(self, findings: Findings, run: Run, write: Write, selectors: Path, crowded: bool) -> None:
         """Add a write to the object if it can have touched the wanted part."""
         wanted, rest = findings.selector, findings.path[1:]
@@ -351,11 +321,11 @@ class Heap:
             sliced = isinstance(write.target, ast.Subscript) and isinstance(write.target.slice, ast.Slice)
             if sliced and not self._in_slice(write.target, run, wanted):
                 return
-            if not sliced and not _overlap(selector, wanted) and not findings.guessing:
-                if self.thorough and isinstance(key := getattr(write.target, "slice", None), ast.expr):
-                    if any(isinstance(part, ast.Name) for part in ast.walk(key)):
-                        note = f"its index kept it from setting {wanted}"
-                        findings.demands.append(Demand(run, "statement", name, binding=Binding(key), note=note))
+            if not sliced and not overlap(selector, wanted) and not findings.guessing:
+                key = write.target.slice if isinstance(write.target, ast.Subscript) else None
+                if self.thorough and key and any(isinstance(part, ast.Name) for part in ast.walk(key)):
+                    note = f"its index kept it from setting {wanted}"
+                    findings.demands.append(Demand(run, "statement", name, binding=Binding(key), note=note))
                 return
             exact = selector == wanted != ANY
             if not exact and wanted != ANY:
@@ -399,7 +369,7 @@ class Heap:
         if method == "pop" and listed and not arguments:
             return None
         if method in ("pop", "setdefault") and not listed and arguments:
-            return "touches" if _overlap(self.values.key(arguments[0], write.target, run), wanted) else None
+            return "touches" if overlap(self.values.key(arguments[0], write.target, run), wanted) else None
         return "moves" if listed and (method in MOVING or method == "del") else "touches"
 
     def _noted(self, findings: Findings, demand: Demand, alias: str) -> Demand:
@@ -424,7 +394,7 @@ class Heap:
                 if selectors == self._selectors(findings, run, write) and len(selectors) == 1 and write.replaces:
                     continue
                 pairs = list(zip(selectors, findings.path, strict=False))
-                apart = [a for a, b in pairs if b != IDENTITY and not _overlap(a, b)]
+                apart = [a for a, b in pairs if b != IDENTITY and not overlap(a, b)]
                 if apart and not (repeated and all(selector[0] == "[" for selector in apart)):
                     continue
                 sure = not findings.path or (not apart and ANY not in selectors and ANY not in findings.path)
@@ -443,23 +413,3 @@ class Heap:
             for statement in module.source.statements
             if self.runs.blocks_of(statement) and module.facts(statement).writes
         ]
-
-
-_CONTAINERS = (*SEQUENCES, "dict", "set", "defaultdict", "OrderedDict", "Counter")
-
-
-def _extended(route: Path, selector: str) -> Path:
-    """A route that ends in `+N` leads to a view that starts at item N."""
-    if not route or route[-1][0] != "+":
-        return (*route, selector)
-    index = index_of(selector)
-    shifted = ANY if index is None or route[-1] == "+?" else f"[{index + int(route[-1])}]"
-    return _extended(route[:-1], shifted)
-
-
-def _overlap(a: str, b: str) -> bool:
-    if a == b or ANY in (a, b) or a[0] == "+":
-        return True
-    # An array's `[1]` holds its `[(1, 2)]`.
-    shorter, longer = sorted((a, b), key=len)
-    return longer.startswith(f"[({shorter[1:-1]},")

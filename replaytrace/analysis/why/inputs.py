@@ -37,7 +37,7 @@ _HINTS = {
 _PURE = (frozenset(dir(builtins)) | frozenset(dir(str)) | KEEPING | MOVING | {"keys", "values", "items"}) - {
     *("open", "input", "next", "list", "sorted", "sum", "dict", "join", "put")
 }
-_HOUSEKEEPING = tuple(f".{name}" for name in ["getcwd", "isatty", "getpid", "readlink", "fstat", "lstat", "seek", "tell", "close", "uname"])
+_HOUSEKEEPING = (".getcwd", ".isatty", ".getpid", ".readlink", ".fstat", ".lstat", ".seek", ".tell", ".close", ".uname")
 _MOST_INPUTS = 2000
 
 
@@ -72,7 +72,8 @@ class Inputs:
             fits = {statement: _fit(statement, each) for statement in rivals}
             best = [statement for statement in rivals if fits[statement] == max(fits.values())]
             same_value = _size(each.result) < 200 and repr(each.result) == value()
-            if same_value or run.statement in best:
+            # Among several statements that could have asked, none of which looks it, a guess would only mislead.
+            if same_value or (run.statement in best and (fits[run.statement] or len(best) == 1)):
                 owned.append((same_value, _size(each.result), each.id, Owned(each, same_value or len(best) == 1)))
         return max(owned, key=lambda entry: entry[:3])[3] if owned else None
 
@@ -81,6 +82,8 @@ class Inputs:
         if each.name.endswith(_HOUSEKEEPING):
             return _fit(run.statement, each) < 2
         if each.kind in ("system", "pipe", "process") and not _fit(run.statement, each):
+            return True
+        if each.kind in ("socket", "tls", "dns") and each.ok and not _size(each.result):
             return True
         path = each.key[0] if isinstance(each.key, tuple) and each.key else None
         if isinstance(path, str) and path in self.runs.trace.sources:
@@ -105,7 +108,11 @@ def _fit(statement: Statement, each: Input) -> float:
     operation = each.name.partition(".")[2]
     if isinstance(statement.node, ast.Import | ast.ImportFrom):
         return 2 if operation in ("stat", "listdir", "getcwd") or each.kind == "entropy" else 0.5
-    words = {called_name(node) for node in statement.walk() if isinstance(node, ast.Name | ast.Attribute)}
+    words = {
+        called_name(node)
+        for node in statement.walk()
+        if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
+    }
     return 2 * (operation in words) + bool(words & _HINTS.get(each.kind, frozenset()))
 
 

@@ -96,12 +96,12 @@ class Reads:
                     if each.yielded or kind is ast.Lambda:
                         yield Demand(run, "return", name, (), Binding(value), wide=each.crowded), cost + PASSING
             elif each.yielded:
-                for node in (n for n in run.statement.walk() if isinstance(n, ast.Yield | ast.YieldFrom)):
-                    binding = Binding(node.value if isinstance(node, ast.Yield) else node)
-                    yield Demand(run, "yield", name, path[1:], binding, wide=each.crowded), cost + DATA
+                for part in (n for n in run.statement.walk() if isinstance(n, ast.Yield | ast.YieldFrom)):
+                    given = Binding(part.value if isinstance(part, ast.Yield) else part)
+                    yield Demand(run, "yield", name, path[1:], given, wide=each.crowded), cost + DATA
             elif not each.code.flags & _GENERATOR or isinstance(run.statement.node, ast.Return):
-                node = run.statement.node
-                binding = Binding(node.value) if isinstance(node, ast.Return) else None
+                last = run.statement.node
+                binding = Binding(last.value) if isinstance(last, ast.Return) else None
                 note = "" if binding else "the function ended here without a return statement"
                 yield (
                     Demand(run, "return", name, path, binding, callee=each.step, wide=each.crowded, note=note),

@@ -44,7 +44,7 @@ def install(job: dict[str, Any]) -> None:
     if job["at"] == "start":
         server.serve()
     elif job["at"] != "tests":
-        stops.at(*job["at"], server.serve)
+        stops.at(job["at"][0], job["at"][1], server.serve)
 
 
 class _Server:
