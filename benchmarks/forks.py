@@ -1,6 +1,6 @@
 """What a sweep costs beside a plain replay, and how the time of a diff grows.
 
-python benchmarks/forks.py [--seconds 5] [--forks 100] [--steps 1000000 4000000]
+python benchmarks/forks.py [--seconds 5] [--forks 100] [--steps 1000000 4000000] [--cpu]
 """
 
 from __future__ import annotations
@@ -35,12 +35,12 @@ print(total)
 """
 
 
-def measure_sweep(folder: Path, seconds: float, forks: int) -> float:
+def measure_sweep(folder: Path, seconds: float, forks: int, clock: str) -> float:
     (folder / "long.py").write_text(LONG_RUN)
     recording, rounds = folder / "long", 5_000_000
     # Scaled twice, because start-up weighs on the first, short run.
     for _ in range(2):
-        rounds = int(rounds * seconds / record(folder, recording, "long.py", rounds, codes=(1,)).wall)
+        rounds = int(rounds * seconds / getattr(record(folder, recording, "long.py", rounds, codes=(1,)), clock))
     recorded = record(folder, recording, "long.py", rounds, codes=(1,))
     replay = run([REPLAYTRACE, "replay", recording], folder)
     values = f"limit=range({forks})"
@@ -49,13 +49,19 @@ def measure_sweep(folder: Path, seconds: float, forks: int) -> float:
     if "inconclusive" in verdicts or sum(verdicts.values()) != forks:
         raise Failed(f"the sweep's verdicts are {verdicts}")
     table = Table("Steps", "Record s", "Replay s", "Forks", "Sweep s", "Replays", first_width=11)
-    ratio = sweep.wall / replay.wall
-    cells = (f"{recorded.wall:.1f}", f"{replay.wall:.1f}", forks, f"{sweep.wall:.1f}", f"{ratio:.2f}")
+    ratio = getattr(sweep, clock) / getattr(replay, clock)
+    cells = (
+        f"{getattr(recorded, clock):.1f}",
+        f"{getattr(replay, clock):.1f}",
+        forks,
+        f"{getattr(sweep, clock):.1f}",
+        f"{ratio:.2f}",
+    )
     table.row(f"{count_steps(recording):,}", *cells)
     return ratio
 
 
-def measure_diff(folder: Path, sizes: list[int]) -> None:
+def measure_diff(folder: Path, sizes: list[int], clock: str) -> None:
     (folder / "branching.py").write_text(BRANCHING)
     table = Table("Steps", "Partings", "Diff s", "µs a step", "Peak MB", first_width=11)
     for size in sizes:
@@ -66,7 +72,11 @@ def measure_diff(folder: Path, sizes: list[int]) -> None:
         steps = report["steps"]["a"]
         partings = sum(each["count"] for each in report["divergences"] if each["kind"] == "branch")
         table.row(
-            f"{steps:,}", f"{partings:,}", f"{diff.wall:.1f}", f"{diff.wall / steps * 1e6:.1f}", int(diff.peak_mb)
+            f"{steps:,}",
+            f"{partings:,}",
+            f"{getattr(diff, clock):.1f}",
+            f"{getattr(diff, clock) / steps * 1e6:.1f}",
+            int(diff.peak_mb),
         )
 
 
@@ -75,12 +85,15 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=5, help="about how long the swept run takes")
     parser.add_argument("--forks", type=int, default=100)
     parser.add_argument("--steps", type=int, nargs="*", default=[1_000_000, 4_000_000], help="sizes to diff")
+    parser.add_argument(
+        "--cpu", dest="clock", action="store_const", const="cpu", default="wall", help="compare processor time"
+    )
     args = parser.parse_args()
     print(machine(), end="\n\n")
     with scratch() as folder:
-        ratio = measure_sweep(folder, args.seconds, args.forks)
+        ratio = measure_sweep(folder, args.seconds, args.forks, args.clock)
         print()
-        measure_diff(folder, args.steps)
+        measure_diff(folder, args.steps, args.clock)
     return int(ratio > MAX_REPLAYS)
 
 

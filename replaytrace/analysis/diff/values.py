@@ -28,6 +28,7 @@ _NAMES = 1 << 22
 _GLOBAL = -1
 _ARGUMENT = KINDS.index("argument")
 _TEXT_LIMIT = 1000
+_CLOSER_LOOKS = 3
 
 
 def _digest(text: str) -> int:
@@ -183,17 +184,27 @@ class Comparer:
         groups = np.split(order, np.flatnonzero(np.diff(places).any(axis=0)) + 1)
         names = list(self._names)
         for members in sorted(groups, key=lambda members: members[0]):
-            step_a, step_b, row_a, row_b, side, name, line = found[:, members[0]].tolist()
-            changes = (a, b)[side]
-            code = changes.stretch.trace.step((step_a, step_b)[side]).block.code
+            step_a, step_b, _, _, side, name, line = found[:, members[0]].tolist()
+            code = (a, b)[side].stretch.trace.step((step_a, step_b)[side]).block.code
             key = ("value", int(functions[members[0]]), self.vocabulary.line(side, code.file, line), name)
             if key not in self.groups:
-                self.groups[key] = Group(self._describe((a, b), (step_a, step_b), (row_a, row_b), side, names[name]))
+                # Where the other run's last change is out of sight, it may turn out to hold the same value.
+                known = (found[2:4, members] >= 0).all(axis=0)
+                for member in sorted({*members[:_CLOSER_LOOKS].tolist(), *members[known][:1].tolist()}):
+                    column = found[:, member].tolist()
+                    sides = self._sides((a, b), column[:2], column[2:4], side, names[name])
+                    if _digest(sides[0].value) != _digest(sides[1].value):
+                        is_global = (a, b)[side].owner[column[2 + side]] == _GLOBAL
+                        self.groups[key] = Group(self._describe(sides, side, names[name], is_global))
+                        members = members[members >= member]
+                        break
+                else:
+                    continue
             self.groups[key].add(len(members), zip(*found[:2, members[:MAX_OCCURRENCES]].tolist(), strict=True))
 
-    def _describe(
-        self, tables: tuple[Changes, Changes], steps: tuple[int, int], rows: tuple[int, int], by: int, name: str
-    ) -> Divergence | None:
+    def _sides(
+        self, tables: tuple[Changes, Changes], steps: list[int], rows: list[int], by: int, name: str
+    ) -> list[Side]:
         sides = []
         for changes, step, row in zip(tables, steps, rows, strict=True):
             trace = changes.stretch.trace
@@ -201,15 +212,16 @@ class Comparer:
             made_here = row >= 0 and changes.head[row] == step
             line = int(changes.line[row]) if made_here else self._line_like(tables[by], rows[by], by, block.line)
             sides.append(Side(step, block.code.file, line, changes.text(row) if row >= 0 else _held(trace, step, name)))
-        values = (sides[0].value, sides[1].value)
-        if _digest(values[0]) == _digest(values[1]):
+        return sides
+
+    def _describe(self, sides: list[Side], by: int, name: str, is_global: bool) -> Divergence | None:
+        a, b = sides
+        function = self.vocabulary.traces[0].step(a.step).block.code.function
+        if self.noise.explains(a.step, a.file, function, [a.line], (a.value, b.value)):
+            scope = "" if name == RESULT or "." in name or is_global else function
+            self.noise.learn(scope, (function if name == RESULT else name).split(".")[-1], (a.value, b.value))
             return None
-        function = self.vocabulary.traces[0].step(steps[0]).block.code.function
-        if self.noise.explains(steps[0], sides[0].file, function, [sides[0].line], values):
-            lasts = name == RESULT or "." in name or tables[by].owner[rows[by]] == _GLOBAL
-            self.noise.learn("" if lasts else function, (function if name == RESULT else name).split(".")[-1], values)
-            return None
-        return Divergence("value", sides[by].file, sides[by].line, function, name, sides[0], sides[1])
+        return Divergence("value", sides[by].file, sides[by].line, function, name, a, b)
 
     def _line_like(self, changes: Changes, row: int, side: int, otherwise: int) -> int:
         """The other run's number for the line of this change."""

@@ -11,7 +11,7 @@ from replaytrace.analysis.diff.align import Alignment, Column, Gap, Lane, align
 from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.log.trace import Trace
 
-STEPS = 1 << 20
+STEPS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def windows(
     """With `hasty`, a parting that lasts past the end of a window is not followed further."""
     # Threads are matched one by one, so no step divides them all; nor does one divide a generator's call.
     whole = any(extent.call is not None or len(extent.trace.threads) > 1 for extent in extents)
-    usual = max(extent.stop - extent.start for extent in extents) if whole else STEPS >> 3 if hasty else STEPS
+    usual = max(extent.stop - extent.start for extent in extents) if whole else STEPS >> 1 if hasty else STEPS
     size, joined = usual, False
     firsts = [extent.start for extent in extents]
     while True:
