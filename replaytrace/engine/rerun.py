@@ -171,6 +171,7 @@ def _recorded_sources(lineage: list[Trace]) -> dict[str, Any]:
     notes = [note.payload for process in lineage for note in process.notes("source")]
     return {
         "sources": {note["file"]: note["blob"] for note in notes},
+        "compiled": {note.payload["file"] for process in lineage for note in process.notes("compiled")},
         "loads": [(note["file"], note["blob"]) for note in notes if note.get("loaded")],
     }
 

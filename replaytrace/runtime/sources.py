@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import _warnings
+import marshal
 import sys
 
-from replaytrace.runtime import _native, blobs, hooks, scope, session
+from replaytrace.runtime import _native, blobs, hooks, journal, scope, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 _external = sys.modules["_frozen_importlib_external"]
 
 _noted: dict[str, str] = {}
+_written: set[str] = set()  # by the parent, once it is needed
+_from_cache = False
 _loads: list[tuple[str, str]] = []  # in a rerun: each file that was loaded, and its blob, in order
 
 
@@ -43,10 +46,20 @@ def load(file: str, read: Callable[[], bytes]) -> bytes | None:
         entry = next((entry for entry in _loads if entry[0] == file), None)
         if entry:
             _loads.remove(entry)
+        if (not entry or journal.mode == journal.IMPROVISING) and _is_generated(file):
+            return None  # A fork may have written something else there.
         source = blobs.get(entry[1]) if entry and file not in session.replaced_sources else _recorded(file)
     if source is not None:
         _note(file, source, True)
     return source
+
+
+def _is_generated(file: str) -> bool:
+    if file not in session.sources or file in session.replaced_sources:
+        return False
+    if not _written:
+        _written.update(["", *[entry.key[0] for entry in journal.recorded("file.write")]])
+    return file in _written
 
 
 def keep(file: str) -> None:
@@ -76,28 +89,53 @@ def _find(file: str) -> bytes | None:
 
 def _get_code(real: Callable[..., CodeType], loader: Any, fullname: str) -> CodeType:
     """Whether a bytecode cache was there is no input, so the plain loader works out of the program's sight."""
+    global _from_cache
     if type(loader) is not _external.SourceFileLoader:
         return _native.call_caller(real, loader, fullname)
-    file = loader.path
-    if scope.is_library(file) and not scope.is_users(file):
-        return _native.call_hidden(real, loader, fullname)
-    try:
-        source = load(file, lambda: blobs.read_file(file))
-    except OSError:
-        source = None
-    if source is None:
-        return _native.call_caller(real, loader, fullname)
-    if not session.rerun:
-        return _native.call_hidden(real, loader, fullname)
+    file, source = loader.path, None
+    if not scope.is_library(file) or scope.is_users(file):
+        try:
+            source = load(file, lambda: blobs.read_file(file))
+        except OSError:
+            source = None
+        if source is None:
+            return _native.call_caller(real, loader, fullname)
+    # A set literal that comes from a cache may iterate in another order than one that was just compiled.
+    was_compiled = session.rerun and file in session.job["compiled"]
+    _from_cache = False
+    if session.rerun and (source is not None or was_compiled):
+        code = _compile_quietly(loader, blobs.read_file(file) if source is None else source)
+    else:
+        code = _native.call_hidden(real, loader, fullname)
+    if _from_cache or not _has_set_literal(code):
+        return code
+    if session.rerun and not was_compiled:
+        return marshal.loads(marshal.dumps(code))  # type: ignore[no-any-return]
+    _native.write_note("compiled", {"file": file})
+    return code
+
+
+def _compile_quietly(loader: Any, source: bytes) -> CodeType:
     filters: Any = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
     filters.insert(0, ("ignore", None, Warning, None, 0))
     try:
-        return _native.call_hidden(loader.source_to_code, source, file)  # type: ignore[no-any-return]
+        return _native.call_hidden(loader.source_to_code, source, loader.path)  # type: ignore[no-any-return]
     finally:
         del filters[0]
+
+
+def _has_set_literal(code: CodeType) -> bool:
+    return any(type(one) is frozenset or (type(one) is type(code) and _has_set_literal(one)) for one in code.co_consts)
+
+
+def _read_cache(real: Callable[..., CodeType], *args: Any, **kwargs: Any) -> CodeType:
+    global _from_cache
+    _from_cache = True
+    return _native.call_caller(real, *args, **kwargs)
 
 
 def install() -> None:
     _loads.extend(session.job.get("loads", ()))
     session.on_log.append(_note_again)
     hooks.wrap(_external.SourceFileLoader, "get_code", _get_code)
+    hooks.wrap(_external, "_compile_bytecode", _read_cache)
