@@ -20,6 +20,7 @@ RAW, ZSTD = 0, 1
 MAGIC = b"RTC1"
 HEADER = struct.Struct("<4sBBxxIIQQQ")
 TAIL_SLOT = struct.Struct("<QQQQQ24x")
+_SMALL_LOG_BYTES = 1 << 20
 MAX_STEP = 1 << 48
 MAX_CHUNK_BYTES = 128 << 20
 MAX_EVENT_CHUNK_BYTES = 1 << 30  # One input, such as a large reply, is never split.
@@ -47,22 +48,25 @@ class _File:
 
 
 class Chunk:
-    __slots__ = ("_data", "_file", "checksum", "codec", "end_step", "first_step", "offset", "size", "stored", "stream")
+    """The fields of a chunk's header, and the way to its payload."""
 
     def __init__(self, file: _File, offset: int, fields: Iterable[int], data: bytes | None = None) -> None:
         self.stream, self.codec, self.stored, self.size, self.first_step, self.end_step, self.checksum = fields
         self.offset = offset
-        self._file = file
-        self._data = data
+        self._path, self._data = file.path, data or b""
+        self._file = file if data is None else None
 
     @property
     def where(self) -> str:
-        return f"{self._file.path} at byte {self.offset}"
+        return f"{self._path} at byte {self.offset}"
 
     def stored_bytes(self) -> bytes:
-        if self._data is not None:
+        if self._file is None:
             return self._data
         return os.pread(self._file.fd, self.stored, self.offset + HEADER.size)
+
+    def detach(self) -> None:
+        self._data, self._file = self.stored_bytes(), None
 
     def payload(self) -> bytes:
         """The raw bytes, verified."""
@@ -97,6 +101,10 @@ class Log:
         except OSError as error:
             raise ReplaytraceError(f"Cannot read {base}.log: {error.strerror}. Record the run again.") from None
         self.problem: str | None = None
+        if end <= _SMALL_LOG_BYTES:
+            # Then the descriptor need not stay open, and thousands of recordings can be.
+            for chunk in self.chunks:
+                chunk.detach()
         if tail is None and end < os.fstat(file.fd).st_size:
             self.problem = f"{file.path} is cut off or damaged at byte {end}"
         for held, chunk in tail or ():

@@ -179,4 +179,9 @@ def summarize(input: Input) -> str:
     text = f"{input.name}({', '.join(map(brief, key[:8]))})"
     if input.sent is not None:
         text += f" sent {brief(input.sent)}"
-    return printable(shorten(f"{shorten(text, 240)} {'→' if input.ok else 'raised'} {brief(input.result)}", 400))
+    match input.result:
+        case (str(), str(name), tuple(arguments), _) if not input.ok:
+            outcome = f"raised {name}({', '.join(map(brief, arguments[:8]))})"
+        case result:
+            outcome = f"{'→' if input.ok else 'raised'} {brief(result)}"
+    return printable(shorten(f"{shorten(text, 240)} {outcome}", 400))

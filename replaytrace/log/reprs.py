@@ -45,7 +45,7 @@ def style_for(kind: Type) -> Style:
             return style(Layout.ITEMS, "{", "}", "set()", "set(...)")
         case "set" | "frozenset":
             return style(Layout.ITEMS, name + "({", "})", name + "()", name + "(...)")
-        case "deque" | "bounded":
+        case "bounded":
             return style(Layout.ITEMS, name + "([", "])", cycle="[...]")
         case "dict" if package == "collections" and name in ("OrderedDict", "Counter"):
             return style(Layout.PAIRS, name + "({", "})", name + "()", "...")
@@ -141,7 +141,7 @@ def _enum(writer: Writer, node: Node) -> bool:
 
 def _defaultdict(writer: Writer, node: Node) -> bool:
     writer.put(_style(node).name + "(")
-    if _style(node).type.shape == "defaultdict" and (node.items or not node.length):
+    if node.items or not node.length:
         writer.write(node.extra)
     else:
         writer.omit()
@@ -252,7 +252,6 @@ _BY_NAME: dict[tuple[str, str, str], Special] = {
     ("collections", "UserDict", "instance"): _made_of("{}", "data"),
     ("collections", "UserList", "instance"): _made_of("{}", "data"),
     ("collections", "UserString", "instance"): _made_of("{}", "data"),
-    ("collections", "defaultdict", "dict"): _defaultdict,
     ("fractions", "Fraction", "instance"): _made_of("Fraction({}, {})", "_numerator", "_denominator"),
     ("pathlib", "PosixPath", "instance"): _path,
     ("pathlib", "PurePosixPath", "instance"): _path,

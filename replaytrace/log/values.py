@@ -128,7 +128,7 @@ def _rebuild(node: Any, made: dict[int, Any], depth: int) -> Any:
     elif node.style.layout == Layout.PAIRS:
         result = made[node.id] = {}
         result.update(zip(items, items, strict=True))
-    elif shape in ("list", "deque", "bounded"):
+    elif shape in ("list", "bounded"):
         result = made[node.id] = [] if shape == "list" else collections.deque()
         result.extend(items)
     elif node.style.fields:

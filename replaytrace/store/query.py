@@ -5,6 +5,7 @@ from __future__ import annotations
 import decimal
 import os
 import re
+import resource
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -63,6 +64,7 @@ def query(
     views = [view for view in VIEWS if view in words or words & {"tables", "information_schema"}]
     names = [os.path.basename(path) for path in paths]
     names = names if len(set(names)) == len(names) else paths
+    _allow_open_files(len(paths) + 256)
     problems: list[str] = []
     with new_connection() as db:
         for number, path in enumerate(paths if views else ()):
@@ -86,6 +88,13 @@ def query(
         columns, rows = _run(db, sql, limit, timeout, cancel)
     plain = [[float(cell) if type(cell) is decimal.Decimal else cell for cell in row] for row in rows[:limit]]
     return Rows(columns, plain, len(plain) < len(rows), problems)
+
+
+def _allow_open_files(count: int) -> None:
+    """Each attached index holds a descriptor."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
 def _union(parts: list[str]) -> str:
