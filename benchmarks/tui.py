@@ -64,6 +64,7 @@ main(int(sys.argv[1]))
 """
 SIZE = (160, 50)
 FRAME_END = b"\x1b[?2026l"
+FIRST_SCREEN = "▶.*quit".encode()
 CLICK = "\x1b[<0;{x};{y}M\x1b[<0;{x};{y}m"
 KEYS = {
     "step into": "ssssSSSS",
@@ -73,6 +74,7 @@ KEYS = {
     "step out": "rR",
     "exception": "eE",
 }
+UNSET = ("COLUMNS", "LINES", "NO_COLOR", "PYTHONDONTWRITEBYTECODE")
 TARGETS = {"first screen": 2000, "key": 50, "memory": 500}
 
 
@@ -80,7 +82,8 @@ class Terminal:
     def __init__(self, recording: Path) -> None:
         self.fd, child = pty.openpty()
         fcntl.ioctl(child, termios.TIOCSWINSZ, struct.pack("HHHH", SIZE[1], SIZE[0], 0, 0))
-        environ = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES", "NO_COLOR")}
+        environ = {name: value for name, value in os.environ.items() if name not in UNSET}
+        environ["PYTHONPYCACHEPREFIX"] = str(recording.parent / "bytecode")
         self.process = subprocess.Popen(
             [harness.REPLAYTRACE, "tui", recording],
             stdin=child,
@@ -143,11 +146,20 @@ def make_recording(folder: Path, steps: int) -> Path:
     return recording
 
 
+def warm_up(recording: Path) -> None:
+    """Compile the bytecode that an ordinary install has. Opening a recording stores nothing in it."""
+    terminal = Terminal(recording)
+    try:
+        terminal.wait_for(FIRST_SCREEN)
+    finally:
+        terminal.quit()
+
+
 def measure(recording: Path, places: int) -> tuple[float, dict[str, list[float]], float]:
     began = time.perf_counter()
     terminal = Terminal(recording)
     try:
-        terminal.wait_for("▶.*quit".encode())
+        terminal.wait_for(FIRST_SCREEN)
         first = 1000 * (time.perf_counter() - began)
         terminal.rest(0.2)
         times: dict[str, list[float]] = defaultdict(list)
@@ -173,6 +185,7 @@ def main() -> int:
     with harness.scratch() as folder:
         recording = make_recording(folder, args.steps)
         print(f"{harness.count_steps(recording):,} steps, {SIZE[0]}x{SIZE[1]}; {harness.machine()}\n")
+        warm_up(recording)
         first, times, memory = measure(recording, args.places)
     times["all keys"] = [taken for each in times.values() for taken in each]
     table = harness.Table("Key", "Presses", "Median, ms", "95th, ms", "Worst, ms", first_width=18)

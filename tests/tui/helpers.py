@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import difflib
 import functools
 import os
 import re
@@ -131,7 +132,8 @@ class User:
         path = SNAPSHOTS / f"{name}.txt"
         if os.environ.get("UPDATE_SNAPSHOTS"):
             path.write_text(text, encoding="utf-8")
-        assert text == path.read_text(encoding="utf-8")
+        expected = path.read_text(encoding="utf-8")
+        assert text == expected, "".join(difflib.unified_diff(expected.splitlines(True), text.splitlines(True)))
 
 
 @asynccontextmanager

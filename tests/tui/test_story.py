@@ -14,6 +14,7 @@ from tests.tui.helpers import piloted, record_shop, using
 BROWSER_MASKS = (
     (r"\d{8}-\d{6}-[0-9a-f]{4}", "YYYYMMDD-HHMMSS-XXXX"),
     (r" +(just now|\d+ min ago) +[\d.]+ k?B", "  WHEN  SIZE"),
+    (r" +\d+ steps · [\d.]+ m?s", "  STEPS  TIME"),
 )
 
 

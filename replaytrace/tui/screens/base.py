@@ -67,6 +67,7 @@ class Base(Screen[None]):
         else:
             self.notice = [(message, role)]
             self.show_status()
+            self.status.refresh()
 
     def show_status(self) -> None:
         left, right = self.resting_status()
