@@ -123,6 +123,7 @@ def main() -> None:
         expected, steps = streams(unsealed), Trace(unsealed).steps
         sealing, indexing = (kill_script(script, unsealed, copy, None)[0] for script in (SEAL, INDEX))
         while (number := done.total()) < args.kills:
+            print(f"{number} of {args.kills}", end="\r", file=sys.stderr, flush=True)
             if number % 4 < 2:
                 kill_recording(folder, copy, chance.uniform(0, 0.4), with_recorder=bool(number % 4))
                 done["the program and `record`" if number % 4 else "the program"] += 1
