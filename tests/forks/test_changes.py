@@ -5,6 +5,8 @@ from collections.abc import Callable
 import pytest
 
 import replaytrace
+from replaytrace.engine.changes import Flip
+from replaytrace.engine.sweep import sweep
 from replaytrace.errors import ReplaytraceError
 from tests.conftest import Workspace
 from tests.forks.helpers import Program, assert_replays
@@ -157,9 +159,6 @@ def test_a_bad_assignment_gets_advice_and_leaves_no_recording(variables: Program
 
 
 def test_flip_takes_the_other_side_of_a_whole_condition(branches: Program) -> None:
-    from replaytrace.engine.changes import Flip
-    from replaytrace.engine.sweep import sweep
-
     recorded = branches.ws.python("app.py").stdout.split()
     trials = sweep(branches.recording.trace, [[Flip(branches.at("compound", hit))] for hit in range(1, 9)])
     for index, trial in enumerate(trials):
@@ -181,6 +180,38 @@ def test_flip_takes_the_other_side_of_a_whole_condition(branches: Program) -> No
 )
 def test_flip_of_each_kind_of_branch(branches: Program, mark: str, hit: int, expected: str) -> None:
     assert branches.fork(branches.at(mark, hit), flip=True).stdout.split()[8:] == expected.split()
+
+
+def test_flip_of_patterns_handlers_and_filters(ws: Workspace) -> None:
+    source = """
+        def main(point, limit):
+            match point:
+                case (x, y) if x > limit:  # case
+                    print("far")
+                case _:
+                    print("near")
+            try:
+                int("x")
+            except KeyError:  # except
+                print("key")
+            except ValueError:
+                print("value")
+            print([n for n in range(3) if n != limit])  # filter
+            if (
+                limit > 0  # long
+                and point
+            ):
+                print("both")
+        main((1, 2), 1)
+    """
+    program = Program(ws, source)
+    trials = sweep(program.recording.trace, [[Flip(program.at(mark))] for mark in ("case", "except", "filter", "long")])
+    assert [trial.outcome.stdout.replace("\n", " ") if trial.outcome else trial.reason for trial in trials] == [
+        "far value [0, 2] both ",
+        "near key [0, 2] both ",
+        "near value [2] both ",
+        "near value [0, 2] ",
+    ]
 
 
 def test_flip_where_there_is_no_other_side(branches: Program) -> None:

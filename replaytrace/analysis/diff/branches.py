@@ -95,7 +95,11 @@ def _path(trace: Trace, lane: Lane, start: int, stop: int) -> str:
     if block.hits:
         return f"went to line {block.hits[0][1]}{extra}"
     leaves = start + 1 == lane.size or lane.depth[start + 1] < lane.depth[start]
-    return _leaving(trace, lane, start + 1, "returned" if leaves else f"stayed on line {block.line}{extra}")
+    # A failing assertion runs on without a new line, and in pytest's form for several steps.
+    last = start
+    while last + 1 < stop and lane.call[last + 1] == lane.call[start] and not trace.blocks[lane.block[last + 1]].hits:
+        last += 1
+    return _leaving(trace, lane, last + 1, "returned" if leaves else f"stayed on line {block.line}{extra}")
 
 
 def _leaving(trace: Trace, lane: Lane, start: int, otherwise: str) -> str:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import Any
 
 from replaytrace.analysis.diff.groups import Group, Groups
 from replaytrace.analysis.diff.noise import Noise
-from replaytrace.analysis.diff.result import Divergence, Matching, Side, excerpts
+from replaytrace.analysis.diff.result import Divergence, Matching, Side, common_length, excerpts
 from replaytrace.analysis.diff.window import Extent
 from replaytrace.engine.verdict import outcome_of, without_frames, without_noise
 from replaytrace.log.model import Input, Moment
@@ -104,22 +104,57 @@ def compare_outcomes(extents: tuple[Extent, Extent], noise: Noise) -> Iterator[D
         yield _outcome(a, "exit", *endings)
 
 
+class _Printed:
+    """One stream's text, and the step that printed each part of it."""
+
+    def __init__(self, extent: Extent, stream: str) -> None:
+        pieces = [piece for piece in extent.trace.output if piece.stream == stream]
+        if extent.call is not None:
+            # What a library prints after the call has ended, as a test runner does, still has its last step.
+            stop = extent.stop - (not _printing_lines(extent.trace, extent.stop - 1))
+            pieces = [piece for piece in pieces if extent.start <= piece.step < stop]
+        texts = [without_frames(piece.text) if stream == "stderr" else piece.text for piece in pieces]
+        self._text = "".join(texts)
+        self._starts = [0, *accumulate(map(len, texts))][:-1]
+        self._steps = [piece.step for piece in pieces]
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each with its position in the text."""
+        position = 0
+        for line in self._text.splitlines(keepends=True):
+            yield position, line.removesuffix("\n")
+            position += len(line)
+
+    def step_at(self, position: int) -> int:
+        return self._steps[bisect_right(self._starts, position) - 1]
+
+
 def _compare_output(extents: tuple[Extent, Extent], stream: str, noise: Noise) -> Iterator[Divergence]:
     a, b = (extent.trace for extent in extents)
-    first = None
-    count = 0
-    for ours, theirs in zip_longest(*(_output_lines(extent, stream) for extent in extents)):
-        if ours and theirs and (ours[1] == theirs[1] or _only_noise(a, ours[0], (ours[1], theirs[1]), noise)):
-            continue
-        count += 1
-        first = first or (ours, theirs)
-    if first:
-        shown = [repr(line[1]) if line else "(no more)" for line in first]
-        texts = excerpts(shown[0], shown[1], _WIDTH)
-        left, right = (_side(t, line and line[0], text) for t, line, text in zip((a, b), first, texts, strict=True))
-        place = left if first[0] else right
-        function = (a if first[0] else b).location(place.step).function if place.file else ""
-        yield Divergence("outcome", place.file, place.line, function, stream, left, right, count)
+    printed = [_Printed(extent, stream) for extent in extents]
+    differing = (
+        (ours, theirs)
+        for ours, theirs in zip_longest(printed[0].lines(), printed[1].lines())
+        if not (ours and theirs)
+        or (ours[1] != theirs[1] and not _only_noise(a, printed[0].step_at(ours[0]), (ours[1], theirs[1]), noise))
+    )
+    if (first := next(differing, None)) is None:
+        return
+    common = common_length(*(line[1] if line else "" for line in first))
+    steps = [each.step_at(line[0] + common) if line else None for each, line in zip(printed, first, strict=True)]
+    shown = [repr(line[1]) if line else "(no more)" for line in first]
+    left, right = map(_side, (a, b), steps, excerpts(shown[0], shown[1], _WIDTH))
+    place = left if first[0] else right
+    function = (a if first[0] else b).location(place.step).function if place.file else ""
+    yield Divergence("outcome", place.file, place.line, function, stream, left, right, 1 + sum(1 for _ in differing))
+
+
+def _printing_lines(trace: Trace, step: int) -> list[int]:
+    """The lines of a step that look as if they print."""
+    block = trace.step(step).block
+    source = trace.source(block.code.file)
+    ran = [n for n in {block.line, *(line for _, line in block.hits)} if 0 < n <= len(source)]
+    return [n for n in ran if any(word in source[n - 1] for word in ("print", "write", "log", "echo"))]
 
 
 def _only_noise(trace: Trace, step: int, lines: tuple[str, str], noise: Noise) -> bool:
@@ -129,8 +164,7 @@ def _only_noise(trace: Trace, step: int, lines: tuple[str, str], noise: Noise) -
         return False
     block = trace.step(step).block
     source = trace.source(block.code.file)
-    ran = [n for n in {block.line, *(line for _, line in block.hits)} if 0 < n <= len(source)]
-    printing = [n for n in ran if any(word in source[n - 1] for word in ("print", "write", "log"))]
+    printing = _printing_lines(trace, step)
     # A step does not say which of its lines printed this, so each that might have must be about a timing.
     return bool(printing) and any(
         noise.explains(step, block.code.file, block.code.function, [n], lines)
@@ -142,22 +176,6 @@ def _only_noise(trace: Trace, step: int, lines: tuple[str, str], noise: Noise) -
 def _could_print(source: str, text: str, candidates: int) -> bool:
     words = [word for word in text.split() if word.strip(":=,").isalpha()]
     return candidates == 1 or ("." in text if not words else all(word.strip(":=,") in source for word in words))
-
-
-def _output_lines(extent: Extent, stream: str) -> Iterator[tuple[int, str]]:
-    """Each line, with the step that began to print it."""
-    pieces = [piece for piece in extent.trace.output if piece.stream == stream]
-    if extent.call is not None:
-        pieces = [piece for piece in pieces if extent.start <= piece.step < extent.stop]
-    starts, size = [], 0
-    texts = [without_frames(piece.text) if stream == "stderr" else piece.text for piece in pieces]
-    for text in texts:
-        starts.append(size)
-        size += len(text)
-    position = 0
-    for line in "".join(texts).splitlines(keepends=True):
-        yield pieces[bisect_right(starts, position) - 1].step, line.removesuffix("\n")
-        position += len(line)
 
 
 def _side(trace: Trace, step: int | None, value: str, after: bool = True) -> Side:

@@ -8,9 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
+def common_length(a: str, b: str) -> int:
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
 def excerpts(a: str, b: str, width: int) -> tuple[str, str]:
     """Two texts cut to about that width, around the place where they first differ."""
-    common = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    common = common_length(a, b)
     start = common - width // 3 if max(len(a), len(b)) > width and common > width // 2 else 0
     a, b = ("…" * (start > 0) + text[start : start + width] + "…" * (len(text) > start + width) for text in (a, b))
     return a, b
