@@ -167,6 +167,24 @@ async def test_a_replay_makes_values_exact_and_reaches_past_the_preview(ws: Work
 
 
 @piloted
+async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
+    recording = ws.record_source("nest = ['core']\nfor n in range(6):\n    nest = [nest]\nprint(n)\n")
+    async with using(recording, "--at", "app.py:4") as user:
+        await user.settle(replay=True)
+        await user.press("tab")
+        for _ in range(7):
+            user.stage.variables.place(
+                max(
+                    n
+                    for n, node in enumerate(user.stage.variables.nodes)
+                    if node.expression and "nest" in node.expression
+                )
+            )
+            await user.press("right")
+        user.sees("[0] = 'core'", within=user.stage.variables)
+
+
+@piloted
 async def test_localize_lists_suspects_and_forks_with_the_change_it_found(shop: Path) -> None:
     async with using(shop, "--no-replay") as user:
         await user.press("L")

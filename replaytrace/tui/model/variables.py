@@ -85,13 +85,15 @@ class Tree:
         earlier: Value | None,
         twin: Value | None,
     ) -> Iterator[Node]:
-        opens = value.type not in ("str", "bytes") and bool(value.children or (value.cut and value.mutable))
+        # A replay's answer is only so deep. Where the log agrees with it, the log's children serve below that.
+        known = value.children or (logged.children if logged and logged.text == value.text and not value.cut else ())
+        opens = value.type not in ("str", "bytes") and bool(known or value.length or (value.cut and value.mutable))
         opened = opens and path in self.opened
         changed = bool(logged and earlier and (logged.text, logged.length) != (earlier.text, earlier.length))
         yield Node(path, label, value, expression, opens, opened, changed, differ(value, twin))
         if not opened:
             return
-        children, total = self.pages.get(path) or (value.children, value.length or 0)
+        children, total = self.pages.get(path) or (known, value.length or 0)
         relatives = [dict(relative.children) if relative else {} for relative in (logged, earlier, twin)]
         for index, (suffix, child) in enumerate(children):
             now, before, other = (found.get(suffix) if suffix else None for found in relatives)

@@ -120,6 +120,9 @@ class VariablesPane(Rows):
         elif not wanted:
             self._tree.opened.discard(node.path)
         self._rebuild()
+        below = self.nodes[self.cursor + 1 : self.cursor + 2]
+        if wanted and self.ui.replays and below and below[0].fetched == 0 and below[0].path[:-1] == node.path:
+            self._fetch(below[0], 0)
 
     def _fetch(self, more: Node, start: int) -> None:
         run, expression, path = self.run, more.expression, more.path[:-1]
