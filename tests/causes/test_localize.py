@@ -144,6 +144,13 @@ def test_an_endless_loop(ws: Workspace) -> None:
     assert repeat(ws, found["suspects"][0]["evidence"][0])["verdict"] == "fixed"
 
 
+def test_a_test_that_hangs_inside_c_code(ws: Workspace) -> None:
+    ws.write("sums.py", "def triangle(n):\n    top = n ** 9\n    return sum(range(top))\n")
+    ws.write("test_sums.py", "from sums import triangle\n\ndef test_triangle():\n    assert triangle(100) == 404550\n")
+    found = ws.json("localize", ws.record(*PYTEST, flags=["--timeout", "8"], code=None), *BUDGET)
+    assert top(found) == ("sums.py", "top = n ** 9", True)
+
+
 def test_a_flipped_branch_is_evidence_where_no_mutation_helps(ws: Workspace) -> None:
     ws.write("door.py", "def opens(code):\n    if code == 'swordfish':\n        return 'open'\n    return 'shut'\n")
     ws.write(

@@ -160,5 +160,5 @@ def _starts(survey: Survey, runs: Runs, episode: Episode) -> list[tuple[Demand, 
                 starts += [(Demand(run, "branch", ""), float(isinstance(statement.node, ast.If)))] if run else []
         if starts:
             return starts
-    last = runs.last_of_step(episode.anchor)
+    last = runs.last_of_step(runs.with_source(episode.anchor))
     return [(Demand(last, "failure", ""), 0.0)] if last else []

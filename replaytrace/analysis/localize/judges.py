@@ -36,9 +36,18 @@ class Judge(ABC):
         self.patience = 1
         """Multiplies the steps and the time that a trial is allowed."""
 
-    @property
-    def _spare(self) -> float:
-        return 0.15 * self.patience
+    def _times(self) -> dict[str, float]:
+        """Limits on processor time, for loops inside C code, which take no steps."""
+        survey = self.survey
+        start = min(min(test.start for test in survey.tests), survey.horizon - 1) if survey.by_pytest else 0
+        usual = max(0, survey.trace.millis(survey.horizon - 1) - survey.trace.millis(start)) / 1000
+        control = min(self.budget, 1 + 3 * usual) if survey.endless else self.budget
+        return {
+            "seconds": self.budget,
+            "control_seconds": control,
+            "usual_seconds": usual,
+            "spare_seconds": 0.15 * self.patience,
+        }
 
     def was_cut(self, answer: Answer) -> bool:
         """Whether the trial might have ended well with more patience."""
@@ -111,7 +120,7 @@ class ChosenTests(Judge):
         usual = min(3 * max((t.stop - t.start for t in self.tests if not t.endless), default=0), 1_000_000)
         least = max(usual, 50_000 if self.survey.endless else 20_000) * self.patience
         tests: list[tuple[str | None, int]] = [(t.name, max(10 * (t.stop - t.start), least)) for t in self.tests]
-        return {"tests": tests + [(None, least)] * self.unreached, "seconds": self.budget, "spare_seconds": self._spare}
+        return {"tests": tests + [(None, least)] * self.unreached, **self._times()}
 
     def choose(self, planned: Planned | None) -> dict[str, Any]:
         if planned and planned.candidate in self._choices:
@@ -127,6 +136,7 @@ class ChosenTests(Judge):
     def reproduces(self, control: Answer) -> bool:
         recorded = {number: test.failed for number, test in enumerate(self.tests)}
         fails = {n: outcome != "passed" for n, outcome in control.tests.items() if outcome != "skipped"}
+        fails |= {n: recorded.get(n, True) for n, outcome in control.tests.items() if outcome == "unrun"}
         self.failing = {n for n, failed in fails.items() if failed and recorded.get(n, True)}
         self.passing = {n for n, failed in fails.items() if not failed and not recorded.get(n, False)}
         return any(number in recorded for number in self.failing)
@@ -164,13 +174,7 @@ class WholeRun(Judge):
 
     def settings(self) -> dict[str, Any]:
         steps = 2 * self.survey.horizon + 100_000 * self.patience
-        return {
-            "tests": None,
-            "steps": steps,
-            "check": self.check,
-            "seconds": self.budget,
-            "spare_seconds": self._spare,
-        }
+        return {"tests": None, "steps": steps, "check": self.check, **self._times()}
 
     def was_cut(self, answer: Answer) -> bool:
         return answer.status is not None and not answer.lines

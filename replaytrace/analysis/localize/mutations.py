@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -206,6 +207,8 @@ class _Editor:
             yield "break", 0.3
             yield "continue", 0.2
         tested = {n.id for n in loop.walk() if isinstance(n, ast.Name)} if loop else set()
+        if loop and isinstance(loop.node, ast.While):
+            yield from self._progress(loop.node.test)
         for name in names:
             if sort(name) in ("number", None) and loop:
                 weight = 0.35 if name in tested and isinstance(loop.node, ast.While) else 0.13
@@ -225,6 +228,20 @@ class _Editor:
             node = other_statement.node
             if isinstance(node, _SIMPLE) and not isinstance(getattr(node, "value", None), ast.JoinedStr):
                 yield self.source.segment(node), 0.14
+
+    def _progress(self, test: ast.expr) -> Iterator[tuple[str, float]]:
+        """Steps towards the end of a `while` loop."""
+        for node in ast.walk(test):
+            if isinstance(node, ast.Name) and self.words.is_variable(node.id):
+                sort = self.words.sort(node)
+                if sort == "number":
+                    yield from ((f"{node.id} {change}", 0.2) for change in ("//= 2", "//= 10", "*= 2"))
+                elif sort in ("text", "sequence"):
+                    yield f"{node.id} = {node.id}[1:]", 0.2
+            elif isinstance(node, ast.Compare):
+                for side, other in itertools.permutations((node.left, node.comparators[0])):
+                    if isinstance(side, ast.Name) and not isinstance(other, ast.Constant):
+                        yield f"{side.id} -= {self.rewriter.text(other)}", 0.25
 
     def _guards(self) -> Iterator[tuple[str, float]]:
         """An early way out for a case that the code below cannot handle."""

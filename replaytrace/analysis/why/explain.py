@@ -45,7 +45,8 @@ def why(
     default = Moment(trace.steps - 1 if failed is None else failed, after=True)
     moment = default if at is None else trace.resolve(at)
     slicer = Slicer(Runs(trace, check=_checker(cancel)), thorough=limit is None)
-    run = _run_at(slicer.runs, moment, whole=name is None)
+    step = slicer.runs.with_source(moment.step)
+    run = _run_at(slicer.runs, moment if step == moment.step else Moment(step, after=True), whole=name is None)
     value = ""
     if name is not None:
         node = _expression(name, slicer, run)
@@ -75,7 +76,8 @@ def with_failure(trace: Trace, at: str = "failure") -> Trace:
         trace = with_steps(trace)
     if not trace.steps:
         raise ReplaytraceError(
-            "This recording has no steps: none of the code that ran was in scope. Record again with --include GLOB."
+            "This recording has no steps: it ended before any code in scope ran. "
+            "Record again with a longer --timeout, or with --include GLOB."
         )
     return trace
 

@@ -276,6 +276,14 @@ class Runs:
         mask = self.mask_of(b.id for b in blocks if any(line == run.statement.line for _, line in b.hits))
         return self.total(0, run.end.step + 1, mask, None)
 
+    def with_source(self, step: int) -> int:
+        """That step; or, if it runs generated code such as `eval`'s, the one that called it."""
+        block, _, depth, thread = self.at(step)
+        if self.sequence(block):
+            return step
+        caller = next((int(batch[-1]) for batch in self.matching(0, step, above=(depth, thread))), None)
+        return step if caller is None else self.with_source(caller)
+
     def last_of_step(self, step: int) -> Run | None:
         sequence = self.sequence(self.at(step)[0])
         return self.run(Place(step, len(sequence) - 1)) if sequence else None

@@ -13,6 +13,7 @@ from posix import (
     O_CREAT,
     O_RDONLY,
     O_WRONLY,
+    WIFSIGNALED,
     _exit,
     close,
     read,
@@ -23,7 +24,6 @@ from posix import (
     write,
 )
 from posix import open as open_file
-from time import process_time
 
 from replaytrace.runtime import _native, hooks, journal, scope, session
 from replaytrace.runtime.probes import stops, trials_code, trials_pytest
@@ -52,7 +52,7 @@ class _Server:
         self.job = job
         self.trial: int | None = None
         """Set in a child."""
-        self.seconds: float = job["seconds"]
+        self.seconds: float = job["control_seconds"]
         self.spent = 0.0
         self.items: list[Any] = []
 
@@ -90,7 +90,9 @@ class _Server:
         if index is None:
             return
         if index == _CONTROL:
-            self.seconds = min(self.seconds, self.job["spare_seconds"] + 4 * (_time_of_children() - self.spent))
+            # A control that had to be killed says nothing of how long a good run takes.
+            usual = self.job["usual_seconds"] if WIFSIGNALED(status) else _time_of_children() - self.spent
+            self.seconds = self.job["spare_seconds"] + 4 * usual
         _answer({"trial": index, "status": waitstatus_to_exitcode(status)})
 
     def at_first_test(self, real: object, item: Any, *args: object, **kwargs: object) -> None:
@@ -102,8 +104,9 @@ class _Server:
         assert self.trial is not None
         trial = self.job["trials"][self.trial]
         failing, passing = ([(i, items[i], self.job["tests"][i][1]) for i in trial[k]] for k in ("failing", "passing"))
-        outcomes = trials_pytest.run(failing, passing, thorough=self.trial == _CONTROL, clock=process_time)
-        _answer({"trial": self.trial, "tests": outcomes})
+        trials_pytest.run(
+            failing, passing, self.trial == _CONTROL, lambda outcomes: _answer({"trial": self.trial, "tests": outcomes})
+        )
         _exit(0)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from time import process_time
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.probes import stops
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     type Planned = tuple[int, Any, int]
     """A test's number, its item (None if it was not collected) and its budget of steps."""
 
-PASSED, FAILED, ENDLESS, SKIPPED = "passed", "failed", "endless", "skipped"
+PASSED, FAILED, ENDLESS, SKIPPED, UNRUN = "passed", "failed", "endless", "skipped", "unrun"
 # Most edits fix nothing. After this much time on failing tests with no success, one is given up.
 _PATIENCE = 0.02
 
@@ -38,19 +39,23 @@ def find(first: Any, names: list[str | None]) -> list[Any]:
     return [items.get(name) if name else next(later, None) for name in names]
 
 
-def run(failing: list[Planned], passing: list[Planned], thorough: bool, clock: Callable[[], float]) -> dict[int, str]:
-    """The tests that had failed come first; the others run only if one of those now passes."""
+def run(failing: list[Planned], passing: list[Planned], thorough: bool, tell: Callable[[dict[int, str]], None]) -> None:
+    """The tests that had failed come first; the others run only if one of those now passes.
+
+    A test may hang inside C code until the process is killed, so each is told of as endless before it begins.
+    """
     stops.forget()
-    outcomes: dict[int, str] = {}
     order = [test for test in failing + passing if test[1] is not None]
     numbers = {number for number, _, _ in failing}
-    began = clock()
+    untold = {number: UNRUN for number, _, _ in order if thorough}
+    began, hopeful = process_time(), thorough
     for position, (number, item, budget) in enumerate(order):
-        hopeless = PASSED not in outcomes.values() and (number not in numbers or clock() - began > _PATIENCE)
-        if not thorough and outcomes and hopeless:
+        if position and not hopeful and (number not in numbers or process_time() - began > _PATIENCE):
             break
-        outcomes[number] = _run_one(item, order[position + 1][1] if position + 1 < len(order) else None, budget)
-    return outcomes
+        tell({**untold, number: ENDLESS})
+        untold = {number: _run_one(item, order[position + 1][1] if position + 1 < len(order) else None, budget)}
+        hopeful = hopeful or untold[number] == PASSED
+    tell(untold)
 
 
 def _run_one(item: Any, following: Any, budget: int) -> str:
