@@ -65,6 +65,7 @@ def fork(
     max_steps: int | None = None,
     timeout: float | None = None,
     echo: bool = False,
+    probes: Sequence[dict[str, Any]] = (),
     cancel: threading.Event | None = None,
 ) -> Forked:
     """`max_steps` counts from the first change. With `live`, what the recording cannot answer is really done."""
@@ -78,7 +79,7 @@ def fork(
     plan = make_plan(runner, changes)
     with _destination(output, force) as (draft, folder):
         witnesses = checking.witness_probe(baseline.checks(plan), plan.since)
-        run = runner.run(plan, draft, witnesses, live=live, echo=echo)
+        run = runner.run(plan, draft, [*witnesses, *probes], live=live, echo=echo)
         made = Trace(draft)
         observed = Observed.read(made)
         after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))

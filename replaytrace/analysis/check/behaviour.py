@@ -68,7 +68,8 @@ def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
     if not outcome.stopped:
         failure = trace.failure
         step = failure.step if failure and failure.step is not None else last
-        seen["the exception"] = [Item(step, outcome.exception or "none")]
+        if not trace.tests:
+            seen["the exception"] = [Item(step, outcome.exception or "none")]
         seen["the exit code"] = [Item(last, str(outcome.exit_code))]
     for test in trace.tests:
         seen[f"the outcome of {test.id}"] = [Item(test.step or test.first_step, test.outcome)]

@@ -149,7 +149,8 @@ class _Job:
         result = self.result
         sources = todays_sources(recorded, root)
         result.edited = sorted({*result.edited, *map(recorded.short, sources)})
-        made = fork(recorded, [Edited(sources)], output=self.scratch / recorded.process, timeout=self.options.timeout)
+        output, probes = self.scratch / recorded.process, [{"module": "recorded_clock"}]
+        made = fork(recorded, [Edited(sources)], output=output, timeout=self.options.timeout, probes=probes)
         today = Trace(made.recording)
         result.verdict = result.verdict or made.verdict
         mismatch = result.first_divergence = first_mismatch(recorded, today, self.masker)
