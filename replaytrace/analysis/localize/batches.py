@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from replaytrace.analysis.why.syntax import Function, Source, Statement
 
 _MOST_MUTATIONS = 5000
 _MOST_STATEMENTS = 150
+_SHORT_RUN = 10_000
 _START = -1
 
 
@@ -32,8 +34,9 @@ class Batch:
     planned: list[Planned] = field(default_factory=list)
 
 
-def choose_mutations(survey: Survey, runs: Runs, candidates: list[Candidate]) -> list[Planned]:
+def choose_mutations(survey: Survey, runs: Runs, candidates: list[Candidate], seconds: float) -> list[Planned]:
     """The most promising first."""
+    deadline = time.monotonic() + seconds
     vocabularies: dict[tuple[str, Statement | None], Vocabulary] = {}
     planned: list[Planned] = []
     for candidate in itertools.islice((c for c in candidates if not c.is_check), _MOST_STATEMENTS):
@@ -41,9 +44,11 @@ def choose_mutations(survey: Survey, runs: Runs, candidates: list[Candidate]) ->
         key = candidate.file, candidate.statement.scope
         if key not in vocabularies:
             vocabularies[key] = Vocabulary(candidate.module.source, key[1], _types(survey, runs, candidate))
+        # The root keeps the code that only reports a failure, whose contrast is perfect, from taking all the time.
+        weight = candidate.prior**0.5
         for mutation in mutations(candidate.statement, vocabularies[key]):
-            planned.append(Planned(candidate, mutation, mutation.plausibility * candidate.prior, False))
-        if len(planned) > 3 * _MOST_MUTATIONS:
+            planned.append(Planned(candidate, mutation, mutation.plausibility * weight, False))
+        if len(planned) > 2 * _MOST_MUTATIONS or (len(planned) > _MOST_MUTATIONS / 3 and time.monotonic() > deadline):
             break
     return sorted(planned, key=lambda each: -each.priority)[:_MOST_MUTATIONS]
 
@@ -62,7 +67,9 @@ def _types(survey: Survey, runs: Runs, candidate: Candidate) -> dict[str, str]:
     call = runs.at(step)[1]
     frame = trace.state(step).stack[-1]
     types = {name: value.type for name, value in frame.locals.items()}
-    for change in trace.changes(max(call, step - 200), min(step + 200, survey.horizon)):
+    # These add the variables of comprehensions, but cost the decoding of a whole chunk's values.
+    nearby = trace.changes(max(call, step - 200), min(step + 200, survey.horizon)) if trace.steps < _SHORT_RUN else ()
+    for change in nearby:
         if change.call_id == call and change.kind != "deleted" and change.type != "NoneType":
             types[change.name] = change.type
     return {name: kind.rpartition(".")[2] for name, kind in types.items() if kind not in ("module", "function", "type")}
@@ -75,7 +82,8 @@ class Checkpoints:
         self.survey = survey
         self.runs = runs
         self._loaded: dict[str, int] = {}
-        for block, step in zip(survey.trace.blocks, survey.first_steps.tolist(), strict=True):
+        self._first_steps: list[int] = survey.first_steps.tolist()
+        for block, step in zip(survey.trace.blocks, self._first_steps, strict=True):
             if step >= 0:
                 self._loaded[block.code.file] = min(step, self._loaded.get(block.code.file, step))
         # A copy of a process has only the thread that made it.
@@ -84,7 +92,7 @@ class Checkpoints:
         self._swappable: dict[Statement, int | None] = {}
 
     def _first(self, statements: list[Statement]) -> int:
-        steps = (int(self.survey.first_steps[b]) for s in statements for b in self.runs.blocks_of(s))
+        steps = (self._first_steps[block] for s in statements for block in self.runs.blocks_of(s))
         return min((step for step in steps if step >= 0), default=self.survey.horizon)
 
     def before_load(self, file: str) -> int:
@@ -118,7 +126,7 @@ class Checkpoints:
             statement = each.candidate.statement
             if self._loaded[each.candidate.file] >= began and not statement.outermost_function:
                 late.planned.append(each)
-            elif statement.outermost_function and self._first([statement]) < began and not each.candidate.failing:
+            elif statement.outermost_function and not each.candidate.failing and self._first([statement]) < began:
                 early.append(each)
             elif statement.outermost_function:
                 late.planned.append(each._replace(swap=self._loaded[each.candidate.file] < began))

@@ -75,7 +75,7 @@ def find_candidates(survey: Survey, runs: Runs, seconds: float) -> list[Candidat
         found[node.demand.run.statement].nodes.append((episode, node))
     candidates = [candidate for candidate in found.values() if candidate.nodes or _does_something(candidate.statement)]
     for candidate in candidates:
-        candidate.prior = _prior(candidate, survey, checks)
+        candidate.prior = _prior(candidate, _contrast(candidate, found), survey, checks)
     return sorted(candidates, key=lambda candidate: -candidate.prior)
 
 
@@ -86,9 +86,19 @@ def _does_something(statement: Statement) -> bool:
     return not isinstance(node, Function | ast.ClassDef | ast.Import | ast.ImportFrom | ast.Try)
 
 
-def _prior(candidate: Candidate, survey: Survey, checks: set[Statement]) -> float:
-    # Code that ran before the failing test or call has no contrast of its own.
-    contrast = candidate.ochiai if candidate.failing else 0.6 if candidate.nodes else 0.4
+def _contrast(candidate: Candidate, every: dict[Statement, Candidate]) -> float:
+    """Code that ran before the failing test or call has none of its own, and takes that of the code that used it."""
+    if candidate.failing:
+        return candidate.ochiai
+    if not candidate.nodes:
+        return 0.4
+    node = candidate.nodes[0][1].parent
+    while node and not every[node.demand.run.statement].failing:
+        node = node.parent
+    return 0.8 * every[node.demand.run.statement].ochiai if node else 0.6
+
+
+def _prior(candidate: Candidate, contrast: float, survey: Survey, checks: set[Statement]) -> float:
     # What is wrong by omission is outside the slice, so the slice only weighs.
     nearness = 0.8 + 0.2 / (1 + candidate.nodes[0][1].distance / 8) if candidate.nodes else 0.6
     prior = contrast * nearness

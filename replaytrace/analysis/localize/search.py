@@ -26,7 +26,7 @@ from replaytrace.log.trace import Trace
 type Progress = Callable[[int, int], None]
 
 # Parts of the budget.
-_FOR_SLICES, _FOR_MUTATIONS = 0.1, 0.85
+_FOR_SLICES, _FOR_CHOOSING, _FOR_MUTATIONS = 0.08, 0.05, 0.85
 # After a mutation has removed the failure, those this much less promising could no longer overtake it.
 _RIVALS_STRICT, _RIVALS_LOOSE = 0.7, 0.45
 _VERIFIED = 4
@@ -98,7 +98,7 @@ class _Search:
 
     def _experiment(self) -> None:
         survey = self.survey
-        planned = choose_mutations(survey, self.runs, self.candidates)
+        planned = choose_mutations(survey, self.runs, self.candidates, self.budget * _FOR_CHOOSING)
         self.planned = len(planned)
         judge: Judge = ChosenTests(survey, self.budget, self.candidates)
         if not (survey.by_pytest and self._mutate(judge, planned)):
