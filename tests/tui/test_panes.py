@@ -167,6 +167,24 @@ async def test_a_replay_makes_values_exact_and_reaches_past_the_preview(ws: Work
 
 
 @piloted
+async def test_a_global_that_a_library_changed_is_never_called_exact_before_a_replay(ws: Workspace) -> None:
+    source = """
+        seen = []
+        add = seen.append
+        def check(size):
+            return len(seen) + size
+        list(map(add, "ab"))
+        check(1)
+        """
+    recording = ws.record_source(source)
+    async with using(recording, "--at", "check", "--no-replay") as user:
+        user.sees("≈ approximate")
+    async with using(recording, "--at", "check") as user:
+        await user.settle(replay=True)
+        user.sees(" exact ", "seen=['a', 'b']")
+
+
+@piloted
 async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
     recording = ws.record_source("nest = ['core']\nfor n in range(6):\n    nest = [nest]\nprint(n)\n")
     async with using(recording, "--at", "app.py:4") as user:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
@@ -21,6 +22,7 @@ from replaytrace.tui.model.text import Line
 
 # What merely decorates a moment is looked for only this many steps back, so that no key press reads the whole log.
 _NEARBY = 100_000
+_DEFINITIONS = re.compile(r"<(?:module|function|class|built-in function|method|bound method|enum) ")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,15 @@ class Run:
     @property
     def frame(self) -> Frame:
         return self.view.state.stack[-1 - self.level]
+
+    @property
+    def approximate(self) -> bool:
+        """Whether the selected frame may show a stale object. The log vouches only for the innermost frame's locals."""
+        if self.view.state is not self.view.logged:
+            return False
+        shown = [*self.frame.globals.items(), *(self.frame.locals.items() if self.level else ())]
+        stale = any(value.mutable and not is_definition(name, value) for name, value in shown)
+        return stale or self.view.state.approximate is not None
 
     @cached_property
     def failure(self) -> Moment | None:
@@ -161,6 +172,11 @@ class Run:
         if call.ok and call.last_step == step and call.result is not None:
             return call.code.function, call.result
         return None
+
+
+def is_definition(name: str, value: Value) -> bool:
+    """Whether a variable holds code or the interpreter's bookkeeping, and not the program's data."""
+    return name.startswith(("__", "@")) or _DEFINITIONS.match(value.text) is not None
 
 
 def open_run(

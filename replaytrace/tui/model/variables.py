@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from replaytrace.log.model import Children, Frame, State, Value
-from replaytrace.tui.model.run import Run
+from replaytrace.tui.model.run import Run, is_definition
 
 type Path = tuple[str, ...]
 
-_DEFINITIONS = re.compile(r"<(?:module|function|class|built-in function|method|bound method|enum) ")
 _NOTED_LINES = 80
 
 
@@ -60,13 +59,13 @@ class Tree:
         for name, value in frame.locals.items():
             if name.startswith("@"):  # pytest's rewritten asserts keep their parts in such names.
                 continue
-            if in_module and _is_definition(name, value):
+            if in_module and is_definition(name, value):
                 groups["definitions"][name] = value
             else:
                 nodes += variable((name,), name, value)
         if not in_module:
             visible = {name: value for name, value in frame.globals.items() if name not in frame.locals}
-            groups["globals"] = dict(sorted(visible.items(), key=lambda item: _is_definition(*item)))
+            groups["globals"] = dict(sorted(visible.items(), key=lambda item: is_definition(*item)))
         for title, members in groups.items():
             if members:
                 path = (f"<{title}>",)
@@ -142,7 +141,7 @@ def follow(frame: Frame, dotted: str) -> tuple[str, Value] | None:
         if child is None:
             break
         name, value = f"{name}.{attribute}", child
-    return None if _is_definition(name, value) else (name, value)
+    return None if is_definition(name, value) else (name, value)
 
 
 def on_line(run: Run, line: int) -> dict[str, Value]:
@@ -174,7 +173,3 @@ def notes(run: Run, other: Frame | None = None) -> Mapping[int, list[tuple[str, 
                 role = "changed" if earlier and now and (not before or before[1].text != now[1].text) else "value"
             result.setdefault(line, []).append((name, value.text, role))
     return result
-
-
-def _is_definition(name: str, value: Value) -> bool:
-    return name.startswith(("__", "@")) or _DEFINITIONS.match(value.text) is not None

@@ -89,6 +89,9 @@ class CompareScreen(Asking):
             waits = run is not self.run and divergence is None and not pair.matches(self.run, self.run.moment.step)
             name = (f"{pair.name(run)}  ", "bold accent" if run is self.run else "bold")
             self._titles[run].show([name, *ending(run.origin)], [("waits here", "italic changed")] if waits else [])
+        if move:
+            leading, following = self.source, self.sources[pair.other(self.run)]
+            following.scroll_rows(following.cursor - leading.cursor + leading.top)
 
     def show_overview(self) -> None:
         self.scrubber.follow(self.run, [self.pair.side(each, self.run).step for each in self.pair.diff.divergences])

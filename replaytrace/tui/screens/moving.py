@@ -105,8 +105,7 @@ class Moving(Stage):
         for run in self.runs:
             run.level = min(level, len(run.view.state.stack) - 1)
         self.notice = []
-        self.show_runs(move=True)
-        self.show_status()
+        self.show()
 
     def action_enter_frame(self) -> None:
         self.move(lambda job: self.run.anchor())

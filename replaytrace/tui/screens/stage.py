@@ -164,7 +164,7 @@ class Stage(Base):
             left.append((" kept before the size limit", "changed"))
         if (test := run.test()) is not None:
             left += [(" · ", "dim"), (test.id.partition("::")[2], "bad" if test.outcome == "failed" else "good")]
-        if run.view.state.approximate and run.replay_problem:
+        if run.replay_problem:
             left.append((f" · ≈ {run.replay_problem}", "changed"))
         return left, [("by line" if self.ui.by_line else "by block", "dim")]
 
@@ -229,7 +229,7 @@ class Stage(Base):
         self.ui.jobs.drop(self, "refine")
         if self._pause is not None:
             self._pause.stop()
-        wanted = self.ui.replays and any(run.view.state.approximate for run in self.runs)
+        wanted = self.ui.replays and any(run.approximate for run in self.runs)
         self._pause = self.set_timer(_PAUSE, self._refine) if wanted else None
 
     @property

@@ -61,10 +61,7 @@ class VariablesPane(Rows):
             self._tree.pages.clear()
             self.ui.jobs.drop(self)
         self._other = other
-        if run.view.state.approximate is None:
-            self.remark = [("exact", "dim")]
-        else:
-            self.remark = [("≈ approximate", "changed")]
+        self.remark = [("≈ approximate", "changed") if run.approximate else ("exact", "dim")]
         self._rebuild()
 
     def _rebuild(self) -> None:
