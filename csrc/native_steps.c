@@ -426,7 +426,8 @@ CALLBACK(on_raise)
     frame->pinned = -1;
     frame->start = at->first;
     Entry *entry = entry_of(args[2]);
-    int is_raised_here = at->opcode == RAISE_VARARGS && at->arg && !((PyBaseExceptionObject *)args[2])->traceback;
+    PyObject *traceback = ((PyBaseExceptionObject *)args[2])->traceback;
+    int is_raised_here = traceback && !((PyTracebackObject *)traceback)->tb_next; /* an object may be raised anew */
     if (!entry->origin || is_raised_here) {
         entry->origin = recorder.step + 1;
         if (!PyErr_GivenExceptionMatches(args[2], PyExc_GeneratorExit)) rescan_variables(frame);

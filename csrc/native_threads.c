@@ -2,6 +2,8 @@
  * A thread gives it up when it blocks, when native code drops the GIL, or at a tick once another has waited too long. */
 #include "native.h"
 
+#include <fcntl.h>
+
 #define STUCK_CHECK_NS 50000000
 
 __thread Thread *this_thread __attribute__((tls_model("initial-exec")));
@@ -102,6 +104,18 @@ static Thread *next_in_queue(void)
     return next;
 }
 
+/* Whether the kernel would run the thread if it had a core to spare. */
+static int is_runnable(Thread *thread)
+{
+    char text[128];
+    snprintf(text, sizeof text, "/proc/self/task/%lu/stat", thread->state->native_thread_id);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof text);
+    if (fd >= 0) close(fd);
+    const char *name_end = size > 2 ? memrchr(text, ')', size - 2) : NULL;
+    return name_end && name_end[2] != 'S';
+}
+
 /* Whether the holder sleeps on a lock that we cannot see, such as a buffered file's, which a waiter may hold. */
 static int holder_is_stuck(void)
 {
@@ -112,7 +126,11 @@ static int holder_is_stuck(void)
     if (!holder || !holder->state || holder->ending || holder->runtime || holder->state->_status.active
         || clock_gettime(holder->cpu_clock, &used))
         return 0;
-    if (suspect == holder && !memcmp(&used, &used_then, sizeof used)) return now_ns() - Py_MAX(since, granted_at) > STUCK_CHECK_NS;
+    /* On a busy machine a thread also stands still for want of a core, above all just after it was given the baton. */
+    if (holder != last && events.mode != IMPROVISING) return 0;
+    if (suspect == holder && !memcmp(&used, &used_then, sizeof used))
+        return now_ns() - Py_MAX(since, granted_at) > STUCK_CHECK_NS && !is_runnable(holder)
+            && !clock_gettime(holder->cpu_clock, &used) && !memcmp(&used, &used_then, sizeof used);
     suspect = holder, used_then = used, since = now_ns();
     return 0;
 }

@@ -361,7 +361,9 @@ static void put_contents(PyObject *object, Type *type)
     case SHAPE_DESCRIBED: {
         PyObject *error = PyErr_GetRaisedException();
         put_sizes(1, 1);
+        int was_collecting = PyGC_Disable(); /* a finalizer must not run in the middle of a record */
         put_new_text(call_service("describe", "(O)", object), 1000);
+        if (was_collecting) PyGC_Enable();
         return PyErr_SetRaisedException(error);
     }
     default:
