@@ -21,8 +21,8 @@ step "Record the job. It fails, far from its bug." 1 \
     replaytrace record python examples/invoices/invoices.py
 step "The source and the variables at the failure." 0 \
     replaytrace show --at failure
-step "The last order paid no tax. The table of rates should never change, but it does." 0 \
-    replaytrace history last TAX_RATES
+step "Where the total came from. The last order's rate is 0, because line 30 changed the shared table." 0 \
+    replaytrace why last billed
 step "What if the exempt order had been given a copy of the table?" 0 \
     replaytrace fork --at invoices.py:30 --set 'rates=dict(rates)'
 printf '\n# To walk through the run yourself: %s tui\n' "$(command -v replaytrace)"

@@ -65,14 +65,14 @@ def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
     outcome = observed.outcome(trace.exit_code, bool(trace.meta.get("timed_out")))
     seen: Behaviour = defaultdict(list)
     last = trace.steps - 1
+    for test in trace.tests:
+        seen[f"the outcome of {test.id}"] = [Item(test.step or test.first_step, test.outcome)]
     if not outcome.stopped:
         failure = trace.failure
         step = failure.step if failure and failure.step is not None else last
         if not trace.tests:
             seen["the exception"] = [Item(step, outcome.exception or "none")]
         seen["the exit code"] = [Item(last, str(outcome.exit_code))]
-    for test in trace.tests:
-        seen[f"the outcome of {test.id}"] = [Item(test.step or test.first_step, test.outcome)]
 
     # A test runner's own report quotes sources and line numbers, and the outcomes above say the same.
     if not trace.tests:

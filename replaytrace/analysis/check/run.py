@@ -166,12 +166,10 @@ class _Job:
         """A step may span many lines, so one more replay, with a step for each line, says which it was."""
         if mismatch.file is None or today.meta.get("detail") == "lines":
             return
-        block = today.step(mismatch.step).block
-        if block.line != block.last_line:
-            done = rerun(today, places.new_folder(self.scratch / "lines"), detail="lines", timeout=self.options.timeout)
-            exact = first_mismatch(recorded, Trace(done.folder), self.masker)
-            if exact and exact.what == mismatch.what:
-                mismatch.file, mismatch.line = exact.file, exact.line
+        done = rerun(today, places.new_folder(self.scratch / "lines"), detail="lines", timeout=self.options.timeout)
+        exact = first_mismatch(recorded, Trace(done.folder), self.masker)
+        if exact and exact.what == mismatch.what:
+            mismatch.file, mismatch.line = exact.file, exact.line
 
     def test_contracts(self, recorded: Trace, today: Trace | None) -> None:
         """A replay does not wait for sleeps or servers, so durations are always those of the recording."""
