@@ -13,7 +13,7 @@ from replaytrace.engine.changes import Flip, Set
 from replaytrace.log.model import Value
 
 _MOST = 40
-_RUNS_EACH = 2
+_RUNS_OF_BRANCH, _RUNS_OF_ASSIGNMENT = 5, 2
 
 
 class Intervention(NamedTuple):
@@ -33,7 +33,8 @@ def interventions(survey: Survey, runs: Runs, candidates: list[Candidate]) -> li
 def _for(survey: Survey, values: Values, candidate: Candidate) -> Iterator[Intervention]:
     runs, node = values.runs, candidate.statement.node
     places = {found.demand.run.start: (episode, found.demand) for episode, found in candidate.nodes}
-    for episode, demand in list(places.values())[:_RUNS_EACH]:
+    most = _RUNS_OF_BRANCH if isinstance(node, ast.If | ast.While) else _RUNS_OF_ASSIGNMENT
+    for _, (episode, demand) in sorted(places.items(), key=lambda item: item[0], reverse=True)[:most]:
         run = demand.run
         if isinstance(node, ast.If | ast.While) and not isinstance(node.test, ast.Constant):
             if moment := runs.moment_of(run.start):
