@@ -1,6 +1,7 @@
 """`localize` ranks the faulty line first, and its evidence can be repeated."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -22,6 +23,16 @@ def repeat(ws: Workspace, evidence: dict[str, Any]) -> Any:
     program, *arguments = shlex.split(evidence["command"])
     assert (program, arguments[0]) == ("replaytrace", "fork")
     return ws.json(*arguments)
+
+
+def record_hang(ws: Workspace, function: str, *arguments: str) -> Path:
+    """On a busy machine a short time-out comes before the program has got to its hang."""
+    for seconds in (2, 6, 20, 60):
+        path = ws.record(*arguments, flags=["--timeout", seconds], code=None)
+        trace = replaytrace.open(path).trace
+        if trace.steps and trace.location(trace.steps - 1).function == function:
+            return path
+    pytest.fail(f"the program never reached {function}")
 
 
 def test_failing_tests_lead_to_a_method_and_a_fork_repeats_the_fix(ws: Workspace) -> None:
@@ -138,7 +149,7 @@ def test_an_endless_loop(ws: Workspace) -> None:
         assert digits(3) == 3
         """,
     )
-    path = ws.record("app.py", flags=["--timeout", "4"], code=None)
+    path = record_hang(ws, "digits", "app.py")
     found = ws.json("localize", path, *BUDGET)
     assert top(found)[:2] == ("app.py", "number *= 1")
     assert repeat(ws, found["suspects"][0]["evidence"][0])["verdict"] == "fixed"
@@ -147,7 +158,7 @@ def test_an_endless_loop(ws: Workspace) -> None:
 def test_a_test_that_hangs_inside_c_code(ws: Workspace) -> None:
     ws.write("sums.py", "def triangle(n):\n    top = n ** 9\n    return sum(range(top))\n")
     ws.write("test_sums.py", "from sums import triangle\n\ndef test_triangle():\n    assert triangle(100) == 404550\n")
-    found = ws.json("localize", ws.record(*PYTEST, flags=["--timeout", "8"], code=None), *BUDGET)
+    found = ws.json("localize", record_hang(ws, "triangle", *PYTEST), *BUDGET)
     assert top(found) == ("sums.py", "top = n ** 9", True)
 
 
