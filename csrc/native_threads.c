@@ -79,11 +79,11 @@ static void enqueue(Thread *thread)
 
 static void dequeue(Thread *thread)
 {
-    for (Thread **link = &queue; thread->queued; link = &(*link)->next_queued) {
-        if (*link != thread) continue;
-        *link = thread->next_queued;
-        thread->queued = 0;
-    }
+    Thread **link = &queue;
+    if (!thread->queued) return;
+    while (*link != thread) link = &(*link)->next_queued;
+    *link = thread->next_queued;
+    thread->queued = 0;
 }
 
 static void grant(Thread *thread)
