@@ -6,6 +6,7 @@ The installed command runs in a pseudo-terminal. A key is answered when the fram
 from __future__ import annotations
 
 import argparse
+import ctypes
 import fcntl
 import os
 import pty
@@ -79,7 +80,8 @@ TARGETS = {"first screen": 2000, "key": 50, "memory": 500}
 
 
 class Terminal:
-    def __init__(self, recording: Path) -> None:
+    def __init__(self, recording: Path, cpu: bool = False) -> None:
+        self.cpu = cpu
         self.fd, child = pty.openpty()
         fcntl.ioctl(child, termios.TIOCSWINSZ, struct.pack("HHHH", SIZE[1], SIZE[0], 0, 0))
         environ = {name: value for name, value in os.environ.items() if name not in UNSET}
@@ -94,6 +96,14 @@ class Terminal:
             start_new_session=True,
         )
         os.close(child)
+
+    def clock(self) -> float:
+        """Seconds on the wall, or of the UI's processor time."""
+        if not self.cpu:
+            return time.perf_counter()
+        clock = ctypes.c_int()
+        ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock))
+        return time.clock_gettime(clock.value)
 
     def read(self, seconds: float) -> bytes:
         if not select.select([self.fd], [], [], max(seconds, 0))[0]:
@@ -118,10 +128,10 @@ class Terminal:
 
     def press(self, key: str) -> float:
         """Milliseconds until the source is drawn anew, or the status line says that there is nowhere to go."""
-        began = time.perf_counter()
+        began = self.clock()
         os.write(self.fd, key.encode())
         self.wait_for("(▶|This is|This line|That line|No exception).*".encode() + re.escape(FRAME_END))
-        taken = time.perf_counter() - began
+        taken = self.clock() - began
         self.rest(0.08)
         return 1000 * taken
 
@@ -155,12 +165,12 @@ def warm_up(recording: Path) -> None:
         terminal.quit()
 
 
-def measure(recording: Path, places: int) -> tuple[float, dict[str, list[float]], float]:
-    began = time.perf_counter()
-    terminal = Terminal(recording)
+def measure(recording: Path, places: int, cpu: bool) -> tuple[float, dict[str, list[float]], float]:
+    began = 0 if cpu else time.perf_counter()
+    terminal = Terminal(recording, cpu)
     try:
         terminal.wait_for(FIRST_SCREEN)
-        first = 1000 * (time.perf_counter() - began)
+        first = 1000 * (terminal.clock() - began)
         terminal.rest(0.2)
         times: dict[str, list[float]] = defaultdict(list)
         times["step into"] += [terminal.press("S") for _ in range(10)]
@@ -181,12 +191,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=10_000_000)
     parser.add_argument("--places", type=int, default=20, help="how many places in the run to try the keys at")
+    parser.add_argument("--cpu", action="store_true", help="processor time, which a busy machine disturbs less")
     args = parser.parse_args()
     with harness.scratch() as folder:
         recording = make_recording(folder, args.steps)
         print(f"{harness.count_steps(recording):,} steps, {SIZE[0]}x{SIZE[1]}; {harness.machine()}\n")
         warm_up(recording)
-        first, times, memory = measure(recording, args.places)
+        first, times, memory = measure(recording, args.places, args.cpu)
     times["all keys"] = [taken for each in times.values() for taken in each]
     table = harness.Table("Key", "Presses", "Median, ms", "95th, ms", "Worst, ms", first_width=18)
     for name, each in times.items():

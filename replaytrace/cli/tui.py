@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -69,5 +70,7 @@ def run(args: Namespace) -> int:
         raise ReplaytraceError("`tui` needs a terminal. In a pipe or a script, use `replaytrace show`.")
     # Workers must hand the interpreter back promptly when a key arrives.
     sys.setswitchinterval(0.001)
+    # Going through all that has been imported would make each full collection a visible pause.
+    gc.freeze()
     app.run()
     return app.return_code or 0

@@ -76,7 +76,7 @@ class Stage(Base):
         self.scrubber = Scrubber(self._scrub)
         self.body = Vertical(id="body")
         self._waiting: deque[Callable[[], object]] = deque()
-        self._busy_until = 0.0
+        self._undrawn = False
         self._pause: Timer | None = None
 
     @property
@@ -121,7 +121,7 @@ class Stage(Base):
             survey, shown = Survey(run.trace), time.monotonic()
             for _ in survey.read():
                 # Decoding holds the interpreter's lock, so it waits while keys are being answered.
-                while time.monotonic() < self._busy_until and not job.cancel.is_set():
+                while self._answering(job):
                     time.sleep(0.01)
                 if job.cancel.is_set():
                     return
@@ -129,6 +129,13 @@ class Stage(Base):
                     run.overview, shown = survey.overview(events=False), time.monotonic()
                     self.ui.jobs.deliver(job, self.show_overview)
             run.overview, run.surveyed = survey.overview(events=True), True
+
+    def _answering(self, survey: Job) -> bool:
+        drawing = self._undrawn and self.is_active
+        return (drawing or self.ui.jobs.running(self, "move")) and not survey.cancel.is_set()
+
+    def _drawn(self) -> None:
+        self._undrawn = False
 
     def _surveyed(self, _: None) -> None:
         self.show(move=False)
@@ -139,7 +146,8 @@ class Stage(Base):
         self.scrubber.follow(self.run)
 
     def show(self, move: bool = True) -> None:
-        self._busy_until = time.monotonic() + _PATIENCE
+        self._undrawn = True
+        self.call_after_refresh(self._drawn)
         self.show_runs(move)
         self.show_overview()
         self.drawer.current.follow()
@@ -207,7 +215,6 @@ class Stage(Base):
             self._waiting.clear()
             self.tell(message)
 
-        self._busy_until = time.monotonic() + 2 * _PATIENCE
         self.ui.jobs.start(self, "move", "Searching", work, found, failed, _PATIENCE)
 
     def arrive(self, arrival: Arrival, views: dict[Run, View]) -> None:
