@@ -134,7 +134,8 @@ def test_a_pytest_run_replays_and_goes_on_after_a_patch(ws: Workspace) -> None:
     mend.write_text("--- a/shop.py\n+++ b/shop.py\n@@ -2 +2 @@\n-    return sum(prices) + 1\n+    return sum(prices)\n")
     spoil = ws.base / "spoil.patch"
     spoil.write_text(
-        "--- a/test_shop.py\n+++ b/test_shop.py\n@@ -17 +17 @@\n-    assert total([5]) > 4\n+    assert total([5]) > 9\n"
+        "--- a/test_shop.py\n+++ b/test_shop.py\n@@ -17 +17 @@\n"
+        "-    assert total([5]) > 4\n+    assert total([5]) > 9\n"
     )
     clear(ws)
     for recording in recordings:
