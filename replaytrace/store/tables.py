@@ -146,7 +146,7 @@ class Loader:
     def _insert_all(self, table: str, batches: Iterable[dict[str, Any]], select: str = "*") -> None:
         """Decode the next batch while DuckDB, which needs no GIL for it, stores this one."""
         with ThreadPoolExecutor(1) as pool, self._db.cursor() as db:
-            stored = pool.submit(int)
+            stored = pool.submit(lambda: None)
             try:
                 for batch in batches:
                     stored.result()
