@@ -64,10 +64,16 @@ def install_peers(folder: Path) -> Path:
     return folder / "peers/bin"
 
 
-def run_once(command: list[object], name: str, call: str, timeout: float) -> harness.Run:
-    with harness.scratch() as folder:
-        (folder / "snoop.py").write_text(SNOOP)
-        return harness.run([*command, workloads.stage(name, call, folder)], folder, timeout)
+def run_once(command: list[object], name: str, call: str, timeout: float, retries: int = 3) -> harness.Run:
+    try:
+        with harness.scratch() as folder:
+            (folder / "snoop.py").write_text(SNOOP)
+            return harness.run([*command, workloads.stage(name, call, folder)], folder, timeout)
+    except harness.Failed as error:
+        # py-tt-debug now and then fails on its own database.
+        if not retries or "sqlite3.DatabaseError" not in str(error):
+            raise
+        return run_once(command, name, call, timeout, retries - 1)
 
 
 def slowdown(tool: Tool, name: str, args: argparse.Namespace) -> float:
