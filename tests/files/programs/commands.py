@@ -26,7 +26,7 @@ async def main():
     print(await child.communicate(), child.returncode, flush=True)
 
 
-asyncio.run(main())
+sys.stdout.flush()
 reading, writing = os.pipe()
 pid = os.fork()
 if not pid:
@@ -35,3 +35,5 @@ if not pid:
     os._exit(4)
 os.close(writing)
 print(open(reading).read(), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+# Last, because a fork warns while the thread that waited for this child is still ending.
+asyncio.run(main())

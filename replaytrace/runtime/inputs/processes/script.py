@@ -125,9 +125,15 @@ class Line:
     def _holders(self) -> list[Child]:
         return [child for child in self.children if child.started]
 
+    def _spoils(self, child: Child) -> bool:
+        """A pool's workers share their pipes, and which of them are still there to be killed is a matter of timing."""
+        if len(self.children) > 1 and self.reads:
+            return any(line.differs() for line in child.lines)
+        return child.astray()
+
     def readable(self) -> bool:
         holders = self._holders()
-        if any(child.astray() for child in holders) or any(peer.differs() for peer in self.peers):
+        if any(self._spoils(child) for child in holders) or any(peer.differs() for peer in self.peers):
             return True
         if self.backlog.pieces:
             until = self.backlog.pieces[-1][0]
@@ -142,7 +148,7 @@ class Line:
         if any(peer.differs() for peer in self.peers):
             journal.inconclusive("the fork tells a child something else, so its answer is not known")
         for child in self._holders():
-            if child.astray() and not (child.killed_by and not self.backlog.pieces):
+            if self._spoils(child) and not (child.killed_by and not self.backlog.pieces):
                 journal.inconclusive(f"the fork tells `{child.command}` something else, so its answer is not known")
         if self.backlog.pieces:
             _hear(self.backlog.pieces[-1][0])
