@@ -177,6 +177,7 @@ class _Repeats:
 
     def __init__(self) -> None:
         self._last: dict[int, tuple[int, int]] = {}
+        self._holders: dict[int, int] = {}
         self._in_closure: Change | None = None
 
     def is_news(self, change: Change, holder: int, borrowed: int) -> bool:
@@ -186,6 +187,12 @@ class _Repeats:
         elif inner and inner.value == change.value and inner.function.startswith(change.function + ".<locals>."):
             self._in_closure = None
             return False
+        # Once the variable names another object, its attribute or item is news even if that object was seen before.
+        frame = -1 if change.function == "<module>" else change.call_id
+        moved = self._holders.get(frame) != holder
+        if len(self._holders) > 500_000:
+            self._holders.clear()
+        self._holders[frame] = holder
         key = ~holder if holder >= 0 else change.object_id
         if key is None:
             return True
@@ -197,4 +204,4 @@ class _Repeats:
             return text is None or (not change.cut and text != self._last[key][0])
         if text != self._last[key][0]:
             return True
-        return step != change.step and (change.cut or (change.kind == "assigned" and holder < 0))
+        return step != change.step and (change.cut or (change.kind == "assigned" and (holder < 0 or moved)))

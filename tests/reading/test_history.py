@@ -176,3 +176,24 @@ def test_the_command(recorded):
     assert "CALLS += 1" in ws.run("history", recording.path, "CALLS", "--last", 1).stdout
     assert "Did you mean CALLS" in ws.run("history", recording.path, "CALS", code=2).stderr
     assert "replaytrace eval" in ws.run("history", recording.path, "a + b", code=2).stderr
+
+
+def test_a_path_is_followed_when_its_variable_returns_to_an_earlier_object(ws):
+    source = """
+class Box:
+    def __init__(self, n):
+        self.n = n
+
+def walk(boxes):
+    for box in boxes:
+        pass
+
+boxes = [Box(1), Box(2)]
+walk(boxes * 2)
+walk(boxes)
+for row in [[3], [4]] * 2:
+    pass
+"""
+    recording = replaytrace.open(ws.record_source(source))
+    assert [change.number for change in recording.history("box.n")] == [1, 2, 1, 2, 1, 2]
+    assert [change.number for change in recording.history("row[0]")] == [3, 4, 3, 4]
