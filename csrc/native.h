@@ -43,6 +43,7 @@ void sink_detach(void);
 void sink_close(void);
 void sink_append(int stream, const uint8_t *data, size_t size);
 void sink_next_chunk(int64_t first_step);
+void sink_allow(ptrdiff_t size);
 void sink_extend(void);
 uint8_t *buffer_room(Buffer *buffer, size_t size);
 uint8_t *begin_definition(size_t most);

@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 
 #define CHUNK_SIZE (256 << 10)
+#define CHUNK_SIZE_MOST (16 << 20)
 #define SLACK 4096
 #define HEADER_SIZE 4096
 #define MAP_SIZE ((size_t)128 << 20) /* addresses only: a chunk grows past CHUNK_SIZE just for a very deep stack */
@@ -131,6 +132,12 @@ void sink_next_chunk(int64_t first_step)
     sink.cursor = sink.base;
     sink.full = sink.base + CHUNK_SIZE;
     sink.number++;
+}
+
+/* Room for more steps after something was said again, lest chunks hold little else. */
+void sink_allow(ptrdiff_t size)
+{
+    if (size > 0) sink.full = Py_MAX(Py_MIN(sink.full + size, sink.base + CHUNK_SIZE_MOST), sink.full);
 }
 
 void sink_extend(void)

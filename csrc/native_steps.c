@@ -80,7 +80,7 @@ static void restate_threads(void)
     for (Thread *thread = threads; thread && !Py_IsFinalizing(); thread = thread->next)
         if (thread->top && thread != recorder.thread) restate_stack(thread);
     restate_stack(recorder.thread);
-    sink.full += 2 * (sink.cursor - sink.base);
+    sink.full = Py_MAX(sink.full, sink.cursor + (sink.cursor - sink.base)); /* however deep the stacks are */
 }
 
 static inline void publish(void)

@@ -80,9 +80,11 @@ static void put_restating(int on) { sink.cursor = put_uint(put_op(OP_RESTATE), o
 void restate_locals(Frame *frame)
 {
     frame->chunk = sink.number;
+    uint8_t *start = room();
     put_restating(1);
     record_afresh(frame);
     put_restating(0);
+    sink_allow(3 * (sink.cursor - start));
 }
 
 /* Effects */
@@ -309,7 +311,7 @@ static void restate_namespace(Namespace *namespace)
         settle();
     }
     put_restating(0);
-    if (sink.cursor > start) sink.full += sink.cursor - start; /* lest chunks hold little else */
+    sink_allow(sink.cursor - start);
 }
 
 /* The entry is keyed by the dict's own address, which lies inside its block, so it is apart from the dict's entry. */
