@@ -56,7 +56,8 @@ def parse_plainly(arguments: list[str]) -> Any:
             values[name] = [*(values[name] or ()), value] if traits.get("action") == "append" else value
     except (LookupError, ValueError):
         return None
-    return type(sys.implementation)(**values, command=rest)
+    namespace: Any = type(sys.implementation)  # SimpleNamespace, with no import
+    return namespace(**values, command=rest)
 
 
 def options(args: argparse.Namespace) -> dict[str, Any]:

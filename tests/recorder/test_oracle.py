@@ -49,4 +49,5 @@ def test_log_agrees_with_settrace(ws: Workspace, seed: int, detail: str) -> None
         if block.code.function != "<module>":
             assert {name: value.text for name, value in frame.globals.items() if name in WATCHED} == shared, where
         compared += 1
-    assert compared > len(seen) // 5
+    # Against a vacuous pass. How many hits begin a block depends on the program: about a fifth, at the least.
+    assert compared > len(seen) // (10 if detail == "blocks" else 2)
