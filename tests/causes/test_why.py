@@ -1,6 +1,7 @@
 """`why` names the lines that a value came from, and no others."""
 
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -347,3 +348,28 @@ def test_a_change_through_a_shared_default_shows_the_value_after_it(ws: Workspac
 def test_a_recording_without_steps_is_replayed_for_them(ws: Workspace) -> None:
     path = ws.record_source("a = 0\nb = 1\nb / a\n", flags=["--detail", "inputs"], code=1)
     assert [link["line"] for link in ws.json("why", path)["chain"]] == [3, 2, 1]
+
+
+def test_an_item_of_a_drained_generator_leads_to_its_own_yield(ws: Workspace) -> None:
+    source = "def rows():\n    for n in [5, 0, 7]:\n        yield n\ndata = list(rows())\nprint(1 / data[1])\n"
+    (ws.root / "app.py").write_text(source)
+    ws.run("record", "-o", "rec", sys.executable, "app.py", code=1)
+    chain = ws.json("why", "rec")["chain"]
+    assert [(link["value"], link["runs"]) for link in chain if link["kind"] == "yield"] == [("0", 1)]
+
+
+@pytest.mark.parametrize(
+    "awaiting",
+    [
+        "_, got = await asyncio.gather(price(1), price(2))",
+        "other = asyncio.create_task(price(1))\n    task = asyncio.create_task(price(2))\n    got = await task",
+    ],
+)
+def test_an_awaited_task_leads_to_its_return(ws: Workspace, awaiting: str) -> None:
+    source = "import asyncio\nasync def price(n):\n    await asyncio.sleep(0)\n    return n - 2\n"
+    (ws.root / "app.py").write_text(f"{source}async def main():\n    {awaiting}\n    1 / got\nasyncio.run(main())\n")
+    ws.run("record", "-o", "rec", sys.executable, "app.py", code=1)
+    chain = ws.json("why", "rec")["chain"]
+    assert [(link["line"], link["value"], link["certain"]) for link in chain if link["kind"] == "return"] == [
+        (4, "0", True)
+    ]

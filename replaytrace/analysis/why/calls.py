@@ -94,6 +94,28 @@ class Calls:
                     seen.update([block.id] * (number >= room))
         return found[::-1]
 
+    def finished(self, node: ast.Call, origin: Run, stop: int) -> list[Exit]:
+        """The returns, before `stop`, of coroutines that a call in `origin` may have made and a task then ran."""
+        name, ends = called_name(node), self.runs.trace.boundaries
+        wanted = self.runs.mask_of(
+            block.id
+            for block in self.runs.trace.blocks
+            if block.code.flags & inspect.CO_COROUTINE and block.code.function.rpartition(".")[2] == name
+        )
+        found: list[Exit] = []
+        start = origin.start.step
+        for chunk in range(self.runs.chunk_of(start), self.runs.chunk_of(stop) + 1) if wanted.any() else ():
+            steps, yields = self._exits_of_chunk(chunk)
+            steps = steps[~yields & (steps >= max(start, ends[chunk])) & (steps < min(stop, ends[chunk + 1]))]
+            columns = self.runs.columns(chunk)
+            for step in steps[wanted[columns.block[steps - columns.first]]].tolist():
+                block, call, _, _ = self.runs.at(step)
+                if call > start and not self._contradicts(node, origin, call, block.code):
+                    found.append(Exit(step, call, block.code, yielded=False))
+                if len(found) == MOST_RUNS:
+                    return found
+        return found
+
     def _is_below(self, step: int, run: Run, depth: int, thread: int) -> bool:
         """While a coroutine waits, other tasks run at its depth."""
         if not run.code.flags & RESUMABLE:

@@ -58,7 +58,10 @@ class Reads:
                 yield from self.of(key, at, (), cost + DATA)
             case ast.Call():
                 yield from self._call(node, at, path, cost, resolved)
-            case ast.Await(inner) | ast.NamedExpr(_, inner) | ast.YieldFrom(inner):
+            case ast.Await(inner):
+                yield from self.of(inner, at, path, cost, resolved)
+                yield from self._tasks(inner, at, path, cost)
+            case ast.NamedExpr(_, inner) | ast.YieldFrom(inner):
                 yield from self.of(inner, at, path, cost, resolved)
             case ast.IfExp(test, body, orelse):
                 taken = None if at.wide else self.values.truth(test, at.run)
@@ -107,6 +110,25 @@ class Reads:
                     Demand(run, "return", name, path, binding, callee=each.step, wide=each.crowded, note=note),
                     cost + DATA,
                 )
+
+    def _tasks(self, node: ast.expr, at: Context, path: Path, cost: float) -> Edges:
+        """What was returned by the coroutines that ran as tasks for an awaited expression, and so not below it."""
+        origins: list[tuple[ast.expr, Run]] = [(node, at.run)]
+        if isinstance(node, ast.Name):
+            found = (demand for demand, _ in self.names.definitions(node.id, at.run, at.wide))
+            origins = [(each.binding.value, each.run) for each in found if each.binding and each.binding.value]
+        for made, origin in origins:
+            if not isinstance(made, ast.Call) or self.calls.matched(origin).get(made):
+                continue
+            parts, index = made.args, index_of(path[0]) if path else None
+            spread = any(isinstance(part, ast.Starred) for part in parts)
+            if called_name(made) == "gather" and not spread and index is not None and 0 <= index < len(parts):
+                parts = [parts[index]]
+            for call in (n for part in parts for n in ast.walk(part) if isinstance(n, ast.Call)):
+                if not self.calls.matched(origin).get(call):
+                    exits = self.calls.finished(call, origin, at.run.end.step)
+                    doubt = "several tasks ran this function meanwhile" if len(exits) > 1 else ""
+                    yield from ((replace(each, doubt=doubt), far) for each, far in self.results(exits, (), cost))
 
     def _name(self, node: ast.Name, at: Context, path: Path, cost: float, resolved: bool) -> Edges:
         run = at.run
@@ -167,12 +189,25 @@ class Reads:
             key = ANY if at.wide else self.values.key(node.args[0], receiver, at.run)
             yield from self.of(receiver, at, (key, *path), cost)
             yield from (edge for given in arguments for edge in self.of(given, at, (), cost + DATA))
+        elif not receiver and name in ("list", "tuple") and (item := self._yield_of(arguments, at, path)):
+            yield from self.results([item], path, cost)
         elif name in _COPIES and len(arguments) == 1 and self._is_plain(arguments[0], at.run, name):
             yield from self.of(arguments[0], at, () if path == (IDENTITY,) else path, cost)
         elif path and (given := self.names.field_argument(node, path[0])):
             yield from self.of(given, at, path[1:], cost)
         else:
             yield from (edge for part in (receiver or callee, *arguments) for edge in self.of(part, at, (), cost))
+
+    def _yield_of(self, arguments: list[ast.expr], at: Context, path: Path) -> Exit | None:
+        """The yield that gave the wanted item, where a sequence is made of all that one generator gave."""
+        index = index_of(path[0]) if path and not at.wide and len(arguments) == 1 else None
+        if index is None:
+            return None
+        exits = self.calls.matched(at.run).get(arguments[0], [])
+        if len({each.call for each in exits}) != 1 or any(each.crowded for each in exits):
+            return None
+        yields = [each for each in exits if each.yielded]
+        return yields[index] if 0 <= index < len(yields) else None
 
     def _is_plain(self, node: ast.expr, run: Run, copier: str) -> bool:
         """Whether a copy of it has the same items under the same keys."""
