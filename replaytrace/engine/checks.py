@@ -52,9 +52,11 @@ class Check:
 
 def find_checks(trace: Trace) -> list[Check]:
     checks: dict[tuple[Witness, ...], Check] = {}
-    for step, kind in islice(_failures(trace), MAX_FAILURES):
+    for step, kind, start in islice(_failures(trace), MAX_FAILURES):
         if 0 <= step < trace.steps:
             stack = trace.state(Moment(step, None, after=True)).stack
+            # What launched a test, such as `unittest.main()`, is no part of it and may end by exiting.
+            stack = [frame for frame in stack if frame.call_id >= start] or stack
             checks.update((check.witnesses, check) for check in _checks(trace, stack, step, kind))
     return list(checks.values())
 
@@ -108,17 +110,18 @@ def unmet(checks: list[Check], reports: list[Any]) -> str | None:
     return None
 
 
-def _failures(trace: Trace) -> Iterator[tuple[int, str]]:
+def _failures(trace: Trace) -> Iterator[tuple[int, str, int]]:
+    """The step and the type of each, and the step at which its test began, or 0."""
     failed = [test for test in trace.tests if test.outcome == "failed" and test.step is not None]
     if failed:
-        yield from ((test.step, test.type or "") for test in failed if test.step is not None)
+        yield from ((test.step, test.type or "", test.first_step) for test in failed if test.step is not None)
     elif trace.failure and trace.failure.step is not None:
-        yield trace.failure.step, trace.failure.type
+        yield trace.failure.step, trace.failure.type, 0
     elif trace.exit_code and trace.exit_code > 0 and not trace.meta.get("timed_out"):
         # The program reported its own failure, as unittest does, or called sys.exit.
         last = list(islice(trace.exceptions(max(0, trace.steps - 1_000_000), backwards=True), 200))
         for kind in ("AssertionError", "SystemExit"):
-            yield from islice(((raised.step, kind) for raised in last if raised.type == kind), 1)
+            yield from islice(((raised.step, kind, 0) for raised in last if raised.type == kind), 1)
 
 
 def _checks(trace: Trace, stack: list[Frame], step: int, kind: str) -> Iterator[Check]:

@@ -145,3 +145,21 @@ def test_what_is_written_to_files_counts_as_a_change(ws: Workspace) -> None:
     assert program.fork(program.at("write"), set="text='b'").verdict == "changed"
     assert program.fork(program.at("write"), set="unused=2").verdict == "same"
     assert (ws.root / "out").read_text() == "a"
+
+
+def test_a_script_that_launches_its_own_tests_can_be_fixed(ws: Workspace) -> None:
+    source = """
+import unittest
+
+class Sums(unittest.TestCase):
+    def test_one(self):
+        total = 2
+        self.assertEqual(total, 1)  # check
+
+unittest.main()
+"""
+    (ws.root / "app.py").write_text(source)
+    ws.run("record", "-o", "rec", "app.py", code=1)
+    recording = replaytrace.open(ws.root / "rec")
+    assert recording.fork(f"app.py:{ws.line('app.py', '# check')}", set="total=1").verdict == "fixed"
+    assert ws.json("fork", "rec", "--at", "test_one", "--return", "None")["verdict"] == "changed"
