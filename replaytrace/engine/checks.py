@@ -67,6 +67,7 @@ def adapt(
     """The checks as they stand for a fork with these changes, the first of which is made at step `since`."""
     maps = {file: LineMap(trace.source(file), split_lines(sources[file])) for file in sources if file in trace.sources}
     flips = {(probe["file"], probe["line"]) for probe in probes if probe.get("kind") == "flip"}
+    stubs = [each for each in probes if each.get("kind") == "call" and (each.get("name") or "").startswith("assert")]
     adapted = []
     for check in checks:
         times = max(1, len(check.hits) - bisect_left(check.hits, since or 0))
@@ -86,6 +87,8 @@ def adapt(
                 witnesses.append(replace(witness, first=moved[0], last=moved[1], times=times))
             if check.asserts and any((witness.file, line) in flips for line in range(lines.start, lines.stop)):
                 broken = f"the failing check at {check.where} was itself flipped"
+            if check.asserts and any(stub["lines"][0] in lines for stub in stubs):
+                broken = f"the failing check at {check.where} was itself replaced"
         adapted.append(replace(check, witnesses=tuple(witnesses), broken=broken))
     return adapted
 

@@ -163,3 +163,6 @@ unittest.main()
     recording = replaytrace.open(ws.root / "rec")
     assert recording.fork(f"app.py:{ws.line('app.py', '# check')}", set="total=1").verdict == "fixed"
     assert ws.json("fork", "rec", "--at", "test_one", "--return", "None")["verdict"] == "changed"
+    stubbed = ws.json("fork", "rec", "--at", f"app.py:{ws.line('app.py', '# check')}", "--return", "None")
+    assert stubbed["verdict"] == "changed"
+    assert "was itself replaced" in stubbed["reason"]
