@@ -93,11 +93,11 @@ def run(args: argparse.Namespace) -> int:
     except NotRecordedError as error:
         return error.exit_code or 2
     if not args.quiet or recorded.problem:
-        print("replaytrace:", _summary(recorded), file=sys.stderr, flush=True)
+        print("replaytrace:", _summary(recorded, is_last=args.output is None), file=sys.stderr, flush=True)
     return recorded.status if recorded.timed_out or recorded.exit_code >= 0 else _die_of(-recorded.exit_code)
 
 
-def _summary(recorded: Recorded) -> str:
+def _summary(recorded: Recorded, *, is_last: bool) -> str:
     near = os.path.relpath(recorded.folder)
     place = recorded.folder if near.startswith("..") else near
     kept = f"{recorded.steps:,} step{'s' * (recorded.steps != 1)}" if recorded.steps else "the inputs"
@@ -111,7 +111,13 @@ def _summary(recorded: Recorded) -> str:
         text += ", and only inputs once it reached --max-size"
     if not recorded.complete:
         text += " (incomplete: the time ran out)" if recorded.timed_out else " (incomplete: the program ended abruptly)"
-    return text + (". Look at it with `replaytrace show`." if recorded.exit_code else "")
+    if not recorded.exit_code:
+        return text
+    if is_last:
+        return f"{text}. Look at it with `replaytrace show`."
+    import shlex
+
+    return f"{text}. Look at it with `replaytrace show {shlex.quote(str(place))}`."
 
 
 def _die_of(number: int) -> int:

@@ -46,6 +46,8 @@ class Check:
     asserts: bool = False
     hits: tuple[int, ...] = ()
     """The steps at which the parent ran an assertion that a fork has to run as often."""
+    guard: Witness | None = None
+    """The `if` that led to the raise. Flipping it skips the check, as flipping an assertion does."""
     broken: str | None = None
     """Why the changes alone rule it out."""
 
@@ -72,6 +74,8 @@ def adapt(
     for check in checks:
         times = max(1, len(check.hits) - bisect_left(check.hits, since or 0))
         broken = None
+        if (guard := check.guard) and any((guard.file, line) in flips for line in range(guard.first, guard.last + 1)):
+            broken = f"the failing check at {trace.short(guard.file)}:{guard.first} was itself flipped"
         witnesses = []
         for witness in check.witnesses:
             lines = range(witness.first, witness.last + 1)
@@ -142,11 +146,13 @@ def _checks(trace: Trace, stack: list[Frame], step: int, kind: str) -> Iterator[
     function, body = _inside(statements)
     where = f"{trace.short(frame.file)}:{frame.line}"
     is_driver = driver == len(frames) - 1
+    guard = None
     if body and _gives_up(body[-1]):
-        guard = next((each for each in reversed(body) if isinstance(each, ast.If)), None)
+        tests = (each for each in reversed(body) if isinstance(each, ast.If))
+        guard = next((Witness(frame.file, frame.function, *syntax.header(test)) for test in tests), None)
         # A function that raises when it has no result to give is not a check, and may be replaced or avoided.
         if guard and (is_driver or kind == "AssertionError" or not _returns_value(function)):
-            yield Check(where, (Witness(frame.file, frame.function, *syntax.header(guard)),), step)
+            yield Check(where, (guard,), step, guard=guard)
     elif body and kind == "AssertionError":
         first, last = syntax.header(body[-1])
         repeats = any(isinstance(node, ast.comprehension) for node in ast.walk(body[-1]))
@@ -160,7 +166,7 @@ def _checks(trace: Trace, stack: list[Frame], step: int, kind: str) -> Iterator[
         whole = next((each for each in body if not _only_wraps(each)), body[-1])
         passed = Witness(frame.file, frame.function, whole.lineno, whole.end_lineno or whole.lineno, beyond=True)
         finished = Witness(frame.file, frame.function, *syntax.header(body[-1]))
-        yield Check(f"{trace.short(frame.file)}:{frame.line}", (passed, finished), step)
+        yield Check(f"{trace.short(frame.file)}:{frame.line}", (passed, finished), step, guard=guard)
 
 
 def _inside(statements: list[ast.stmt]) -> tuple[ast.stmt | None, list[ast.stmt]]:

@@ -166,3 +166,19 @@ unittest.main()
     stubbed = ws.json("fork", "rec", "--at", f"app.py:{ws.line('app.py', '# check')}", "--return", "None")
     assert stubbed["verdict"] == "changed"
     assert "was itself replaced" in stubbed["reason"]
+
+
+def test_flipping_the_guard_of_the_raise_is_no_fix(ws):
+    recording = ws.record_source(
+        """
+        def check(v):
+            if v < 0:
+                raise ValueError(v)
+            return v
+        for v in [1, -2, 3]:
+            check(v)
+        """,
+        code=1,
+    )
+    assert ws.json("fork", recording, "--at", "app.py:2@2", "--flip")["verdict"] == "changed"
+    assert ws.json("fork", recording, "--at", "app.py:2@2", "--set", "v=2")["verdict"] == "fixed"
