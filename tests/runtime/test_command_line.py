@@ -28,3 +28,10 @@ def test_the_quick_parser_leaves_the_rest_to_argparse(line):
 )
 def test_globs(text, pattern, expected):
     assert matches(text, pattern) is expected
+
+
+def test_the_hint_after_a_failure_opens_that_recording(ws):
+    ws.write("app.py", "raise KeyError('jam')")
+    hint = ws.run("record", "-o", "my run", "app.py", code=1).stderr.split("`")[-2]
+    assert hint == "replaytrace show 'my run'"
+    assert "KeyError" in ws.run("show", "my run").stdout
