@@ -51,8 +51,11 @@ def print_summary(trace: Trace, name: str, context: int) -> None:
         _line(out, plain(f"{label:<11}", "dim"), plain(text))
     _print_output(out, trace)
     recording = "" if name == "last" else " " + shlex.quote(name)
-    verbs = ("why", "localize", "tui") if word in ("failed", "incomplete") else ("tui", "replay")
+    verbs = ["why", "localize", "tui"] if word in ("failed", "incomplete") else ["tui", "replay"]
     out.print()
+    if trace.start.get("partial"):
+        verbs = [verb for verb in verbs if verb not in ("localize", "replay")]
+        _line(out, plain("This recording covers only a part of a process, so it cannot be replayed or forked."))
     _line(out, plain("Next: " + ", ".join(f"replaytrace {verb}{recording}" for verb in verbs), "dim"))
 
 

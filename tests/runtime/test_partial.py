@@ -34,3 +34,12 @@ def test_parts_of_a_process_can_be_browsed_but_not_replayed(ws):
     assert ws.json("show", "second", "--at", "failure")["locals"]["total"] == "20"
     assert "total += double(n)" in ws.run("show", "second", "--at", "app.py:12@2").stdout
     assert "browsed but not replayed" in ws.run("replay", "second", code=2).stderr
+
+
+def test_nothing_offers_to_replay_a_part(ws):
+    ws.write("app.py", "import replaytrace\nwith replaytrace.record('part'):\n    total = 1\n")
+    ws.python("app.py")
+    summary = ws.run("show", "part").stdout
+    assert "cannot be replayed" in summary and "replaytrace replay" not in summary
+    assert "only a part" in ws.run("export", "part", "-o", "test_part.py", code=2).stderr
+    assert not list(ws.root.glob("test_part.*"))

@@ -18,6 +18,11 @@ WHOLE_RUN = "Leave out --at to export a test of the whole run, or name another c
 
 
 def for_run(trace: Trace, test: Path, bundle: Path) -> str:
+    if trace.start.get("partial"):
+        raise ReplaytraceError(
+            "This recording covers only a part of a process, so a test cannot replay it. "
+            "Record the whole run with `replaytrace record`."
+        )
     failed = bool(trace.failure or trace.exit_code or not trace.complete)
     purpose = "A run that failed must now pass" if failed else "A run must behave as it did"
     assertion = 'result.verdict == "fixed"' if failed else "result.held"
