@@ -8,6 +8,7 @@ from typing import Any
 from replaytrace.assistant.findings import Diagnosis
 from replaytrace.assistant.subject import Subject
 from replaytrace.log.text import count, printable
+from replaytrace.masking import MASK
 
 # A kind (`heading`, `item`, `text`, `detail`, `command`, or the language of a listing) and its plain text.
 Part = tuple[str, str]
@@ -20,6 +21,8 @@ def to_json(subject: Subject, found: Diagnosis) -> dict[str, Any]:
         del hypothesis["strength"]
     subject.learn_secrets()
     masked: dict[str, Any] = subject.masker.data(report)
+    # Mermaid would take the mask for an HTML tag, and draw nothing in its place.
+    masked["diagram"] = masked["diagram"].replace(MASK, f"#60;{MASK[1:-1]}#62;")
     return masked
 
 

@@ -194,3 +194,9 @@ def test_one_of_several_failing_tests_can_be_asked_about(ws: Workspace, cli: Cli
         report = cli("diagnose", recording, *flags, *model(server))
     assert statuses(report)[0] == (3, "confirmed") and "other tests still fail" in report["hypotheses"][0]["reason"]
     assert (ws.root / "tests" / "test_cart_regression.py").exists()
+
+
+def test_a_masked_value_is_drawn_as_text(ws: Workspace) -> None:
+    source = "login = {'password': 'plumtree-otter-77'}\nport = login['port']\n"
+    diagram = ws.json("diagnose", ws.record_source(source, code=1), "--budget", 0)["diagram"]
+    assert "'password': '#60;secret#62;'" in diagram and "<secret>" not in diagram
