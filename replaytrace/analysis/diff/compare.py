@@ -21,6 +21,7 @@ from replaytrace.engine.detailed import check_cancel, detailed, reaching
 from replaytrace.engine.results import Forked
 from replaytrace.log.trace import Trace
 
+_GLANCE = 10_000  # steps
 _RANKS = {"input": 0, "value": 1, "branch": 2, "outcome": 3}
 
 
@@ -49,8 +50,16 @@ def with_first_divergence(parent: Trace, forked: Forked, cancel: threading.Event
     # The step before the change is one that the two runs are sure to share. They part before the shorter one ends.
     shorter = min(a.steps, b.steps)
     start, stop = max(min(changed, shorter) - 1, 0), 2 * shorter + STEPS
-    extents = Extent(a, start, min(a.steps, stop)), Extent(b, start, min(b.steps, stop))
-    first = _compare(extents, cancel, None, hasty=True).first
+
+    def first_before(stop: int) -> Divergence | None:
+        extents = Extent(a, start, min(a.steps, stop)), Extent(b, start, min(b.steps, stop))
+        return _compare(extents, cancel, None, hasty=True).first
+
+    # Threads are aligned all at once, which is slow on a long run, and most changes show at once. A divergence near
+    # the end of the glance could be made by the cut itself.
+    first = first_before(start + 2 * _GLANCE) if shorter > start + 4 * _GLANCE else None
+    if first is None or first.kind == "outcome" or max(first.a.step, first.b.step) > start + _GLANCE:
+        first = first_before(stop)
     return replace(forked, first_divergence=first.to_json() if first else None)
 
 
