@@ -61,6 +61,8 @@ def write_array(writer: Writer, node: Node) -> bool:
     if parts is None:
         return False
     items, shape = parts
+    if node.style.type.module.startswith("numpy.ma"):
+        items = None  # The log has no mask, and the bare data would show what the mask hides.
     name = "array" if node.style.name == "ndarray" else node.style.name
     whole = items is not None and len(items) == math.prod(shape) and math.prod(filter(None, shape)) < 1 << 40
     first = "" if items is None else ", ".join(map(repr, items.tolist()))

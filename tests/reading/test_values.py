@@ -155,3 +155,8 @@ def test_children_are_labelled_with_the_way_to_them(seen):
 def test_a_rebuilt_value_equals_the_original(seen, expression):
     modules = {name: __import__(name) for name in ("fractions", "decimal", "uuid", "pathlib", "datetime")}
     assert rebuild(seen[expression][0]) == eval(expression, modules)
+
+
+def test_a_masked_array_does_not_show_what_its_mask_hides(ws):
+    recording = ws.record_source("import numpy\nhidden = numpy.ma.array([1, 777], mask=[0, 1])\n1 / 0\n", code=1)
+    assert ws.json("show", recording, "--at", "failure")["locals"]["hidden"] == "MaskedArray(…, shape=(2,))"

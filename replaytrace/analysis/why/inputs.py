@@ -74,7 +74,7 @@ class Inputs:
             same_value = _size(each.result) < 200 and repr(each.result) == value()
             # Among several statements that could have asked, none of which looks it, a guess would only mislead.
             if same_value or (run.statement in best and (fits[run.statement] or len(best) == 1)):
-                owned.append((same_value, _size(each.result), each.id, Owned(each, same_value or len(best) == 1)))
+                owned.append((same_value, _size(each.result), each.id, Owned(each, same_value or len(rivals) == 1)))
         return max(owned, key=lambda entry: entry[:3])[3] if owned else None
 
     def _is_incidental(self, each: Input, run: Run) -> bool:
