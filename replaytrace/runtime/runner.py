@@ -70,6 +70,8 @@ def _run() -> None:
         from replaytrace.runtime import sandbox
 
         sandbox.enter()
+    if session.rerun:
+        _import_missing()
     _native.intercept()
     entropy.reseed()
     _reach_target()
@@ -137,6 +139,7 @@ def _describe_process(arguments: list[str], libraries: list[str]) -> dict[str, A
         "environ": {_decode(name): _decode(value) for name, value in environ.items()},
         "cwd": posix.getcwd(),
         "roots": libraries,
+        "modules": list(sys.modules),
         **_versions(libraries),
         "executable": sys.executable,
         "zone": zone,
@@ -168,6 +171,22 @@ def _restore_process() -> None:
         posix.putenv("TZ", start["zone"])
     tzset()
     sys.executable = start["executable"]
+    # Another environment's .pth files may have imported what the program had to import for itself.
+    extra = sys.modules.keys() - {*start.get("modules", sys.modules), *sys.builtin_module_names}
+    sys.meta_path[:] = [finder for finder in sys.meta_path if getattr(finder, "__module__", None) not in extra]
+    for name in extra:
+        del sys.modules[name]
+
+
+def _import_missing() -> None:
+    """What only the recorded environment imported at start-up. The recording names it, so the sandbox comes first."""
+    for name in session.start.get("modules", ()):
+        if name not in sys.modules and name.partition(".")[0] in sys.stdlib_module_names:
+            try:
+                __import__(name)
+            except ImportError:
+                continue
+    sys.path_importer_cache.clear()
 
 
 def _path_here(recorded: list[str], roots: list[str], libraries: list[str]) -> list[str]:

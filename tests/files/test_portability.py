@@ -58,3 +58,15 @@ def test_another_user(ws: Workspace) -> None:
             timeout=300,
         )
     assert (done.returncode, done.stdout) == (0, shown), done.stderr
+
+
+def test_what_an_environment_imports_at_start_up_does_not_matter(ws: Workspace) -> None:
+    pythons = []
+    for name, imports in (("one", "random, threading"), ("two", "json, tempfile")):
+        ws.python("-m", "venv", "--without-pip", ws.base / name)
+        next((ws.base / name).glob("lib/*/site-packages")).joinpath("early.pth").write_text(f"import {imports}\n")
+        pythons.append(ws.base / name / "bin" / "python")
+    ws.write("app.py", "import json, random, tempfile, threading\nprint(random.random())\n")
+    recording = ws.new_path()
+    shown = ws.run("record", "-q", "-o", recording, pythons[0], "app.py").stdout
+    assert ws.run("replay", recording, "--python", pythons[1]).stdout == shown
