@@ -368,6 +368,15 @@ static int read_lines(Code *code)
     return count;
 }
 
+/* While instructions are watched, 3.14 reports a branch from one of those that follow it. */
+static void mark_tick(Code *code, Instruction *test)
+{
+    test->marks |= MARK_TICK;
+    Instruction *after = &code->instructions[test->flow == FLOW_LOOP ? test->target : test->next];
+    for (; after->marks & MARK_BRANCH && after->flow == FLOW_NEXT; after = &code->instructions[after->next])
+        after->marks |= MARK_TICK;
+}
+
 /* A loop needs one event in each round. Where a test comes right after its jump, or right before it, the test's
  * event will do, and is the loop's tick. */
 static void quieten_jumps(Code *code)
@@ -380,7 +389,7 @@ static void quieten_jumps(Code *code)
                && test->opcode != STORE_NAME && test->opcode != STORE_GLOBAL)
             test = &code->instructions[test->next];
         if (test->flow == FLOW_BRANCH || test->flow == FLOW_LOOP) {
-            test->marks |= MARK_TICK;
+            mark_tick(code, test);
             jump->flow = FLOW_JUMP;
         } else if (i && jump[-1].marks & MARK_BRANCH && jump[-1].flow == FLOW_BRANCH && !(jump->marks & MARK_TARGET)) {
             jump->marks |= MARK_TICK_HERE;

@@ -13,7 +13,7 @@ Events events = {.alarm = INT64_MAX, .young = &no_objects, .young_limit = INT_MA
 
 static Buffer record;
 static uint64_t pending_signals; /* bit n - 1 for signal n */
-static int reminder = -1;
+static int reminder = -1, reminders;
 
 /* Reading */
 
@@ -178,7 +178,9 @@ int signal_arrived(int number)
         return 0;
     }
     int is_overdue = pending_signals >> (number - 1) & 1, blocked = thread->blocked;
-    if (!blocked && (thread->runtime || !is_overdue)) {
+    /* One reminder may only mean that the process had no processor for a while. */
+    reminders = is_overdue ? reminders + 1 : 0;
+    if (!blocked && (thread->runtime || reminders < 2)) {
         pending_signals |= 1ULL << (number - 1);
         events.alarm = 0;
         if (is_overdue) forget_reminder();
