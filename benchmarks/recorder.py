@@ -29,7 +29,7 @@ size, rounds = int(sys.argv[1]), int(sys.argv[2])
 def work(data):
     total = 0
     for i in range(rounds):
-        key = i % 1000 * (size // 1000)
+        key = size - 1 - i % 1000  # As many keys at each size, or the program itself would miss the cache more.
         {statement}
     return total
 data = {make}

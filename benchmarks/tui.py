@@ -198,7 +198,7 @@ def main() -> int:
         print(f"{harness.count_steps(recording):,} steps, {SIZE[0]}x{SIZE[1]}; {harness.machine()}\n")
         warm_up(recording)
         first, times, memory = measure(recording, args.places, args.cpu)
-    times["all keys"] = [taken for each in times.values() for taken in each]
+    times["all keys"] = [taken for name, each in times.items() if "click" not in name for taken in each]
     table = harness.Table("Key", "Presses", "Median, ms", "95th, ms", "Worst, ms", first_width=18)
     for name, each in times.items():
         slow = sorted(each)[len(each) * 95 // 100]
