@@ -47,7 +47,7 @@ BUGS = [
         "self._clamp(self.max, -1, self.min_open)",
     ),
     Bug("missing-call", "core.py", '_{self.name.upper()}"\n            rv =', '_{self.name}"\n            rv ='),
-    Bug("missing-term", "formatting.py", '" " * (first_col + self.current_indent)', '" " * first_col'),
+    Bug("missing-term", "formatting.py", "min(widths[0], col_max) + col_spacing", "min(widths[0], col_max)"),
     Bug("missing-condition", "shell_completion.py", "if param.is_flag or param.count:", "if param.count:"),
     Bug(
         "missing-statement",
@@ -56,12 +56,7 @@ BUGS = [
         "state.rargs.insert(0, arg[i:])\n\n                value =",
     ),
     Bug("wrong-table-entry", "termui.py", '"magenta": 35,', '"magenta": 53,'),
-    Bug(
-        "wrong-method",
-        "core.py",
-        "value = ctx.lookup_default(self.name)  # type: ignore",
-        "value = (ctx.default_map or {}).get(self.name)",
-    ),
+    Bug("wrong-method", "types.py", "norm = value.strip().lower()", "norm = value.strip().upper()"),
 ]
 
 
