@@ -82,15 +82,17 @@ def _run() -> None:
 
 
 def _reach_target() -> None:
-    """Limits and probes are for the process that was asked for, not for the ancestors that lead to it."""
-    if not session.rerun or session.lineage:
+    """Limits and probes are for the process that was asked for, unless a probe names one of its ancestors."""
+    if not session.rerun:
         return
-    if session.job["max_steps"] is not None:
+    is_target = not session.lineage
+    if is_target and session.job["max_steps"] is not None:
         _native.limit_steps(session.job["max_steps"])
-    if session.job["fork"] and session.replaced_sources:
+    if is_target and session.job["fork"] and session.replaced_sources:
         journal.diverge()
     for probe in session.job["probes"]:
-        __import__(f"replaytrace.runtime.probes.{probe['module']}", fromlist=["install"]).install(probe)
+        if probe["process"] == session.name if "process" in probe else is_target:
+            __import__(f"replaytrace.runtime.probes.{probe['module']}", fromlist=["install"]).install(probe)
 
 
 def _exit_now(real: Callable[[int], None], status: int) -> None:
