@@ -15,6 +15,11 @@ PROLOGUE = """\
 tag = "A"
 with open("tag.txt", "w") as tagged: tagged.write(tag)
 """
+# A child might read that file, which would make the fork inconclusive. Here the fork only looks for another name.
+PROLOGUE_WITH_CHILDREN = """\
+tag = "A"
+import os; os.path.exists(tag)
+"""
 
 
 def furnish(ws: Workspace, source: str) -> None:
@@ -38,8 +43,8 @@ def fork(ws: Workspace, recording: Path, *changes: str) -> dict:
     return ws.json("fork", recording, *(changes or ("--at", "app.py:2", "--set", "tag='B'")), "-o", ws.new_path())
 
 
-def check_program(ws: Workspace, name: str, *args: str) -> Path:
-    source = PROLOGUE + (PROGRAMS / f"{name}.py").read_text()
+def check_program(ws: Workspace, name: str, *args: str, prologue: str = PROLOGUE) -> Path:
+    source = prologue + (PROGRAMS / f"{name}.py").read_text()
     expected = {}
     for tag in "AB":
         furnish(ws, source.replace('"A"', f'"{tag}"', 1))

@@ -1,12 +1,17 @@
 import pytest
 
 from tests.conftest import Workspace
-from tests.files.helpers import check_program
+from tests.files.helpers import PROLOGUE_WITH_CHILDREN, check_program
 
 
-@pytest.mark.parametrize("name", ["files", "machine", "maps", "database", "commands"])
+@pytest.mark.parametrize("name", ["files", "machine", "maps", "database", "database_edges", "misuse"])
 def test_record_replay_and_fork_match_plain_python(ws: Workspace, name: str) -> None:
     check_program(ws, name)
+
+
+@pytest.mark.parametrize("name", ["commands", "children"])
+def test_child_processes_match_plain_python(ws: Workspace, name: str) -> None:
+    check_program(ws, name, prologue=PROLOGUE_WITH_CHILDREN)
 
 
 def test_numpy_and_pandas(ws: Workspace) -> None:
@@ -16,7 +21,7 @@ def test_numpy_and_pandas(ws: Workspace) -> None:
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_multiprocessing(ws: Workspace, method: str) -> None:
-    recording = check_program(ws, "pools", method)
+    recording = check_program(ws, "pools", method, prologue=PROLOGUE_WITH_CHILDREN)
     children = sorted(path.stem for path in recording.glob("main.*.log"))
     assert len(children) >= 4
     assert ws.json("replay", recording, "--process", children[-1])["identical"]

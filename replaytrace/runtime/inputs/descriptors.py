@@ -78,6 +78,9 @@ class Resource:
     def writable(self) -> bool:
         return True
 
+    def feed(self, data: bytes) -> None:
+        """While a fork improvises, write as native code would: no input is logged."""
+
     def close(self) -> None:
         """The last descriptor is gone."""
 

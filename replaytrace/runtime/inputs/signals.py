@@ -6,6 +6,7 @@ import _thread
 import sys
 
 from replaytrace.runtime import _native, blobs, hooks, journal, monitoring, scheduler, session
+from replaytrace.runtime.inputs import descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,9 @@ _handlers: dict[int, Callable[..., Any]] = {}
 _timers: dict[int, tuple[int, int]] = {}  # in a rerun: which -> when it is due and its interval, in microseconds
 _raised: list[int] = []  # by an improvising fork, and not yet handled
 _expected: list[tuple[int, int]] = []  # the parent's signals from outside: when each came, and its number
+_from_children: list[tuple[int, int]] | None = None  # the parent's SIGCHLDs: when each came, and before which input
 _delivered = 0
+_followed = 0  # how many had been delivered when the fork began to improvise
 _wakeup = -1
 
 
@@ -52,8 +55,8 @@ def raise_virtually(number: int) -> None:
     _run_due()
 
 
-def expect_recorded() -> None:
-    """Give an improvising fork the signals that were still to reach its parent from outside, at their times."""
+def _still_to_come() -> list[tuple[int, int, int]]:
+    """The parent's signals that it did not raise itself: each one's time, number, and the id of the next input."""
     events = _native.unpack_all(blobs.read_file(session.job["events"]))
     inputs = [event for event in events if event[0] == 0]
     found, before = [], 0
@@ -62,25 +65,62 @@ def expect_recorded() -> None:
         if event[0] == SIGNAL:
             around = inputs[max(before - 1, 0) : before + 1]
             is_own = any(one[4:6] == ("signal.raise", event[3]) for one in around)
-            found.append((around[-1][3], event[3], is_own or event[3] in (*_TIMER_SIGNALS, *_HARMLESS)))
-    _expected[:] = [(due, number) for due, number, is_own in found[_delivered:] if not is_own]
+            found.append((around[-1][3], 0 if is_own else event[3], before))
+    return [one for one in found[_followed:] if one[1]]
+
+
+def expect_recorded() -> None:
+    """Give an improvising fork the signals that were still to reach its parent from outside, at their times."""
+    _expected[:] = [one[:2] for one in _still_to_come() if one[1] not in (*_TIMER_SIGNALS, *_HARMLESS)]
+
+
+def _child_due() -> int | None:
+    """When the next SIGCHLD comes. It waits until the fork has done with its children what the parent had."""
+    global _from_children
+    if _signal.SIGCHLD not in _handlers:
+        return None
+    from replaytrace.runtime.inputs.processes import script
+
+    if _from_children is None:
+        _from_children = [(due, before) for due, number, before in _still_to_come() if number == _signal.SIGCHLD]
+    if not _from_children or not script.caught_up(_from_children[0][1]):
+        return None
+    due, before = _from_children[0]
+    return journal.micros if script.all_reaped(before) else due
+
+
+def child_killed() -> None:
+    """An improvising fork has ended a child that its parent left running."""
+    if _signal.SIGCHLD in _handlers:
+        _raised.append(_signal.SIGCHLD)
 
 
 def _run_due() -> int | None:
     if _native.thread_number() == _native.thread_numbers()[0]:
         while _expected and _expected[0][0] <= journal.micros:
             _raised.append(_expected.pop(0)[1])
+        while (due := _child_due()) is not None and due <= journal.micros and _from_children:
+            del _from_children[0]
+            _raised.append(_signal.SIGCHLD)
         _raised.extend(_TIMER_SIGNALS[which] for which, (due, _) in _timers.items() if due <= journal.micros)
         while _raised:
             _fire(_raised.pop(0))
-    return journal.micros if _raised else min([due for due, _ in [*_timers.values(), *_expected]], default=None)
+    if _raised:
+        return journal.micros
+    dues = [due for due, _ in [*_timers.values(), *_expected]]
+    return min([due for due in (*dues, _child_due()) if due is not None], default=None)
+
+
+def _stop_following() -> None:
+    global _followed
+    _followed = _delivered
 
 
 def _fire(number: int) -> None:
     if number not in _handlers and number not in _HARMLESS and _signal.getsignal(number) == _signal.SIG_DFL:
         _signal.raise_signal(number)
     if _wakeup >= 0 and number in _handlers:
-        _native.call_program(sys.modules["posix"].write, _wakeup, bytes([number]))
+        descriptors.lookup(_wakeup).feed(bytes([number]))
     _native.write_event(SIGNAL, number)
     deliver(number)
 
@@ -193,4 +233,5 @@ def install() -> None:
         _native.swap(_signal, name, handler)
     _native.swap(_thread, "interrupt_main", _sender(0, _signal.SIGINT))
     scheduler.timers.append(_run_due)
+    journal.on_improvise.append(_stop_following)
     session.on_child.append(_timers.clear)

@@ -67,6 +67,8 @@ def _fact(name: str, setting: bool = False) -> Real:
             result = real(*args, **kwargs)
             if name in ("getpwall", "getgrall"):
                 return [hooks.freeze(entry) for entry in result]
+            if name == "sched_getparam":
+                return result.sched_priority
             return sorted(result) if type(result) is set else hooks.freeze(result)
 
         result: Any = journal.ask(
@@ -74,6 +76,8 @@ def _fact(name: str, setting: bool = False) -> Real:
         )
         if name in ("getpwall", "getgrall"):
             return [hooks.thaw(entry) for entry in result]
+        if name == "sched_getparam":
+            return posix.sched_param(result)
         return set(result) if name == "sched_getaffinity" else hooks.thaw(result)
 
     return handler

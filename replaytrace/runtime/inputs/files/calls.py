@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from _warnings import warn
 from errno import EBADF, ENOTTY
 from posix import close, pread, pwrite, terminal_size
 
@@ -29,14 +31,23 @@ _PLAIN = (
     *("eventfd_write", "timerfd_settime", "timerfd_settime_ns", "timerfd_gettime", "timerfd_gettime_ns"),
 )
 _WAITING = ("fsync", "fdatasync", "lockf", "eventfd_read")
+_TAKING_OBJECTS = ("fsync", "fdatasync", "fpathconf", "grantpt", "unlockpt", "ptsname", "eventfd", "timerfd")
 _OPENING = ("openpty", "posix_openpt", "eventfd", "timerfd_create")
 
 
 def number_of(file: Any) -> int:
     """A descriptor, given as itself or as an object that has one."""
-    if isinstance(file, int) or not hasattr(file, "fileno"):
+    if type(file) is bool and sys.version_info >= (3, 13):
+        _native.call_program(warn, "bool is used as a file descriptor", RuntimeWarning)
+    if isinstance(file, int):
         return index(file)
-    return index(_native.call_program(file.fileno))
+    fileno = _native.call_program(getattr, file, "fileno", None)
+    if fileno is None:
+        raise TypeError("argument must be an int, or have a fileno() method.")
+    number = _native.call_program(fileno)
+    if not isinstance(number, int):
+        raise TypeError("fileno() returned a non-integer")
+    return index(number)
 
 
 def _open(real: Real, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> Any:
@@ -223,10 +234,12 @@ def set_blocking(real: Real, fd: int, blocking: bool, /) -> None:
 
 
 def _plain(name: str, waits: bool) -> Real:
+    number = number_of if name.startswith(_TAKING_OBJECTS) else index
+
     def handler(real: Real, /, *args: Any, **kwargs: Any) -> Any:
         if not args and "fd" not in kwargs:
             return real(**kwargs)
-        fd, args = (number_of(args[0]), args[1:]) if args else (number_of(kwargs.pop("fd")), ())
+        fd, args = (number(args[0]), args[1:]) if args else (number(kwargs.pop("fd")), ())
         arguments = tuple([index(value) if isinstance(value, int) else value for value in (*args, *kwargs.values())])
         if waits:
             return lookup(fd).ask(name, arguments, lambda: _native.blocking(real, fd, *args, **kwargs))

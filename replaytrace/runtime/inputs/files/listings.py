@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _warnings import warn
 from posix import DirEntry, listdir, scandir, stat
 from posixpath import abspath
 
@@ -83,12 +84,17 @@ def _empty_iterator() -> Any:
 
 def _next(real: Real, self: Any) -> Any:
     entries = _pending.get(id(self))
-    return entries.pop() if entries else real(self)
+    return entries.pop() if entries else _close(real, self)
 
 
 def _close(real: Real, self: Any, *args: Any) -> Any:
     _pending.pop(id(self), None)
     return real(self, *args)
+
+
+def _iterator_freed(address: int) -> None:
+    if _pending.pop(address, None) is not None:
+        _native.call_program(warn, "unclosed scandir iterator", ResourceWarning)
 
 
 def _stat(real: Real | None, self: Any, *, follow_symlinks: bool = True) -> Any:
@@ -138,5 +144,5 @@ def install(posix: Any) -> None:
     _native.swap(DirEntry, "stat", _stat)
     _native.swap(DirEntry, "is_dir", _is(FOLDER))
     _native.swap(DirEntry, "is_file", _is(REGULAR))
-    _objects.forget_on_dealloc(iterator, _pending)
+    _objects.on_dealloc(iterator, (_native.call_runtime, _iterator_freed))
     _objects.forget_on_dealloc(DirEntry, _folders)

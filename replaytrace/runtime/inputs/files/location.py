@@ -33,7 +33,7 @@ def encode(name: str) -> bytes:
 
 def spelled(path: Any) -> Any:
     """The str or bytes of a path-like object; anything else as it is, for the real function to take or refuse."""
-    if type(path) is str or not hasattr(type(path), "__fspath__"):
+    if type(path) is str or getattr(type(path), "__fspath__", None) is None:
         return path
     return _native.call_program(fspath, path)
 

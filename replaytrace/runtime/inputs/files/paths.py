@@ -77,7 +77,7 @@ def status_of(real: Real, name: Any, path: str, follow: bool, dir_fd: int | None
         status = ask(
             "stat" if follow else "lstat",
             (path,),
-            lambda: freeze(real(name, dir_fd=dir_fd, follow_symlinks=follow)),
+            lambda: freeze(_native.call_hidden(real, name, dir_fd=dir_fd, follow_symlinks=follow)),
             name,
         )
     except FileNotFoundError:
@@ -105,7 +105,7 @@ def _one_path(operation: str, writing: bool, parameters: dict[str, Any]) -> Real
         arguments = tuple([_plain(given[parameter]) for parameter in parameters])
 
         def perform() -> Any:
-            result = real(name, *args, **kwargs)
+            result = _native.call_hidden(real, name, *args, **kwargs)
             if operation == "readlink":
                 return decode(result)
             return calls.volume(result) if operation == "statvfs" else result

@@ -66,6 +66,9 @@ class End(Stream):
                 self.pipe.held += data[:count]
         return count
 
+    def feed(self, data: bytes) -> None:
+        self.pipe.held += data
+
     def close(self) -> None:
         self.pipe.open_ends.discard(self.writing)
 

@@ -24,6 +24,7 @@ _PATHS = {"load_verify_locations": ("cafile", "capath"), "load_cert_chain": ("ce
 # By the context's address: what it has loaded, and in a live fork what it could not load again.
 _loaded: dict[int, tuple[Any, ...]] = {}
 _missing: dict[int, str] = {}
+_key_logs: dict[int, Any] = {}
 _context_type: Any = None
 
 
@@ -119,6 +120,17 @@ def _fact(what: str, skip: int) -> Real:
     return handle
 
 
+def _key_log(set_real: Real) -> Real:
+    """OpenSSL opens this file itself, so a rerun only remembers its name. `SSLKEYLOGFILE` leads here."""
+
+    def handle(context: Any, path: Any) -> None:
+        name = spelled(path)
+        journal.ask("tls.key_log", (plain(name),), lambda: set_real(context, name), lambda: None)
+        _key_logs[id(context)] = path
+
+    return handle
+
+
 def _random_bytes(real: Real, count: Any, /) -> Any:
     if type(count) is not int or count < 0:
         return real(count)
@@ -133,6 +145,7 @@ def _refuse_callback(real: Real, *arguments: Any, **keywords: Any) -> Any:
 def _forget(address: int) -> None:
     _loaded.pop(address, None)
     _missing.pop(address, None)
+    _key_logs.pop(address, None)
 
 
 def install(module: Any) -> None:
@@ -147,5 +160,8 @@ def install(module: Any) -> None:
     for name in ("set_psk_client_callback", "set_psk_server_callback"):
         if hasattr(context, name):
             _native.swap(context, name, _refuse_callback)
+    key_log = vars(context)["keylog_filename"]
+    _native.swap(context, "keylog_filename", lambda real, self: _key_logs.get(id(self)))
+    _objects.swap_setter(key_log, (_native.call_runtime, _key_log(key_log.__set__)))
     _native.swap(module, "RAND_bytes", _random_bytes)
     _objects.on_dealloc(context, (_native.call_runtime, _forget))

@@ -57,6 +57,9 @@ class Endpoint(descriptors.Resource):
         timeout = self._timeout(fd)
         return transmit(self, "socket.send", data, 0, None, timeout, lambda: call(timeout, write, fd, data))
 
+    def feed(self, data: bytes) -> None:
+        world().send(self, data, None)
+
     def _timeout(self, fd: int) -> float | None:
         return None if get_blocking(fd) else 0.0
 

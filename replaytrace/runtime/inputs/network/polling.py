@@ -7,6 +7,7 @@ from errno import EBADF, EEXIST, ENOENT, EPERM
 
 from replaytrace.runtime import _native, _objects, journal, scheduler
 from replaytrace.runtime.inputs import descriptors
+from replaytrace.runtime.inputs.files.fileio import index
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,8 +54,14 @@ def _valid(fds: Any) -> bool:
     return all(type(fd) is int and fd >= 0 for fd in fds)
 
 
-def _seconds(timeout: Any) -> Any:
-    return timeout if timeout is None or type(timeout) in (int, float) else _native.call_program(float, timeout)
+def _seconds(timeout: Any, kind: str = "an integer") -> Any:
+    if timeout is None or type(timeout) in (int, float):
+        return timeout
+    if isinstance(timeout, float):
+        return float.__float__(timeout)
+    if not hasattr(type(timeout), "__index__"):
+        raise TypeError(f"timeout must be {kind} or None")
+    return index(timeout)
 
 
 def _events(masks: dict[int, int]) -> list[tuple[int, int]]:
@@ -82,9 +89,13 @@ def _wait(masks: Callable[[], dict[int, int]], ready: Callable[[], Any], timeout
 
 
 def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any = None, /) -> Any:
-    groups: list[list[Any]] = [_native.call_program(list, group) for group in (reading, writing, failing)]
-    fds = [[_descriptor(target) for target in group] for group in groups]
-    timeout = _seconds(timeout)
+    timeout = _seconds(timeout, "a float")
+    # A list is not copied first: `fileno` may change it.
+    given = [
+        group if type(group) is list else _native.call_program(list, group) for group in (reading, writing, failing)
+    ]
+    groups = [[(target, _descriptor(target)) for target in group] for group in given]
+    fds = [[fd for _, fd in group] for group in groups]
     if not all(map(_valid, fds)) or (timeout is not None and timeout < 0):
         return real(*fds, timeout)
 
@@ -97,8 +108,7 @@ def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any =
 
     result = journal.ask("poll.select", (*fds, timeout), lambda: _call(timeout, real, *fds, timeout), improvise)
     return tuple(
-        [target for target, fd in zip(group, numbers, strict=True) if fd in ready]
-        for group, numbers, ready in zip(groups, fds, map(set, result), strict=True)
+        [target for target, fd in group if fd in ready] for group, ready in zip(groups, map(set, result), strict=True)
     )
 
 

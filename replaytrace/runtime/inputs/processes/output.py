@@ -13,27 +13,23 @@ from posix import (
     O_CLOEXEC,
     O_CREAT,
     O_RDWR,
-    O_WRONLY,
-    POSIX_SPAWN_DUP2,
-    POSIX_SPAWN_OPEN,
     close,
     dup,
     dup2,
     fstat,
     get_inheritable,
     pipe,
-    posix_spawn,
     pread,
     set_blocking,
     unlink,
-    waitpid,
     write,
 )
 from posix import open as open_real
 
-from replaytrace.runtime import journal, session
+from replaytrace.runtime import _objects, journal, session
 from replaytrace.runtime.inputs.descriptors import table
 from replaytrace.runtime.inputs.files import terminal
+from replaytrace.runtime.inputs.files.location import encode
 from replaytrace.runtime.inputs.files.terminal import Terminal
 from replaytrace.runtime.inputs.processes import relay
 
@@ -65,15 +61,8 @@ class Side:
         if self.relay is None:
             reading, writing, real = map(session.keep_descriptor, (*pipe(), dup(fd)))
             set_blocking(reading, False)
-            actions: list[Any] = [(POSIX_SPAWN_DUP2, *pair) for pair in ((real, 1), (self.fd, 3), (reading, 4))]
-            actions.append((POSIX_SPAWN_OPEN, 2, "/dev/null", O_WRONLY, 0))
-            # The shell lets go of it at once, so that it is no child for the program to find.
-            command = ["sh", "-c", '"$@" &', "sh", _PYTHON, "-IS", relay.__file__, session.process + ".0", str(stream)]
-            shell = posix_spawn("/bin/sh", command, {}, file_actions=actions, setpgroup=0)
-            try:  # noqa: SIM105 - contextlib is not ours to import
-                waitpid(shell, 0)
-            except ChildProcessError:
-                pass  # the program ignores SIGCHLD
+            command = [_PYTHON, "-IS", relay.__file__, session.process + ".0", str(stream)]
+            _objects.spawn_detached([*map(encode, command)], real, self.fd, reading)
             self.relay = (reading, writing, real, stream)
         return self.relay[1]
 
@@ -133,7 +122,7 @@ def relayed(start: Callable[[], Any]) -> Any:
             if side:
                 moved.append((fd, resource, side.pipe(fd, resource.stream), session.keep_descriptor(dup(fd))))
     except OSError:
-        pass  # no shell, or no descriptors left: the child's output then goes unrecorded
+        pass  # no processes or descriptors left: the child's output then goes unrecorded
     for fd, resource, substitute, real in moved:
         dup2(substitute, fd, get_inheritable(fd))
         resource.detour = real

@@ -14,6 +14,7 @@ from posix import read as real_read
 from posix import write as real_write
 
 from replaytrace.runtime import _objects, journal, scheduler, session
+from replaytrace.runtime.inputs import signals
 from replaytrace.runtime.inputs.descriptors import error, table
 from replaytrace.runtime.inputs.files import pipes
 from replaytrace.runtime.inputs.files.streams import Backlog
@@ -250,6 +251,17 @@ def progress() -> int:
     return max(current().heard, journal.position - 1)
 
 
+def caught_up(until: int) -> bool:
+    """Whether the fork has started and told its children all that the parent had, by that input."""
+    earlier = [child for child in current().children if child.start.id < until]
+    return all(child.started and (child.astray() or child.told(until)) for child in earlier)
+
+
+def all_reaped(until: int) -> bool:
+    """Whether the parent had seen all its children end by that input, and the fork has seen the same."""
+    return all(child.end <= min(until, progress()) for child in current().children if child.start.id < until)
+
+
 def contacts() -> list[int]:
     """The ids of the inputs by which the parent heard from its children."""
     script = current()
@@ -392,4 +404,5 @@ def kill(key: tuple[int, int], live: Callable[[], None]) -> Any:
         child.kills.remove(repeated)
     elif number not in _HARMLESS_SIGNALS and not child.ended():
         child.killed_by = number
+        signals.child_killed()
     return None

@@ -140,7 +140,8 @@ def _posix_spawn(searching: bool) -> Real:
                 return real(name, words, variables, **options)
             return real(new_argv[0], new_argv, new_env, **options)
 
-        moved = {action[2]: action[1] for action in actions if action[0] == POSIX_SPAWN_DUP2}
+        triples = [action for action in actions if isinstance(action, tuple) and len(action) == 3]
+        moved = {target: source for kind, source, target in triples if kind == POSIX_SPAWN_DUP2}
         given = _pipes([*moved.values(), *_inheritable()]) + _files(moved.get(1, 1), moved.get(2, 2))
         return _spawn(executables, words, variables, location.cwd, given, start)
 
@@ -178,7 +179,7 @@ def _run_callbacks(callbacks: list[Callable[[], object]]) -> None:
         try:
             _native.call_program(callback)
         except BaseException as problem:
-            _objects.write_unraisable(problem, callback)
+            _native.call_program(_objects.write_unraisable, problem, callback, "Exception ignored in atfork callback")
 
 
 def _fork(with_terminal: bool) -> Real:

@@ -101,6 +101,8 @@ class Learner:
         for folder in place.folders:
             if folder.kind != FOLDER:
                 self._be(folder, True, FOLDER)
+                # If it was taken to be something else, all that lay below it has been forgotten.
+                return self.reach(path, follow)
         return place
 
     def _present(self, path: str, kind: int = 0, follow: bool = True) -> Place:

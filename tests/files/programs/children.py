@@ -1,0 +1,28 @@
+import asyncio, os, signal, subprocess, time
+
+heard = []
+signal.signal(signal.SIGCHLD, lambda *args: heard.append(tag))
+child = subprocess.Popen(["sleep", "0.1"])
+while not heard:
+    time.sleep(0.01)
+print(child.wait(), heard)
+child = subprocess.Popen(["sleep", "60"])
+child.terminate()
+print(child.wait())
+time.sleep(0.05)
+print(heard)
+signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+subprocess.run("mkdir made && echo 5 > made/number", shell=True)
+with open("made/number") as file:
+    print(file.read())
+
+
+async def main():
+    told = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, told.set)
+    os.kill(os.getpid(), signal.SIGTERM)
+    print(await told.wait())
+
+
+asyncio.run(main())
