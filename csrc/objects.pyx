@@ -1,13 +1,13 @@
 """Makes and fills objects of CPython's own types, so that a replayed object has the type of the recorded one."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.ref cimport Py_INCREF, PyObject
 from libc.string cimport memset
 
 cdef extern from "objects_layout.h":
     int objects_set_member(object target, type owner, str name, object value) except -1
     int objects_set_block_size(object file, type owner, long size) except -1
-    int objects_set_type_attribute(type owner, str name, object value) except -1
+    int objects_swap_setter(object descriptor, object callback) except -1
+    void objects_write_unraisable(object error, object culprit, object message)
     object objects_new_entry(type owner, object name, object path, int kind, unsigned long long inode)
     object objects_entry_status(object entry, int follow, object status)
     int objects_on_dealloc(type owner, object callback) except -1
@@ -18,10 +18,11 @@ cdef extern from "objects_memory.h":
     void objects_unguard(char *address)
     int objects_make_private(char *address, size_t length) except -1
 
+cdef extern from "objects_spawn.h":
+    int objects_spawn_detached(char **argv, int first, int second, int third) except -1
+
 cdef extern from "Python.h":
     object PyMemoryView_FromMemory(char *address, Py_ssize_t length, int flags)
-    void PyErr_SetRaisedException(PyObject *error)
-    void PyErr_WriteUnraisable(object culprit)
     enum: PyBUF_WRITE
 
 cdef extern from *:
@@ -45,8 +46,8 @@ def set_block_size(file, type owner, long size):
     objects_set_block_size(file, owner, size)
 
 
-def set_type_attribute(type owner, str name, value):
-    objects_set_type_attribute(owner, name, value)
+def swap_setter(descriptor, tuple callback):
+    objects_swap_setter(descriptor, callback)
 
 
 def new_entry(type owner, name, path, int kind, unsigned long long inode):
@@ -70,6 +71,16 @@ def ready(int fd, bint writing):
     wanted.fd = fd
     wanted.events = POLLOUT if writing else POLLIN
     return poll(&wanted, 1, 0) > 0
+
+
+def spawn_detached(list command, int first, int second, int third):
+    cdef char *argv[8]
+    if not 0 < len(command) < 8:
+        raise ValueError("the command must have from one to seven words")
+    for index in range(len(command)):
+        argv[index] = <bytes?>command[index]
+    argv[len(command)] = NULL
+    objects_spawn_detached(argv, first, second, third)
 
 
 def environment():
@@ -103,10 +114,9 @@ def zero_start(target, Py_ssize_t items):
     PyBuffer_Release(&view)
 
 
-def write_unraisable(error, culprit):
-    Py_INCREF(error)
-    PyErr_SetRaisedException(<PyObject *>error)
-    PyErr_WriteUnraisable(culprit)
+def write_unraisable(error, culprit, str message):
+    # The first entry is the runtime's frame that caught it.
+    objects_write_unraisable(error.with_traceback(error.__traceback__.tb_next), culprit, message)
 
 
 def memory(size_t address, Py_ssize_t length):

@@ -43,12 +43,38 @@ static int objects_set_block_size(PyObject *file, PyTypeObject *owner, long size
     return 0;
 }
 
-static int objects_set_type_attribute(PyTypeObject *owner, PyObject *name, PyObject *value) {
-    PyObject *attributes = PyType_GetDict(owner);
-    int result = PyDict_SetItem(attributes, name, value);
+static int objects_call_setter(PyObject *self, PyObject *value, void *callback) {
+    if (!value) return PyErr_SetString(PyExc_AttributeError, "cannot delete attribute"), -1;
+    PyObject *result = PyObject_CallFunctionObjArgs(PyTuple_GET_ITEM(callback, 0), PyTuple_GET_ITEM(callback, 1), self,
+                                                    value, NULL);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+/* The type gets a new descriptor with the same getter, so that the old one still does the real thing. */
+static int objects_swap_setter(PyObject *old, PyObject *callback) {
+    if (objects_check(old, &PyGetSetDescr_Type)) return -1;
+    PyGetSetDef *definition = PyMem_RawMalloc(sizeof *definition);
+    if (!definition) return PyErr_NoMemory(), -1;
+    *definition = *((PyGetSetDescrObject *)old)->d_getset;
+    definition->set = objects_call_setter;
+    definition->closure = Py_NewRef(callback);
+    PyTypeObject *owner = PyDescr_TYPE(old);
+    PyObject *made = PyDescr_NewGetSet(owner, definition), *attributes = PyType_GetDict(owner);
+    int result = made ? PyDict_SetItem(attributes, PyDescr_NAME(old), made) : -1;
+    Py_XDECREF(made);
     Py_DECREF(attributes);
     PyType_Modified(owner);
     return result;
+}
+
+static void objects_write_unraisable(PyObject *error, PyObject *culprit, PyObject *message) {
+    PyErr_SetRaisedException(Py_NewRef(error));
+#if PY_VERSION_HEX >= 0x030E0000
+    PyErr_FormatUnraisable("%U %R", message, culprit);
+#else
+    PyErr_WriteUnraisable(culprit);
+#endif
 }
 
 /* os.DirEntry, which Python cannot construct. */

@@ -9,8 +9,8 @@ def set_member(target: object, owner: type, name: str, value: object) -> None:
 def set_block_size(file: object, owner: type, size: int) -> None:
     """Set the block size of a FileIO, from which `open` chooses the size of its buffer."""
 
-def set_type_attribute(owner: type, name: str, value: object) -> None:
-    """Set an attribute of an immutable type."""
+def swap_setter(descriptor: object, callback: tuple[Callable[..., object], object]) -> None:
+    """Send stores to an attribute of a C type to `callback[0](callback[1], instance, value)`."""
 
 def new_entry(owner: type, name: str | bytes, path: str | bytes, kind: int, inode: int) -> Any:
     """An os.DirEntry. `kind` is its `d_type`."""
@@ -27,6 +27,9 @@ def forget_on_dealloc(owner: type, table: dict[int, Any]) -> None:
 def ready(fd: int, writing: bool) -> bool:
     """Whether a read, or a short write, would return at once."""
 
+def spawn_detached(command: list[bytes], first: int, second: int, third: int) -> None:
+    """Start a process that is no child of this one, with those descriptors as its 1, 3 and 4."""
+
 def environment() -> list[bytes]:
     """The C library's `NAME=value` entries, which a child inherits. `os.putenv` changes them, and not os.environ."""
 
@@ -34,8 +37,8 @@ def buffer_address(target: object) -> int: ...
 def zero_start(target: object, items: int) -> None:
     """Clear the first items, in C order, of a buffer."""
 
-def write_unraisable(error: BaseException, culprit: object) -> None:
-    """Report an exception that has nowhere to go, as the interpreter does."""
+def write_unraisable(error: BaseException, culprit: object, message: str) -> None:
+    """Report an exception that has nowhere to go, as the interpreter does. 3.14 begins with `message`."""
 
 def memory(address: int, length: int) -> memoryview:
     """A view of a map that does not count as a user of it."""

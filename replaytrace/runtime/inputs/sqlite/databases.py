@@ -1,4 +1,4 @@
-"""Snapshots of database files, and the scratch copies on which a fork asks what its parent did not.
+"""The scratch copies of databases on which a fork asks what its parent did not.
 
 A fork is handed the recorded answers of a database for as long as it asks the recorded questions. At the first
 other one, the snapshot is copied and everything done so far is done again on the copy.
@@ -6,10 +6,11 @@ other one, the snapshot is copied and everything done so far is done again on th
 
 from __future__ import annotations
 
-from posix import O_CREAT, O_RDWR, getpid, stat
+from posix import O_CREAT, O_RDWR, getpid
 
 from replaytrace.runtime import _native, journal, scheduler, session
 from replaytrace.runtime.inputs.files import handles, replacements
+from replaytrace.runtime.inputs.sqlite.snapshots import UNCHANGED, UNKNOWN, contents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,55 +18,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from replaytrace.runtime.inputs.sqlite.operations import Invoke, Library
-
-SNAPSHOT_LIMIT = 16 << 20
-UNCHANGED, UNKNOWN = None, False  # in place of a snapshot
-
-
-def _stamp(path: str) -> tuple[int, ...] | None:
-    try:
-        status = stat(path)
-    except OSError:
-        return None
-    return (status.st_ino, status.st_size, status.st_mtime_ns)
-
-
-def _contents(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except FileNotFoundError:
-        return b""
-
-
-class Watch:
-    """While recording: whether a file is still as this process's last connection left it."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.connections = 0
-        self.left: tuple[int, ...] | None = None
-        self.stored = 0
-
-    def snapshot(self) -> tuple[bool, Any, Any]:
-        """Whether the file exists, its content, and that of its write-ahead log."""
-        stamp = _stamp(self.path)
-        if stamp is None:
-            return False, b"", b""
-        # Closing a file drops the process's locks on it, so it is not read while a connection is open.
-        if self.connections or stamp == self.left:
-            return True, UNCHANGED, b""
-        self.stored += stamp[1]
-        if stamp[1] > SNAPSHOT_LIMIT or self.stored > 4 * SNAPSHOT_LIMIT:
-            return True, UNKNOWN, b""
-        try:
-            return True, handles.store(_contents(self.path), 0), handles.store(_contents(self.path + "-wal"), 0)
-        except OSError:
-            return True, UNKNOWN, b""
-
-    def leave(self) -> None:
-        self.connections -= 1
-        self.left = _stamp(self.path)
 
 
 class Database:
@@ -82,7 +34,8 @@ class Database:
 class Copy:
     """The counterpart, on a scratch copy, of one of the program's connections."""
 
-    def __init__(self, database: Database, query: str, options: dict[str, Any]) -> None:
+    def __init__(self, workshop: Workshop, database: Database, query: str, options: dict[str, Any]) -> None:
+        self.workshop = workshop
         self.database = database
         self.query = query
         self.options = options
@@ -116,7 +69,7 @@ class Workshop:
             self.databases[label] = Database(label, UNKNOWN if found[1] is UNCHANGED else found[1], found[2])
             if label[:1] == "/":
                 replacements.databases[label] = lambda: self._file(label)
-        self.copies.append(Copy(self.databases[label], query, options))
+        self.copies.append(Copy(self, self.databases[label], query, options))
         return self.copies[-1]
 
     def recorded(self, name: str, key: tuple[Any, ...], sent: Any) -> Any:
@@ -170,7 +123,7 @@ class Workshop:
     def _file(self, label: str) -> bytes | None:
         self.catch_up()
         database = self.databases[label]
-        return None if database.trouble else _contents(self._path(database))
+        return None if database.trouble else contents(self._path(database))
 
     def _path(self, database: Database) -> str:
         if database.copy is None:
@@ -191,12 +144,10 @@ class Workshop:
         return copy.connection
 
     def _apply(self, copy: Copy, operation: str, key: tuple[Any, ...], sent: Any, invoke: Invoke) -> Any:
-        what, number, isolation, autocommit = key[2:]
+        what, number = key[2:]
         connection = self._open(copy)
         if operation == "forget_cursor":
             return copy.cursors.pop(number, None) and None
-        if isolation is not False and (connection.isolation_level, connection.autocommit) != (isolation, autocommit):
-            connection.isolation_level, connection.autocommit = isolation, autocommit
         if operation == "backup":
             other = self.copies[what[0] - 1]
             other.database.trouble = other.database.trouble or copy.database.trouble
@@ -224,7 +175,7 @@ class Workshop:
             if copy.database.trouble:
                 continue
             try:
-                again = self._apply(copy, operation, key, sent, remembered(answers.copy(), None))
+                again = self._apply(copy, operation, key, sent, _remembered(answers, None))
             except Exception:
                 again = Exception
             if again != result:
@@ -234,7 +185,10 @@ class Workshop:
                     " (random(), the time of day, or another process had a part in it)"
                 )
 
-    def improvise(self, copy: Copy, operation: str, key: tuple[Any, ...], sent: Any, invoke: Invoke) -> Any:
+    def improvise(
+        self, copy: Copy, operation: str, key: tuple[Any, ...], sent: Any, answers: list[Any], program: Invoke
+    ) -> Any:
+        invoke = _remembered(answers, program)
         self.catch_up()
         trouble = copy.database.trouble or (_reaches_other_files(operation, key) and "it attaches another file")
         if trouble:
@@ -262,9 +216,9 @@ def _reaches_other_files(operation: str, key: tuple[Any, ...]) -> bool:
     return any(words[:1] == ["ATTACH"] or (words[:1] == ["VACUUM"] and "INTO" in words) for words in statements)
 
 
-def remembered(answers: list[Any], otherwise: Invoke | None) -> Callable[..., Any]:
+def _remembered(answers: list[Any], otherwise: Invoke | None) -> Callable[..., Any]:
     """Callbacks that the program has already answered are not put to it twice."""
-    answers.reverse()
+    answers = answers[::-1]
 
     def invoke(*call: Any) -> Any:
         if not answers and otherwise:

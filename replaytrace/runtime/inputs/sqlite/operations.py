@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 RAW_TEXT = 2  # in a fetch; 1 asks only for converters' tags
 STATEMENTS = ("execute", "executemany", "executescript")
+SETTINGS = ("isolation_level", "autocommit")  # setting either may commit
+AGGREGATES = ("create_aggregate", "create_window_function")
 # The place of the callable among each method's arguments, and their names.
 REGISTRATIONS = {
     "create_function": (2, ("name", "narg", "func")),
@@ -30,10 +32,12 @@ class Aggregate:
 
     def __init__(self, invoke: Invoke, factory: int) -> None:
         self.invoke = invoke
-        self.number = invoke(factory, "create", ())
+        self.number, self.missing = invoke(factory, "create", ())
 
     def __getattr__(self, method: str) -> Any:
-        return lambda *args: bindable(self.invoke(self.number, method, args))
+        if method in self.missing:
+            self.invoke(self.number, method, ())  # The library tells a failed look-up from a failed call.
+        return lambda *args: self.invoke(self.number, method, args)
 
 
 def _directly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -41,31 +45,59 @@ def _directly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
 
 
 class Library:
+    """The module's types. Their attributes are read through the descriptors, which a subclass may have covered."""
+
     def __init__(self, module: Any) -> None:
         self.module = module
         self.Connection, self.Cursor = module.Connection, module.Cursor
         self.values = Values(module)
+        of_connection, of_cursor = vars(self.Connection), vars(self.Cursor)
+        self.settings = {name: of_connection[name] for name in SETTINGS}
+        self.text_factory, self.row_factory = of_connection["text_factory"], of_cursor["row_factory"]
+        self.connection_of, self.arraysize = of_cursor["connection"].__get__, of_cursor["arraysize"].__get__
+        self.description, self.rowcount = of_cursor["description"].__get__, of_cursor["rowcount"].__get__
+        self.lastrowid = of_cursor["lastrowid"].__get__
 
     def perform(
         self, connection: Any, cursor: Any, operation: str, what: Any, sent: Any, invoke: Invoke, call: Any = _directly
     ) -> Any:
         """`call` wraps the calls that may wait for a lock."""
-        if operation in STATEMENTS:
-            self.values.before_execute()
-            parameters: tuple[Any, ...] = ()
-            if operation == "execute":
-                parameters = (bindable_parameters(sent),)
-            elif operation == "executemany":
-                parameters = (map(bindable_parameters, sent),)
-            call(getattr(self.Cursor, operation), cursor, what, *parameters)
-            return self._members(cursor, "description", "rowcount", "lastrowid")
+        if cursor is None:
+            return self._on_connection(connection, operation, what, invoke, call)
         if operation == "fetch":
             rows = self._fetch(connection, cursor, *what)
-            return (*self._members(cursor, "rowcount"), rows)
+            return self.rowcount(cursor), rows
         if operation == "close_cursor":
             return self.Cursor.close(cursor)
+        self.values.before_execute()
+        if operation == "execute":
+            call(self.Cursor.execute, cursor, what, bindable_parameters(sent))
+        elif operation == "executemany":
+            call(self.Cursor.executemany, cursor, what, map(bindable_parameters, sent))
+        elif operation == "row":
+            self._further_row(connection, cursor, what, bindable_parameters(sent[0]), call)
+        else:
+            call(self.Cursor.executescript, cursor, what)
+        return self.description(cursor), self.rowcount(cursor), self.lastrowid(cursor)
+
+    def _further_row(self, connection: Any, cursor: Any, sql: str, row: Any, call: Any) -> None:
+        """If the source of the rows has ended the transaction, `executemany` does not begin another."""
+        if vars(self.Connection)["in_transaction"].__get__(connection):
+            call(self.Cursor.executemany, cursor, sql, (row,))
+            return
+        setting = self.settings["isolation_level"]
+        level = setting.__get__(connection)
+        setting.__set__(connection, None)
+        try:
+            call(self.Cursor.executemany, cursor, sql, (row,))
+        finally:
+            setting.__set__(connection, level)
+
+    def _on_connection(self, connection: Any, operation: str, what: Any, invoke: Invoke, call: Any) -> Any:
         if operation in ("in_transaction", "total_changes"):
             return vars(self.Connection)[operation].__get__(connection)
+        if operation in SETTINGS:
+            return call(self.settings[operation].__set__, connection, bindable(what))
         if operation == "exit":
             failed = (Exception, Exception(), None) if what else (None, None, None)
             return call(self.Connection.__exit__, connection, *failed)
@@ -73,23 +105,18 @@ class Library:
         if operation in REGISTRATIONS and (number := args[REGISTRATIONS[operation][0]]) is not None:
             args[REGISTRATIONS[operation][0]] = (
                 (lambda: Aggregate(invoke, number))
-                if operation in ("create_aggregate", "create_window_function")
+                if operation in AGGREGATES
                 else (lambda *given: bindable(invoke(number, "call", given)))
             )
         return call(getattr(self.Connection, operation), connection, *args, **keywords)
 
-    def _members(self, cursor: Any, *names: str) -> tuple[Any, ...]:
-        """A subclass may have put properties of its own in their place."""
-        return tuple([vars(self.Cursor)[name].__get__(cursor) for name in names])
-
     def _fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> tuple[tuple[Any, ...], ...]:
-        rows_made, text_made = vars(self.Cursor)["row_factory"], vars(self.Connection)["text_factory"]
-        row_factory, text_factory = rows_made.__get__(cursor), text_made.__get__(connection)
-        rows_made.__set__(cursor, None)
-        text_made.__set__(connection, bytearray if raw == RAW_TEXT else str)
+        row_factory, text_factory = self.row_factory.__get__(cursor), self.text_factory.__get__(connection)
+        self.row_factory.__set__(cursor, None)
+        self.text_factory.__set__(connection, bytearray if raw == RAW_TEXT else str)
         try:
             rows = self.Cursor.fetchall(cursor) if count is None else self.Cursor.fetchmany(cursor, count)
         finally:
-            rows_made.__set__(cursor, row_factory)
-            text_made.__set__(connection, text_factory)
+            self.row_factory.__set__(cursor, row_factory)
+            self.text_factory.__set__(connection, text_factory)
         return tuple(map(Values.tagged, rows) if raw else rows)

@@ -6,14 +6,21 @@ values that are already adapted, and is asked for values that are not yet conver
 
 from __future__ import annotations
 
+import sys
+from _warnings import warn
+
 from replaytrace.runtime import _native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PLAIN = (int, float, str, bytes, type(None))
+_PLAIN = frozenset((int, float, str, bytes, type(None)))
+_QUOTES = {"'": "'", '"': '"', "`": "`", "[": "]", "--": "\n", "/*": "*/"}
+_STATEMENTS_CACHED = 1000
 _program = _native.call_program
+
+_placeholders: dict[str, tuple[str, ...]] = {}
 
 
 def plain(value: Any) -> Any:
@@ -27,12 +34,16 @@ def plain(value: Any) -> Any:
     if isinstance(value, str):
         return str.__str__(value)
     try:
-        return bytes(memoryview(value))
+        view = memoryview(value)
     except TypeError:
         module = type(value).__module__
         # The library's message has the name that C gives the type.
         in_c = module != "builtins" and type(value).__flags__ & 0x100
         return (f"{module}.{type(value).__name__}" if in_c else type(value).__name__,)
+    with view:
+        if not view.c_contiguous:
+            raise BufferError("memoryview: underlying buffer is not C-contiguous")
+        return view.tobytes()
 
 
 def bindable(value: Any) -> Any:
@@ -42,20 +53,57 @@ def bindable(value: Any) -> Any:
 def bindable_parameters(parameters: Any) -> Any:
     if type(parameters) is dict:
         return {name: bindable(value) for name, value in parameters.items()}
-    return None if parameters is None else [bindable(value) for value in parameters]
+    return [bindable(value) for value in parameters] if parameters and tuple in map(type, parameters) else parameters
 
 
-def _placeholders(sql: str) -> list[str]:
-    names = []
-    for part in sql.replace("@", ":").replace("$", ":").split(":")[1:]:
-        length = next((at for at, letter in enumerate(part) if not (letter.isalnum() or letter == "_")), len(part))
-        names.append(part[:length])
-    return names
+def _find_placeholders(sql: str) -> tuple[str, ...]:
+    """A statement's parameters in order, as they are written: `?`, `?2` or `:name`."""
+    found: list[str] = []
+    at = 0
+    while at < len(sql):
+        start, at = at, at + 1
+        opening = sql[start : at + 1] if sql[start] in "-/" else sql[start]
+        if opening in _QUOTES:
+            end = sql.find(_QUOTES[opening], start + len(opening))
+            at = len(sql) if end < 0 else end + len(_QUOTES[opening])
+        elif opening in "?:@$" or opening.isalnum():
+            while at < len(sql) and (sql[at].isalnum() or sql[at] in "_$" or sql[at] > "\x7f"):
+                at += 1
+            word = sql[start:at]
+            if word == "?" or (not opening.isalnum() and word not in found):
+                found.append(word)
+    return tuple(found)
+
+
+def _named(sql: str) -> tuple[str, ...]:
+    if sql not in _placeholders:
+        if len(_placeholders) == _STATEMENTS_CACHED:
+            _placeholders.clear()
+        _placeholders[sql] = _find_placeholders(sql)
+    return _placeholders[sql]
+
+
+def _by_name(sql: str, values: tuple[Any, ...]) -> Any:
+    """The library warns of a sequence for named parameters. So must a replay, in which the library does not run."""
+    names = _named(sql)
+    if len(names) != len(values) or any(name[0] == "?" for name in names):
+        return values
+    by_name = {name[1:]: value for name, value in zip(names, values, strict=True)}
+    if len(by_name) < len(values):
+        return values
+    for number, name in enumerate(names, 1):
+        message = (
+            f"Binding {number} ('{name}') is a named parameter, but you supplied a sequence which requires nameless "
+            "(qmark) placeholders. Starting with Python 3.14 an sqlite3.ProgrammingError will be raised."
+        )
+        _program(warn, message, DeprecationWarning)
+    return by_name
 
 
 class Values:
     def __init__(self, module: Any) -> None:
         self.adapt, self.adapters, self.protocol = module.adapt, module.adapters, module.PrepareProtocol
+        self.ProgrammingError = module.ProgrammingError
         # The library keeps the table that it made, and finds in it only converters that tag the value.
         self.taggers = module.converters
         self.converters = module.converters = dict(self.taggers)
@@ -65,22 +113,38 @@ class Values:
             return value
         return plain(_program(self.adapt, value, self.protocol, value))
 
-    def parameters(self, sql: Any, given: Any) -> Any:
+    def parameters(self, sql: str, given: Any) -> Any:
         """A tuple or a dict of plain values; None if the library would refuse them as a whole."""
-        if type(given) in (tuple, list):
-            return tuple([self._adapted(value) for value in given])
-        if isinstance(given, dict):
+        kind = type(given)
+        if kind is tuple:
+            values = tuple(map(self._adapted, given))
+        elif kind is list:
+            values = tuple([self._adapted(given[at]) for at in range(len(given))])
+        elif issubclass(kind, dict):
             found = {}
-            for name in _placeholders(sql):
+            for name in _named(sql):
                 try:
-                    value = _program(given.__getitem__, name)
+                    value = given[name[1:]] if kind is dict else _program(given.__getitem__, name[1:])
                 except LookupError:
-                    continue
-                found[name] = self._adapted(value)
+                    break
+                found[name[1:]] = self._adapted(value)
             return found
-        if not (hasattr(type(given), "__getitem__") and hasattr(type(given), "__len__")):
+        elif hasattr(kind, "__getitem__") and hasattr(kind, "__len__"):
+            values = tuple([self._adapted(_program(given.__getitem__, at)) for at in range(_program(len, given))])
+        else:
             return None
-        return tuple([self._adapted(_program(given.__getitem__, at)) for at in range(_program(len, given))])
+        return _by_name(sql, values) if values and "?" not in sql and sys.version_info < (3, 14) else values
+
+    def returned(self, value: Any) -> Any:
+        """The result of a user-defined function. What the library would refuse is refused here, in every mode."""
+        value = plain(value)
+        if type(value) is tuple:
+            raise self.ProgrammingError(f"User-defined functions cannot return '{value[0]}' values to SQLite")
+        if type(value) is int and not -(1 << 63) <= value < 1 << 63:
+            raise OverflowError("Python int too large to convert to SQLite INTEGER")
+        if type(value) is str:
+            value.encode()
+        return value
 
     def before_execute(self) -> None:
         if self.taggers.keys() != self.converters.keys():
