@@ -60,5 +60,5 @@ def _show(trace: Trace, found: Localization) -> None:
                 out.print(plain(f"        $ {evidence.command}", "dim"), soft_wrap=True)
         if seen := [evidence.summary for evidence in suspect.evidence if evidence.kind in ("slice", "contrast")]:
             out.print(plain(f"      {'; '.join(seen)}", "dim"), soft_wrap=True)
-    for note in found.notes:
-        out.print("\n", plain(note, "yellow"), sep="")
+    for notice in found.notices:
+        out.print("\n", plain(notice, "yellow"), sep="")

@@ -11,18 +11,28 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaytrace.engine import syntax
 from replaytrace.engine.lines import LineMap
 from replaytrace.engine.patch import split_lines
 from replaytrace.log.model import Frame, Moment
+from replaytrace.log.text import count
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
 MAX_FAILURES = 25
 _EXITS = {"exit", "_exit", "quit", "abort", "fail"}
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+
+
+class _Place(NamedTuple):
+    frame: Frame
+    scope: ast.AST
+    """The function, class or module that it runs."""
+    statements: list[ast.stmt]
+    """Those that hold its line, outermost first."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,8 @@ class Check:
     """The steps at which the parent ran an assertion that a fork has to run as often."""
     guard: Witness | None = None
     """The `if` that led to the raise. Flipping it skips the check, as flipping an assertion does."""
+    exits: tuple[Witness, ...] = ()
+    """The branches that can leave a loop which the failure lay in. Flipping one skips the round that failed."""
     broken: str | None = None
     """Why the changes alone rule it out."""
 
@@ -56,11 +68,41 @@ def find_checks(trace: Trace) -> list[Check]:
     checks: dict[tuple[Witness, ...], Check] = {}
     for step, kind, start in islice(_failures(trace), MAX_FAILURES):
         if 0 <= step < trace.steps:
-            stack = trace.state(Moment(step, None, after=True)).stack
-            # What launched a test, such as `unittest.main()`, is no part of it and may end by exiting.
-            stack = [frame for frame in stack if frame.call_id >= start] or stack
-            checks.update((check.witnesses, check) for check in _checks(trace, stack, step, kind))
+            frames = _frames(trace, step, start)
+            exits = tuple(_exits(frames))
+            checks.update((each.witnesses, replace(each, exits=exits)) for each in _checks(trace, frames, step, kind))
     return list(checks.values())
+
+
+def checks_results(trace: Trace) -> bool:
+    """Whether a failed run could notice a wrong result: it failed a test or a check, or an assertion lay ahead.
+
+    If not, a change that lets it end well has only kept it from crashing.
+    """
+    if any(test.outcome == "failed" for test in trace.tests):
+        return True
+    if any(check.asserts or check.witnesses == (check.guard,) for check in find_checks(trace)):
+        return True
+    step = next((step for step, _, _ in _failures(trace)), trace.steps - 1)
+    frames = _frames(trace, step, 0) if 0 <= step < trace.steps else []
+    return any(_asserts_from(scope, statements[-1].lineno) for _, scope, statements in frames)
+
+
+def caveats(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> Iterator[str]:
+    """What the verdict `fixed` does not show of a script."""
+    if checks_results(parent):
+        return
+    failure = parent.failure
+    if failure and failure.step is not None and not fork.lacks_steps and (frames := _frames(parent, failure.step, 0)):
+        frame = frames[-1].frame
+        line: int | None = frame.line
+        if frame.file in sources:
+            line = LineMap(parent.source(frame.file), split_lines(sources[frame.file])).kept(frame.line)
+        before = len(_hits(parent, frame.file, frame.line, failure.step))
+        if line and (after := len(_hits(fork, frame.file, line, fork.steps - 1))) < before:
+            often = f"{count(after, 'time')}, and had failed on run {before:,}" if after else "at no point"
+            yield f"It avoids the case that failed: it runs {parent.short(frame.file)}:{frame.line} {often}."
+    yield "No assertion follows, so this does not show that the result is right."
 
 
 def adapt(
@@ -76,6 +118,9 @@ def adapt(
         broken = None
         if (guard := check.guard) and any((guard.file, line) in flips for line in range(guard.first, guard.last + 1)):
             broken = f"the failing check at {trace.short(guard.file)}:{guard.first} was itself flipped"
+        for way in check.exits:
+            if any((way.file, line) in flips for line in range(way.first, way.last + 1)):
+                broken = f"the flip at {trace.short(way.file)}:{way.first} leaves the loop that the run had failed in"
         witnesses = []
         for witness in check.witnesses:
             lines = range(witness.first, witness.last + 1)
@@ -131,18 +176,47 @@ def _failures(trace: Trace) -> Iterator[tuple[int, str, int]]:
             yield from islice(((raised.step, kind, 0) for raised in last if raised.type == kind), 1)
 
 
-def _checks(trace: Trace, stack: list[Frame], step: int, kind: str) -> Iterator[Check]:
-    frames = [
-        (frame, statements)
-        for frame in stack
-        if not frame.function.endswith(("<lambda>", "<genexpr>"))
-        and (statements := syntax.enclosing(syntax.module(trace, frame.file), frame.line))
-    ]
+def _frames(trace: Trace, step: int, start: int) -> list[_Place]:
+    stack = trace.state(Moment(step, None, after=True)).stack
+    places = []
+    # What launched a test, such as `unittest.main()`, is no part of it and may end by exiting.
+    for frame in [frame for frame in stack if frame.call_id >= start] or stack:
+        module = syntax.module(trace, frame.file)
+        statements = syntax.enclosing(module, frame.line)
+        if statements and not frame.function.endswith(("<lambda>", "<genexpr>")):
+            places.append(_Place(frame, _inside(statements)[0] or module, statements))
+    return places
+
+
+def _exits(frames: list[_Place]) -> Iterator[Witness]:
+    """Those of the loops that no assertion follows. Where one does, it judges what leaving early has led to."""
+    for frame, scope, statements in frames:
+        for loop in _inside(statements)[1]:
+            if isinstance(loop, _LOOPS) and not _asserts_from(scope, (loop.end_lineno or loop.lineno) + 1):
+                tests = (node for node in syntax.own_nodes(loop) if isinstance(node, ast.If) and _leaves(node))
+                yield from (Witness(frame.file, frame.function, *syntax.header(each)) for each in (loop, *tests))
+        if _asserts_from(scope, statements[-1].lineno):
+            return
+
+
+def _leaves(test: ast.If) -> bool:
+    return any(isinstance(node, ast.Break | ast.Return) for node in (*test.body, *test.orelse))
+
+
+def _asserts_from(scope: ast.AST, line: int) -> bool:
+    return any(
+        (isinstance(node, ast.Assert) or (isinstance(node, ast.Call) and syntax.call_name(node).startswith("assert")))
+        and (node.end_lineno or node.lineno) >= line
+        for node in syntax.own_nodes(scope)
+    )
+
+
+def _checks(trace: Trace, frames: list[_Place], step: int, kind: str) -> Iterator[Check]:
     if not frames:
         return
     # The driver is the frame that holds the plot: the test, `main`, or the script itself.
-    driver = 1 if len(frames) > 1 and _launches(*frames[0], *frames[1]) else 0
-    frame, statements = frames[-1]
+    driver = 1 if len(frames) > 1 and _launches(frames[0], frames[1]) else 0
+    frame, _, statements = frames[-1]
     function, body = _inside(statements)
     where = f"{trace.short(frame.file)}:{frame.line}"
     is_driver = driver == len(frames) - 1
@@ -156,11 +230,11 @@ def _checks(trace: Trace, stack: list[Frame], step: int, kind: str) -> Iterator[
     elif body and kind == "AssertionError":
         first, last = syntax.header(body[-1])
         repeats = any(isinstance(node, ast.comprehension) for node in ast.walk(body[-1]))
-        hits = (
-            _hits(trace, frame, step) if first == last and not repeats and (is_driver or _checks_only(function)) else ()
-        )
+        # An assertion inside a computation may rightly run less often once that is mended; one in a checker may not.
+        counted = first == last and not repeats and (is_driver or not _returns_value(function))
+        hits = _hits(trace, frame.file, frame.line, step) if counted else ()
         yield Check(where, (Witness(frame.file, frame.function, first, last),), step, True, hits)
-    frame, statements = frames[driver]
+    frame, _, statements = frames[driver]
     body = _inside(statements)[1]
     if body and kind != "SystemExit":
         whole = next((each for each in body if not _only_wraps(each)), body[-1])
@@ -177,9 +251,9 @@ def _inside(statements: list[ast.stmt]) -> tuple[ast.stmt | None, list[ast.stmt]
     return None, statements
 
 
-def _launches(outer: Frame, calling: list[ast.stmt], inner: Frame, called: list[ast.stmt]) -> bool:
-    function = _inside(called)[0]
-    if outer.function != "<module>" or not isinstance(calling[-1], ast.Expr | ast.Raise):
+def _launches(outer: _Place, inner: _Place) -> bool:
+    function = inner.scope
+    if outer.frame.function != "<module>" or not isinstance(outer.statements[-1], ast.Expr | ast.Raise):
         return False
     if not isinstance(function, syntax.FUNCTIONS):
         return False
@@ -202,20 +276,13 @@ def _returns_value(function: ast.stmt | None) -> bool:
     )
 
 
-def _checks_only(function: ast.stmt | None) -> bool:
-    """An assertion inside a computation may rightly run less often once that is mended; one in a checker may not."""
-    return not _returns_value(function)
-
-
 def _only_wraps(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.If):
-        return "__name__" in ast.unparse(statement.test)
-    return isinstance(statement, ast.With | ast.AsyncWith)
+    return syntax.is_main_guard(statement) or isinstance(statement, ast.With | ast.AsyncWith)
 
 
-def _hits(trace: Trace, frame: Frame, last: int) -> tuple[int, ...]:
+def _hits(trace: Trace, file: str, line: int, last: int) -> tuple[int, ...]:
     import numpy as np
 
-    blocks = trace.blocks_at(frame.file, frame.line)
+    blocks = trace.blocks_at(file, line)
     found = [np.flatnonzero(np.isin(part.block, blocks)) + part.first for part in trace.scan(0, last + 1)]
     return tuple(np.concatenate(found).tolist())

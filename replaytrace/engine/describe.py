@@ -14,6 +14,7 @@ from replaytrace.engine import syntax
 from replaytrace.engine.changes import AtMoment, EditInput, Flip, Raise, Return, Schedule, Set
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import BRANCHES, CONTINUES, ITERATES, Input, Moment
+from replaytrace.log.text import shorten
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
@@ -145,7 +146,12 @@ def describe_input(trace: Trace, change: EditInput) -> Described:
     if found.kind == "output":
         raise ReplaytraceError(f"Input {found.id} is the program's own output. {_input_choices(trace, found.id)}")
     probe = {"module": "change", "kind": "input", "id": found.id, "name": found.name, "expression": value}
-    return Described(probe, f"Replaced input {found.id} ({found.summary}) with {value}", f"--input {change.assignment}")
+    whole_file = found.name in ("file.open", "file.read", "file.pread") and isinstance(found.key[0], str)
+    what = f"the content of {trace.short(found.key[0])}" if whole_file else shorten(found.summary, 80)
+    text = f"Replaced input {found.id} ({what}) with {value}"
+    if found.kind == "clock" and found.result is not None:
+        text += ", and moved that clock's later readings by as much"
+    return Described(probe, text, f"--input {change.assignment}")
 
 
 def _find_input(trace: Trace, name: str) -> Input:
@@ -165,7 +171,7 @@ def _input_choices(trace: Trace, near: int) -> str:
     near = min(near, trace.input_count)
     inputs = [each for each in trace.inputs(start=max(0, near - 200), stop=near + 200) if each.kind != "output"]
     nearest = sorted(sorted(inputs, key=lambda each: abs(each.id - near))[:4], key=lambda each: each.id)
-    listed = "; ".join(f"{each.id} ({each.summary})" for each in nearest)
+    listed = "; ".join(f"{each.id} ({shorten(each.summary, 80)})" for each in nearest)
     return (f"The nearest inputs are {listed}. " if listed else "") + (
         "List them all with `replaytrace sql REC 'select id, kind, summary from inputs'`."
     )

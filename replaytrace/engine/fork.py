@@ -14,6 +14,7 @@ from typing import Any
 
 from replaytrace.engine import checks as checking
 from replaytrace.engine.changes import ForkChange, command, options
+from replaytrace.engine.children import reached_child
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
 from replaytrace.engine.results import Forked, Outcome
@@ -45,13 +46,15 @@ class Baseline:
     def checks(self, plan: Plan) -> list[checking.Check]:
         return checking.adapt(self.trace, self._checks, plan.sources, plan.new_probes, plan.since)
 
-    def judge(self, plan: Plan, after: Outcome, observed: Observed) -> tuple[str, str]:
+    def judge(self, runner: Runner, plan: Plan, after: Outcome, observed: Observed) -> tuple[str, str]:
         reports = observed.payloads("report")
         if not after.stopped and (missed := plan.unapplied(reports)):
             raise ReplaytraceError(
                 f"Cannot apply {missed.option}: the run left that place first, perhaps by an exception. "
                 "Name an earlier moment, or check that `replaytrace replay` finds the recording identical."
             )
+        if not after.stopped and (doubt := reached_child(runner, plan, self.observed, observed)):
+            return "inconclusive", f"A fork runs no child again, and {doubt}. --process forks a Python child itself."
         return judge(self.outcome, after, self.observed, observed, checking.unmet(self.checks(plan), reports))
 
 
@@ -83,7 +86,9 @@ def fork(
         made = Trace(draft)
         observed = Observed.read(made)
         after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
-        verdict, reason = baseline.judge(plan, after, observed)
+        verdict, reason = baseline.judge(runner, plan, after, observed)
+        if verdict == "fixed" and not baseline.outcome.tests:
+            reason = " ".join([reason, *checking.caveats(baseline.trace, made, plan.sources)])
         details = {"options": options(baseline.trace, changes), "live": live, "verdict": verdict, "reason": reason}
         details["inputs"] = [probe["name"] for probe in plan.new_probes if probe.get("kind") == "input"]
         _describe(draft, trace, plan, details)

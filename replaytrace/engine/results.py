@@ -54,6 +54,10 @@ class Forked:
     def stdout(self) -> str:
         return self.outcome.stdout
 
+    @property
+    def stderr(self) -> str:
+        return self.outcome.stderr
+
     def to_json(self) -> dict[str, Any]:
         return {
             "recording": self.recording,
@@ -62,12 +66,13 @@ class Forked:
             "reason": self.reason,
             "exit_code": self.exit_code,
             "stdout": self.stdout,
-            "stderr": self.outcome.stderr,
+            "stderr": self.stderr,
             "exception": self.outcome.exception,
             "tests": self.outcome.tests,
             "changes": list(self.changes),
             "command": self.command,
             "first_divergence": self.first_divergence,
+            "notices": list(self.notices),
         }
 
 
@@ -84,14 +89,22 @@ class Trial:
     """The changes, as words of the command line."""
     command: str
 
+    @property
+    def exit_code(self) -> int | None:
+        return self.outcome.exit_code if self.outcome else None
+
+    @property
+    def stdout(self) -> str:
+        return self.outcome.stdout if self.outcome else ""
+
     def to_json(self) -> dict[str, Any]:
         outcome = self.outcome or Outcome(None, "", "")
         return {
             "options": list(self.options),
             "verdict": self.verdict,
             "reason": self.reason,
-            "exit_code": outcome.exit_code,
-            "stdout": outcome.stdout,
+            "exit_code": self.exit_code,
+            "stdout": self.stdout,
             "exception": outcome.exception,
             "tests": outcome.tests,
             "command": self.command,
@@ -101,7 +114,7 @@ class Trial:
 @dataclass(frozen=True)
 class Evaluated:
     step: int
-    offset: int | None
+    offset: int | None = field(repr=False)
     file: str
     line: int
     value: str | None

@@ -114,7 +114,7 @@ class _Sweep:
                 self.trials[index] = self.trial(index, "inconclusive", str(error), None)
 
     def _judge(self, index: int, plan: Plan, after: Outcome, observed: Observed) -> None:
-        self.trials[index] = self.trial(index, *self._baseline.judge(plan, after, observed), after)
+        self.trials[index] = self.trial(index, *self._baseline.judge(self._runner, plan, after, observed), after)
 
     def run_here(self, workers: int) -> None:
         plans = {}

@@ -142,6 +142,10 @@ def header(statement: ast.stmt) -> tuple[int, int]:
     return statement.lineno, max([statement.lineno, *ends])
 
 
+def is_main_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and any(getattr(part, "id", "") == "__name__" for part in ast.walk(node.test))
+
+
 def own_nodes(tree: ast.AST) -> Iterator[ast.AST]:
     """What runs in the same frame as this node, outermost first."""
     pending = [tree]

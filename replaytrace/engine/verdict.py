@@ -21,8 +21,9 @@ _NOISE = re.compile(
 )
 _TRACEBACK_FRAME = re.compile(r'^  File ".*", line \d+.*\n(?:    .*\n)*', re.MULTILINE)
 _FILE_CHANGES = {"file.mkdir", "file.unlink", "file.rmdir", "file.rename", "file.truncate", "file.symlink", "file.link"}
-_COMMANDS = {"process.spawn", "process.system"}
-_STATEMENTS = {"sqlite.execute", "sqlite.executemany", "sqlite.executescript"}
+STARTS = {"process.spawn", "process.system", "process.fork"}
+_UNSEEN = {"process.fork", "process.wait"}
+_STATEMENTS = {"sqlite.execute", "sqlite.executemany", "sqlite.executescript", "sqlite.row"}
 
 
 def without_noise(text: str) -> str:
@@ -40,18 +41,23 @@ class Observed:
     """The events of a run that a verdict depends on."""
 
     notes: list[Note]
-    outgoing: list[Input]
+    acts: list[Input]
+    """What it gave out, and where its children began and ended."""
+
+    @property
+    def outgoing(self) -> list[Input]:
+        return [each for each in self.acts if each.name not in _UNSEEN]
 
     @classmethod
     def read(cls, trace: Trace) -> Observed:
-        acts = _FILE_CHANGES | _COMMANDS | _STATEMENTS | {"output.children"}
-        outgoing = [each for each in trace.inputs() if each.sent is not None or each.name in acts]
-        return cls(list(trace.notes("test", "uncaught", "stop", "report", "exit")), outgoing)
+        names = _FILE_CHANGES | STARTS | _UNSEEN | _STATEMENTS | {"output.children"}
+        acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
+        return cls(list(trace.notes("test", "uncaught", "stop", "report", "exit")), acts)
 
     def then(self, step: int, later: Observed) -> Observed:
         """These events up to a checkpoint at that step, followed by those of the copy made there."""
         notes = [note for note in self.notes if note.step < step and note.name != "report"]
-        return Observed(notes + later.notes, [each for each in self.outgoing if each.step < step] + later.outgoing)
+        return Observed(notes + later.notes, [each for each in self.acts if each.step < step] + later.acts)
 
     def payloads(self, name: str) -> list[Any]:
         return [note.payload for note in self.notes if note.name == name]

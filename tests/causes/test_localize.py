@@ -7,6 +7,8 @@ from typing import Any
 import pytest
 
 import replaytrace
+from replaytrace.analysis.localize import localize
+from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 
 PYTEST = ("-m", "pytest", "-q", "--tb=no", "-p", "no:cacheprovider")
@@ -29,7 +31,7 @@ def record_hang(ws: Workspace, function: str, *arguments: str) -> Path:
     """On a busy machine a short time-out comes before the program has got to its hang."""
     for seconds in (2, 6, 20, 60):
         path = ws.record(*arguments, flags=["--timeout", seconds], code=None)
-        trace = replaytrace.open(path).trace
+        trace = Trace(path)
         if trace.steps and trace.location(trace.steps - 1).function == function:
             return path
     pytest.fail(f"the program never reached {function}")
@@ -127,10 +129,20 @@ def test_a_crash_in_a_script_whose_input_is_gone(ws: Workspace) -> None:
     )
     (ws.root / "readings.txt").unlink()
     seen: list[tuple[int, int]] = []
-    found = replaytrace.open(path).localize(budget=200, progress=lambda *counts: seen.append(counts))
+    found = localize(Trace(path), budget=200, progress=lambda *counts: seen.append(counts))
     assert top(found.to_json()) == ("app.py", "for i in range(len(values)):", True)
     assert repeat(ws, found.to_json()["suspects"][0]["evidence"][0])["verdict"] == "fixed"
     assert seen[-1][0] >= seen[0][0] > 0
+
+
+def test_nothing_is_confirmed_where_nothing_checks_the_result(ws: Workspace) -> None:
+    source = "def mean(values):\n    count = len(values) - 2\n    return sum(values) / count\n\nfound = mean([1, 3])\n"
+    found = ws.json("localize", ws.record_source(source + "print(found)\n", code=1), *BUDGET)
+    assert found["suspects"][0]["evidence"][0]["fixes"] == 1, "some edit does get past the crash"
+    assert not any(suspect["confirmed"] for suspect in found["suspects"])
+    assert "nothing in it checks the result" in found["notices"][-1]
+    checked = replaytrace.open(ws.record_source(source + "assert found == 2\n", code=1)).localize(budget=200)
+    assert top(checked.to_json()) == ("app.py", "count = len(values) - 2", True)
 
 
 def test_an_endless_loop(ws: Workspace) -> None:

@@ -18,6 +18,7 @@ class Program:
         self.path = ws.record_source(source, *arguments, **options)
         self.source = (ws.root / "app.py").read_text()
         self.recording = replaytrace.open(self.path)
+        self.trace = Trace(self.path)
 
     def line(self, mark: str) -> int:
         return next(n for n, text in enumerate(self.source.splitlines(), 1) if text.endswith(f"# {mark}"))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import pytest
 
-import replaytrace
 from replaytrace.engine.changes import Flip
 from replaytrace.engine.sweep import sweep
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 from tests.forks.helpers import Program, assert_replays
 
@@ -160,7 +160,7 @@ def test_a_bad_assignment_gets_advice_and_leaves_no_recording(variables: Program
 
 def test_flip_takes_the_other_side_of_a_whole_condition(branches: Program) -> None:
     recorded = branches.ws.python("app.py").stdout.split()
-    trials = sweep(branches.recording.trace, [[Flip(branches.at("compound", hit))] for hit in range(1, 9)])
+    trials = sweep(branches.trace, [[Flip(branches.at("compound", hit))] for hit in range(1, 9)])
     for index, trial in enumerate(trials):
         expected = list(recorded)
         expected[index] = {"yes": "no", "no": "yes"}[recorded[index]]
@@ -205,7 +205,7 @@ def test_flip_of_patterns_handlers_and_filters(ws: Workspace) -> None:
         main((1, 2), 1)
     """
     program = Program(ws, source)
-    trials = sweep(program.recording.trace, [[Flip(program.at(mark))] for mark in ("case", "except", "filter", "long")])
+    trials = sweep(program.trace, [[Flip(program.at(mark))] for mark in ("case", "except", "filter", "long")])
     assert [trial.outcome.stdout.replace("\n", " ") if trial.outcome else trial.reason for trial in trials] == [
         "far value [0, 2] both ",
         "near key [0, 2] both ",
@@ -224,7 +224,7 @@ def test_flip_where_there_is_no_other_side(branches: Program) -> None:
 def test_return_skips_the_body_and_is_recorded_as_the_call(calls: Program) -> None:
     forked = calls.fork("rate", returns="len(country)")
     assert forked.stdout.startswith("looking up\n2 1 ")
-    call = next(replaytrace.open(forked.recording).trace.calls(function="rate"))
+    call = next(Trace(forked.recording).calls(function="rate"))
     assert (call.arguments["country"].text, call.result and call.result.text) == ("'fr'", "2")
     assert_replays(calls.ws, forked)
 

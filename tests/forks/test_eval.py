@@ -73,14 +73,14 @@ def test_errors_stay_with_their_hit(program: Program) -> None:
 
 
 def test_an_expression_that_hangs_or_prints(program: Program) -> None:
-    trace = program.recording.trace
+    trace = program.trace
     assert "more than 0.5 s" in str(evaluate(trace, "scan", "any(iter(int, 1))", timeout=0.5)[0].error)
     assert evaluate(trace, "scan", "print(limit, 'x')")[0].output == "5 x\n"
     assert evaluate(trace, "scan", "plain.x", frame=-2)[0].value == "1"
 
 
 def test_exact_state_at_the_failure(program: Program) -> None:
-    state = exact_state(program.recording.trace, "failure")
+    state = exact_state(program.trace, "failure")
     assert [(frame.function, frame.line) for frame in state.stack][1:] == [("main", program.line("crash"))]
     values = state.stack[-1].locals
     assert {name: values[name].text for name in ("plain", "broken", "removed", "step")} == {
@@ -93,7 +93,7 @@ def test_exact_state_at_the_failure(program: Program) -> None:
 
 
 def test_expand_pages_past_the_preview(program: Program) -> None:
-    page = expand(program.recording.trace, "failure", "big", 5000, 2)
+    page = expand(program.trace, "failure", "big", 5000, 2)
     assert (page.total, [(label, value.text) for label, value in page.children]) == (
         100_001,
         [("[5000]", "5000"), ("[5001]", "5001")],
@@ -103,7 +103,7 @@ def test_expand_pages_past_the_preview(program: Program) -> None:
 def test_a_repr_that_hangs(ws: Workspace) -> None:
     source = "class Stuck:\n    def __repr__(self):\n        while True: pass\na, b = Stuck(), {1}\npass  # end\n"
     program = Program(ws, source)
-    values = exact_state(program.recording.trace, program.at("end")).stack[-1].locals
+    values = exact_state(program.trace, program.at("end")).stack[-1].locals
     assert (values["a"].text, values["b"].text) == ("Stuck() <its repr did not finish>", "{1}")
 
 

@@ -72,7 +72,7 @@ def plain_output(lines: list[str]) -> str:
 def test_a_fork_behaves_as_the_program_with_the_change_written_in(ws: Workspace, seed: int) -> None:
     rng = random.Random(seed)
     lines = [*PRELUDE, *statements(rng, 1, 12), *ENDING]
-    trace = Program(ws, "\n".join(lines) + "\n").recording.trace
+    trace = Program(ws, "\n".join(lines) + "\n").trace
     ran = trace.line_counts(trace.find_file("app.py"))
     places = [n for n in ran if len(PRELUDE) < n < len(lines) and not lines[n - 1].strip().startswith(("for", "ex"))]
     experiments, expected = [], []

@@ -55,7 +55,7 @@ def test_experiments_of_different_kinds_and_moments(program: Program) -> None:
         [Set(program.at("choose"), "limit=5")],
     ]
     seen = []
-    trials = sweep(program.recording.trace, experiments, progress=lambda done, total: seen.append((done, total)))
+    trials = sweep(program.trace, experiments, progress=lambda done, total: seen.append((done, total)))
     shown = [trial.outcome and trial.outcome.stdout.split()[1:3] for trial in trials]
     assert shown == [["3", "2"], None, ["3", "9"], ["6", "0"], None, ["5", "0"]]
     assert "NameError" in trials[1].reason
@@ -64,11 +64,11 @@ def test_experiments_of_different_kinds_and_moments(program: Program) -> None:
 
 def test_a_budget_returns_what_is_done(program: Program) -> None:
     stuck = [Set(program.at("choose"), "limit=any(iter(int, 1))")]
-    trials = sweep(program.recording.trace, [stuck, stuck, stuck], budget=1, workers=1)
+    trials = sweep(program.trace, [stuck, stuck, stuck], budget=1, workers=1)
     assert [trial.verdict for trial in trials] == ["inconclusive"] * 3
     cancel = threading.Event()
     cancel.set()
-    assert sweep(program.recording.trace, [stuck], cancel=cancel)[0].outcome is None
+    assert sweep(program.trace, [stuck], cancel=cancel)[0].outcome is None
 
 
 def test_a_moment_among_threads_is_replayed_for_each_fork(ws: Workspace) -> None:

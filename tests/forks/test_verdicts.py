@@ -182,3 +182,44 @@ def test_flipping_the_guard_of_the_raise_is_no_fix(ws):
     )
     assert ws.json("fork", recording, "--at", "app.py:2@2", "--flip")["verdict"] == "changed"
     assert ws.json("fork", recording, "--at", "app.py:2@2", "--set", "v=2")["verdict"] == "fixed"
+
+
+ROWS = """
+    def parse(row):
+        return int(row)
+
+    def load(rows):
+        found = []
+        for row in rows:  # loop
+            if row == "end":  # leave
+                break
+            found.append(parse(row))
+        return found
+
+    rows = ["1", "2", "x", "4"]
+    numbers = load(rows)  # load
+    print(numbers)
+"""
+
+
+@pytest.mark.parametrize(("mark", "hit"), [("loop", 1), ("loop", 3), ("leave", 2)])
+def test_a_flip_that_leaves_the_loop_before_the_failing_item_is_no_fix(ws: Workspace, mark: str, hit: int) -> None:
+    program = Program(ws, ROWS, code=1)
+    forked = program.fork(program.at(mark, hit), flip=True)
+    assert (forked.exit_code, forked.verdict) == (0, "changed")
+    assert "leaves the loop" in forked.reason
+
+
+def test_an_assertion_after_the_loop_judges_such_a_flip(ws: Workspace) -> None:
+    program = Program(ws, ROWS.replace("print(numbers)", "assert numbers == [1, 2]"), code=1)
+    assert program.fork(program.at("leave", 3), flip=True).verdict == "fixed"
+    assert program.fork(program.at("leave", 2), flip=True).exit_code == 1
+
+
+def test_a_fixed_script_is_told_what_was_not_shown(ws: Workspace) -> None:
+    program = Program(ws, ROWS, code=1)
+    avoided = program.fork(program.at("load"), set="rows=rows[:2]")
+    assert avoided.verdict == "fixed"
+    assert "it runs app.py:2 2 times, and had failed on run 3" in avoided.reason
+    faced = program.fork("parse@3", set="row='3'")
+    assert (faced.verdict, "avoids" in faced.reason, "No assertion follows" in faced.reason) == ("fixed", False, True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import replaytrace
+from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 from tests.forks.helpers import Program, assert_replays
 
@@ -47,7 +48,7 @@ def test_a_patch_runs_on_the_recorded_inputs(shop: Program) -> None:
     patch = shop.patch("amount + discount", "amount - discount")
     result = shop.ws.json("fork", shop.path, "--patch", patch)
     assert (result["verdict"], result["exit_code"]) == ("fixed", 0)
-    assert result["stdout"] == shop.recording.trace.output[0].text.replace("35", "25")
+    assert result["stdout"] == shop.trace.output[0].text.replace("35", "25")
     first = result["first_divergence"]
     assert (first["kind"], first["line"], first["a"]["value"], first["b"]["value"]) == ("value", 7, "35", "25")
     assert (shop.ws.root / "app.py").read_text() == shop.source
@@ -83,7 +84,7 @@ def test_a_fork_of_a_fork_keeps_its_parents_changes(shop: Program) -> None:
     child = replaytrace.open(first.recording)
     earlier = child.fork("total", set="prices=[5, 5, 10]", output=shop.ws.new_path())
     assert (earlier.verdict, earlier.stdout[:8]) == ("fixed", "bill 25 ")
-    assert replaytrace.open(earlier.recording).trace.meta["parent"] == first.recording
+    assert Trace(earlier.recording).meta["parent"] == first.recording
     assert_replays(shop.ws, earlier)
     patched = child.fork(
         patch=shop.patch("    amount = 0\n", "    amount = 0\n    amount -= 10\n"), output=shop.ws.new_path()
@@ -102,7 +103,7 @@ def test_input_replaces_a_files_content(shop: Program) -> None:
 
 
 def test_input_replaces_a_clock_reading(shop: Program) -> None:
-    trace = shop.recording.trace
+    trace = shop.trace
     reading = next(
         each for each in trace.inputs("clock") if each.step >= 0 and trace.location(each.step).function == "main"
     )
@@ -132,7 +133,7 @@ def test_a_refused_fork_replaces_nothing(shop: Program) -> None:
     kept = shop.fork("total", set="discount=0").recording
     shop.ws.run("fork", shop.path, "--at", "total", "--set", "nothing=0", "-o", kept, "--force", code=2)
     shop.ws.run("fork", kept, "--at", "total", "--set", "discount=1", "-o", kept, "--force", code=2)
-    assert replaytrace.open(kept).trace.output[0].text.startswith("order 30")
+    assert Trace(kept).output[0].text.startswith("order 30")
 
 
 def test_budgets_end_a_fork_that_loops(ws: Workspace) -> None:
@@ -168,9 +169,7 @@ def test_http_reply_is_edited_and_a_new_request_needs_live(ws: Workspace) -> Non
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             program = Program(ws, source, f"http://127.0.0.1:{server.server_port}")
-            reply = next(
-                each for each in program.recording.trace.inputs("socket") if b"200 OK" in repr(each.result).encode()
-            )
+            reply = next(each for each in program.trace.inputs("socket") if b"200 OK" in repr(each.result).encode())
             assert program.fork(input=f"{reply.id}=old + b' and more'").stdout == "b'/one and more'\n"
             assert program.fork(program.at("get"), set="path='/two'").verdict == "inconclusive"
             assert asked == ["/one"]
@@ -213,9 +212,26 @@ def test_a_child_process_is_forked_by_name(ws: Workspace) -> None:
             child.join()
     """
     path = Program(ws, source).path
-    child = replaytrace.open(path).trace.processes[-1]
+    child = Trace(path).processes[-1]
     result = ws.json("fork", path, "--process", child, "--at", "work", "--set", "n=5")
     assert (result["stdout"], result["verdict"]) == ("10\n", "changed")
     assert ws.json("eval", path, "--process", child, "--at", "work", "n")["results"][0]["value"] == "4"
     assert ws.json("diff", result["recording"], code=1)["divergences"][0]["name"] == "n"
     assert Path(result["recording"]).parent.name == ".replaytrace"
+
+
+def test_a_clock_that_is_set_stays_set(ws: Workspace) -> None:
+    source = """
+        import datetime, time
+        began = time.time()
+        if began < 1e9:
+            time.sleep(5)
+        print(datetime.datetime.now(datetime.UTC).year, 0 <= time.time_ns() / 1e9 - began < 60)
+    """
+    program = Program(ws, source)
+    reading = next(each for each in program.trace.inputs("clock.time") if each.step >= 0)
+    # The first goes on with the recorded readings, and the second has to improvise.
+    for seconds, year in ((4_110_000_000, 2100), (950_000_000, 2000)):
+        forked = program.fork(input=f"{reading.id}={seconds}")
+        assert forked.stdout == f"{year} True\n"
+        assert_replays(ws, forked)

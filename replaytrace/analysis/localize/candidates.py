@@ -12,6 +12,7 @@ from replaytrace.analysis.why.facts import Module
 from replaytrace.analysis.why.runs import Place, Runs
 from replaytrace.analysis.why.slicer import Node, Slice, Slicer
 from replaytrace.analysis.why.syntax import Function, Loop, Statement
+from replaytrace.engine.syntax import is_main_guard
 
 _SLICED_FAILURES = 3
 _SLICE_NODES = 400
@@ -73,7 +74,9 @@ def find_candidates(survey: Survey, runs: Runs, seconds: float) -> list[Candidat
         found[statement] = Candidate(statement, module, lines, blocks, *survey.contrast(lines), is_check)
     for episode, node in sorted(sliced, key=lambda entry: entry[1].distance):
         found[node.demand.run.statement].nodes.append((episode, node))
-    candidates = [candidate for candidate in found.values() if candidate.nodes or _does_something(candidate.statement)]
+    candidates = [each for each in found.values() if each.nodes or _does_something(each.statement)]
+    # Everything depends on `if __name__ == "__main__"`, and any edit of it ends the run without a failure.
+    candidates = [each for each in candidates if not is_main_guard(each.statement.node)]
     for candidate in candidates:
         candidate.prior = _prior(candidate, _contrast(candidate, found), survey, checks)
     return sorted(candidates, key=lambda candidate: -candidate.prior)
@@ -81,6 +84,8 @@ def find_candidates(survey: Survey, runs: Runs, seconds: float) -> list[Candidat
 
 def _does_something(statement: Statement) -> bool:
     node = statement.node
+    if isinstance(node, ast.AnnAssign):
+        return node.value is not None
     if isinstance(node, ast.Expr):
         return not isinstance(node.value, ast.Constant)
     return not isinstance(node, Function | ast.ClassDef | ast.Import | ast.ImportFrom | ast.Try)

@@ -31,7 +31,7 @@ class Suspect:
     step: int
     """A step of a failing outcome at which the line ran."""
     confirmed: bool
-    """An experiment on this line removed every failure and broke nothing."""
+    """An experiment on this line removed every failure and broke nothing, in a run that checks its results."""
     evidence: list[Evidence]
 
 
@@ -45,7 +45,7 @@ class Localization:
     experiments: int
     planned: int
     seconds: float
-    notes: list[str]
+    notices: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

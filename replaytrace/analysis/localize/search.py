@@ -18,6 +18,7 @@ from replaytrace.analysis.localize.trials import StoppedError, run_batch
 from replaytrace.analysis.why.explain import with_failure
 from replaytrace.analysis.why.runs import Runs
 from replaytrace.engine.changes import Flip, Patch, command
+from replaytrace.engine.checks import checks_results
 from replaytrace.engine.sweep import sweep
 from replaytrace.engine.verdict import outcome_of
 from replaytrace.errors import ReplaytraceError
@@ -33,6 +34,12 @@ _VERIFIED = 4
 _PATIENCE = 50
 # One changed run of a statement shows that it matters, and less than a changed statement that it is wrong.
 _INTERVENTION_STRENGTH = 0.25
+
+_UNCHECKED = (
+    "No line is confirmed: these edits let the run end, but nothing in it checks the result, so a wrong edit does that "
+    "too. Assert what you expect, and record again."
+)
+_RIVALS = "An edit of any one of {} lines removes the failure. The run's checks cannot tell which of them is at fault."
 
 
 def localize(
@@ -60,7 +67,7 @@ class _Search:
         self.budget = budget
         self.progress = progress or (lambda done, total: None)
         self.cancel = cancel
-        self.notes: list[str] = []
+        self.notices: list[str] = []
         self.done = self.planned = 0
         self.enough = 0.0
         """Mutations of lower priority are not worth trying."""
@@ -84,13 +91,21 @@ class _Search:
                 self._experiment()
             except (StoppedError, ReplaytraceError) as error:
                 self._check()
-                self.notes.append(f"Experiments could not run, so the ranking rests on the recording alone: {error}")
+                self.notices.append(f"Experiments could not run, so the ranking rests on the recording alone: {error}")
         suspects = rank(survey, self.named, self.runs, self.candidates, self.strict, limit)
-        if self.done and not any(suspect.confirmed for suspect in suspects):
-            self.notes.append("No experiment removed the whole failure; the cause may be missing code, or an input.")
+        confirmed = sum(suspect.confirmed for suspect in suspects)
+        if confirmed and not survey.has_tests and not checks_results(self.trace):
+            suspects = [replace(suspect, confirmed=False) for suspect in suspects]
+            self.notices.append(_UNCHECKED)
+        elif confirmed > 1:
+            self.notices.append(_RIVALS.format(confirmed))
+        elif self.done and not confirmed:
+            self.notices.append("No experiment removed the whole failure; the cause may be missing code, or an input.")
         failing, passing = len(survey.failing), len(survey.passing) + len(survey.calls[1:])
         seconds = round(time.monotonic() - self.began, 2)
-        return Localization(survey.describe(), suspects, failing, passing, self.done, self.planned, seconds, self.notes)
+        return Localization(
+            survey.describe(), suspects, failing, passing, self.done, self.planned, seconds, self.notices
+        )
 
     @property
     def _clear(self) -> bool:
@@ -107,7 +122,7 @@ class _Search:
             if not self._mutate(judge, planned):
                 raise StoppedError("a fork that changes nothing does not fail as the recording did.")
         if not self.enough and self.done < len(planned):
-            self.notes.append(
+            self.notices.append(
                 f"The budget ended after {self.done:,} of {len(planned):,} mutations; --budget allows more."
             )
         # How long the mended program would go on is unknown, so the trials that were cut short get another chance.

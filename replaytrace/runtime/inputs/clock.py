@@ -43,6 +43,22 @@ def peek_time_ns() -> int:
     return _continued("time")
 
 
+def carry_on(edited: journal.Input, old: float) -> None:
+    """A fork that edits a reading has set the clock, so its later readings move by as much."""
+    family = _family(edited.name, edited.key)
+    nanoseconds = round((edited.result - old) * _scale(edited.name))
+    for later in journal.recorded("clock"):
+        if later.id > edited.id and later.ok and _family(later.name, later.key) == family:
+            journal.edits[later.id] = later.result + type(later.result)(nanoseconds / _scale(later.name))
+
+    def move_origin() -> None:
+        if journal.position > edited.id:
+            origins = zip(("time", "monotonic"), session.start["clock"], strict=True)
+            session.start["clock"] = tuple([at + nanoseconds * (name == family) for name, at in origins])
+
+    journal.on_improvise.append(move_origin)
+
+
 def _remember_followed() -> None:
     for one in journal.recorded("clock"):
         if one.id < journal.position and one.ok and one.name != "clock.sleep":

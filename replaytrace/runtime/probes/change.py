@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from replaytrace.runtime import _native, journal, scheduler, session
+from replaytrace.runtime.inputs import clock
 from replaytrace.runtime.probes import branches, calls, expressions, stops
 
 TYPE_CHECKING = False
@@ -99,6 +100,8 @@ def _edit_input(change: dict[str, Any], progress: Progress) -> None:
             new = _like(old, evaluate(old))
             _native.pack(new)
             journal.edits[change["id"]] = new
+            if recorded.name.startswith("clock.") and old is not None:
+                clock.carry_on(recorded, old)
     except (TypeError, ValueError) as error:
         progress.fail(str(error))
     progress.done()

@@ -1,0 +1,118 @@
+"""Whether a fork's change reaches a child process.
+
+A fork starts no children: it hands back what they answered in the recording. The runtime notices a child that is
+given another command or told something else. What it cannot notice is looked for here: the memory that a child of
+`os.fork` inherits, and the files that a child reads.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import takewhile
+
+from replaytrace.engine.detailed import check_cancel, scratch_recording
+from replaytrace.engine.plan import Plan, Runner
+from replaytrace.engine.rerun import rerun
+from replaytrace.engine.verdict import STARTS, Observed
+from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import Input
+from replaytrace.log.trace import Trace
+
+_CACHES = ("/__pycache__/", "/.pytest_cache/")
+
+
+def reached_child(runner: Runner, plan: Plan, parent: Observed, fork: Observed) -> str | None:
+    """Why a child's recorded answer cannot be trusted in this fork, if there is a reason."""
+    if not plan.steps and not plan.sources:
+        return None
+    trace = runner.trace
+    edited = _edited_files(trace, plan)
+    for start, recorded in _repeated(parent, fork):
+        logs = [Trace(trace.folder, name) for name in trace.processes if f"{name}.".startswith(f"{start.result[1]}.")]
+        who = f"child process {start.result[1]}" if start.result[1] else f"`{_command(start)}`"
+        was, now = _files(_until_end(parent, recorded)), _files(_until_end(fork, start))
+        changed = edited | {path for path in was | now if was.get(path) != now.get(path)}
+        if path := _read_by(start, logs, changed):
+            return f"{who} {'reads' if logs else 'may read'} {trace.short(path)}, which the fork has changed"
+        if start.name == "process.fork" and start.step >= (plan.since or 0):
+            if not logs:
+                return f"{who} inherits the change, and only the original recording has that child's log"
+            if not _behaves_as_recorded(runner, plan, logs[0]):
+                return f"{who} inherits the change and then acts differently"
+    return None
+
+
+def _repeated(parent: Observed, fork: Observed) -> Iterator[tuple[Input, Input]]:
+    """Each start in the fork that was answered from the recording, and the parent's. A live child is no concern."""
+    waiting = [each for each in parent.acts if each.name in STARTS and each.ok]
+    for start in fork.acts:
+        if start.name in STARTS and start.ok:
+            alike = (each for each in waiting if (each.key, each.result[:2]) == (start.key, start.result[:2]))
+            if recorded := next(alike, None):
+                waiting.remove(recorded)
+                yield start, recorded
+
+
+def _command(start: Input) -> str:
+    command = start.key[0]
+    return " ".join(command) if isinstance(command, tuple) else command if isinstance(command, str) else "os.fork()"
+
+
+def _until_end(run: Observed, start: Input) -> Iterator[Input]:
+    def running(each: Input) -> bool:
+        if start.name == "process.system":
+            return each is not start
+        return not (each.name == "process.wait" and each.ok and each.result[0] == start.result[0])
+
+    return takewhile(running, run.acts)
+
+
+def _files(acts: Iterator[Input]) -> dict[str, list[object]]:
+    """What was done to each file. How its content was cut into writes does not count."""
+    done: dict[str, list[object]] = {}
+    written: dict[str, bytearray] = {}
+    for each in acts:
+        for path in _paths(each):
+            if isinstance(each.sent, bytes):
+                written.setdefault(path, bytearray()).extend(each.sent)
+            else:
+                done.setdefault(path, []).append(each.name)
+    return {path: [*done.get(path, ()), written.get(path)] for path in done | written}
+
+
+def _paths(each: Input) -> list[str]:
+    parts = each.key if each.kind == "file" and isinstance(each.key, tuple) else ()
+    paths = (os.path.normpath(part) for part in parts if isinstance(part, str) and part.startswith("/"))
+    return [path for path in paths if not any(cache in path for cache in _CACHES)]
+
+
+def _edited_files(trace: Trace, plan: Plan) -> set[str]:
+    ids = [probe["id"] for probe in plan.new_probes if probe.get("kind") == "input"]
+    return {path for id in ids for each in trace.inputs(start=id, stop=id + 1) for path in _paths(each)}
+
+
+def _read_by(start: Input, logs: list[Trace], changed: set[str]) -> str | None:
+    """A Python child's log says what it read. Any other child is taken to read what lies in its folder."""
+    if not changed:
+        return None
+    if logs:
+        touched = {path for log in logs for each in log.inputs("file") for path in _paths(each)}
+        return min(changed & touched, default=None)
+    folder = start.key[1].rstrip("/") + "/" if start.name != "process.fork" else "/"
+    return min((path for path in changed if path.startswith(folder)), default=None)
+
+
+def _behaves_as_recorded(runner: Runner, plan: Plan, child: Trace) -> bool:
+    """Replays the changed parent up to the child, and then the child, which must ask and say just what it did."""
+    probe = {"module": "ancestor", "process": runner.trace.start["name"], "probes": [*plan.inherited, *plan.new_probes]}
+    with scratch_recording() as folder:
+        try:
+            run = rerun(child, folder, probes=[probe], sources=plan.sources, keep_steps=False, cancel=runner.cancel)
+        except ReplaytraceError:
+            return False
+        check_cancel(runner.cancel)
+        if not child.complete:  # It was killed, as the workers of a pool are, so its replay is stopped too.
+            return run.stop is None or run.stop["reason"] in ("exhausted", "budget")
+        again = Trace(folder)
+        return run.stop is None and (again.input_count, again.exit_code) == (child.input_count, child.exit_code)
