@@ -1,6 +1,6 @@
 """A record-and-replay debugger for Python.
 
-What this module exports is public; the rest of the package is not.
+What this module exports is public, as docs/reference.md describes it; the rest of the package is not.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 __all__ = ["Recording", "ReplaytraceError", "contract", "open", "record"]
 
 
-def open(path: str | os.PathLike[str] = "last", process: str = "main") -> Recording:
+def open(path: str | os.PathLike[str] = "last", *, process: str = "main") -> Recording:
     """Open a recording or a bundle. None of the program's code runs."""
     from replaytrace.recording import Recording
 
-    return Recording(path, process)
+    return Recording(path, process=process)
 
 
 def __getattr__(name: str) -> object:

@@ -1,55 +1,68 @@
-"""The Python API: a recording, with a method for each command."""
+"""The Python API: a recording, with a method for each command.
+
+These signatures are frozen, and those behind them are not, which is why each is spelled out here.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from replaytrace.log.places import resolve
 from replaytrace.log.trace import Change, Trace
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
 
     from replaytrace.analysis.check.result import Checked
     from replaytrace.analysis.diff import Diff
     from replaytrace.analysis.export import Exported
     from replaytrace.analysis.localize import Localization
+    from replaytrace.analysis.timeline import Timeline
     from replaytrace.analysis.why import Explanation
     from replaytrace.engine.replay import Replayed
     from replaytrace.engine.results import Evaluated, Forked, Trial
     from replaytrace.store.query import Rows
 
+type StrPath = str | os.PathLike[str]
+
 
 class Recording:
     """One process of a recording. Get one from `replaytrace.open`."""
 
-    def __init__(self, path: str | os.PathLike[str] = "last", process: str = "main") -> None:
+    def __init__(self, path: StrPath = "last", *, process: str = "main") -> None:
         self.path = resolve(path)
-        self.trace = Trace(self.path, process)
+        self._trace = Trace(self.path, process)
 
     def __repr__(self) -> str:
-        return f"Recording({self.path!r}, process={self.trace.process!r})"
+        return f"Recording({self.path!r}, process={self._trace.process!r})"
 
     @property
     def steps(self) -> int:
-        return self.trace.steps
+        return self._trace.steps
 
     @property
     def exit_code(self) -> int | None:
-        return self.trace.exit_code
+        return self._trace.exit_code
 
     @property
     def complete(self) -> bool:
         """False if the process was killed, or the recording is cut off."""
-        return self.trace.complete
+        return self._trace.complete
+
+    def _holding(self, at: str | int | None) -> Trace:
+        """A test, or the failure, may lie in a child process."""
+        from replaytrace.analysis.looking import process_for
+
+        return process_for(self._trace, at)
 
     def show(self, at: str | int | None = None, *, replay: bool | None = None) -> dict[str, Any]:
         """What `show --json` prints: a summary, or the stack and variables at a moment."""
-        from replaytrace.analysis.looking import process_for, view_at
+        from replaytrace.analysis.looking import view_at
         from replaytrace.store.catalog import summarize
 
-        return summarize(self.trace) if at is None else view_at(process_for(self.trace, str(at)), at, replay).to_json()
+        return summarize(self._trace) if at is None else view_at(self._holding(at), at, replay).to_json()
 
     def history(
         self,
@@ -65,7 +78,7 @@ class Recording:
         from replaytrace.analysis.looking import history
 
         return list(
-            history(self.trace, name, function=function, call_id=call_id, start=start, stop=stop, replay=replay)
+            history(self._trace, name, function=function, call_id=call_id, start=start, stop=stop, replay=replay)
         )
 
     def sql(self, query: str, *, limit: int | None = None, timeout: float | None = 60) -> Rows:
@@ -74,19 +87,20 @@ class Recording:
 
         return run(self.path, query, limit=limit, timeout=timeout)
 
-    def replay(self, *, detail: str | None = None, output: str | os.PathLike[str] | None = None) -> Replayed:
+    def replay(self, *, detail: str | None = None, output: StrPath | None = None) -> Replayed:
         """Run it again and compare. With `output`, or another `detail`, the replay is kept as a recording."""
         from replaytrace.engine.replay import replay
 
-        return replay(self.trace, detail=detail, output=output)
+        return replay(self._trace, detail=detail, output=output)
 
     def eval(
-        self, expression: str, at: str | int, *, condition: str | None = None, limit: int = 10_000
+        self, expression: str, at: str | int, *, condition: str | None = None, limit: int | None = None
     ) -> list[Evaluated]:
         """The expression's value at a moment, or at each hit of `app.py:12@all` where the condition holds."""
         from replaytrace.engine.evaluate import evaluate
 
-        return evaluate(self.trace, at, expression, condition=condition, limit=limit)
+        limit = sys.maxsize if limit is None else limit
+        return evaluate(self._holding(at), at, expression, condition=condition, limit=limit)
 
     def fork(
         self,
@@ -98,10 +112,10 @@ class Recording:
         raises: str | None = None,
         call: str | None = None,
         input: str | Iterable[str] = (),
-        patch: str | os.PathLike[str] | None = None,
+        patch: StrPath | None = None,
         edited: bool = False,
         schedule: int | None = None,
-        output: str | os.PathLike[str] | None = None,
+        output: StrPath | None = None,
         live: bool = False,
         max_steps: int | None = None,
         timeout: float | None = None,
@@ -113,8 +127,9 @@ class Recording:
 
         changes = from_options(at, set=set, flip=flip, returns=returns, raises=raises, call=call, schedule=schedule)
         changes = from_options(input=input, patch=patch, edited=edited) + changes
-        forked = fork(self.trace, changes, output=output, live=live, max_steps=max_steps, timeout=timeout)
-        return with_first_divergence(self.trace, forked)
+        trace = self._holding(at)
+        forked = fork(trace, changes, output=output, live=live, max_steps=max_steps, timeout=timeout)
+        return with_first_divergence(trace, forked)
 
     def sweep(
         self,
@@ -133,11 +148,11 @@ class Recording:
         choices = [[change] for change in alternatives(values, at)] if values else [[]]
         if schedules is not None:
             choices = [[*choice, Schedule(seed, at)] for seed in schedules for choice in choices]
-        return sweep(self.trace, choices, max_steps=max_steps, timeout=timeout, scheduler=scheduler)
+        return sweep(self._holding(at), choices, max_steps=max_steps, timeout=timeout, scheduler=scheduler)
 
     def diff(
         self,
-        other: Recording | str | os.PathLike[str] | None = None,
+        other: Recording | StrPath | None = None,
         *,
         calls: tuple[str | int, str | int] | None = None,
     ) -> Diff:
@@ -145,25 +160,27 @@ class Recording:
         from replaytrace.analysis.diff import diff
 
         second = other if isinstance(other, Recording) else self if other is None else Recording(other)
-        return diff(self.trace, second.trace, calls=calls)
+        return diff(self._trace, second._trace, calls=calls)
 
     def why(self, name: str | None = None, at: str | int | None = None, *, limit: int | None = 12) -> Explanation:
         """The chain behind a value, or behind the failure. `limit=None` gives the whole slice."""
         from replaytrace.analysis.why import why
 
-        return why(self.trace, name, at, limit=limit)
+        return why(self._holding(at), name, at, limit=limit)
 
-    def localize(
-        self, *, budget: float = 30.0, limit: int = 10, progress: Callable[[int, int], None] | None = None
-    ) -> Localization:
+    def localize(self, *, budget: float = 30.0, limit: int = 10) -> Localization:
         """Rank the lines that may be at fault, by experiments that take about `budget` seconds at most."""
         from replaytrace.analysis.localize import localize
 
-        return localize(self.trace, budget=budget, limit=limit, progress=progress)
+        return localize(self._trace, budget=budget, limit=limit)
 
-    def check(
-        self, *, contracts: str | os.PathLike[str] | None = None, root: str | os.PathLike[str] | None = None
-    ) -> Checked:
+    def timeline(self) -> Timeline:
+        """Model calls, tool calls, HTTP, SQL and subprocesses, in order."""
+        from replaytrace.analysis.timeline import timeline
+
+        return timeline(self._trace)
+
+    def check(self, *, contracts: StrPath | None = None, root: StrPath | None = None) -> Checked:
         """Replay against today's sources. `root` is today's counterpart of the folder that the program ran in."""
         from replaytrace.analysis.check.run import check, make_options
 
@@ -171,7 +188,7 @@ class Recording:
 
     def export(
         self,
-        path: str | os.PathLike[str],
+        output: StrPath,
         format: str | None = None,
         *,
         at: str | int | None = None,
@@ -181,4 +198,4 @@ class Recording:
         """Write a `bundle`, `parquet`, `perfetto`, `mermaid` or `pytest` export."""
         from replaytrace.analysis.export import export
 
-        return export(self.trace, path, format, at=at, limit=limit, force=force)
+        return export(self._holding(at), output, format, at=at, limit=limit, force=force)

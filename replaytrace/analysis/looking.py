@@ -49,8 +49,10 @@ class View:
         }
 
 
-def process_for(trace: Trace, at: str) -> Trace:
+def process_for(trace: Trace, at: object) -> Trace:
     """The process that a test or the failure lies in, which need not be the first."""
+    if not isinstance(at, str) or trace.process != "main" or len(trace.processes) == 1:
+        return trace
     if at == "failure":
         return failing_process(trace)
     if "::" in at:

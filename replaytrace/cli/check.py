@@ -10,7 +10,6 @@ from replaytrace.analysis.check import report
 from replaytrace.analysis.check.result import Checked
 from replaytrace.analysis.check.run import check_all, find_recordings, make_options
 from replaytrace.cli import common
-from replaytrace.errors import ReplaytraceError
 
 STYLES = {"held": "green", "updated": "yellow", "inconclusive": "yellow"}
 
@@ -20,17 +19,17 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--contracts", metavar="FILE", help="also test every call against these contracts")
     parser.add_argument("--contracts-only", action="store_true", help="test the recorded calls, and compare nothing")
     parser.add_argument("--update", action="store_true", help="accept changed behaviour: replace those recordings")
-    parser.add_argument("--junit", "--junit-xml", "--junitxml", metavar="FILE", help="write JUnit XML")
+    parser.add_argument("--junit", metavar="FILE", help="write JUnit XML")
     parser.add_argument("--root", metavar="FOLDER", help="today's counterpart of the folder that the program ran in")
-    parser.add_argument("--timeout", type=float, metavar="S", help="seconds for each replay")
-    parser.add_argument("-j", "--jobs", type=int, metavar="N", help="replays at once (default: one for each core)")
+    parser.add_argument("--timeout", type=common.seconds, metavar="S", help="seconds for each replay")
+    parser.add_argument(
+        "-j", "--jobs", type=common.positive, metavar="N", help="replays at once (default: one for each core)"
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must see these paths")
     common.add_output(parser)
 
 
 def run(args: Namespace) -> int:
-    if any(number is not None and not number > 0 for number in (args.jobs, args.timeout)):
-        raise ReplaytraceError("--jobs and --timeout must be positive. Leave them out for the defaults.")
     options = make_options(
         root=args.root,
         contracts=args.contracts or settings.load().contracts,

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
     from replaytrace.store.catalog import Entry
 
+MOMENTS = "a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`"
+
 __all__ = [
+    "MOMENTS",
     "add_moment",
     "add_output",
     "add_recording",
@@ -35,6 +38,7 @@ __all__ = [
     "printable",
     "progress",
     "report_problems",
+    "seconds",
     "short_path",
     "shorten",
 ]
@@ -52,8 +56,7 @@ def add_recording(parser: ArgumentParser, optional: bool = True, process: bool =
 
 def add_moment(parser: ArgumentParser, default: str | None = None, required: bool = False) -> None:
     """Adds `args.at`."""
-    forms = "a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`"
-    parser.add_argument("--at", metavar="MOMENT", default=default, required=required, help=forms)
+    parser.add_argument("--at", metavar="MOMENT", default=default, required=required, help=MOMENTS)
 
 
 def add_output(parser: ArgumentParser) -> None:
@@ -68,7 +71,7 @@ def open_trace(args: Namespace) -> Trace:
 
     trace = Trace(resolve(args.recording), getattr(args, "process", None) or "main")
     at = getattr(args, "at", None)
-    if isinstance(at, str) and trace.process == "main" and len(trace.processes) > 1:
+    if at is not None and len(trace.processes) > 1:
         from replaytrace.analysis.looking import process_for
 
         return process_for(trace, at)
@@ -96,6 +99,16 @@ def positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 1 << 62:
         raise argparse.ArgumentTypeError(f"give a whole number above 0, not {text!r}")
     return int(text)
+
+
+def seconds(text: str) -> float:
+    """An argparse type."""
+    import argparse
+    import re
+
+    if not re.fullmatch(r"[0-9]{0,8}\.?[0-9]+", text) or not 0 < float(text) < 1e9:
+        raise argparse.ArgumentTypeError(f"give a number of seconds above 0, not {text!r}")
+    return float(text)
 
 
 def point_in_time(text: str) -> float:

@@ -20,7 +20,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("second", metavar="REC", nargs="?", help="the recording to compare it with")
     parser.add_argument("--calls", nargs=2, metavar="MOMENT", help="compare two calls, such as total@1 total@2")
     parser.add_argument("--process", default="main", metavar="NAME", help="a child process, such as main.1")
-    parser.add_argument("--limit", metavar="N", type=int, default=20, help="divergences to print (default: 20; 0: all)")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--limit", metavar="N", type=common.positive, default=20, help="print at most N (default: 20)")
+    size.add_argument("--all", action="store_true", help="print every divergence, as --json does")
     common.add_output(parser)
 
 
@@ -83,7 +85,7 @@ def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
     if result.same:
         say(("The runs are the same.", "bold green"))
         return
-    shown = result.divergences[: max(args.limit, 0) or None]
+    shown = result.divergences[: None if args.all else args.limit]
     for number, each in enumerate(shown, 1):
         trace = a if (each.file, each.line) == (each.a.file, each.a.line) else b
         times = f"  {count(each.count, 'line' if each.kind == 'outcome' else 'time')}" if each.count > 1 else ""
@@ -110,5 +112,5 @@ def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
             say((f"   {rejoins}", "dim"))
     more = len(result.divergences) - len(shown)
     out.print()
-    hidden = f" ({more:,} not shown; --limit 0 shows all)" if more else ""
+    hidden = f" ({more:,} not shown; --all shows them)" if more else ""
     say((f"{count(len(result.divergences), 'divergence')}{hidden}; {count(result.matched, 'step')} matched.", "bold"))

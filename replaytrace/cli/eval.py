@@ -9,26 +9,23 @@ from replaytrace.errors import ReplaytraceError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    common.add_recording(parser, optional=False)
+    common.add_recording(parser)
     parser.add_argument("expression", metavar="EXPR", help="a Python expression, as if written at that place")
-    parser.add_argument(
-        "--at",
-        metavar="MOMENT",
-        required=True,
-        help="a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`; with @all, every hit",
-    )
-    parser.add_argument("--if", "--when", dest="condition", metavar="EXPR", help="only where this is true")
+    parser.add_argument("--at", metavar="MOMENT", required=True, help=f"{common.MOMENTS}; with @all, every hit")
+    parser.add_argument("--if", dest="condition", metavar="EXPR", help="only where this is true")
     parser.add_argument("--up", metavar="N", type=int, default=0, help="evaluate in the Nth caller's frame")
-    parser.add_argument("--limit", metavar="N", type=int, default=10_000, help="at most N results (default: 10000)")
-    parser.add_argument("--timeout", metavar="S", type=float, help="seconds for one evaluation (default: 30)")
+    parser.add_argument(
+        "--limit", metavar="N", type=common.positive, default=10_000, help="at most N results (default: 10000)"
+    )
+    parser.add_argument("--timeout", metavar="S", type=common.seconds, help="seconds for one evaluation (default: 30)")
     common.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from replaytrace.engine.evaluate import evaluate
 
-    if args.limit < 1 or args.up < 0 or not 0 < (1 if args.timeout is None else args.timeout) < 1e9:
-        raise ReplaytraceError("--limit and --timeout must be above 0, and --up cannot be negative.")
+    if args.up < 0:
+        raise ReplaytraceError("--up counts callers, so it cannot be negative. Give 1 for the nearest.")
     trace = common.open_trace(args)
     options = {"condition": args.condition, "frame": -1 - args.up, "timeout": args.timeout}
     results = evaluate(trace, args.at, args.expression, limit=args.limit + 1, **options)

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(placed=[])
     moment = parser.add_argument_group("changes at a moment (repeat --at to make changes at several)")
     for option, metavar, text in (
-        ("--at", "MOMENT", "a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`"),
+        ("--at", "MOMENT", common.MOMENTS),
         ("--set", "TARGET=EXPR", "assign a variable, attribute or item"),
         ("--flip", None, "take the other side of the branch on that line"),
         ("--return", "EXPR", "make that call, or the call on that line, return this without running"),
@@ -55,16 +55,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace a recording at that path")
     parser.add_argument("--live", action="store_true", help="really do what the recording cannot answer")
     parser.add_argument("--max-steps", metavar="N", type=common.positive, help="stop this many steps after the change")
-    parser.add_argument("--timeout", metavar="S", type=_seconds, help="stop a fork after this many seconds")
-    parser.add_argument("--workers", metavar="N", type=common.positive, help="forks of a sweep to run at once")
+    parser.add_argument("--timeout", metavar="S", type=common.seconds, help="stop a fork after this many seconds")
+    parser.add_argument("-j", "--jobs", metavar="N", type=common.positive, help="forks of a sweep to run at once")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run a sweep on this Dask cluster")
     common.add_output(parser)
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"[0-9]{0,8}\.?[0-9]+", text) or not float(text):
-        raise argparse.ArgumentTypeError(f"give a number of seconds above 0, not {text!r}")
-    return float(text)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -186,7 +180,7 @@ def _sweep(args: argparse.Namespace, trace: Trace, fixed: list[ForkChange], vari
             [[*fixed, *choice] for choice in choices],
             max_steps=args.max_steps,
             timeout=args.timeout,
-            workers=args.workers,
+            workers=args.jobs,
             scheduler=args.scheduler,
             progress=update,
         )

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_recording(parser)
     parser.add_argument("name", metavar="NAME", help="a variable, such as total, self.items or prices['tea']")
     parser.add_argument("--function", metavar="NAME", help="only that function's variable")
-    parser.add_argument("--call", type=int, metavar="ID", help="only that call's variable")
+    parser.add_argument("--call-id", type=int, metavar="ID", help="only that call's variable")
     parser.add_argument("--from", dest="start", metavar="MOMENT", help="only changes from that moment on")
     parser.add_argument("--to", dest="stop", metavar="MOMENT", help="only changes up to that moment")
     parser.add_argument(
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             trace,
             args.name,
             function=args.function,
-            call_id=args.call,
+            call_id=args.call_id,
             start=args.start,
             stop=args.stop,
             replay=args.replay,

@@ -10,6 +10,7 @@ from replaytrace.errors import ReplaytraceError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
+    from typing import NoReturn
 
 VERBS = {
     "record": "Run a Python program and record it",
@@ -58,7 +59,16 @@ def main(argv: list[str] | None = None) -> int:
 def parser_for(verb: str) -> argparse.ArgumentParser:
     import argparse
 
-    parser = argparse.ArgumentParser(prog=f"replaytrace {verb}", description=VERBS[verb] + ".", allow_abbrev=False)
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            import difflib
+
+            unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
+            close = difflib.get_close_matches(unknown, self._option_string_actions, 1) if unknown[0] == "-" else []
+            advice = f"Did you mean {close[0]}?" if close else f"See `{self.prog} --help`."
+            raise ReplaytraceError(f"{message.removeprefix('argument ').rstrip('.')}. {advice}")
+
+    parser = Parser(prog=f"replaytrace {verb}", description=VERBS[verb] + ".", allow_abbrev=False)
     module = __import__(f"replaytrace.cli.{verb}", fromlist=["run"])
     module.configure(parser)
     return parser

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 
 from replaytrace.cli import common
@@ -22,13 +23,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--limit", type=common.positive, metavar="N", help=f"at most N rows (default: {_SHOWN_ROWS}; all with --json)"
     )
-    parser.add_argument("--timeout", type=float, default=60, metavar="S", help="give up after S seconds (default: 60)")
+    parser.add_argument(
+        "--timeout", type=common.seconds, default=60, metavar="S", help="give up after S seconds (default: 60)"
+    )
     common.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from replaytrace.store.query import query
 
+    if not args.recordings and (args.query == "last" or os.path.exists(args.query)):
+        raise ReplaytraceError(f"Add a query: replaytrace sql {args.query} 'select * from calls'.")
     folders, spanning = _folders(args)
     sql = sys.stdin.read().removeprefix("\ufeff") if args.query == "-" else args.query
     limit = args.limit or (None if args.json else _SHOWN_ROWS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from replaytrace.cli import common
@@ -37,6 +38,15 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]], r
         console.print(*lines, sep="\n", soft_wrap=True)
     else:
         print("\n".join(line.plain for line in lines))
+
+
+def print_trimmed(table: RenderableType) -> None:
+    """One of Rich's tables, for cells that fold, without the spaces that pad each line to the full width."""
+    console = common.console()
+    for line in console.render_lines(table, pad=False):
+        text = Text.assemble(*((part.text, part.style or "") for part in line))
+        text.rstrip()
+        console.print(text)
 
 
 def _fit(widths: list[int], room: int) -> list[int]:

@@ -13,6 +13,7 @@ from replaytrace.analysis.timeline import Event, details, side_by_side, timeline
 from replaytrace.analysis.timeline.events import Kind
 from replaytrace.analysis.timeline.views import tokens
 from replaytrace.cli import common
+from replaytrace.cli.tables import print_trimmed
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.places import resolve
 from replaytrace.log.text import count
@@ -119,7 +120,7 @@ def _show_all(args: Namespace, trace: Trace, events: list[Event]) -> None:
     for number, event in shown:
         took = f"{event.duration_ms:,.0f} ms" if event.duration_ms >= 0.5 else ""
         table.add_row(str(number), str(max(event.step, 0)), f"{event.start_ms / 1000:.2f} s", took, _cell(event))
-    common.console().print(table)
+    print_trimmed(table)
     if calls := [event.model for _, event in shown if event.model]:
         sent, received = (sum(call.input_tokens or 0 for call in calls), sum(call.output_tokens or 0 for call in calls))
         print(f"\n{count(len(calls), 'model call')}; {sent:,} tokens in, {received:,} out.")
@@ -135,7 +136,7 @@ def _show_event(args: Namespace, number: int, event: Event) -> None:
     table.add_column(overflow="fold")
     for name, text in [("step", str(max(event.step, 0))), *details(event)]:
         table.add_row(common.plain(name), Text(common.printable(text, keep="\n")))
-    common.console().print(table)
+    print_trimmed(table)
 
 
 def _replace(args: Namespace, trace: Trace, events: list[Event]) -> None:
@@ -159,7 +160,7 @@ def _compare(args: Namespace, trace: Trace, left: list[Event], other: Trace, ext
     numbers = {id(event): number for events in (left, right) for number, event in enumerate(events, 1)}
     rows = [row for row in side_by_side(left, right) if _wanted(args, row.left or row.right)]
     if args.json:
-        pairs = [{"left": numbers.get(id(r.left)), "right": numbers.get(id(r.right)), "same": r.same} for r in rows]
+        pairs = [{"a": numbers.get(id(r.left)), "b": numbers.get(id(r.right)), "same": r.same} for r in rows]
         common.print_json({**extra, "events": _json(args, left), "other_events": _json(args, right), "rows": pairs})
         return
     table = Table(box=None, pad_edge=False, expand=True)
@@ -171,4 +172,4 @@ def _compare(args: Namespace, trace: Trace, left: list[Event], other: Trace, ext
         mark = " " if row.same else "≠" if row.left and row.right else "-" if row.left else "+"
         sides = [part for e in (row.left, row.right) for part in (str(numbers.get(id(e), "")), _cell(e, row.same))]
         table.add_row(Text(mark, "bold yellow"), *sides)
-    common.console().print(table)
+    print_trimmed(table)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
 _VERBS = {"return": "returned", "yield": "yielded", "branch": "was", "mutation": "became"}
+_VARIABLE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\[.+\])*(?<!\.rtz)(?<!\.zip)")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -32,7 +34,7 @@ def run(args: Namespace) -> int:
     from replaytrace.analysis.why import why
 
     only = args.recording
-    if args.name is None and only != "last" and only.isidentifier() and not os.path.exists(only):
+    if args.name is None and only != "last" and _VARIABLE.fullmatch(only) and not os.path.exists(only):
         args.recording, args.name = "last", only
     trace = common.open_trace(args)
     found = why(trace, args.name, args.at, limit=None if args.all else args.limit)
@@ -47,6 +49,8 @@ def run(args: Namespace) -> int:
 def _show(trace: Trace, found: Explanation, named: bool) -> None:
     from rich.table import Table
     from rich.text import Text
+
+    from replaytrace.cli.tables import print_trimmed
 
     out = common.console()
     subject = f"{found.subject}{' = ' if named else ': '}{found.value}" if found.value else found.subject
@@ -69,13 +73,10 @@ def _show(trace: Trace, found: Explanation, named: bool) -> None:
             table.add_row("", "", common.plain(f"  ({link.note})", "dim"))
         elif link.kind != "statement":
             table.add_row("", "", Text("  ") + _outcome(link))
-    for line in out.render_lines(table, pad=False):
-        text = Text.assemble(*((part.text, part.style or "") for part in line))
-        text.rstrip()
-        out.print(text)
+    print_trimmed(table)
     more = [f"{count(found.omitted, 'more link')} with --all."] if found.omitted else []
-    if more or found.notes:
-        out.print("\n", common.plain(" ".join(more + found.notes), "dim"), sep="")
+    if more or found.notices:
+        out.print("\n", common.plain(" ".join(more + found.notices), "dim"), sep="")
 
 
 def _outcome(link: Link) -> Text:

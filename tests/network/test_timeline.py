@@ -47,12 +47,20 @@ def test_each_api_is_decoded_streamed_or_not(agents: tuple[Run, Any]) -> None:
     assert (refused["ok"], refused["outcome"]) == (False, "HTTP 429: Slow down.")
 
 
+def test_recordings_are_listed_by_the_tool_that_was_called(agents: tuple[Run, Any]) -> None:
+    run, _ = agents
+    other = run.ws.record("-c", "def lookup(): pass\nlookup()")
+    listed = {tool: run.ws.json("list", other.parent, "--tool", tool)["recordings"] for tool in ("lookup", "book")}
+    assert [entry["path"] for entry in listed["lookup"] if not entry["parent"]] == [str(run.path)]
+    assert listed["book"] == []
+
+
 def test_a_tool_result_is_replaced_and_the_model_goes_on(agents: tuple[Run, Any]) -> None:
     run, server = agents
     server.requests.clear()
     forked = run.ws.json("timeline", run.path, "--replace", "lookup@last='<<sun>>'", "--live", "-o", run.ws.new_path())
     assert server.requests == ["messages"], forked["reason"]
-    tool, model = (forked["other_events"][row["right"] - 1] for row in forked["rows"] if not row["same"])
+    tool, model = (forked["other_events"][row["b"] - 1] for row in forked["rows"] if not row["same"])
     assert (tool["tool"]["result"], model["model"]["reply"][:4]) == ("<<sun>>", "sun ")
     shown = run.ws.run("timeline", run.path, forked["recording"]).stdout
     assert any("<<rain in Oslo>>" in line and "<<sun>>" in line for line in shown.splitlines())

@@ -44,5 +44,6 @@ class Checked:
 
     def to_json(self) -> dict[str, Any]:
         violations = [asdict(violation) for tally in self.contracts for violation in tally.violations]
-        counts = [{key: value for key, value in vars(tally).items() if key != "violations"} for tally in self.contracts]
+        fields = "contract", "function", "calls", "violated"
+        counts = [{name: getattr(tally, name) for name in fields} for tally in self.contracts]
         return {**asdict(self), "held": self.held, "contracts": counts, "violations": violations}
