@@ -161,6 +161,28 @@ def test_mermaid_folds_repeats_and_keeps_the_failure(ws: Workspace, recording: P
     assert "people=0" in (ws.root / "calls.mmd").read_text()
 
 
+def test_a_class_body_is_not_drawn_as_a_call(ws: Workspace) -> None:
+    recording = ws.record_source("class Cart:\n    def total(self):\n        return 3\nCart().total()\n")
+    ws.run("export", recording, "-o", "calls.mmd")
+    arrows = [line.strip() for line in (ws.root / "calls.mmd").read_text().splitlines() if ">>" in line]
+    assert arrows == ["P0->>+P1: run", "P1->>+P2: total()", "P2-->>-P1: 3", "P1-->>-P0: done"]
+
+
+def test_tasks_are_drawn_in_the_order_of_time(ws: Workspace) -> None:
+    source = """
+        import asyncio
+        async def fetch(n):
+            await asyncio.sleep(0)
+            return n
+        async def main():
+            return await asyncio.gather(fetch(1), fetch(2))
+        asyncio.run(main())
+    """
+    ws.run("export", ws.record_source(source), "-o", "calls.mmd")
+    labels = [line.partition(": ")[2] for line in (ws.root / "calls.mmd").read_text().splitlines() if ">>" in line]
+    assert labels == ["run", "main()", "fetch(n=1)", "fetch(n=2)", "1", "2", "[1, 2]", "done"]
+
+
 def test_pytest_from_calls(ws: Workspace, recording: Path) -> None:
     ws.write("app.py", APP)
     moments = ["Cart.add", "Cart.total", "Cart.merged", "parse@last", "later", "failure"]

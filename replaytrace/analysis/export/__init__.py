@@ -82,7 +82,13 @@ def _claim(path: Path, force: bool) -> Path:
         raise ReplaytraceError(f"{path} is a folder. Name a file with -o.")
     if os.path.lexists(path) and not (force and path.is_file()):
         raise ReplaytraceError(f"{path} exists. Name another file with -o, or replace it with --force.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise ReplaytraceError(
+            f"Cannot write in {path.parent}: {error.strerror}. Name another place with -o."
+        ) from None
     return path
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections import Counter, deque
 from itertools import islice
@@ -16,45 +17,59 @@ REPEATS = 3
 MAX_SCANNED = 2000
 MAX_DEPTH = 50
 WIDTH = 70
+_UNSHOWN = ("self", "cls", ".0")  # The last is the iterator of a generator expression.
+_YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def lines(trace: Trace, masker: Masker, root: Call | None, limit: int | None, notices: list[str]) -> list[str]:
     children, folded = _choose(trace, root, limit or DEFAULT_LIMIT)
     participants = {"caller" if root else "Python": "P0"}
-    body = []
+    # Tasks and threads overlap, so each line goes by its step and not by its place in the tree.
+    timed: list[tuple[tuple[int, int, int], str]] = []
 
     def text(words: str) -> str:
         # Anything that could be Mermaid's syntax, or HTML, becomes an entity.
         safe = shorten(printable(masker.text(words)), WIDTH)
         return re.sub(r"[^\w .,=()'\[\]*/…-]", lambda found: f"#{ord(found[0])};", safe)
 
-    def draw(parent: int, caller: str) -> None:
+    def draw(parent: int, caller: str, last_step: int, depth: int) -> None:
         for call in children.get(parent, ()):
             owner, _, name = call.code.function.rpartition(".")
             owner = owner if owner and "<" not in owner else PurePath(call.code.file).name
             callee = participants.setdefault(owner, f"P{len(participants)}")
-            shown = masker.data(
-                {key: value.text for key, value in call.arguments.items() if key not in ("self", "cls")}
-            )
+            shown = masker.data({key: value.text for key, value in call.arguments.items() if key not in _UNSHOWN})
             arguments = ", ".join(f"{key}={value}" for key, value in shown.items())
-            body.append(f"{caller}->>+{callee}: {text(name if name == '<module>' else f'{name}({arguments})')}")
-            draw(call.call_id, callee)
+            is_module = name == "<module>"
+            if is_module:
+                label = "run" if call.parent_id is None else "import"
+            else:
+                label = f"class {name}" if is_class_body(call) else f"{name}({arguments})"
+            timed.append(((call.call_id, 0, depth), f"{caller}->>+{callee}: {text(label)}"))
+            draw(call.call_id, callee, call.last_step, depth + 1)
             outcome = call.result.text if call.result else "None"
+            if outcome == "None" and (is_module or call.code.flags & _YIELDS):
+                outcome = "done"
             arrow, reply = {True: ("-->>", outcome), False: ("--x", f"raised {outcome}")}.get(
                 call.ok,  # type: ignore[arg-type]
                 ("--x", "never returned"),
             )
-            body.append(f"{callee}{arrow}-{caller}: {text(reply)}")
+            timed.append(((call.last_step, 1, -depth), f"{callee}{arrow}-{caller}: {text(reply)}"))
         if parent in folded:
-            body.append(f"Note over {caller}: {text(folded[parent])}")
+            timed.append(((last_step, 1, -depth), f"Note over {caller}: {text(folded[parent])}"))
 
-    draw(-1, "P0")
+    draw(-1, "P0", trace.steps, 0)
+    body = [line for _, line in sorted(timed, key=lambda entry: entry[0])]
     if folded:
         notices.append(
             "Some calls are folded into notes. --at FUNCTION starts from one call, and --limit N draws more."
         )
     heads = [f"participant {key} as {text(name)}" for name, key in participants.items()]
     return ["sequenceDiagram", *(f"    {line}" for line in heads + body)]
+
+
+def is_class_body(call: Call) -> bool:
+    """Python runs one as it runs a function, but nobody thinks of it as a call."""
+    return not call.code.flags & inspect.CO_OPTIMIZED and call.code.function != "<module>"
 
 
 def _choose(trace: Trace, root: Call | None, limit: int) -> tuple[dict[int, list[Call]], dict[int, str]]:
@@ -75,7 +90,7 @@ def _choose(trace: Trace, root: Call | None, limit: int) -> tuple[dict[int, list
         drawn: Counter[int] = Counter()
         left: Counter[str] = Counter()
         for call in found:
-            if call.call_id in chosen:
+            if call.call_id in chosen or is_class_body(call):
                 continue
             if limit > 0 and call.depth < deepest and drawn[call.code.id] < REPEATS:
                 chosen[call.call_id] = call

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from replaytrace.analysis.export.mermaid import is_class_body
 from replaytrace.log.text import encodable, shorten
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
@@ -57,12 +58,16 @@ def _events(trace: Trace, limit: int, notices: list[str]) -> Iterator[Event]:
         details |= {f"argument {name}": value.text for name, value in call.arguments.items()}
         if call.result:
             details["returned" if call.ok else "raised"] = call.result.text
-        event = {"name": encodable(call.code.function), "cat": "call", "tid": call.thread + 1}
+        event = {
+            "name": "class " * is_class_body(call) + encodable(call.code.function),
+            "cat": "call",
+            "tid": call.thread + 1,
+        }
         begin, end = clock.micros(call.call_id), clock.micros(call.last_step + 1)
         if call.code.flags & SUSPENDS:
             # These outlive their caller, so they cannot nest on the thread's own track.
-            yield {**event, "ph": "b", "id2": {"local": call.call_id}, "ts": begin, "args": details}
-            yield {**event, "ph": "e", "id2": {"local": call.call_id}, "ts": end}
+            yield {**event, "ph": "b", "id2": {"local": hex(call.call_id)}, "ts": begin, "args": details}
+            yield {**event, "ph": "e", "id2": {"local": hex(call.call_id)}, "ts": end}
         else:
             yield {**event, "ph": "X", "ts": begin, "dur": end - begin, "args": details}
     for raised in first(trace.exceptions(), "exceptions"):
