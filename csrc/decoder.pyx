@@ -7,12 +7,23 @@ whatever does not fit the format raises `Malformed`. Work and memory are bounded
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from cpython.unicode cimport PyUnicode_DecodeUTF8
+from cpython.ref cimport Py_INCREF, PyObject
+from cpython.unicode cimport (PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_FindChar, PyUnicode_GET_LENGTH,
+                              PyUnicode_KIND)
 from libc.math cimport isfinite
-from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcmp, memcpy, memset
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object text)
+    ctypedef struct PyLongObject
+    bint PyUnstable_Long_IsCompact(PyLongObject *number)
+    Py_ssize_t PyUnstable_Long_CompactValue(PyLongObject *number)
 
 
 cdef extern from "checksum.h":
@@ -30,8 +41,13 @@ def checksum(bytes data not None):
 include "decoder_cursor.pxi"
 include "decoder_plain.pxi"
 include "decoder_scan.pxi"
+include "decoder_summary.pxi"
 include "decoder_nodes.pxi"
 include "decoder_render.pxi"
+include "decoder_texts.pxi"
+include "decoder_scopes.pxi"
 include "decoder_machine.pxi"
+include "decoder_sites.pxi"
+include "decoder_watches.pxi"
 include "decoder_changes.pxi"
 include "decoder_calls.pxi"

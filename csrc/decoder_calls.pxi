@@ -13,15 +13,18 @@ cdef class CallReader(Machine):
     cdef object wanted
     cdef Py_ssize_t text_limit
     cdef list begun, ended, thrown
+    cdef Writer writer
 
     def __init__(self, definitions, wanted=None, Py_ssize_t text_limit=0):
         Machine.__init__(self, definitions)
         self.wanted, self.text_limit = wanted, text_limit
         self.arguments, self.results, self.raises = {}, {}, []
         self.begun, self.ended, self.thrown = [], [], []
+        self.writer = Writer()
+        self.lazy = self.arguments_only = True
 
     def run(self):
-        self.run_to(INT64_MAX)
+        self.play(INT64_MAX)
         self.settle()
 
     cdef int entered(self, Scope frame, int op) except -1:
@@ -40,28 +43,49 @@ cdef class CallReader(Machine):
             self.thrown.append((origin, frame.call, frame.code, frame.line, frame.exception))
         return 0
 
-    cdef object keep(self, value):
-        return render(value, self.text_limit)[0] if self.text_limit else snapshot(value, MAX_COPIED_NODES)
+    cdef int write(self, value) except -1:
+        if type(value) is Node:
+            self.catch_up()
+        self.writer.begin(self.text_limit)
+        return self.writer.write(value)
+
+    cdef object copy(self, value):
+        if type(value) is Node:
+            self.catch_up()
+        return snapshot(value, MAX_COPIED_NODES)
+
+    cdef object arguments_of(self, Scope frame):
+        cdef Variable variable
+        cdef Py_ssize_t slot
+        cdef dict copies = None if self.text_limit else {}
+        for slot in range(frame.facts.argument_count):
+            variable = frame.variables.get(slot)
+            if variable is None or variable.value is UNSET:
+                continue
+            if copies is not None:
+                copies[frame.facts.slots[slot]] = self.copy(variable.value)
+                continue
+            if self.writer.size:
+                self.writer.put_bytes(", ", 2, 2)
+            self.writer.put(frame.facts.slots[slot])
+            self.writer.put_bytes("=", 1, 1)
+            self.write(variable.value)
+        return self.writer.take() if copies is None else copies
 
     cdef int settle(self) except -1:
         cdef Scope frame
-        cdef Variable variable
-        if not (self.begun or self.ended or self.thrown):
-            return 0
-        for frame in self.begun:
-            code = frame.code
-            kept = {}
-            for slot, variable in frame.variables.items():
-                if 0 <= slot < code.argument_count and variable.value is not UNSET:
-                    kept[slot] = self.keep(variable.value)
-            named = [(code.slots[slot], kept[slot]) for slot in sorted(kept)]
-            if self.text_limit:
-                self.arguments[frame.call] = ", ".join([f"{name}={text}" for name, text in named])
-            else:
-                self.arguments[frame.call] = dict(named)
-        for call, result in self.ended:
-            self.results[call] = self.keep(result)
-        for thrown in self.thrown:
-            self.raises.append((*thrown[:4], snapshot(thrown[4], MAX_COPIED_NODES)))
-        self.begun, self.ended, self.thrown = [], [], []
+        if self.begun:
+            for frame in self.begun:
+                self.arguments[frame.call] = self.arguments_of(frame)
+            self.begun.clear()
+        if self.ended:
+            for call, result in self.ended:
+                if self.text_limit:
+                    self.write(result)
+                self.results[call] = self.writer.take() if self.text_limit else self.copy(result)
+            self.ended.clear()
+        if self.thrown:
+            for thrown in self.thrown:
+                self.raises.append((*thrown[:4], self.copy(thrown[4])))
+            self.thrown.clear()
         return 0

@@ -7,73 +7,44 @@ cdef enum:
     ASSIGNED = 1
     CHANGED_INSIDE = 2
     DELETED = 3
+    RETURNED = 4
 
 cdef enum:
     MAX_CARRIED_OBJECTS = 20000
     MAX_CARRIED_HOLDERS = 1000
     CHUNKS_BETWEEN_SWEEPS = 8
 
-# `number` holds an integer (numeric 1) or the bits of a float (2); a row's text is None if the number tells it.
-CHANGE_COLUMNS = ("step", "call", "scope", "name", "code", "line", "kind", "type", "object", "holder", "cut",
-                  "numeric", "number", "borrowed")
-
-
-@cython.final
-@cython.trashcan(True)
-cdef class Watch:
-    """A value's text, good until one of the objects in it changes."""
-
-    cdef str text
-    cdef bint cut, valid
-    cdef list variables
-
-    def __cinit__(self):
-        self.valid, self.variables = True, []
-
-    cdef int attach(self, Node node) except -1:
-        if node.watches is None:
-            node.watches = []
-        elif len(node.watches) >= 16 and len(node.watches) & (len(node.watches) - 1) == 0:
-            live = [watch for watch in node.watches if (<Watch>watch).valid]
-            if 2 * len(live) <= len(node.watches):
-                node.watches = live
-        node.watches.append(self)
-        return 0
-
-
-cdef object child(Node node, bint attribute, key):
-    """An attribute or item, or UNSET if the log does not hold it."""
-    cdef Py_ssize_t index = -1
-    cdef Layout layout = node.style.layout if node.style is not None else OTHER
-    if layout == (ATTRIBUTES if attribute else PAIRS):
-        index = node.find(key)
-    elif layout == ITEMS and attribute and key in node.style.fields:
-        index = node.style.fields.index(key)
-    elif layout == ITEMS and not attribute and type(key) is int and -node.length <= key < node.length:
-        index = key = key % node.length
-    if 0 <= index < len(node.items):
-        return node.items[index]
-    return node.beyond.get(key, UNSET) if node.beyond is not None else UNSET
+# `number` holds an integer (if the site's `numeric` is 1) or the bits of a float (2). A row's text is None if the number
+# tells it.
+cdef enum:
+    ROW_STEP, ROW_CALL, ROW_SITE, ROW_NUMBER, ROW_OBJECT, ROW_HOLDER, ROW_WIDTH
 
 
 @cython.final
 cdef class Tracker(Machine):
-    """Reports the changes of every variable and attribute, or of one `root` name and a `path` below it."""
+    """Reports the changes of every variable and attribute, or of one `root` name and a `path` below it.
 
-    cdef str root
+    With a `result_name`, what a call returns is reported too, as a variable of that name.
+    """
+
+    cdef str root, result_name
     cdef tuple path
     cdef Py_ssize_t text_limit, object_limit, written, loaded
     cdef list queue, texts
-    cdef dict holders, labels, notes
+    cdef dict holders, notes, routes
     cdef Table rows
+    cdef Sites places
+    cdef Writer writer
+    cdef int64_t int_label
     cdef object number_of
     cdef bint skipping
 
     def __init__(self, definitions, Py_ssize_t text_limit, Py_ssize_t object_limit, number_of, str root=None,
-                 tuple path not None=()):
-        self.queue, self.holders, self.labels = [], {}, {}
+                 tuple path not None=(), str result_name=None):
+        self.queue, self.holders, self.routes, self.places, self.writer = [], {}, {}, Sites(), Writer()
+        self.int_label = self.places.label("int")
         self.text_limit, self.object_limit, self.number_of = text_limit, object_limit, number_of
-        self.root, self.path = root, path
+        self.root, self.path, self.result_name, self.lazy = root, path, result_name, root is not None
         Machine.__init__(self, definitions)
 
     cdef int begin(self, bytes data, int64_t first) except -1:
@@ -82,6 +53,7 @@ cdef class Tracker(Machine):
         cdef Variable variable
         cdef Node node
         cdef list carried = []
+        self.catch_up()
         for stack in (self.stacks or {}).values():
             for scope in stack:
                 scope.active = False
@@ -126,7 +98,7 @@ cdef class Tracker(Machine):
         cdef Record r
         if self.cursor.at == self.cursor.end or self.step >= stop:
             return None
-        self.rows, self.texts, self.notes, self.written = Table(len(CHANGE_COLUMNS)), [], {}, 0
+        self.rows, self.texts, self.notes, self.written = Table(ROW_WIDTH), [], {}, 0
         while self.cursor.at < self.cursor.end and self.step < stop and self.written < 8 << 20:
             read_record(&self.cursor, &r)
             self.apply(&r)
@@ -135,20 +107,20 @@ cdef class Tracker(Machine):
         return self.rows.dump(), self.texts, self.notes
 
     @property
-    def words(self):
-        """The names and types that rows refer to by position."""
-        return list(self.labels)
+    def sites(self):
+        """The list that rows refer to by position. It only grows."""
+        return self.places.known
 
     cdef int declared(self, Variable variable, Scope scope, key) except -1:
         variable.scope = scope
         if type(key) is str:
             variable.name = key
-        elif 0 <= key < len(scope.code.slots):
-            variable.name = scope.code.slots[key]
+        elif 0 <= key < len(scope.facts.slots):
+            variable.name = scope.facts.slots[key]
         else:
             raise Malformed("a variable has no slot")
         if self.root is None:
-            variable.followed = not variable.name.startswith((".", "@"))
+            variable.followed = not variable.name or variable.name[0] not in ".@"
         else:
             variable.followed = variable.name == self.root
         return 0
@@ -164,7 +136,7 @@ cdef class Tracker(Machine):
             kind = BASELINE
         elif self.entering and self.opened == CALL:
             # The other slots that are bound on entry are a closure's, and belong to an outer call.
-            kind = ARGUMENT if r.n[0] < variable.scope.code.argument_count else BASELINE
+            kind = ARGUMENT if r.n[0] < variable.scope.facts.argument_count else BASELINE
             variable.borrowed = kind == BASELINE
         self.enqueue(variable, kind, self.store_line(r.n[0]) if local else r.n[2])
         return 0
@@ -182,6 +154,17 @@ cdef class Tracker(Machine):
                     self.enqueue(variable, BASELINE, frame.line)
         return 0
 
+    cdef int left(self, Scope frame, int op, result) except -1:
+        cdef Variable variable
+        if op == RETURN and self.result_name is not None and not self.skipping and frame.block >= 0:
+            variable = Variable.__new__(Variable)
+            variable.name, variable.value, variable.scope = self.result_name, result, frame
+            self.enqueue(variable, RETURNED, self.block(frame.block).last_line)
+        if op != YIELD:
+            # A frame and its variables point at one another, and would wait for the garbage collector.
+            frame.variables.clear()
+        return 0
+
     cdef int described(self, Node node, list before, int64_t length, bint mutated) except -1:
         cdef Py_ssize_t i
         if self.skipping:
@@ -194,8 +177,8 @@ cdef class Tracker(Machine):
         # With a length but no items, a description says only that the recorder has lost track of the object.
         cdef bint unknown = before is None or (length and not before) or (node.length and not node.items)
         if not self.stack or (not mutated and (unknown or self.restating)):
-            return self.disturb(node, BASELINE, False, None)
-        self.disturb(node, CHANGED_INSIDE, mutated, None)
+            return self.disturb(node, BASELINE, False, None, False)
+        self.disturb(node, CHANGED_INSIDE, mutated, None, same and not self.restyled)
         if self.root is None and mutated and node.style.layout != ATTRIBUTES:
             self.report_expression(None)
         elif self.root is None and mutated and before is not None:
@@ -220,16 +203,17 @@ cdef class Tracker(Machine):
                     return 0
                 node.beyond[key] = value
             if node.watches or self.root is None:
+                self.catch_up()
                 note = f".{key}" if attribute else f"[{render(key, 80)[0]}]"
                 note += f" = {render(value, 200)[0]}"
-        self.disturb(node, CHANGED_INSIDE, True, note)
+        self.disturb(node, CHANGED_INSIDE, True, note, False)
         if self.root is None and attribute:
             self.report_attribute(node, key, value)
         elif self.root is None:
             self.report_expression(note)
         return 0
 
-    cdef int disturb(self, Node node, int kind, bint certain, str note) except -1:
+    cdef int disturb(self, Node node, int kind, bint certain, str note, bint looks_the_same) except -1:
         cdef Watch watch
         cdef Variable variable
         if not node.watches:
@@ -246,22 +230,30 @@ cdef class Tracker(Machine):
                         self.enqueue(variable, kind, line)
                     if variable.watch is watch and certain:
                         variable.touched, variable.note = True, note
-            watch.variables = watch.text = None
+            watch.variables = None
+            if looks_the_same:
+                watch.text_holds_at = self.edits
+            else:
+                watch.text = None
         return 0
 
     cdef int64_t line_changing(self, Node node) except? -1:
         """`items += more` is a store and not one of the block's mutations, yet it changes the object."""
         cdef Scope frame = self.top()
         cdef Variable variable
+        cdef Py_ssize_t i
         expression, line = self.mutation()
-        for slot, stored in self.blocks[frame.block].stores if frame.block >= 0 else ():
-            variable = frame.variables.get(slot)
+        if frame.block < 0:
+            return line
+        cdef Table stores = self.block(frame.block).stores
+        for i in range(stores.rows):
+            variable = frame.variables.get(stores.row(i)[0])
             if variable is not None and variable.value is node and self.look_up(expression) is not node:
-                return stored
+                return stores.row(i)[1]
         return line
 
     cdef int enqueue(self, Variable variable, int kind, int64_t line) except -1:
-        cdef Scope frame = self.top() if self.stack else variable.scope
+        cdef Scope frame = self.frame if self.frame is not None else variable.scope
         variable.kind, variable.line, variable.code = kind, line, frame.code_id
         variable.step = self.step + self.entering
         variable.call = variable.scope.call if variable.scope.code is not None else frame.call
@@ -274,15 +266,20 @@ cdef class Tracker(Machine):
         """The value of a name or dotted name in the top frame, or UNSET."""
         cdef Scope frame = self.top()
         cdef Variable variable = None
-        name, *attributes = expression.split(".")
-        if name in frame.code.slots:
-            variable = frame.variables.get(frame.code.slots.index(name))
+        cdef list route = self.routes.get(expression)
+        cdef Py_ssize_t i
+        if route is None:
+            route = self.routes[expression] = expression.split(".")
+        name = route[0]
+        slot = frame.facts.slot_of.get(name)
+        if slot is not None:
+            variable = frame.variables.get(slot)
         else:
             variable = self.namespace(frame.namespace).variables.get(name)
             variable = variable or self.namespace(frame.globals).variables.get(name)
         value = UNSET if variable is None else variable.value
-        for name in attributes:
-            value = child(<Node>value, True, name) if type(value) is Node else UNSET
+        for i in range(1, len(route)):
+            value = child(self.current(<Node>value), True, route[i]) if type(value) is Node else UNSET
         return value
 
     cdef int report_expression(self, str note) except -1:
@@ -308,8 +305,10 @@ cdef class Tracker(Machine):
 
     cdef int report_once(self, str name, value, int kind, str note) except -1:
         cdef Variable variable
-        for variable in self.queue[-8:]:
-            if variable.name == name and variable.value is value and variable.queued:
+        cdef Py_ssize_t i
+        for i in range(max(len(self.queue) - 8, 0), len(self.queue)):
+            variable = <Variable>self.queue[i]
+            if variable.value is value and variable.queued and variable.name == name:
                 return 0
         variable = Variable.__new__(Variable)
         variable.name, variable.value, variable.scope, variable.note = name, value, self.top(), note
@@ -322,8 +321,9 @@ cdef class Tracker(Machine):
             if (<Variable>self.queue[i]).queued:
                 self.report(<Variable>self.queue[i])
             i += 1
-        if i:
-            self.queue.clear()
+        while i:
+            i -= 1
+            self.queue.pop()  # Unlike `clear`, this keeps the list's memory for the next step.
         return 0
 
     cdef object follow(self, Variable variable):
@@ -359,6 +359,8 @@ cdef class Tracker(Machine):
         cdef str note = variable.note
         variable.queued, variable.touched, variable.note = False, False, None
         value = variable.value
+        if type(value) is Node:
+            self.catch_up()
         if self.path:
             if self.root == "self" and variable.scope.code is not None and type(value) is Node:
                 if (<Node>value).form == MUTABLE:
@@ -368,7 +370,7 @@ cdef class Tracker(Machine):
             watch = self.watch_for(<Node>value)
             if variable.followed and variable.watch is not watch:
                 watch.variables.append(variable)
-            differs = watch.text != variable.text or (watch.cut and (touched or value is not variable.seen))
+            differs = (watch.cut and (touched or value is not variable.seen)) or watch.text != variable.text
             variable.text = watch.text
         else:
             differs = not same_value(value, variable.seen)
@@ -382,30 +384,36 @@ cdef class Tracker(Machine):
 
     cdef Watch watch_for(self, Node node):
         cdef Node inner
-        if node.watch is None or not node.watch.valid:
+        cdef Watch old = node.watch
+        if old is None or not old.valid:
             node.watch = Watch.__new__(Watch)
-            node.watch.text, node.watch.cut = render(node, self.text_limit)
+            if old is not None and old.text is not None and old.text_holds_at == self.edits:
+                node.watch.text, node.watch.cut = old.text, old.cut
+            else:
+                self.writer.begin(self.text_limit)
+                self.writer.write_node(node)
+                node.watch.text, node.watch.cut = self.writer.take(), self.writer.cut
             for inner in reachable([node], self.object_limit):
                 if inner.form == MUTABLE:
                     node.watch.attach(inner)
         return node.watch
 
-    cdef int64_t label(self, str text) except -1:
-        found = self.labels.get(text)
-        if found is None:
-            found = self.labels[text] = len(self.labels)
-        return found
-
     cdef int add_row(self, Variable variable, value, Watch watch, str note) except -1:
-        cdef int overflow = 0, numeric = 0
+        cdef int numeric = 0
+        cdef bint overflow = False
         cdef int64_t bits = 0
-        cdef double real
+        cdef double real = 0
+        cdef str text
+        cdef Site site
         cdef bint is_node = type(value) is Node
-        number = self.number_of(value) if is_node and (<Node>value).form == FROZEN else value
-        if type(number) is int:
-            bits = PyLong_AsLongLongAndOverflow(number, &overflow)
-            numeric = not overflow
-            if overflow and number.bit_length() < 1024:
+        number = value
+        if is_node and (<Node>value).form == FROZEN and (<Node>value).style.layout == OTHER:
+            number = self.number_of(value)
+        if as_int64(<PyObject *>number, &bits):
+            numeric = 1
+        elif type(number) is int:
+            overflow = True
+            if number.bit_length() < 1024:
                 number = float(number)
         if type(number) is float:
             real, numeric = number, 2
@@ -415,17 +423,20 @@ cdef class Tracker(Machine):
         elif numeric == 1 or (numeric == 2 and not overflow and isfinite(real)):
             text = None
         else:
-            text = render(value, 0)[0]
+            text = render(value, 0)[0] if is_node else repr(value)
         if note is not None:
             self.notes[self.rows.rows] = note
         self.texts.append(text)
         self.written += 100 + (len(text) if text is not None else 0)
-        cdef int64_t name = self.label(variable.name)
-        cdef int64_t type_label = self.label("int" if type(value) is int else type_name(value))
+        if variable.label < 0:
+            variable.label = self.places.label(variable.name)
+        site.scope, site.name, site.code, site.line = variable.scope.code_id, variable.label, variable.code, variable.line
+        site.kind = DELETED if value is UNSET else variable.kind
+        site.type = self.int_label if type(value) is int else self.places.label(type_name(value))
+        site.cut, site.numeric, site.borrowed = watch is not None and watch.cut, numeric, variable.borrowed
+        cdef int64_t place = self.places.number(&site)
         cdef int64_t *row = self.rows.add()
-        row[0], row[1], row[2], row[3] = variable.step, variable.call, variable.scope.code_id, name
-        row[4], row[5], row[6] = variable.code, variable.line, DELETED if value is UNSET else variable.kind
-        row[7], row[8] = type_label, (<Node>value).id if is_node else -1
-        row[9] = variable.holder.id if variable.holder is not None else -1
-        row[10], row[11], row[12], row[13] = watch is not None and watch.cut, numeric, bits, variable.borrowed
+        row[ROW_STEP], row[ROW_CALL], row[ROW_SITE], row[ROW_NUMBER] = variable.step, variable.call, place, bits
+        row[ROW_OBJECT] = (<Node>value).id if is_node else -1
+        row[ROW_HOLDER] = variable.holder.id if variable.holder is not None else -1
         return 0

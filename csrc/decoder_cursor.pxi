@@ -107,16 +107,34 @@ cdef int read_head(Cursor *c, Head *h) except -1:
     return 0
 
 
+cdef inline bint read_short_int(Cursor *c, int64_t *number) noexcept:
+    """Most values are integers of up to 32 bits. If this one is not, or is too near the end, nothing is read."""
+    cdef const uint8_t *at = c.at
+    if c.end - at < 5:
+        return False
+    if <int8_t>at[0] >= -32:
+        number[0], c.at = <int8_t>at[0], at + 1
+    elif at[0] == 0xcd:
+        number[0], c.at = at[1] << 8 | at[2], at + 3
+    elif at[0] == 0xcc:
+        number[0], c.at = at[1], at + 2
+    elif at[0] == 0xce:
+        number[0], c.at = <uint32_t>at[1] << 24 | at[2] << 16 | at[3] << 8 | at[4], at + 5
+    elif at[0] == 0xd0:
+        number[0], c.at = <int8_t>at[1], at + 2
+    elif at[0] == 0xd1:
+        number[0], c.at = <int16_t>(at[1] << 8 | at[2]), at + 3
+    else:
+        return False
+    return True
+
+
 cdef inline int read_int(Cursor *c, int64_t *number) except -1:
+    return 0 if read_short_int(c, number) else read_any_int(c, number)
+
+
+cdef int read_any_int(Cursor *c, int64_t *number) except -1:
     cdef Head h
-    if c.at < c.end and (c.at[0] < 0x80 or c.at[0] >= 0xe0):
-        number[0] = <int8_t>c.at[0]
-        c.at += 1
-        return 0
-    if c.end - c.at >= 3 and c.at[0] == 0xcd:
-        number[0] = c.at[1] << 8 | c.at[2]
-        c.at += 3
-        return 0
     read_head(c, &h)
     if h.tag != T_INT:
         raise Malformed("an integer was expected")
@@ -147,17 +165,38 @@ FIXED_SIZES[:] = ([1] * 0x80 + [0] * 0x20 + list(range(1, 33)) + [1, 0, 1, 1] + 
 
 
 cdef inline int skip(Cursor *c, int64_t count) except -1:
+    return skip_values(c, count) if count else 0
+
+
+cdef int skip_values(Cursor *c, int64_t count) except -1:
     cdef Head h
+    cdef const uint8_t *at = c.at
+    cdef const uint8_t *end = c.end
     while count > 0:
         count -= 1
-        if c.at < c.end and FIXED_SIZES[c.at[0]]:
-            take(c, FIXED_SIZES[c.at[0]])
-            continue
+        if end - at > 32:
+            # Branches on the commonest heads let the processor run ahead, which a look-up in the table does not.
+            if at[0] < 0x80:
+                at += 1
+                continue
+            if at[0] == 0xcd:
+                at += 3
+                continue
+            if FIXED_SIZES[at[0]]:
+                at += FIXED_SIZES[at[0]]
+                continue
+            if at[0] >> 4 == 9:
+                count += at[0] & 15
+                at += 1
+                continue
+        c.at = at
         read_head(c, &h)
+        at = c.at
         if h.tag == T_ARRAY:
             count += h.number
         elif h.tag == T_MAP:
             count += 2 * h.number
+    c.at = at
     return 0
 
 
@@ -217,6 +256,14 @@ cdef struct Record:
 
 cdef inline int read_record(Cursor *c, Record *r) except -1:
     """Read a record up to its values, which the caller must read or skip."""
+    if c.at < c.end and c.at[0] < 0x80:
+        r.op, r.values, r.n[0] = TOKEN, 0, c.at[0]
+        c.at += 1
+        return 0
+    return read_any_record(c, r)
+
+
+cdef int read_any_record(Cursor *c, Record *r) except -1:
     cdef int i
     read_int(c, &r.n[0])
     if r.n[0] >= 0:

@@ -1,58 +1,28 @@
 # Plays a chunk's records forward, keeping the stacks, variables and objects that they describe.
 
-@cython.final
-cdef class Variable:
-    cdef readonly object value
-    cdef readonly int64_t changed
-    # The rest serves the Tracker.
-    cdef Scope scope
-    cdef str name, text, note
-    cdef object seen
-    cdef Watch watch, route
-    cdef Node holder
-    cdef int64_t step, call, line, code
-    cdef int kind
-    cdef bint followed, queued, touched, borrowed
-
-    def __cinit__(self):
-        self.value = self.seen = UNSET
-        self.changed = -1
-
-
-@cython.final
-cdef class Scope:
-    """A frame, whose variables go by slot, or a namespace, whose variables go by name."""
-
-    cdef readonly dict variables
-    cdef readonly object code  # None for a module's namespace.
-    cdef readonly int64_t call, block, line, globals, namespace
-    cdef int64_t code_id
-    cdef bint active
-    cdef object exception
-
-    def __cinit__(self):
-        self.variables = {}
-        self.block = self.namespace = self.code_id = -1
-        self.active = True
-        self.exception = UNSET
-
-
 cdef class Machine(Heap):
-    cdef list codes, blocks, stack
+    """While `lazy`, the items of an object that nothing watches are decoded only when `catch_up` asks for them.
+
+    Most are described again before anyone looks.
+    """
+
+    cdef list codes, blocks, code_facts, block_facts, stack, behind
+    cdef Scope frame
     cdef bytes data
     cdef Cursor cursor
     cdef dict suspended
     cdef readonly dict stacks, namespaces
     cdef readonly int64_t step, thread
     cdef readonly object exception
-    cdef int64_t at
-    cdef bint entering, restating
+    cdef int64_t at, edits
+    cdef bint entering, restating, lazy, arguments_only, restyled
     cdef int opened
     cdef object lines
 
     def __init__(self, definitions):
         Heap.__init__(self, definitions)
         self.codes, self.blocks, self.namespaces = definitions.codes, definitions.blocks, {}
+        self.code_facts, self.block_facts, self.behind = [None] * len(self.codes), [None] * len(self.blocks), []
         self.begin(b"", 0)
 
     def load(self, bytes data not None, int64_t first):
@@ -61,19 +31,47 @@ cdef class Machine(Heap):
         self.begin(data, first)
 
     cdef int begin(self, bytes data, int64_t first) except -1:
+        self.catch_up()
         self.data, self.step, self.thread, self.at = data, first - 1, 0, -1
         open_cursor(&self.cursor, data, 0)
         self.stack, self.suspended, self.exception = [], {}, UNSET
-        self.stacks = {0: self.stack}
+        self.stacks, self.frame = {0: self.stack}, None
         self.entering = self.restating = False
         return 0
 
     def run_to(self, int64_t step):
         """Stop as that step begins, or at the end of the chunk."""
+        cdef bint lazy = self.lazy
+        self.lazy = True
+        self.play(step)
+        self.catch_up()
+        self.lazy = lazy
+
+    @cython.final
+    cdef int play(self, int64_t step) except -1:
         cdef Record r
         while self.step < step and self.cursor.at < self.cursor.end:
             read_record(&self.cursor, &r)
             self.apply(&r)
+        return 0
+
+    @cython.final
+    cdef int catch_up(self) except -1:
+        cdef Node node
+        while self.behind:
+            node = self.behind.pop()
+            node.listed = False
+            self.current(node)
+        return 0
+
+    @cython.final
+    cdef Node current(self, Node node):
+        cdef Cursor c
+        if node.unread:
+            open_cursor(&c, self.data, node.unread)
+            node.unread = 0
+            self.fill(node, node.style, &c, node.unread_count, 0)
+        return node
 
     def finish_step(self, lines=None):
         """Apply what the current step did, or only what it did on `lines`, but leave its frame on top."""
@@ -103,30 +101,44 @@ cdef class Machine(Heap):
             return r.n[2]
         return -1 if r.op == RAISE else self.mutation()[1]
 
+    @cython.final
+    cdef inline BlockFacts block(self, int64_t id):
+        facts = self.block_facts[id]
+        if facts is None:
+            facts = self.block_facts[id] = BlockFacts(self.blocks[id])
+        return <BlockFacts>facts
+
+    @cython.final
     cdef int64_t store_line(self, int64_t slot) except? -1:
         cdef Scope frame = self.top()
+        cdef Py_ssize_t i
         if self.entering or frame.block < 0:
             return frame.line
-        block = self.blocks[frame.block]
-        for store in <tuple>block.stores:
-            if <int64_t>(<tuple>store)[0] == slot:
-                return (<tuple>store)[1]
+        cdef BlockFacts block = self.block(frame.block)
+        for i in range(block.stores.rows):
+            if block.stores.row(i)[0] == slot:
+                return block.stores.row(i)[1]
         return block.line
 
+    @cython.final
     cdef tuple mutation(self):
         """The expression and line that the current changes of objects come from."""
         cdef Scope frame = self.top()
         if self.entering or frame.block < 0:
             return "", frame.line
-        block = self.blocks[frame.block]
-        if 0 <= self.at < len(block.mutations):
-            return block.mutations[self.at]
-        return "", block.line
+        cdef BlockFacts block = self.block(frame.block)
+        return block.mutations[self.at] if 0 <= self.at < len(block.mutations) else block.no_mutation
 
+    @cython.final
     cdef inline Scope top(self):
-        if not self.stack:
+        if self.frame is None:
             raise Malformed("a record has no frame")
-        return <Scope>self.stack[len(self.stack) - 1]
+        return self.frame
+
+    @cython.final
+    cdef inline int find_top(self) except -1:
+        self.frame = <Scope>self.stack[len(self.stack) - 1] if self.stack else None
+        return 0
 
     cdef Scope namespace(self, int64_t id):
         cdef Scope scope = self.namespaces.get(id)
@@ -134,6 +146,7 @@ cdef class Machine(Heap):
             scope = self.namespaces[id] = Scope.__new__(Scope)
         return scope
 
+    @cython.final
     cdef int apply(self, Record *r) except -1:
         cdef Scope frame, body
         if r.op == TOKEN:
@@ -145,16 +158,22 @@ cdef class Machine(Heap):
             self.at, self.entering = -1, False
         elif r.op == LOCAL or r.op == LOCAL_DELTA:
             frame = self.top()
+            if self.arguments_only and frame.call <= self.step:
+                return skip(&self.cursor, r.values)
             self.assign(frame, r.n[0], r, r.n[1])
         elif r.op == NAME or r.op == NAME_DELTA:
+            if self.arguments_only:
+                return skip(&self.cursor, r.values)
             self.assign(self.namespace(r.n[0]), self.name(r.n[1]), r, r.n[3])
         elif r.op == OBJECT or r.op == MUTATED:
             self.describe(r)
         elif r.op == ATTRIBUTE:
-            self.set_attribute(self.node(r.n[0]), self.name(r.n[1]), self.value(&self.cursor, 0))
+            self.edits += 1
+            self.set_attribute(self.current(self.node(r.n[0])), self.name(r.n[1]), self.value(&self.cursor, 0))
         elif r.op == ITEM:
+            self.edits += 1
             key = self.value(&self.cursor, 0)
-            self.set_item(self.node(r.n[0]), max(r.n[1], 0), key, self.value(&self.cursor, 0))
+            self.set_item(self.current(self.node(r.n[0])), max(r.n[1], 0), key, self.value(&self.cursor, 0))
         elif r.op == AT:
             self.at = r.n[0]
         elif r.op == CALL or r.op == RESUME or r.op == FRAME:
@@ -163,6 +182,7 @@ cdef class Machine(Heap):
             frame = self.top()
             self.left(frame, r.op, frame.exception if r.op == UNWIND else self.value(&self.cursor, 0))
             self.stack.pop()
+            self.find_top()
             frame.active = self.entering = False
             self.at = -1
             if r.op == YIELD:
@@ -177,10 +197,11 @@ cdef class Machine(Heap):
             frame.namespace = r.n[0]
             if frame.namespace != frame.globals:
                 body = self.namespace(frame.namespace)
-                body.code, body.code_id, body.call = frame.code, frame.code_id, frame.call
+                body.code, body.facts, body.code_id, body.call = frame.code, frame.facts, frame.code_id, frame.call
         elif r.op == THREAD:
             self.thread, self.at = r.n[0], -1
             self.stack = self.stacks.setdefault(self.thread, [])
+            self.find_top()
         else:
             self.restating = r.n[0] != 0
         return 0
@@ -191,26 +212,31 @@ cdef class Machine(Heap):
             raise Malformed("a call has no definition")
         if frame is None:
             frame = Scope.__new__(Scope)
-            frame.code, frame.code_id, frame.globals = self.codes[r.n[0]], r.n[0], r.n[1]
+            if self.code_facts[r.n[0]] is None:
+                self.code_facts[r.n[0]] = CodeFacts(self.codes[r.n[0]])
+            frame.facts = <CodeFacts>self.code_facts[r.n[0]]
+            frame.code, frame.code_id, frame.globals = frame.facts.code, r.n[0], r.n[1]
             frame.call = self.step + 1 if r.op == CALL else r.n[2]
-            frame.line = r.n[3] if r.op == FRAME else frame.code.first_line
+            frame.line = r.n[3] if r.op == FRAME else frame.facts.first_line
         frame.active = True
         self.stack.append(frame)
+        self.frame = frame
         self.entering, self.opened, self.at = r.op != FRAME, r.op, -1
         return self.entered(frame, r.op)
 
+    @cython.final
     cdef int assign(self, Scope scope, key, Record *r, int64_t delta) except -1:
         cdef Variable variable = scope.variables.get(key)
-        cdef int overflow = 0
         cdef int64_t last
         if variable is None:
             variable = scope.variables[key] = Variable.__new__(Variable)
             self.declared(variable, scope, key)
         if r.values:
             value = self.value(&self.cursor, 0)
+        elif as_int64(<PyObject *>variable.value, &last):
+            value = <int64_t>(<uint64_t>last + <uint64_t>delta)
         elif type(variable.value) is int:
-            last = PyLong_AsLongLongAndOverflow(variable.value, &overflow)
-            value = variable.value + delta if overflow else <int64_t>(<uint64_t>last + <uint64_t>delta)
+            value = variable.value + delta
         else:
             raise Malformed("a difference has no integer to add to")
         self.assigning(variable, r)
@@ -221,12 +247,24 @@ cdef class Machine(Heap):
 
     cdef int describe(self, Record *r) except -1:
         cdef Node node = self.node(r.n[0])
-        cdef list before = node.items if node.style is not None else None
-        cdef int64_t length = node.length
-        self.fill(node, self.style(r.n[1]), &self.cursor, r.values, 0)
-        node.length = max(r.n[2], 0)
+        cdef Style style = self.style(r.n[1])
+        self.edits += 1
         if r.op == MUTATED:
             node.changed = self.step
+        if self.lazy and not node.watches and not style.has_extra:
+            node.style, node.length = style, max(r.n[2], 0)
+            node.unread, node.unread_count = self.cursor.at - self.cursor.start, r.values
+            if r.op == MUTATED:
+                node.beyond = None
+            if not node.listed:
+                node.listed = True
+                self.behind.append(node)
+            return skip(&self.cursor, r.values)
+        cdef list before = self.current(node).items if node.style is not None else None
+        cdef int64_t length = node.length
+        self.restyled = style is not node.style or style.has_extra
+        self.fill(node, style, &self.cursor, r.values, 0)
+        node.length = max(r.n[2], 0)
         return self.described(node, before, length, r.op == MUTATED)
 
     cdef int set_attribute(self, Node node, str name, value) except -1:

@@ -32,12 +32,14 @@ cdef class Style:
     cdef readonly str name, opening, closing, empty, cycle
     cdef readonly tuple fields
     cdef readonly bint has_extra
+    cdef bint by_fields  # A dataclass shows its fields, in their order, and no other attribute.
 
     def __init__(self, type, Layout layout, str opening not None, str closing not None, str empty not None,
                  str cycle not None, special=None, bint has_extra=False):
         self.type, self.layout, self.special, self.has_extra = type, layout, special, has_extra
         self.opening, self.closing, self.empty, self.cycle = opening, closing, empty, cycle
         self.name, self.fields = type.name.rpartition(".")[2], tuple(type.fields)
+        self.by_fields = layout == ATTRIBUTES and type.shape == "dataclass"
 
 
 @cython.final
@@ -52,6 +54,8 @@ cdef class Node:
     cdef dict beyond  # Items that were set past the preview.
     cdef list watches
     cdef Watch watch
+    cdef int64_t unread, unread_count  # Where in the chunk its items wait to be decoded, or 0, and how many.
+    cdef bint listed
 
     def __cinit__(self):
         self.id = self.changed = -1
@@ -82,13 +86,28 @@ cdef Node UNSET = new_node(MISSING, 0)
 UNBOUND = UNSET
 
 
+cdef inline bint as_int64(PyObject *value, int64_t *number) noexcept:
+    """Whether it is an `int` that fits."""
+    cdef int overflow = 0
+    if type(<object>value) is not int:
+        return False
+    if PyUnstable_Long_IsCompact(<PyLongObject *>value):
+        number[0] = PyUnstable_Long_CompactValue(<PyLongObject *>value)
+    else:
+        number[0] = PyLong_AsLongLongAndOverflow(<object>value, &overflow)
+    return not overflow
+
+
 cdef bint same_value(a, b) except -1:
     """Whether they are certainly the same: 0, False, 0.0 and -0.0 all differ, and so may two cut strings."""
     cdef double x, y
+    cdef int64_t m, n
     if a is b:
         return True
     if type(a) is not type(b):
         return False
+    if as_int64(<PyObject *>a, &m) and as_int64(<PyObject *>b, &n):
+        return m == n
     if type(a) is float:
         x, y = a, b
         return (x != x and y != y) or (x == y and (x != 0 or repr(a) == repr(b)))
@@ -102,14 +121,17 @@ cdef bint same_value(a, b) except -1:
 cdef bint same_items(list a, list b) except -1:
     if len(a) != len(b):
         return False
+    cdef Py_ssize_t i
     for i in range(len(a)):
-        if not same_value(a[i], b[i]):
+        if PyList_GET_ITEM(a, i) != PyList_GET_ITEM(b, i) and not same_value(a[i], b[i]):
             return False
     return True
 
 
 cdef bint same_key(a, b) except -1:
     """Whether a dict would take them for one key, as far as the log can tell."""
+    if type(a) is str and type(b) is str:
+        return a is b or <str>a == <str>b
     if type(a) is not Node or type(b) is not Node:
         return a == b
     cdef Node p = <Node>a, q = <Node>b
@@ -124,18 +146,20 @@ cdef bint same_key(a, b) except -1:
 cdef uint64_t last_visit = 0
 
 
-cpdef list reachable(list roots, Py_ssize_t limit):
+cdef list reachable(list roots, Py_ssize_t limit):
     """The nodes that these values lead to, nearest first; the search stops once it has `limit`."""
     global last_visit
     cdef list found = []
-    cdef Py_ssize_t searched = 0
+    cdef Py_ssize_t searched = 0, i
+    cdef PyObject *value
     last_visit += 1
     cdef uint64_t visit = last_visit
     while True:
-        for value in roots:
-            if type(value) is Node and (<Node>value).visit != visit:
+        for i in range(len(roots)):
+            value = PyList_GET_ITEM(roots, i)
+            if type(<object>value) is Node and (<Node>value).visit != visit:
                 (<Node>value).visit = visit
-                found.append(value)
+                found.append(<Node>value)
         if searched == len(found) or len(found) >= limit:
             return found
         roots = (<Node>found[searched]).items
@@ -179,6 +203,7 @@ cdef class Heap:
     def __init__(self, definitions):
         self.styles, self.names, self.objects = definitions.styles, definitions.names, {}
 
+    @cython.final
     cdef Node node(self, int64_t id):
         cdef Node node = self.objects.get(id)
         if node is None:
@@ -196,7 +221,15 @@ cdef class Heap:
             raise Malformed("a name has no definition")
         return self.names[id]
 
-    cdef object value(self, Cursor *c, int depth):
+    @cython.final
+    cdef inline object value(self, Cursor *c, int depth):
+        cdef int64_t number
+        if read_short_int(c, &number):
+            return number
+        return self.any_value(c, depth)
+
+    @cython.final
+    cdef object any_value(self, Cursor *c, int depth):
         cdef Head h
         cdef Node node
         read_head(c, &h)
@@ -226,7 +259,7 @@ cdef class Heap:
         raise Malformed("a value has an unknown form")
 
     cdef int fill(self, Node node, Style style, Cursor *c, int64_t count, int depth) except -1:
-        cdef list items = []
+        cdef Py_ssize_t i
         if count > MAX_ITEMS:
             raise Malformed(f"a value shows more than {MAX_ITEMS} items")
         if style.has_extra and count:
@@ -234,10 +267,19 @@ cdef class Heap:
             count -= 1
         if count % 2 and (style.layout == PAIRS or style.layout == ATTRIBUTES):
             raise Malformed("a key has no value")
-        while len(items) < count:
-            if style.layout == ATTRIBUTES:
-                items.append(self.name(read_size(c)))
-            items.append(self.value(c, depth))
+        cdef list items = PyList_New(count), before = node.items
+        cdef int64_t number, old
+        for i in range(count):
+            if style.layout == ATTRIBUTES and i % 2 == 0:
+                item = self.name(read_size(c))
+            elif not read_short_int(c, &number):
+                item = self.any_value(c, depth)
+            elif i < len(before) and as_int64(PyList_GET_ITEM(before, i), &old) and old == number:
+                item = <object>PyList_GET_ITEM(before, i)  # Few items differ from one description to the next.
+            else:
+                item = number
+            Py_INCREF(item)
+            PyList_SET_ITEM(items, i, item)
         node.style, node.items = style, items
         return 0
 

@@ -46,8 +46,9 @@ cdef class Scan:
     cdef readonly bytes block, call, depth, thread, spans, effects
     cdef readonly set namespaces
     cdef readonly bint raises
+    cdef int64_t blocks
 
-    def __init__(self, bytes data not None, int64_t first, int64_t count, int64_t blocks, int64_t codes,
+    def __cinit__(self, bytes data not None, int64_t first, int64_t count, int64_t blocks, int64_t codes,
                  bint effects=False):
         cdef Cursor c
         cdef Record r
@@ -64,7 +65,7 @@ cdef class Scan:
         self.call = PyBytes_FromStringAndSize(NULL, 8 * count)
         self.depth = PyBytes_FromStringAndSize(NULL, 4 * count)
         self.thread = PyBytes_FromStringAndSize(NULL, 4 * count)
-        self.namespaces = set()
+        self.namespaces, self.blocks = set(), blocks
         cdef int32_t *block_of = <int32_t *>PyBytes_AS_STRING(self.block)
         cdef int64_t *call_of = <int64_t *>PyBytes_AS_STRING(self.call)
         cdef int32_t *depth_of = <int32_t *>PyBytes_AS_STRING(self.depth)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
 import threading
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, Any
@@ -39,10 +40,16 @@ class Clock:
     def at(self, step: int) -> int:
         return self._millis[bisect.bisect_right(self._steps, step, 1) - 1]
 
+    @functools.cached_property
+    def _columns(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        import numpy as np
+
+        return np.array(self._steps[1:]), np.array(self._millis)
+
     def durations(self, calls: Spans) -> NDArray[np.int64]:
         import numpy as np
 
-        steps, millis = np.array(self._steps[1:]), np.array(self._millis)
+        steps, millis = self._columns
         began, ended = steps.searchsorted(calls.call, "right"), steps.searchsorted(calls.last + 1, "right")
         return np.asarray(millis[ended] - millis[began])
 
@@ -60,7 +67,8 @@ class Calls:
 
         spans = self._steps.spans(index)
         rows = (spans.opened == CALL) & (spans.call < self._steps.count)
-        calls = Spans(*(column[rows if wanted is None else rows & wanted(spans)] for column in spans))
+        chosen = np.flatnonzero(rows if wanted is None else rows & wanted(spans))
+        calls = Spans(*(column[chosen] for column in spans))
         unfinished = np.flatnonzero((calls.closed != RETURN) & (calls.closed != UNWIND))
         if len(unfinished):
             ids, latest = _latest(spans)
@@ -89,7 +97,8 @@ class Calls:
             if not list(self._steps.readable(first, first + 1)):
                 return False
             spans = self._steps.spans(index)
-            older = Spans(*(column[spans.call < first] for column in spans))
+            begun_before = (spans.call < first).nonzero()[0]
+            older = Spans(*(column[begun_before] for column in spans))
             ids, rows = _latest(older)
             for id, last, closed in zip(
                 ids.tolist(), older.last[rows].tolist(), older.closed[rows].tolist(), strict=True
@@ -99,18 +108,31 @@ class Calls:
             self._searched.add(index)
         return True
 
-    def values(self, calls: Spans, index: int, text_limit: int = 0) -> tuple[dict[int, Any], dict[int, Any]]:
-        """Arguments and results by call id: decoded, or as text if there is a limit."""
-        reader = self._read(index, set(calls.call.tolist()), text_limit)
-        results, elsewhere = reader.results, collections.defaultdict(set)
+    def _ending_later(self, calls: Spans, index: int) -> dict[int, set[int]]:
+        """The calls that end in a later chunk than they began in, by that chunk."""
+        found = collections.defaultdict(set)
         rows = (calls.last >= self._steps.boundaries[index + 1]) & ((calls.closed == RETURN) | (calls.closed == UNWIND))
         for id, last in zip(calls.call[rows].tolist(), calls.last[rows].tolist(), strict=True):
-            elsewhere[self._steps.chunk_of(min(last, self._steps.count - 1))].add(id)
-        for later, ids in elsewhere.items():
-            results.update(self._read(later, ids, text_limit).results)
-        return reader.arguments, results
+            found[self._steps.chunk_of(min(last, self._steps.count - 1))].add(id)
+        return found
 
-    def _read(self, index: int, ids: Collection[int], text_limit: int) -> CallReader:
+    def as_text(self, text_limit: int) -> Iterator[tuple[Spans, list[str | None], list[str | None]]]:
+        """Every call with its arguments and its result, a chunk at a time."""
+        # Nearly every chunk has a call that ends in the next one, which is then read once for both.
+        read = functools.lru_cache(2)(lambda index: self._read(index, None, text_limit))
+        for index in self._steps.readable():
+            calls = self.begun_in(index)
+            if not len(calls.call):
+                continue
+            self.finish(calls, index)
+            reader = read(index)
+            for later, ids in self._ending_later(calls, index).items():
+                results = (read(later) if later == index + 1 else self._read(later, ids, text_limit)).results
+                reader.results.update({id: results[id] for id in ids if id in results})
+            order = calls.call.tolist()
+            yield calls, list(map(reader.arguments.get, order)), list(map(reader.results.get, order))
+
+    def _read(self, index: int, ids: Collection[int] | None, text_limit: int = 0) -> CallReader:
         reader = CallReader(self._steps.definitions, ids, text_limit)
         try:
             with self._steps.reading(index) as payload:
@@ -140,7 +162,10 @@ class Calls:
 
     def _whole(self, calls: Spans, index: int) -> Iterator[Call]:
         self.finish(calls, index)
-        arguments, results = self.values(calls, index)
+        reader = self._read(index, set(calls.call.tolist()))
+        arguments, results = reader.arguments, reader.results
+        for later, ids in self._ending_later(calls, index).items():
+            results.update(self._read(later, ids).results)
         columns = (column.tolist() for column in (*calls, self.clock.durations(calls)))
         for id, parent, code, thread, depth, _, last, closed, duration in zip(*columns, strict=True):
             yield Call(
@@ -161,9 +186,9 @@ class Calls:
     ) -> Iterator[Raised]:
         """`fatal` has the type and message of each exception that nothing handled, by its origin."""
         for index in self._steps.readable(start, stop, backwards):
-            if not self._steps.raises_in(index):
+            if not self._steps.summaries[index].raises:
                 continue
-            found = self._read(index, (), 0).raises
+            found = self._read(index, ()).raises
             exit_step = self._exit_step(index, found)
             for step, call, code, line, exception in reversed(found) if backwards else found:
                 if start <= step and (stop is None or step < stop):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log._decoder import CHANGE_COLUMNS, Tracker
+from replaytrace.log._decoder import Tracker
 from replaytrace.log.chunks import DamagedError
 from replaytrace.log.definitions import Definitions
 from replaytrace.log.model import Change
@@ -27,18 +27,45 @@ type Progress = Callable[[float, float], None]
 type Path = tuple[tuple[bool, Any], ...]
 
 
+class Site(NamedTuple):
+    """What many changes have in common."""
+
+    scope: int
+    """The code that owns the variable; -1 for a global."""
+    name: str
+    code: int
+    """With `line`, where it was changed."""
+    line: int
+    kind: int
+    """A position in KINDS, or just past them for a result."""
+    type: str
+    cut: bool
+    numeric: int
+    """INTEGER or FLOAT if the row's `number` holds the value or its bits, else 0."""
+    borrowed: bool
+    """Whether the variable is a closure's."""
+
+
 class Batch(NamedTuple):
-    """Changes as columns of int64.
+    """Changes as columns."""
 
-    `name` and `type` are positions in `words`, and `kind` in KINDS. `scope` is the code that owns the variable (-1 for
-    a global), and `code` and `line` are where it was changed. If `numeric` is INTEGER or FLOAT, `number` holds the
-    value or its bits, and the row's text may be None.
-    """
-
-    columns: dict[str, NDArray[np.int64]]
+    step: NDArray[np.int64]
+    call: NDArray[np.int64]
+    site: NDArray[np.int64]
+    """A position in `sites`."""
+    number: NDArray[np.int64]
+    object: NDArray[np.int64]
+    holder: NDArray[np.int64]
+    """The object whose attribute or item changed. Like `object`, it is -1 if there is none."""
     texts: list[str | None]
+    """None where the number tells it."""
     notes: dict[int, str]
-    words: list[str]
+    sites: list[Site]
+    """The batches of one pass share this list, which only grows."""
+
+
+def number_in(bits: int, numeric: int) -> int | float | None:
+    return struct.unpack("d", struct.pack("q", bits))[0] if numeric == FLOAT else bits if numeric else None
 
 
 def batches(
@@ -48,14 +75,17 @@ def batches(
     root: str | None = None,
     path: Path = (),
     progress: Progress | None = None,
+    result_name: str | None = None,
 ) -> Iterator[Batch]:
+    """The changes made in a range of steps. With `result_name`, what calls return is among them by that name."""
     import numpy as np
 
-    stop = steps.count if stop is None else min(stop, steps.count)
     # Following every variable, each change of a shared object is written out many times, so less of it is.
     text_limit, object_limit = (1000, 256) if root is None else (10_000, 4096)
-    tracker = Tracker(steps.definitions, text_limit, object_limit, number_of, root, path)
-    for index in steps.readable(start, stop):
+    stop = steps.count if stop is None else min(stop, steps.count)
+    tracker = Tracker(steps.definitions, text_limit, object_limit, number_of, root, path, result_name)
+    sites: list[Site] = []
+    for index in steps.indexes(start, stop):
         try:
             with steps.reading(index) as payload:
                 tracker.load(payload, steps.boundaries[index])
@@ -63,7 +93,7 @@ def batches(
                     tracker.skip_to(start - 1)
                 while found := tracker.advance(stop):
                     cells, texts, notes = found
-                    rows = np.frombuffer(cells, np.int64).reshape(-1, len(CHANGE_COLUMNS))
+                    rows = np.frombuffer(cells, np.int64).reshape(-1, 6)
                     inside = (rows[:, 0] >= start) & (rows[:, 0] < stop)
                     if not inside.all():
                         kept = inside.nonzero()[0].tolist()
@@ -71,34 +101,37 @@ def batches(
                         rows, texts = rows[inside], [texts[row] for row in kept]
                     if progress:
                         progress(max(tracker.step - start, 0), stop - start)
+                    sites += map(Site._make, tracker.sites[len(sites) :])
                     if texts:
-                        yield Batch(dict(zip(CHANGE_COLUMNS, rows.T, strict=True)), texts, notes, tracker.words)
+                        step, call, site, number, id, holder = rows.T
+                        yield Batch(step, call, site, number, id, holder, texts, notes, sites)
         except DamagedError as error:
             steps.report(error.problem)
             return
 
 
-def _rows(definitions: Definitions, batch: Batch) -> Iterator[tuple[Change, int, int]]:
+def _rows(definitions: Definitions, batch: Batch, label: str | None = None) -> Iterator[tuple[Change, int, bool]]:
     """Each change, with the object whose attribute or item it is, and whether the variable is a closure's."""
-    codes, words = definitions.codes, batch.words
-    for row, cells in enumerate(zip(*(column.tolist() for column in batch.columns.values()), strict=True)):
-        step, call, scope, name, code, line, kind, type, id, holder, cut, numeric, bits, borrowed = cells
-        number = struct.unpack("d", struct.pack("q", bits))[0] if numeric == FLOAT else bits if numeric else None
-        text = batch.texts[row]
+    codes = definitions.codes
+    for row, (step, call, site, bits, id, holder) in enumerate(
+        zip(*(column.tolist() for column in batch[:6]), strict=True)
+    ):
+        scope, name, code, line, kind, type, cut, numeric, borrowed = batch.sites[site]
+        number, text = number_in(bits, numeric), batch.texts[row]
         yield (
             Change(
                 step,
                 call,
                 codes[scope].function if scope >= 0 else "<module>",
-                words[name],
+                label or name,
                 codes[code].file if code >= 0 else "",
                 line,
                 KINDS[kind],
-                words[type],
+                type,
                 repr(number) if text is None else text,
                 number,
                 id if id >= 0 else None,
-                bool(cut),
+                cut,
                 batch.notes.get(row),
             ),
             holder,
@@ -153,8 +186,7 @@ def history(
     def between(low: int, high: int | None) -> Iterator[Change]:
         repeats = _Repeats()
         for batch in batches(steps, low, high, root, path, progress):
-            batch.words[:] = [label if word == root else word for word in batch.words]
-            for change, holder, borrowed in _rows(steps.definitions, batch):
+            for change, holder, borrowed in _rows(steps.definitions, batch, label):
                 # A global, and an attribute of `self`, belong to no call.
                 lasting = change.function == "<module>" or (root == "self" and holder >= 0)
                 if call_id is not None and not lasting and change.call_id != call_id:
@@ -180,7 +212,7 @@ class _Repeats:
         self._holders: dict[int, int] = {}
         self._in_closure: Change | None = None
 
-    def is_news(self, change: Change, holder: int, borrowed: int) -> bool:
+    def is_news(self, change: Change, holder: int, borrowed: bool) -> bool:
         inner = self._in_closure
         if borrowed:
             self._in_closure = change

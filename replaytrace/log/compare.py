@@ -24,18 +24,21 @@ class _Record(NamedTuple):
     """What is compared: ids of definitions give way to what they define."""
 
 
-def first_difference(recorded: Trace, replayed: Trace) -> Difference | None:
-    """Where the steps first differ. Past the end of an incomplete `recorded`, nothing is a difference."""
-    ours, theirs = recorded.step_log, replayed.step_log
+def identical_chunks(a: Trace, b: Trace) -> int:
+    """How many chunks of steps, from the first on, are the same in both runs."""
     index = 0
-    for a, b in zip(ours.chunks, theirs.chunks, strict=False):
-        if (a.checksum, a.size, a.end_step) != (b.checksum, b.size, b.end_step):
+    for x, y in zip(a.step_log.chunks, b.step_log.chunks, strict=False):
+        if (x.checksum, x.size, x.end_step) != (y.checksum, y.size, y.end_step):
             break
         index += 1
     # Ids are given in order of first use, so two runs that go different ways can still write the same bytes.
-    parted = _first_unlike_definition(recorded, replayed)
-    if parted is not None:
-        index = min(index, parted)
+    parted = _first_unlike_definition(a, b) if index else None
+    return index if parted is None else min(index, parted)
+
+
+def first_difference(recorded: Trace, replayed: Trace) -> Difference | None:
+    """Where the steps first differ. Past the end of an incomplete `recorded`, nothing is a difference."""
+    index = identical_chunks(recorded, replayed)
     # The last step of a run that was cut short may have been recorded only in part.
     limit = recorded.steps - 1 if not recorded.complete else recorded.steps if recorded.lacks_steps else None
     if replayed.lacks_steps:

@@ -118,14 +118,6 @@ def _bytearray(writer: Writer, node: Node) -> bool:
     return True
 
 
-def _dataclass(writer: Writer, node: Node) -> bool:
-    found = dict(zip(node.items[::2], node.items[1::2], strict=True))
-    writer.put(_style(node).opening)
-    writer.write_items(node, [part for name in _style(node).fields if name in found for part in (name, found[name])])
-    writer.put(")")
-    return True
-
-
 def _enum(writer: Writer, node: Node) -> bool:
     name, value = _attribute(node, "_name_"), _attribute(node, "_value_")
     if value is _MISSING or not (name is None or isinstance(name, str)):
@@ -237,7 +229,6 @@ _BY_SHAPE: dict[str, Special] = {
     "array": write_array,
     "bounded": _bounded,
     "bytearray": _bytearray,
-    "dataclass": _dataclass,
     "defaultdict": _defaultdict,
     "described": _verbatim,
     "enum": _enum,

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from replaytrace.log._decoder import Heap, Machine, Malformed, Scan
+from replaytrace.log._decoder import Heap, Machine, Malformed, Scan, Summary
 from replaytrace.log.chunks import Chunk, DamagedError
 from replaytrace.log.definitions import Definitions
 from replaytrace.log.model import Step, Steps, Value
@@ -77,9 +77,8 @@ class StepLog:
         self.count = self.boundaries[-1]
         self._payload = functools.lru_cache(8)(Chunk.payload)
         self.decoded = functools.lru_cache(12)(self.decode)
-        self._counts: dict[int, tuple[NDArray[np.intp], NDArray[np.int64]]] = {}
-        self._shallowest: dict[int, int] = {}
-        self._raises: dict[int, bool] = {}
+        self.summaries: dict[int, Summary] = {}
+        """Of the chunks that have been scanned. They are kept, so that a later search can pass a chunk by."""
 
     @property
     def definitions(self) -> Definitions:
@@ -99,7 +98,15 @@ class StepLog:
     def decode(self, index: int, effects: bool = False) -> Scan:
         first, end = self.boundaries[index : index + 2]
         with self.reading(index) as payload:
-            return Scan(payload, first, end - first, len(self.definitions.blocks), len(self.definitions.codes), effects)
+            scan = Scan(payload, first, end - first, len(self.definitions.blocks), len(self.definitions.codes), effects)
+        if index not in self.summaries:
+            self.summaries[index] = Summary(scan)
+        return scan
+
+    def summary(self, index: int) -> Summary:
+        if index not in self.summaries:
+            self.decoded(index)
+        return self.summaries[index]
 
     def machine(self, index: int, step: int) -> Machine:
         machine = Machine(self.definitions)
@@ -108,14 +115,16 @@ class StepLog:
             machine.run_to(step)
         return machine
 
-    def readable(self, start: int = 0, stop: int | None = None, backwards: bool = False) -> Iterator[int]:
-        """The chunks that hold the range, up to the first that is damaged."""
+    def indexes(self, start: int = 0, stop: int | None = None) -> range:
+        """The chunks that hold the range."""
         start, stop = max(start, 0), self.count if stop is None else min(stop, self.count)
-        indexes = range(self.chunk_of(start), self.chunk_of(stop - 1) + 1) if start < stop else range(0)
-        for index in reversed(indexes) if backwards else indexes:
+        return range(self.chunk_of(start), self.chunk_of(stop - 1) + 1) if start < stop else range(0)
+
+    def readable(self, start: int = 0, stop: int | None = None, backwards: bool = False) -> Iterator[int]:
+        """The same, up to the first that is damaged."""
+        for index in self.indexes(start, stop)[:: -1 if backwards else 1]:
             try:
-                if index not in self._shallowest and index not in self._raises:
-                    self.decoded(index)
+                self.summary(index)
             except DamagedError as error:
                 self.report(error.problem)
                 return
@@ -145,17 +154,12 @@ class StepLog:
 
         return Spans(*np.frombuffer(self.decoded(index).spans, np.int64).reshape(-1, 8).T)
 
-    def counts(self, index: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-        """The blocks that ran in a chunk, and how often. They are kept, so that a later search can pass it by."""
+    def counts(self, index: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The blocks that ran in a chunk, and how often."""
         import numpy as np
 
-        if index not in self._counts:
-            columns = self.columns(index)
-            counts = np.bincount(columns.block)
-            blocks = np.flatnonzero(counts)
-            self._counts[index] = blocks, counts[blocks]
-            self._shallowest[index] = int(columns.depth.min())
-        return self._counts[index]
+        rows = np.frombuffer(self.summary(index).counts(), np.int64).reshape(-1, 4)
+        return rows[:, 0], rows[:, 1]
 
     def block_counts(self, stop: int | None) -> NDArray[np.int64]:
         import numpy as np
@@ -184,11 +188,10 @@ class StepLog:
         low = max(low, call_id or 0)
         wanted = np.zeros(len(self.definitions.blocks), bool)
         wanted[list(blocks or ())] = True
+        mask = None if blocks is None else wanted.tobytes()
         for index in self.readable(low, high, backwards):
-            ran = self.counts(index)[0]
-            if blocks is not None and not wanted[ran].any():
-                continue
-            if max_depth is not None and self._shallowest[index] > max_depth:
+            summary = self.summaries[index]
+            if (max_depth is not None and summary.shallowest > max_depth) or not summary.tally(mask, call_id):
                 continue
             columns = self.columns(index, low, high)
             found = wanted[columns.block] if blocks is not None else np.ones(len(columns.block), bool)
@@ -203,11 +206,6 @@ class StepLog:
             if call_id is not None and not backwards and self.ends_in(index, call_id):
                 break
         return None
-
-    def raises_in(self, index: int) -> bool:
-        if index not in self._raises:
-            self._raises[index] = self.decoded(index).raises
-        return self._raises[index]
 
     def ends_in(self, index: int, call_id: int) -> bool:
         spans = self.spans(index)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import changes, chunks, moments
 from replaytrace.log.calls import Calls, Clock
-from replaytrace.log.changes import Batch, Progress
+from replaytrace.log.changes import Progress
 from replaytrace.log.compare import first_difference
 from replaytrace.log.definitions import Definitions
 from replaytrace.log.events import Events, field, read_tests, read_uncaught
@@ -351,10 +351,6 @@ class Trace:
     def changes(self, start: int = 0, stop: int | None = None) -> Iterator[Change]:
         """The changes of every variable made by the steps in the range."""
         return changes.changes(self.step_log, start, stop)
-
-    def change_batches(self, start: int = 0, stop: int | None = None) -> Iterator[Batch]:
-        """The same, as columns."""
-        return changes.batches(self.step_log, start, stop)
 
     def history(
         self,

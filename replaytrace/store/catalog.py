@@ -17,15 +17,13 @@ from replaytrace.log import chunks, places
 from replaytrace.log.model import Failure, Location, Moment
 from replaytrace.log.trace import Trace
 
-OUTCOMES = ("passed", "failed", "incomplete", "running", "unreadable")
-
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     path: str
     name: str
     outcome: str
-    """One of OUTCOMES."""
+    """`passed`, `failed`, `incomplete`, `running` or `unreadable`."""
     summary: str
     """How it ended, in a few words."""
     created: float
@@ -116,7 +114,7 @@ def failing_process(trace: Trace) -> Trace:
 
 
 def outcome(trace: Trace, failure: Failure | None) -> tuple[str, str]:
-    """One of OUTCOMES, and how the run ended."""
+    """The outcome, and how the run ended."""
     code = trace.exit_code
     if not trace.complete and chunks.is_running(trace.folder, trace.process):
         return "running", "still running"

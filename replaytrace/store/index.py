@@ -29,7 +29,7 @@ __all__ = ["VIEWS", "attach", "connect", "new_connection"]
 
 type Progress = Callable[[float, float], None]
 
-_SCHEMA_VERSION = 1
+_SCHEMA_VERSION = 2
 _DATABASE, _STAMP = "trace.duckdb", "trace.stamp"
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -187,6 +187,8 @@ def _load(db: duckdb.DuckDBPyConnection, folder: str, views: list[str], progress
 
     # Without this DuckDB samples each column of text, and imports pandas to do it.
     db.execute("SET pandas_analyze_sample = 0")
+    # DuckDB tries every method on every column. These would take half of the time, and seldom win on such columns.
+    db.execute("SET disabled_compression_methods = 'rle,alprd,dictionary,fsst,dict_fsst,roaring'")
     loader = Loader(db, advance)
     for view in views:
         loader.create(view)

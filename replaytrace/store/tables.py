@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from replaytrace.log.changes import FLOAT, INTEGER, KINDS
-from replaytrace.log.model import Steps
+from replaytrace.log._decoder import make_encodable
+from replaytrace.log.changes import FLOAT, INTEGER, KINDS, Site, batches
 from replaytrace.log.steps import RETURN, UNWIND
 from replaytrace.log.text import encodable
 from replaytrace.log.trace import Trace
@@ -18,14 +18,19 @@ from replaytrace.log.trace import Trace
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_BATCH_ROWS = 983_040  # Whole row groups, which DuckDB writes straight to the file.
+_ROW_GROUP = 122_880  # DuckDB writes whole row groups straight to the file.
+_BATCH_BYTES = 48 << 20
 _SORTED_ROWS = 1_000_000
 
+type Columns = dict[str, Any]
+
 # Rows hold small integers, and the views join the names back in: strings would load ten times slower.
-_SHARED = """
-CREATE TABLE IF NOT EXISTS _labels (id INTEGER, text VARCHAR);
-CREATE TABLE IF NOT EXISTS _codes (id INTEGER, process VARCHAR, file VARCHAR, function VARCHAR, line INTEGER);
-"""
+_CODES = "CREATE TABLE IF NOT EXISTS _codes (id INTEGER, process VARCHAR, file VARCHAR, function VARCHAR, line INTEGER)"
+_COMPANIONS = {
+    "steps": "_blocks (id INTEGER, code INTEGER, line INTEGER, last_line INTEGER)",
+    "changes": "_sites (id INTEGER, function VARCHAR, name VARCHAR, type VARCHAR, process VARCHAR, file VARCHAR, "
+    "line INTEGER, kind VARCHAR, cut BOOLEAN, numeric TINYINT)",
+}
 
 _SCHEMAS = {
     "steps": (
@@ -35,14 +40,13 @@ _SCHEMAS = {
                                     FROM _blocks b JOIN _codes c ON c.id = b.code) b ON b.id = r.block""",
     ),
     "changes": (
-        "step BIGINT, call_id BIGINT, process INTEGER, scope INTEGER, name INTEGER, code INTEGER, line INTEGER, "
-        "kind TINYINT, type INTEGER, object BIGINT, cut BOOLEAN, whole BIGINT, real DOUBLE, text VARCHAR, note VARCHAR",
-        f"""SELECT step, call_id, coalesce(s.function, '<module>') AS function, n.text AS name, t.text AS type,
-                   coalesce(r.text, whole::VARCHAR, real::VARCHAR) AS value, coalesce(real, whole::DOUBLE) AS number,
-                   p.text AS process, c.file, r.line, {list(KINDS)}[kind + 1] AS kind, object AS object_id, cut, note
-            FROM _changes r LEFT JOIN _codes s ON s.id = scope LEFT JOIN _codes c ON c.id = code
-            LEFT JOIN _labels n ON n.id = r.name LEFT JOIN _labels t ON t.id = r.type
-            LEFT JOIN _labels p ON p.id = r.process""",
+        # `whole` is an integer's value, or else the id of an object or -1.
+        "step BIGINT, call_id BIGINT, site INTEGER, whole BIGINT, real DOUBLE, text VARCHAR, note VARCHAR",
+        f"""SELECT step, call_id, function, name, type,
+                   coalesce(text, CASE numeric WHEN {INTEGER} THEN whole::VARCHAR ELSE real::VARCHAR END) AS value,
+                   CASE numeric WHEN {INTEGER} THEN whole::DOUBLE WHEN {FLOAT} THEN real END AS number,
+                   process, file, line, kind, CASE numeric WHEN 0 THEN nullif(whole, -1) END AS object_id, cut, note
+            FROM _changes r LEFT JOIN _sites s ON s.id = site""",
     ),
     "calls": (
         "call_id BIGINT, parent_id BIGINT, code INTEGER, last_step BIGINT, arguments VARCHAR, result VARCHAR, "
@@ -74,9 +78,7 @@ VIEWS = tuple(_SCHEMAS)
 
 
 def _texts(values: Sequence[str | None]) -> Any:
-    column = np.empty(len(values), object)
-    column[:] = values
-    return column
+    return np.fromiter(values, object, len(values))
 
 
 def insert_rows(db: DuckDBPyConnection, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
@@ -89,7 +91,7 @@ def insert_rows(db: DuckDBPyConnection, table: str, rows: Iterable[tuple[Any, ..
         _insert(db, table, columns)
 
 
-def _insert(db: DuckDBPyConnection, table: str, columns: dict[str, Any], select: str = "*") -> None:
+def _insert(db: DuckDBPyConnection, table: str, columns: Columns, select: str = "*") -> None:
     db.register("batch", {name: np.ascontiguousarray(column) for name, column in columns.items()})
     db.execute(f"INSERT INTO {table} SELECT {select} FROM batch")
     db.unregister("batch")
@@ -100,16 +102,15 @@ class Loader:
 
     def __init__(self, db: DuckDBPyConnection, advance: Callable[[float], None]) -> None:
         self._db, self._advance = db, advance
-        db.execute(_SHARED)
-        self._labels: dict[str, int] = dict(db.execute("SELECT text, id FROM _labels").fetchall())
+        db.execute(_CODES)
         self._first_codes: dict[str, int] = dict(
             db.execute("SELECT process, min(id) FROM _codes GROUP BY 1").fetchall()
         )
 
     def create(self, view: str) -> None:
         self._db.execute(f"CREATE TABLE _{view} ({_SCHEMAS[view][0]})")
-        if view == "steps":
-            self._db.execute("CREATE TABLE _blocks (id INTEGER, code INTEGER, line INTEGER, last_line INTEGER)")
+        if view in _COMPANIONS:
+            self._db.execute(f"CREATE TABLE {_COMPANIONS[view]}")
 
     def load(self, view: str, trace: Trace) -> None:
         getattr(self, f"_load_{view}")(trace)
@@ -121,12 +122,6 @@ class Loader:
 
     def _count(self, table: str) -> int:
         return int(self._db.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0])
-
-    def _label(self, words: list[str]) -> Any:
-        known = len(self._labels)
-        ids = [self._labels.setdefault(encodable(word), len(self._labels)) for word in words]
-        insert_rows(self._db, "_labels", itertools.islice(enumerate(self._labels), known, None))
-        return np.array(ids, np.int32)
 
     def _first_code(self, trace: Trace) -> int:
         """Each process counts its code from 0, and the table counts on."""
@@ -141,91 +136,75 @@ class Loader:
         first_code, first_block = self._first_code(trace), self._count("_blocks")
         rows = [(first_block + b.id, first_code + b.code.id, b.line, b.last_line) for b in trace.blocks]
         _insert(self._db, "_blocks", dict(zip("abcd", np.array(rows, np.int64).reshape(-1, 4).T, strict=True)))
-        self._insert_all("_steps", self._step_batches(trace, first_block))
 
-    def _insert_all(self, table: str, batches: Iterable[dict[str, Any]], select: str = "*") -> None:
-        """Decode the next batch while DuckDB, which needs no GIL for it, stores this one."""
+        def parts() -> Iterator[tuple[Columns, int]]:
+            for first, block, call, depth, thread in trace.scan():
+                step = np.arange(first, first + len(block))
+                yield {"step": step, "thread": thread, "call": call, "depth": depth, "block": block + first_block}, 0
+                self._advance(first / trace.steps)
+
+        self._insert_all("_steps", parts())
+
+    def _insert_all(self, table: str, parts: Iterable[tuple[Columns, int]], select: str = "*") -> None:
+        """Decode the next batch while DuckDB stores this one. Each part comes with the length of its texts."""
         with ThreadPoolExecutor(1) as pool, self._db.cursor() as db:
             stored = pool.submit(lambda: None)
             try:
-                for batch in batches:
+                for batch in _in_row_groups(parts):
                     stored.result()
                     stored = pool.submit(_insert, db, table, batch, select)
             finally:
                 stored.result()
 
-    def _step_batches(self, trace: Trace, first_block: int) -> Iterator[dict[str, Any]]:
-        held: list[Steps] = []
-        size = 0
-        for columns in itertools.chain(trace.scan(), [None]):
-            if columns is not None:
-                held.append(columns)
-                size += len(columns.block)
-            if size >= _BATCH_ROWS or (size and columns is None):
-                first, taken = held[0].first, size if columns is None else size - size % _BATCH_ROWS
-                block, call, depth, thread = (np.concatenate(parts) for parts in list(zip(*held, strict=True))[1:])
-                batch = {"thread": thread[:taken], "call": call[:taken], "depth": depth[:taken]}
-                yield {"step": np.arange(first, first + taken), **batch, "block": block[:taken] + first_block}
-                held, size = (
-                    [Steps(first + taken, block[taken:], call[taken:], depth[taken:], thread[taken:])],
-                    size - taken,
-                )
-                self._advance((first + taken) / trace.steps)
-
     def _load_changes(self, trace: Trace) -> None:
-        first_code, process = self._first_code(trace), self._label([trace.process])[0]
-        select = f"""step, call, {process}, {first_code} + nullif(scope, -1), name, {first_code} + nullif(code, -1),
-            line, kind, type, nullif(object, -1), cut, CASE WHEN numeric = {INTEGER} THEN number END,
-            CASE WHEN numeric = {FLOAT} THEN real END, text, note"""
-        held: list[dict[str, Any]] = []
-        weight, words, labels = 0, 0, None
-        for batch in itertools.chain(trace.change_batches(), [None]):
-            if batch is not None:
-                if labels is None or len(batch.words) > words:
-                    words, labels = len(batch.words), self._label(batch.words)
-                columns: dict[str, Any] = dict(batch.columns)
-                columns["name"], columns["type"] = labels[columns["name"]], labels[columns["type"]]
-                columns["line"] = columns["line"].clip(-1, 2**31 - 1)
-                columns["real"] = columns["number"].view(np.float64)
-                columns["text"] = _texts([text and encodable(text) for text in batch.texts])
-                columns["note"] = np.empty(len(batch.texts), object)
-                columns["note"][list(batch.notes)] = _texts([encodable(note) for note in batch.notes.values()])
-                held.append(columns)
-                weight += 128 * len(batch.texts) + sum(map(len, filter(None, batch.texts)))
-                self._advance(int(columns["step"][-1]) / trace.steps)
-            if held and (batch is None or weight > 48 << 20):
-                _insert(self._db, "_changes", _joined(held), select)
-                held, weight = [], 0
+        first_site = self._count("_sites")
+        sites: list[Site] = []
+
+        def parts() -> Iterator[tuple[Columns, int]]:
+            nonlocal sites
+            numeric = np.empty(0, np.int8)
+            for batch in batches(trace.step_log):
+                sites = batch.sites
+                numeric = np.append(numeric, np.array([site.numeric for site in sites[len(numeric) :]], np.int8))
+                kinds, notes = numeric[batch.site], np.empty(len(batch.texts), object)
+                notes[list(batch.notes)] = _texts([encodable(note) for note in batch.notes.values()])
+                length = make_encodable(batch.texts, encodable) + sum(map(len, batch.notes.values()))
+                columns = {
+                    "step": batch.step,
+                    "call": batch.call,
+                    "site": batch.site.astype(np.int32) + first_site,
+                    "whole": np.where(kinds == INTEGER, batch.number, batch.object),
+                    "real": np.where(kinds == FLOAT, batch.number, 0).view(np.float64),
+                    "text": _texts(batch.texts),
+                    "note": notes,
+                }
+                yield columns, length
+                self._advance(int(batch.step[-1]) / trace.steps)
+
+        def row(id: int, site: Site) -> tuple[Any, ...]:
+            function = trace.codes[site.scope].function if site.scope >= 0 else "<module>"
+            place = trace.process, trace.codes[site.code].file if site.code >= 0 else None, _line(site.line)
+            return id, function, site.name, site.type, *place, KINDS[site.kind], site.cut, site.numeric
+
+        self._insert_all("_changes", parts())
+        insert_rows(self._db, "_sites", itertools.starmap(row, enumerate(sites, first_site)))
 
     def _load_calls(self, trace: Trace) -> None:
         select = f"""call, nullif(parent, -1), {self._first_code(trace)} + code, last, arguments, result,
             CASE closed WHEN {RETURN} THEN true WHEN {UNWIND} THEN false END, duration, thread, depth"""
-        held: list[dict[str, Any]] = []
-        for index in itertools.chain(trace.step_log.readable(), [None]):
-            if index is not None and len((calls := trace.call_log.begun_in(index)).call):
-                trace.call_log.finish(calls, index)
-                columns: dict[str, Any] = {**calls._asdict(), "duration": trace.call_log.clock.durations(calls)}
-                for name, texts in zip(("arguments", "result"), trace.call_log.values(calls, index, 400), strict=True):
-                    columns[name] = _texts([text and encodable(text) for text in map(texts.get, calls.call.tolist())])
-                held.append(columns)
-                self._advance(trace.boundaries[index + 1] / trace.steps)
-            if held and (index is None or sum(len(part["call"]) for part in held) > 120_000):
-                _insert(self._db, "_calls", _joined(held), select)
-                held = []
+
+        def parts() -> Iterator[tuple[Columns, int]]:
+            for calls, arguments, results in trace.call_log.as_text(400):
+                length = make_encodable(arguments, encodable) + make_encodable(results, encodable)
+                texts = {"arguments": _texts(arguments), "result": _texts(results)}
+                yield {**calls._asdict(), **texts, "duration": trace.call_log.clock.durations(calls)}, length
+                self._advance(int(calls.call[-1]) / trace.steps)
+
+        self._insert_all("_calls", parts(), select)
 
     def _load_exceptions(self, trace: Trace) -> None:
         rows = (
-            (
-                e.step,
-                e.type,
-                e.message,
-                e.handled,
-                trace.process,
-                e.call_id,
-                e.file,
-                min(max(e.line, 0), 2**31 - 1),
-                e.function,
-            )
+            (e.step, e.type, e.message, e.handled, trace.process, e.call_id, e.file, _line(e.line), e.function)
             for e in trace.exceptions()
         )
         insert_rows(self._db, "_exceptions", rows)
@@ -247,5 +226,27 @@ class Loader:
         insert_rows(self._db, "_tests", rows)
 
 
-def _joined(parts: list[dict[str, Any]]) -> dict[str, Any]:
+def _line(number: int) -> int:
+    """A damaged log may hold any number."""
+    return min(max(number, -1), 2**31 - 1)
+
+
+def _in_row_groups(parts: Iterable[tuple[Columns, int]]) -> Iterator[Columns]:
+    """Join parts into batches of bounded size, in whole row groups unless their texts are too long for that."""
+    held: list[Columns] = []
+    rows = size = 0
+    for columns, length in parts:
+        held.append(columns)
+        rows += len(next(iter(columns.values())))
+        size += 2 * length + sum(column.nbytes * (4 if column.dtype == object else 1) for column in columns.values())
+        if size >= _BATCH_BYTES:
+            taken, joined = rows - rows % _ROW_GROUP or rows, _joined(held)
+            held = [{name: column[taken:].copy() for name, column in joined.items()}]
+            rows, size = rows - taken, size * (rows - taken) // rows
+            yield {name: column[:taken] for name, column in joined.items()}
+    if rows:
+        yield _joined(held)
+
+
+def _joined(parts: list[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -363,6 +363,7 @@ def test_an_item_of_a_drained_generator_leads_to_its_own_yield(ws: Workspace) ->
     [
         "_, got = await asyncio.gather(price(1), price(2))",
         "other = asyncio.create_task(price(1))\n    task = asyncio.create_task(price(2))\n    got = await task",
+        "task = asyncio.create_task(price(2))\n    await asyncio.gather(task, price(1))\n    got = task.result()",
     ],
 )
 def test_an_awaited_task_leads_to_its_return(ws: Workspace, awaiting: str) -> None:
@@ -373,3 +374,24 @@ def test_an_awaited_task_leads_to_its_return(ws: Workspace, awaiting: str) -> No
     assert [(link["line"], link["value"], link["certain"]) for link in chain if link["kind"] == "return"] == [
         (4, "0", True)
     ]
+
+
+@pytest.mark.parametrize(
+    ("making", "certain"),
+    [
+        ("got = [price(n) for n in range(5)][2]", True),
+        ("prices = [price(n) for n in range(-40, 90) if n % 2 == 0]\ngot = prices[21]", True),
+        ("prices = {str(n): price(n) for n in range(5)}\ngot = prices['2']", True),
+        ("prices = [price(n) if n else 1 for n in range(5)]\ngot = prices[2]", False),
+        (
+            "with Pool() as pool:\n    job = pool.submit(price, 2)\n    pool.submit(price, 3)\ngot = job.result()",
+            True,
+        ),
+    ],
+)
+def test_one_result_among_many_leads_to_its_own_call_or_is_doubted(ws: Workspace, making: str, certain: bool) -> None:
+    source = "from concurrent.futures import ThreadPoolExecutor as Pool\ndef price(n):\n    return n - 2\n"
+    chain = ws.json("why", ws.record_source(f"{source}{making}\n1 / got\n", code=1))["chain"]
+    (link,) = [link for link in chain if link["kind"] == "return"]
+    assert link["certain"] == certain
+    assert not certain or (link["value"], link["runs"]) == ("0", 1)

@@ -6,6 +6,7 @@ import pytest
 
 import replaytrace
 from replaytrace.analysis.diff import Diff, window
+from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 from tests.forks.helpers import Program
 
@@ -57,7 +58,7 @@ def test_runs_rejoin_in_the_same_iteration(program: Program, size: int, monkeypa
     assert listed(result, "branch") == [(program.line("bulk"), "", 2)]
     assert (program.line("tax"), "return value", 1) in listed(result, "value")
     for at in ["tax@1", "tax@3", "price@5", program.at("marker", 4), program.at("done")]:
-        ours, theirs = (recording.trace.resolve(at).step for recording in (program.recording, other))
+        ours, theirs = (Trace(recording.path).resolve(at).step for recording in (program.recording, other))
         assert (result.a_to_b.exact(ours), result.b_to_a.exact(theirs)) == (theirs, ours)
 
 
@@ -76,7 +77,7 @@ def test_lines_are_followed_across_a_patch(program: Program) -> None:
     other = replaytrace.open(program.fork(patch=guarded).recording)
     result = program.recording.diff(other)
     for at in ("price@1", "price@2", "tax@5"):
-        assert result.a_to_b.exact(program.recording.trace.resolve(at).step) == other.trace.resolve(at).step
+        assert result.a_to_b.exact(Trace(program.path).resolve(at).step) == Trace(other.path).resolve(at).step
     assert (program.line("tax"), "return value", 2) in listed(result, "value")
 
 
@@ -106,6 +107,25 @@ def test_addresses_timings_and_set_order_are_not_differences(ws: Workspace) -> N
     assert program.recording.diff(ws.record("app.py")).divergences == []
 
 
+def test_inputs_and_output_are_placed_on_their_own_line_of_a_block(ws: Workspace) -> None:
+    source = """
+        from pathlib import Path
+        same = Path("same.txt").read_text()
+        other = Path("other.txt").read_text()  # reads
+        print(same)
+        print(other)  # prints
+        print("done")
+        size = len(same)
+    """
+    ws.write("same.txt", "1")
+    ws.write("other.txt", "2")
+    program = Program(ws, source)
+    ws.write("other.txt", "3")
+    result = program.recording.diff(ws.record("app.py"))
+    assert {line for line, _, _ in listed(result, "input")} == {program.line("reads")}
+    assert listed(result, "outcome") == [(program.line("prints"), "stdout", 1)]
+
+
 def test_an_exception_on_one_side(program: Program) -> None:
     failing = program.fork("tax@2", set="amount=None")
     shown = program.ws.run("diff", failing.recording, code=1).stdout
@@ -113,7 +133,9 @@ def test_an_exception_on_one_side(program: Program) -> None:
     assert "exit code 1, TypeError" in shown
 
 
-def test_threads_are_aligned_one_by_one(ws: Workspace) -> None:
+@pytest.mark.parametrize("size", [window.STEPS, 500])
+def test_threads_are_aligned_one_by_one(ws: Workspace, size: int, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(window, "STEPS", size)
     source = """
         import threading
         def work():
@@ -129,3 +151,52 @@ def test_threads_are_aligned_one_by_one(ws: Workspace) -> None:
     program = Program(ws, source)
     result = program.recording.diff(program.fork(schedule=1).recording)
     assert [each for each in result.divergences if each.function == "work"] == []
+
+
+def test_a_long_threaded_run_gives_the_same_in_windows_as_whole(ws: Workspace, monkeypatch: pytest.MonkeyPatch) -> None:
+    source = """
+        import sys, threading, time
+        def work(odd):
+            total = 0
+            for n in range(1500):
+                if n == odd:  # odd
+                    total += 1
+                total += n  # total
+                time.sleep(0) if n % 50 == 0 else None
+        threads = [threading.Thread(target=work, args=(int(word),)) for word in sys.stdin.read().split()]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    """
+    program = Program(ws, source, stdin="-1 -1 -1")
+    other = ws.record("app.py", stdin="1400 -1 300")
+    whole = program.recording.diff(other)
+    monkeypatch.setattr(window, "STEPS", 400)
+    sizes = []
+    gather = window.Stretch._gather
+    monkeypatch.setattr(window.Stretch, "_gather", lambda *given: sizes.append(given[2]) or gather(*given))
+    in_windows = program.recording.diff(other)
+    assert max(sizes) == 400
+    assert listed(whole, "branch") == [(program.line("odd"), "", 2)]
+    assert (program.line("total"), "total", 100 + 1200) in listed(whole, "value")
+    branch = next(each for each in whole.divergences if each.kind == "branch")
+    assert branch.a.step == min(step for step, _ in branch.occurrences)
+    assert in_windows.to_json() == whole.to_json()
+    assert all(in_windows.a_to_b.exact(step) == whole.a_to_b.exact(step) for step in range(program.recording.steps))
+
+
+def test_a_change_late_in_a_long_run(ws: Workspace, monkeypatch: pytest.MonkeyPatch) -> None:
+    source = """
+        def main():
+            total = 0
+            for n in range(150_000):
+                total += n % 7  # add
+            print("done")
+        main()
+    """
+    program = Program(ws, source)
+    monkeypatch.setattr(window, "STEPS", 10_000)
+    result = program.recording.diff(program.fork(program.at("add", 149_001), set="total=0").recording)
+    assert [(each.line, each.name) for each in result.divergences] == [(program.line("add"), "total")]
+    assert result.matched == program.recording.steps

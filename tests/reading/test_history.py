@@ -3,6 +3,7 @@
 import pytest
 
 import replaytrace
+from replaytrace.log.trace import Trace
 
 PROGRAM = """
 CACHE = {}
@@ -106,7 +107,7 @@ def test_mutation_through_an_alias_or_by_a_callee_is_laid_to_its_line(recorded):
 
 def test_a_replay_tells_apart_the_lines_of_one_block(recorded):
     ws, recording = recorded
-    first, step = ws.line("app.py", "line = []"), recording.trace.resolve("straight").step
+    first, step = ws.line("app.py", "line = []"), Trace(recording.path).resolve("straight").step
     assert [(change.line - first, change.value, change.call_id) for change in recording.history("line")] == [
         (0, "[]", step),
         (1, "[1]", step),
@@ -151,7 +152,7 @@ def test_what_several_frames_share_is_told_once(recorded):
 
 def test_filters(recorded):
     assert values(recorded, "key", function="remember", start="remember@2") == ["'abc'"]
-    assert values(recorded, "depth", call_id=recorded[1].trace.resolve("recursive@2").step) == ["1"]
+    assert values(recorded, "depth", call_id=Trace(recorded[1].path).resolve("recursive@2").step) == ["1"]
 
 
 def test_the_view_has_variables_attributes_and_globals(recorded):

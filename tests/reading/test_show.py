@@ -94,7 +94,7 @@ def test_an_exit_with_a_code_is_the_failure(ws):
     source = "import sys\ndef stop(code):\n    sys.exit(code)\ntry:\n    stop(1)\nexcept SystemExit:\n    stop(3)\n"
     recording = replaytrace.open(ws.record_source(source, code=3))
     assert recording.show("failure")["locals"] == {"code": "3"}
-    assert [raised.handled for raised in recording.trace.exceptions()] == [True, False]
+    assert [raised.handled for raised in Trace(recording.path).exceptions()] == [True, False]
 
 
 def test_a_test_id_is_a_moment(ws):

@@ -9,7 +9,9 @@ import duckdb
 import pytest
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.text import encodable
 from replaytrace.log.trace import Trace
+from replaytrace.store import tables
 from replaytrace.store.query import query
 
 PROGRAM = """
@@ -80,6 +82,74 @@ def test_contents(path):
     assert rows(path, "select value, number from changes where name = 'odd'") == [[repr("\udc80'"), None]]
     assert rows(path, "select text from output where stream = 'stdout'") == [["at True\n"]]
     assert rows(path, "select count(*) > 0 from inputs where kind = 'clock'") == [[True]]
+
+
+def test_bulk_loading_gives_what_is_read_one_by_one(ws, monkeypatch):
+    source = """
+        import dataclasses, decimal
+
+        @dataclasses.dataclass
+        class Tally:
+            counts: list
+            last: object = None
+
+            def add(self, n):
+                self.counts[n * 7 % 40] += (-n) ** (n % 3)
+                self.last = [n, n / 3, str(n), decimal.Decimal(n), None, 2**63 * n][n % 6]
+                setattr(self, "\\udc80", n) if n % 1000 == 0 else None
+                return self.last
+
+        tally = Tally([0] * 40)
+        for n in range(6000):
+            tally.add(n)
+    """
+    path = ws.record_source(source)
+    monkeypatch.setattr(tables, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(tables, "_ROW_GROUP", 1000)
+    trace = Trace(path)
+    assert len(trace.boundaries) > 2
+    columns = [
+        "step",
+        "call_id",
+        "function",
+        "name",
+        "file",
+        "line",
+        "kind",
+        "type",
+        "value",
+        "object_id",
+        "cut",
+        "note",
+    ]
+    expected = [
+        [encodable(cell) if isinstance(cell, str) else cell for cell in (getattr(change, name) for name in columns)]
+        + [change.number and float(change.number)]
+        for change in trace.changes()
+    ]
+    assert rows(path, f"select {', '.join(columns)}, number from changes") == expected
+    assert rows(path, "select call_id, last_step, arguments, result from calls where function = 'Tally.add'") == [
+        [
+            call.call_id,
+            call.last_step,
+            ", ".join(f"{name}={value.text}" for name, value in call.arguments.items()),
+            call.result.text,
+        ]
+        for call in trace.calls(function="Tally.add")
+    ]
+
+
+def test_integers_are_written_as_python_writes_them(ws):
+    numbers = [
+        sign * (2**bits + offset)
+        for bits in (0, 5, 7, 8, 15, 16, 30, 32, 63, 64)
+        for offset in (-1, 0)
+        for sign in (1, -1)
+    ]
+    path = ws.record_source(f"def keep(n):\n    return [n]\nfor n in {numbers}:\n    keep(n)\nlong = [0] * 1_234_583\n")
+    found = rows(path, "select arguments, result from calls where function = 'keep'")
+    assert found == [[f"n={n}", f"[{n}]"] for n in numbers]
+    assert rows(path, "select value from changes where name = 'long'") == [["[" + "0, " * 16 + "… 1,234,567 more]"]]
 
 
 def test_floats_are_written_as_python_writes_them(path):

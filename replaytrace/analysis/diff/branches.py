@@ -13,9 +13,11 @@ from replaytrace.log.trace import Trace
 _LOOKED_AT = 200
 
 
-def collect(groups: Groups, vocabulary: Vocabulary, a: Lane, b: Lane, gaps: list[Gap]) -> None:
+def collect(vocabulary: Vocabulary, a: Lane, b: Lane, gaps: list[Gap], known: Groups) -> Groups:
+    """A place that is `known` from an earlier step is not described again."""
+    groups = Groups()
     if not gaps:
-        return
+        return groups
     blocks, steps = a.last_block.data, (a.step.data, b.step.data)
     trace = vocabulary.traces[0]
     recut = [vocabulary.cut_differently(0, code) for code in trace.codes]
@@ -31,9 +33,12 @@ def collect(groups: Groups, vocabulary: Vocabulary, a: Lane, b: Lane, gaps: list
         else:
             key = ("branch", *(lane.function[0] if lane.size else -1 for lane in (a, b)))
         if key not in groups:
-            groups[key] = Group(_describe(vocabulary, a, b, gap))
+            first = known[key].first if key in known else None
+            earlier = first is not None and gap.a and first.a.step <= steps[0][gap.a - 1]
+            groups[key] = Group(first if earlier else _describe(vocabulary, a, b, gap))
         group = groups[key]
         group.add(1, [(steps[0][gap.a - 1], steps[1][gap.b - 1])] if gap.a and gap.b else [])
+    return groups
 
 
 def _from_the_raise(a: Lane, b: Lane, gap: Gap) -> Gap:

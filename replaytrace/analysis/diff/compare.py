@@ -15,10 +15,11 @@ from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Diff, Divergence, Matching
 from replaytrace.analysis.diff.values import Comparer
-from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, windows
+from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, by_thread, windows
 from replaytrace.engine.changes import When
 from replaytrace.engine.detailed import check_cancel, detailed, reaching
 from replaytrace.engine.results import Forked
+from replaytrace.log.compare import identical_chunks
 from replaytrace.log.trace import Trace
 
 _GLANCE = 10_000  # steps
@@ -55,7 +56,7 @@ def with_first_divergence(parent: Trace, forked: Forked, cancel: threading.Event
         extents = Extent(a, start, min(a.steps, stop)), Extent(b, start, min(b.steps, stop))
         return _compare(extents, cancel, None, hasty=True).first
 
-    # Threads are aligned all at once, which is slow on a long run, and most changes show at once. A divergence near
+    # Every thread would be followed up to its own first difference, and most changes show at once. A divergence near
     # the end of the glance could be made by the cut itself.
     first = first_before(start + 2 * _GLANCE) if shorter > start + 4 * _GLANCE else None
     if first is None or first.kind == "outcome" or max(first.a.step, first.b.step) > start + _GLANCE:
@@ -78,19 +79,24 @@ def _compare(
 ) -> Diff:
     a, b = (extent.trace for extent in extents)
     vocabulary, noise, groups = Vocabulary(a, b), Noise(a, b), Groups()
-    comparer = Comparer(vocabulary, noise, groups)
+    comparer = Comparer(vocabulary, noise, a.boundaries[identical_chunks(a, b)])
     matchings = _Matcher(), _Matcher()
-    for window in windows(extents, vocabulary, lambda: check_cancel(cancel), hasty=hasty):
-        for left, right, gaps in window.gaps:
-            branches.collect(groups, vocabulary, left, right, gaps)
-        comparer.compare(window.stretches)
-        for matcher, stretch in zip(matchings, window.stretches, strict=True):
-            matcher.add(stretch)
-        if progress:
-            progress(window.stretches[0].stop - extents[0].start, extents[0].stop - extents[0].start)
-        if hasty and groups.divergences():
-            break
-    forward, backward = (matcher.matching for matcher in matchings)
+    done, total = 0, extents[0].stop - extents[0].start
+    for parts in by_thread(extents, lambda: check_cancel(cancel)):
+        own = Groups()
+        for window in windows(parts, vocabulary, lambda: check_cancel(cancel), hasty=hasty):
+            for left, right, gaps in window.gaps:
+                own.absorb(branches.collect(vocabulary, left, right, gaps, own))
+            comparer.compare(window.stretches, own)
+            for matcher, stretch in zip(matchings, window.stretches, strict=True):
+                matcher.add(stretch)
+            done += len(window.stretches[0].step)
+            if progress:
+                progress(min(done, total), total)
+            if hasty and own.divergences():
+                break
+        groups.absorb(own)
+    forward, backward = (matcher.matching() for matcher in matchings)
     events.compare_inputs(groups, extents, forward, noise)
     found = _without_wholes(groups.divergences()) + list(events.compare_outcomes(extents, noise))
 
@@ -116,14 +122,17 @@ def _without_wholes(found: list[Divergence]) -> list[Divergence]:
 class _Matcher:
     def __init__(self) -> None:
         self._columns = array("q"), array("q"), array("q")
-        self.matching = Matching(*self._columns)
 
     def add(self, stretch: Stretch) -> None:
         rows = np.flatnonzero(stretch.twin >= 0)
-        twins = stretch.twin[rows]
+        steps, twins = stretch.step[rows], stretch.twin[rows]
         breaks = np.ones(len(rows), dtype=bool)
-        breaks[1:] = (np.diff(rows) != 1) | (np.diff(twins) != 1)
+        breaks[1:] = (np.diff(steps) != 1) | (np.diff(twins) != 1)
         starts = np.flatnonzero(breaks)
-        parts = rows[starts] + stretch.first, twins[starts], np.diff(starts, append=len(rows))
+        parts = steps[starts], twins[starts], np.diff(starts, append=len(rows))
         for column, part in zip(self._columns, parts, strict=True):
             column.frombytes(part.astype(np.int64).tobytes())
+
+    def matching(self) -> Matching:
+        order = np.argsort(self._columns[0], kind="stable")
+        return Matching(*(array("q", np.asarray(column)[order].tobytes()) for column in self._columns))

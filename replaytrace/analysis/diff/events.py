@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, zip_longest
 from typing import Any
 
@@ -13,6 +14,7 @@ from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Divergence, Matching, Side, common_length, excerpts
 from replaytrace.analysis.diff.window import Extent
 from replaytrace.engine.verdict import outcome_of, without_frames, without_noise
+from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import Input, Moment
 from replaytrace.log.trace import Trace
 
@@ -28,19 +30,37 @@ def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Mat
     waiting: dict[tuple[int, str], deque[Input]] = defaultdict(deque)
     for each in b.inputs():
         waiting[each.step, each.name].append(each)
+    asked: Counter[tuple[int, str]] = Counter()
     for ours in a.inputs():
         step = matching.exact(ours.step)
         if step is None or ours.kind == "output" or not waiting.get((step, ours.name)):
             continue
         theirs = waiting[step, ours.name].popleft()
+        asked[step, ours.name] += 1
         if (values := _input_difference(a, b, ours, theirs, noise)) is None:
             continue
-        left, right = _side(a, ours.step, values[0]), _side(b, step, values[1])
+        nth = asked[step, ours.name] - 1
+        left, right = _asking(a, ours, nth, values[0]), _asking(b, theirs, nth, values[1])
         key = ("input", left.file, left.line, ours.name)
         if key not in groups:
             function = a.location(ours.step).function
             groups[key] = Group(Divergence("input", left.file, left.line, function, ours.name, left, right))
         groups[key].add(1, [(ours.step, step)])
+
+
+def _asking(trace: Trace, found: Input, nth: int, value: str) -> Side:
+    """At the line that most likely asked for a step's `nth` input of its name."""
+    side = _side(trace, found.step, value)
+    lines = likely_lines(trace, side.step, found.name) or calling_lines(trace, side.step)
+    # A line that names the file settles it, however many inputs each line took.
+    key = found.key[0] if isinstance(found.key, tuple) and found.key else None
+    name = key.rpartition("/")[2] if isinstance(key, str) else ""
+    naming = [line for line in lines if name and name in trace.source(side.file)[line - 1]]
+    return _on_nth(side, naming or lines, nth)
+
+
+def _on_nth(side: Side, lines: list[int], nth: int) -> Side:
+    return replace(side, line=lines[min(nth, len(lines) - 1)]) if lines else side
 
 
 def _input_difference(a: Trace, b: Trace, ours: Input, theirs: Input, noise: Noise) -> tuple[str, str] | None:
@@ -117,6 +137,7 @@ class _Printed:
         self._text = "".join(texts)
         self._starts = [0, *accumulate(map(len, texts))][:-1]
         self._steps = [piece.step for piece in pieces]
+        self._trace, self._stream = extent.trace, stream
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Each with its position in the text."""
@@ -127,6 +148,18 @@ class _Printed:
 
     def step_at(self, position: int) -> int:
         return self._steps[bisect_right(self._starts, position) - 1]
+
+    def side(self, position: int | None, value: str) -> Side:
+        """At the line that most likely printed that part of the text."""
+        if position is None:
+            return _side(self._trace, None, value)
+        step = self.step_at(position)
+        side = _side(self._trace, step, value)
+        if side.step != step:
+            return side
+        source, lines = self._trace.source(side.file), likely_lines(self._trace, step, "output")
+        lines = [line for line in lines if ("stderr" in source[line - 1]) == (self._stream == "stderr")]
+        return _on_nth(side, lines, self._text.count("\n", self._starts[self._steps.index(step)], position))
 
 
 def _compare_output(extents: tuple[Extent, Extent], stream: str, noise: Noise) -> Iterator[Divergence]:
@@ -141,9 +174,9 @@ def _compare_output(extents: tuple[Extent, Extent], stream: str, noise: Noise) -
     if (first := next(differing, None)) is None:
         return
     common = common_length(*(line[1] if line else "" for line in first))
-    steps = [each.step_at(line[0] + common) if line else None for each, line in zip(printed, first, strict=True)]
+    positions = [line[0] + common if line else None for line in first]
     shown = [repr(line[1]) if line else "(no more)" for line in first]
-    left, right = map(_side, (a, b), steps, excerpts(shown[0], shown[1], _WIDTH))
+    left, right = map(_Printed.side, printed, positions, excerpts(shown[0], shown[1], _WIDTH))
     place = left if first[0] else right
     function = (a if first[0] else b).location(place.step).function if place.file else ""
     yield Divergence("outcome", place.file, place.line, function, stream, left, right, 1 + sum(1 for _ in differing))

@@ -24,6 +24,16 @@ class Group:
 
 
 class Groups(dict[Hashable, Group]):
+    def absorb(self, other: Groups) -> None:
+        """Add the groups of another thread or window. Each is still shown by the earliest of its differences."""
+        for key, group in other.items():
+            known = self.setdefault(key, group)
+            if known is not group:
+                if known.first and group.first and group.first.a.step < known.first.a.step:
+                    known.first = group.first
+                known.count += group.count
+                known.occurrences = sorted(known.occurrences + group.occurrences)[:MAX_OCCURRENCES]
+
     def divergences(self) -> list[Divergence]:
         return [
             replace(group.first, count=group.count, occurrences=tuple(group.occurrences))

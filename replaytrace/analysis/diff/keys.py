@@ -23,6 +23,8 @@ class BlockKeys:
     end: NDArray[np.int64]
     end_offset: NDArray[np.int64]
     flags: NDArray[np.int64]
+    identity: NDArray[np.int64]
+    """All of the above in one number."""
 
 
 class Vocabulary:
@@ -96,20 +98,21 @@ class Vocabulary:
 
     def _block_keys(self, side: int) -> BlockKeys:
         rows = [self._keys(side, block) for block in self.traces[side].blocks]
-        return BlockKeys(*np.array(rows, dtype=np.int64).reshape(-1, 5).T.copy())
+        return BlockKeys(*np.array(rows, dtype=np.int64).reshape(-1, 6).T.copy())
 
     def _keys(self, side: int, block: Block) -> tuple[int, ...]:
         function = self.function(side, block.code)
         start, end = block.start, block.end
         if self._coarse or function in self._edited:
             start, end = (self.line(side, block.code.file, line) for line in (block.line, block.last_line))
-        return (
+        keys = (
             function,
             self.number((function, "start", start, block.flags & CONTINUES)),
             self.number((function, "end", end, block.flags & (BRANCHES | ITERATES))),
             block.end,
             block.flags,
         )
+        return *keys, self.number(keys)
 
 
 def _version(trace: Trace) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,11 +14,9 @@ from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Divergence, Side
 from replaytrace.analysis.diff.window import Stretch
-from replaytrace.log._decoder import CallReader
-from replaytrace.log.changes import FLOAT, KINDS
-from replaytrace.log.chunks import DamagedError
+from replaytrace.log._decoder import digest_texts
+from replaytrace.log.changes import KINDS, Site, batches, number_in
 from replaytrace.log.model import Moment
-from replaytrace.log.steps import RETURN
 from replaytrace.log.trace import Trace
 
 RESULT = "return value"
@@ -27,16 +24,15 @@ _ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{8,16}\b")
 _NAMES = 1 << 22
 _GLOBAL = -1
 _ARGUMENT = KINDS.index("argument")
-_TEXT_LIMIT = 1000
 _CLOSER_LOOKS = 3
 
 
-def _digest(text: str) -> int:
-    if "0x" in text:
-        text = _ADDRESS.sub("", text)
-    if text.startswith(("{", "frozenset({")) and ": " not in text:  # A set's order depends on the hash seed.
-        return hash(frozenset(text.removeprefix("frozenset").strip("({})").split(", ")))
-    return hash(text)
+def _steady(text: str) -> str:
+    """Without what differs in any two runs: addresses, and the order of a set, which depends on the hash seed."""
+    text = _ADDRESS.sub("", text)
+    if text.startswith(("{", "frozenset({")) and ": " not in text:
+        return "{" + ", ".join(sorted(text.removeprefix("frozenset").strip("({})").split(", "))) + "}"
+    return text
 
 
 class Changes:
@@ -45,69 +41,50 @@ class Changes:
     def __init__(self, stretch: Stretch, names: dict[str, int]) -> None:
         self.stretch = stretch
         self._texts: list[str | None] = []
-        parts = [*self._variables(names), *self._results(names.setdefault(RESULT, len(names)))]
-        rows = np.concatenate(parts, axis=1) if parts else np.empty((8, 0), np.int64)
-        rows = np.vstack([rows, np.arange(rows.shape[1])])
-        own = stretch.call[rows[0] - stretch.first]
+        self._sites: list[Site] = []
+        parts = [[np.empty(0, np.int64)] * 5, *self._read()]
+        step, call, site, self._numbers, written = (np.concatenate(column) for column in zip(*parts, strict=True))
+        by_site = [(s.scope, names.setdefault(s.name, len(names)), s.line, s.kind, s.numeric) for s in self._sites]
+        scope, name, line, kind, numeric = np.array(by_site, np.int64).reshape(-1, 5).T.copy()
+        rows = stretch.rows(step)
         # A mutation is also a change of each outer variable that leads to the object, which says nothing new.
-        rows = rows[:, (rows[1] == _GLOBAL) | (rows[1] == own)]
-        self.step, self.owner, self.name, self.line, self.argument, self.digest = rows[:6]
-        self._numeric, self._number, self._text = rows[6:]
-        self.head, self.twin = stretch.head[self.step - stretch.first], stretch.twin[self.step - stretch.first]
+        is_global = (scope < 0)[site]
+        kept = np.flatnonzero((is_global | (call == stretch.call[rows])) & (stretch.step[rows] == step))
+        self._kept, self._site, rows = kept, site[kept], rows[kept]
+        self.step, self.head, self.twin = step[kept], stretch.head[rows], stretch.twin[rows]
+        self.owner = np.where(is_global, _GLOBAL, call)[kept]
+        self.name, self.line, self.argument = name[self._site], line[self._site], (kind == _ARGUMENT)[self._site]
+        self.digest = np.where(written == 0, self._numbers ^ (numeric * 0x1E3779B97F4A7C15)[site], written)[kept]
 
-    def _variables(self, names: dict[str, int]) -> Iterator[Column]:
-        for batch in self.stretch.trace.change_batches(self.stretch.first, self.stretch.stop):
-            column, texts = batch.columns, list(batch.texts)
-            for row, note in batch.notes.items():
-                texts[row] = f"{texts[row]} with {note}"
-            self._texts += texts
-            written = np.array([0 if text is None else _digest(text) for text in texts], np.int64)
-            yield np.stack(
-                [
-                    column["step"],
-                    np.where(column["scope"] < 0, _GLOBAL, column["call"]),
-                    np.array([names.setdefault(word, len(names)) for word in batch.words])[column["name"]],
-                    column["line"],
-                    column["kind"] == _ARGUMENT,
-                    np.where(written == 0, column["number"] ^ (column["numeric"] * 0x1E3779B97F4A7C15), written),
-                    column["numeric"],
-                    column["number"],
-                ]
-            )
-
-    def _results(self, name: int) -> Iterator[Column]:
-        trace, first, stop = self.stretch.trace, self.stretch.first, self.stretch.stop
-        lines = np.array([block.last_line for block in trace.blocks])
-        for index in trace.step_log.readable(first, stop):
-            spans = trace.step_log.spans(index)
-            ended = (spans.closed == RETURN) & (spans.last >= first) & (spans.last < stop)
-            if not ended.any():
-                continue
-            calls, steps = spans.call[ended], spans.last[ended]
-            reader = CallReader(trace.definitions, set(calls.tolist()), _TEXT_LIMIT)
-            try:
-                with trace.step_log.reading(index) as payload:
-                    reader.load(payload, trace.boundaries[index])
-                    reader.run()
-            except DamagedError:
-                return
-            texts = [reader.results.get(call, "") for call in calls.tolist()]
-            self._texts += texts
-            zeros = np.zeros_like(steps)
-            line = lines[self.stretch.block[steps - first]]
-            yield np.stack([steps, calls, zeros + name, line, zeros, np.array(list(map(_digest, texts))), zeros, zeros])
+    def _read(self) -> Iterator[list[Column]]:
+        for start, stop in self.stretch.ranges:
+            first_site = len(self._sites)
+            for batch in batches(self.stretch.trace.step_log, start, stop, result_name=RESULT):
+                for row, note in batch.notes.items():
+                    batch.texts[row] = f"{batch.texts[row]} with {note}"
+                self._texts += batch.texts
+                self._sites += batch.sites[len(self._sites) - first_site :]
+                written = np.frombuffer(digest_texts(batch.texts, _steady), np.int64)
+                yield [batch.step.copy(), batch.call.copy(), batch.site + first_site, batch.number.copy(), written]
 
     def text(self, row: int) -> str:
-        text, bits = self._texts[int(self._text[row])], int(self._number[row])
-        if text is not None:
-            return text
-        return repr(struct.unpack("d", struct.pack("q", bits))[0] if self._numeric[row] == FLOAT else bits)
+        text, bits = self._texts[self._kept[row]], int(self._numbers[self._kept[row]])
+        return repr(number_in(bits, self._sites[self._site[row]].numeric)) if text is None else text
 
     def last_per_step(self, steps: Column) -> tuple[Column, Column]:
         """For matched steps, each variable's last change: sorted keys, and their rows."""
-        rows = np.flatnonzero(self.twin >= 0)[::-1]
-        keys, found = np.unique((steps[rows] * _NAMES + self.name[rows]) * 2 + self.argument[rows], return_index=True)
-        return keys, rows[found]
+        rows = np.flatnonzero(self.twin >= 0)
+        keys = ((steps * _NAMES + self.name) * 2 + self.argument)[rows]
+        order = np.argsort(keys, kind="stable")  # This sort is quick on what is nearly in order.
+        keys = keys[order]
+        last = np.flatnonzero(np.diff(keys, append=-1))
+        return keys[last], rows[order[last]]
+
+    def agrees_with(self, other: Changes) -> bool:
+        """A quick test for the usual case: the same changes in the same order, all by matched steps."""
+        ours, theirs = self.twin >= 0, other.twin >= 0
+        pairs = (self.digest, other.digest), (self.head, other.twin), (self.name, other.name)
+        return all(np.array_equal(a[ours], b[theirs]) for a, b in (*pairs, (self.argument, other.argument)))
 
     def around(self, steps: Column, local: Column, names: Column) -> tuple[Column, Column]:
         """The rows in which these variables last changed up to these steps, and next do; -1 for none."""
@@ -115,15 +92,19 @@ class Changes:
         if not len(self.step) or not len(steps):
             return missing, missing
         first, span = self.stretch.first, self.stretch.stop - self.stretch.first + 1
-        wanted = np.where(local, self.stretch.call[steps - first], _GLOBAL) * _NAMES + names
+        wanted = np.where(local, self.stretch.call[self.stretch.rows(steps)], _GLOBAL) * _NAMES + names
         own = self.owner * _NAMES + self.name
         variables, ranks = np.unique(own, return_inverse=True)
         keys = ranks * span + self.head - first
         order = np.argsort(keys, kind="stable")
         after = keys[order].searchsorted(variables.searchsorted(wanted) * span + steps - first, "right")
         before, later = order[np.maximum(after - 1, 0)], order[np.minimum(after, len(order) - 1)]
+        known = (after > 0) & (own[before] == wanted)
+        if self.stretch.thread_alone:  # Another thread may have changed a global in between.
+            between = self.stretch.rows(steps) - self.stretch.rows(self.step[before])
+            known &= local | (between == steps - self.step[before])
         return (
-            np.where((after > 0) & (own[before] == wanted), before, -1),
+            np.where(known, before, -1),
             np.where((after < len(order)) & (own[later] == wanted), later, -1),
         )
 
@@ -132,13 +113,19 @@ class Changes:
 class Comparer:
     vocabulary: Vocabulary
     noise: Noise
-    groups: Groups
+    identical: int
+    """Before this step, the two logs hold the same bytes."""
 
     def __post_init__(self) -> None:
-        self._names: dict[str, int] = {}
+        self._names: dict[str, int] = {RESULT: 0}
+        self._recut = any(self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes)
 
-    def compare(self, stretches: tuple[Stretch, Stretch]) -> None:
+    def compare(self, stretches: tuple[Stretch, Stretch], groups: Groups) -> None:
+        if stretches[0].first == stretches[1].first and stretches[0].stop == stretches[1].stop <= self.identical:
+            return
         a, b = (Changes(stretch, self._names) for stretch in stretches)
+        if a.agrees_with(b):
+            return
         (keys_a, rows_a), (keys_b, rows_b) = a.last_per_step(a.head), b.last_per_step(b.twin)
         _, both_a, both_b = np.intersect1d(keys_a, keys_b, assume_unique=True, return_indices=True)
         differ = a.digest[rows_a[both_a]] != b.digest[rows_b[both_b]]
@@ -158,16 +145,17 @@ class Comparer:
             ],
             axis=1,
         )
-        self._group(a, b, found[:, np.lexsort((found[6], found[0]))])
+        self._group(groups, a, b, found[:, np.lexsort((found[6], found[0]))])
 
     def _one_sided(self, own: Changes, other: Changes, rows: Column) -> tuple[Column, Column]:
         """Only changes are logged, so the other run may hold this value already, or assign it a step later."""
+        if not len(rows):
+            return rows, rows
         before, after = other.around(own.twin[rows], own.owner[rows] != _GLOBAL, own.name[rows])
         digests, heads = np.append(other.digest, 0), np.append(other.head, 0)
         agrees = (before >= 0) & (digests[before] == own.digest[rows])
-        recut = np.array([self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes]).any()
-        if not recut:
-            agrees |= own.stretch.goes_further[own.step[rows] - own.stretch.first]
+        if not self._recut:
+            agrees |= own.stretch.goes_further[own.stretch.rows(own.step[rows])]
         else:
             soon = heads[after] - own.twin[rows] <= 8
             agrees |= (after >= 0) & soon & (digests[after] == own.digest[rows])
@@ -175,32 +163,32 @@ class Comparer:
         differs = ~agrees & (own.name[rows] != self._names[RESULT])
         return rows[differs], before[differs]
 
-    def _group(self, a: Changes, b: Changes, found: Column) -> None:
+    def _group(self, groups: Groups, a: Changes, b: Changes, found: Column) -> None:
         if not found.shape[1]:
             return
-        functions = self.vocabulary.blocks[0].function[a.stretch.block[found[0] - a.stretch.first]]
+        functions = self.vocabulary.blocks[0].function[a.stretch.block[a.stretch.rows(found[0])]]
         order = np.lexsort((found[4], found[5], found[6], functions))
         places = np.stack([functions, found[4], found[5], found[6]])[:, order]
-        groups = np.split(order, np.flatnonzero(np.diff(places).any(axis=0)) + 1)
+        alike = np.split(order, np.flatnonzero(np.diff(places).any(axis=0)) + 1)
         names = list(self._names)
-        for members in sorted(groups, key=lambda members: members[0]):
+        for members in sorted(alike, key=lambda members: members[0]):
             step_a, step_b, _, _, side, name, line = found[:, members[0]].tolist()
             code = (a, b)[side].stretch.trace.step((step_a, step_b)[side]).block.code
             key = ("value", int(functions[members[0]]), self.vocabulary.line(side, code.file, line), name)
-            if key not in self.groups:
+            if key not in groups:
                 # Where the other run's last change is out of sight, it may turn out to hold the same value.
                 known = (found[2:4, members] >= 0).all(axis=0)
                 for member in sorted({*members[:_CLOSER_LOOKS].tolist(), *members[known][:1].tolist()}):
                     column = found[:, member].tolist()
                     sides = self._sides((a, b), column[:2], column[2:4], side, names[name])
-                    if _digest(sides[0].value) != _digest(sides[1].value):
+                    if _steady(sides[0].value) != _steady(sides[1].value):
                         is_global = (a, b)[side].owner[column[2 + side]] == _GLOBAL
-                        self.groups[key] = Group(self._describe(sides, side, names[name], is_global))
+                        groups[key] = Group(self._describe(sides, side, names[name], is_global))
                         members = members[members >= member]
                         break
                 else:
                     continue
-            self.groups[key].add(len(members), zip(*found[:2, members[:MAX_OCCURRENCES]].tolist(), strict=True))
+            groups[key].add(len(members), zip(*found[:2, members[:MAX_OCCURRENCES]].tolist(), strict=True))
 
     def _sides(
         self, tables: tuple[Changes, Changes], steps: list[int], rows: list[int], by: int, name: str

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,27 +17,69 @@ from replaytrace.log.trace import Trace
 STEPS = 1 << 18
 
 
+type Range = tuple[int, int]
+
+
 @dataclass(frozen=True)
 class Extent:
-    """The part of a run to compare: some steps, or one call with all that it called."""
+    """The part of a run to compare: some steps, one call with all that it called, or one thread."""
 
     trace: Trace
     start: int
     stop: int
     call: int | None = None
+    thread: int | None = None
+    turns: Sequence[Range] = ()
+    """With `thread`: for each chunk in which it ran, from its first step there to past its last."""
+
+
+def by_thread(extents: tuple[Extent, Extent], check: Callable[[], None]) -> Iterator[tuple[Extent, Extent]]:
+    """No step divides all threads alike in both runs, so those of a long run are aligned one after another."""
+    if not _threaded(extents) or extents[0].call is not None or _length(extents) <= STEPS:
+        yield extents
+        return
+    ours, theirs = (_turns(extent, check) for extent in extents)
+    for thread in sorted(ours.keys() | theirs.keys()):
+        a, b = (
+            Extent(extent.trace, turns[0][0], turns[-1][1], thread=thread, turns=turns)
+            for extent, turns in zip(extents, (ours.get(thread, [(0, 0)]), theirs.get(thread, [(0, 0)])), strict=True)
+        )
+        yield a, b
+
+
+def _threaded(extents: tuple[Extent, Extent]) -> bool:
+    return any(extent.thread is None and len(extent.trace.threads) > 1 for extent in extents)
+
+
+def _length(extents: tuple[Extent, Extent]) -> int:
+    return max(extent.stop - extent.start for extent in extents)
+
+
+def _turns(extent: Extent, check: Callable[[], None]) -> dict[int, list[Range]]:
+    found: dict[int, list[Range]] = {}
+    for steps in extent.trace.scan(extent.start, extent.stop):
+        check()
+        edges = [0, *(np.flatnonzero(np.diff(steps.thread)) + 1).tolist(), len(steps.thread)]
+        here: dict[int, Range] = {}
+        for thread, (low, high) in zip(steps.thread[edges[:-1]].tolist(), itertools.pairwise(edges), strict=True):
+            here[thread] = here.get(thread, (steps.first + low,))[0], steps.first + high
+        for thread, turn in here.items():
+            found.setdefault(thread, []).append(turn)
+    return found
 
 
 class Stretch:
-    """Consecutive steps of one run. The columns are indexed by `step - first`."""
+    """Consecutive steps of one run, or of one of its threads. `rows` finds a step in the columns."""
 
     def __init__(self, extent: Extent, first: int, size: int) -> None:
-        columns = extent.trace.columns(first, min(first + size, extent.stop))
-        self.trace, self.first = extent.trace, first
-        self.block, self.call, self.depth, self.thread = (column.astype(np.int64) for column in columns[1:])
-        self.stop = first + len(self.block)
+        self.trace, self.first, self.thread_alone = extent.trace, first, extent.thread is not None
+        self.ranges: list[Range] = []
+        """They hold all its steps, and leave out the chunks that hold none."""
+        self.step, self.block, self.call, self.depth, self.thread = self._gather(extent, size)
+        self.stop = int(self.step[-1]) + 1 if len(self.step) else first
         # Damage ends a log early.
         self.is_last = self.stop >= extent.stop or len(self.block) < size
-        self.head = np.arange(first, self.stop)
+        self.head = self.step.copy()
         """The step that began each step's block, which is another only if a thread cut in."""
         self.twin = np.full(len(self.block), -1)
         """The matching step of the other run, or -1."""
@@ -42,6 +87,29 @@ class Stretch:
         """Whether the matching step stopped earlier, as when it raised."""
         if extent.call is not None:
             self._keep_call(extent.call)
+
+    def _gather(self, extent: Extent, size: int) -> list[Column]:
+        parts: list[list[Any]] = [[np.empty(0, np.int64)] * 5]
+        turns = extent.turns[bisect_right(extent.turns, self.first, key=lambda turn: turn[1]) :]
+        log = self.trace.step_log
+        for start, stop in turns if self.thread_alone else [(self.first, min(self.first + size, extent.stop))]:
+            for steps in self.trace.scan(max(start, self.first), stop):
+                first, step = steps.first, np.arange(steps.first, steps.first + len(steps.block))
+                rows = np.flatnonzero(steps.thread == extent.thread)[:size] if self.thread_alone else slice(None)
+                parts.append([column[rows] for column in (step, *steps[1:])])
+                size -= len(parts[-1][0])
+                if self.ranges and log.chunk_of(first) <= log.chunk_of(self.ranges[-1][1] - 1) + 1:
+                    first = self.ranges.pop()[0]
+                self.ranges.append((first, int(parts[-1][0][-1]) + 1))
+            if size <= 0:
+                break
+        return [np.concatenate(column, dtype=np.int64) for column in zip(*parts, strict=True)]
+
+    def rows(self, steps: Column) -> Column:
+        """For a step that is not among them, the row of a neighbour."""
+        if self.thread_alone:
+            return np.minimum(self.step.searchsorted(steps), len(self.step) - 1)
+        return steps - self.first
 
     def _keep_call(self, call: int) -> None:
         """A generator's steps lie between those of others, and it may be resumed at any depth."""
@@ -54,6 +122,8 @@ class Stretch:
         self.thread[rows[inside]] = 0
 
     def rows_by_thread(self) -> dict[int, Column]:
+        if len(self.thread) and self.thread.min() == self.thread.max() >= 0:
+            return {int(self.thread[0]): np.arange(len(self.thread))}
         order = np.argsort(self.thread, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(self.thread[order])) + 1)
         return {int(self.thread[rows[0]]): rows for rows in groups if len(rows) and self.thread[rows[0]] >= 0}
@@ -69,14 +139,24 @@ def windows(
     extents: tuple[Extent, Extent], vocabulary: Vocabulary, check: Callable[[], None], *, hasty: bool = False
 ) -> Iterator[Window]:
     """With `hasty`, a parting that lasts past the end of a window is not followed further."""
-    # Threads are matched one by one, so no step divides them all; nor does one divide a generator's call.
-    whole = any(extent.call is not None or len(extent.trace.threads) > 1 for extent in extents)
-    usual = max(extent.stop - extent.start for extent in extents) if whole else STEPS >> 1 if hasty else STEPS
+    # No step divides several threads alike, nor a generator's call.
+    whole = extents[0].call is not None or _threaded(extents)
+    usual = _length(extents) if whole else STEPS >> 1 if hasty else STEPS
     size, joined = usual, False
     firsts = [extent.start for extent in extents]
     while True:
         check()
         a, b = (Stretch(extent, first, size) for extent, first in zip(extents, firsts, strict=True))
+        if not whole and _in_step(a, b, vocabulary):
+            # Nothing parts them here, which is the usual case, and it needs no search.
+            finished = a.is_last and b.is_last
+            matched = slice(None if finished else -1)
+            a.twin[matched], b.twin[matched] = b.step[matched], a.step[matched]
+            yield Window((a, b), [])
+            if finished:
+                return
+            firsts, size, joined = [a.stop - 1, b.stop - 1], usual, True
+            continue
         aligned = list(_align_threads(a, b, vocabulary, joined, check))
         finished = a.is_last and b.is_last
         if not finished and len(aligned) == 1:
@@ -101,6 +181,22 @@ def windows(
             return
 
 
+def _in_step(a: Stretch, b: Stretch, vocabulary: Vocabulary) -> bool:
+    """Whether the same blocks ran in the same frames, from end to end."""
+    if len(a.step) != len(b.step) or len(a.step) < 2 or a.is_last != b.is_last:
+        return False
+    if any(each.stop - each.first != len(each.step) or each.thread.min() != each.thread.max() for each in (a, b)):
+        return False
+    ours, theirs = vocabulary.blocks
+    return (
+        a.thread[0] == b.thread[0]
+        and np.array_equal(a.depth, b.depth)
+        and np.array_equal(ours.identity[a.block], theirs.identity[b.block])
+        and np.array_equal(np.maximum(a.call - a.first, -1), np.maximum(b.call - b.first, -1))
+        and np.array_equal(a.call[1:] == a.call[:-1], b.call[1:] == b.call[:-1])
+    )
+
+
 def _looped(a: Stretch, b: Stretch) -> bool:
     """Whether one run has ended, and the other was stopped in the end after long going its own way."""
     return any(one.is_last and not other.trace.complete and len(other.block) > STEPS for one, other in ((a, b), (b, a)))
@@ -112,9 +208,9 @@ def _align_threads(
     threads = a.rows_by_thread(), b.rows_by_thread()
     for thread in sorted(threads[0].keys() | threads[1].keys()):
         lanes = []
-        for stretch, by_thread, keys in zip((a, b), threads, vocabulary.blocks, strict=True):
-            rows = by_thread.get(thread, np.empty(0, np.int64))
-            lanes.append(Lane(rows + stretch.first, stretch.block[rows], stretch.call[rows], stretch.depth[rows], keys))
+        for stretch, known, keys in zip((a, b), threads, vocabulary.blocks, strict=True):
+            rows = known.get(thread, np.empty(0, np.int64))
+            lanes.append(Lane(stretch.step[rows], stretch.block[rows], stretch.call[rows], stretch.depth[rows], keys))
         yield lanes[0], lanes[1], align(*lanes, joined=joined, check=check)
 
 
@@ -125,6 +221,7 @@ def _mark(a: Stretch, b: Stretch, left: Lane, right: Lane, alignment: Alignment)
         by_index[own] = other.step[twins]
         further = np.zeros(lane.size, dtype=bool)
         further[own] = lane.reach[own] > other.reach[twins]
-        stretch.goes_further[lane.all_steps - stretch.first] = further[lane.index_of]
-        stretch.head[lane.all_steps - stretch.first] = lane.step[lane.index_of]
-        stretch.twin[lane.all_steps - stretch.first] = by_index[lane.index_of]
+        rows = stretch.rows(lane.all_steps)
+        stretch.goes_further[rows] = further[lane.index_of]
+        stretch.head[rows] = lane.step[lane.index_of]
+        stretch.twin[rows] = by_index[lane.index_of]

@@ -14,8 +14,8 @@ from replaytrace.analysis.why.runs import RESUMABLE, Place, Run, Runs
 from replaytrace.analysis.why.syntax import Function, Statement
 from replaytrace.analysis.why.values import Values, type_name
 from replaytrace.log.model import Code
+from replaytrace.log.steps import RETURN, YIELD
 
-_RETURN, _YIELD = -4, -5
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 
 
@@ -53,16 +53,16 @@ class Calls:
 
     def _read_exits(self, chunk: int) -> tuple[np.ndarray, np.ndarray]:
         effects = self.runs.trace.effects(self.runs.trace.boundaries[chunk])
-        rows = np.flatnonzero((effects.op == _RETURN) | (effects.op == _YIELD))
-        return effects.step[rows], effects.op[rows] == _YIELD
+        rows = np.flatnonzero((effects.op == RETURN) | (effects.op == YIELD))
+        return effects.step[rows], effects.op[rows] == YIELD
 
     def result(self, step: int) -> str:
         """What the frame of that step returned or yielded as the step ended."""
         effects = self.runs.trace.effects(step)
         low, high = np.searchsorted(effects.step, [step, step + 1])
-        rows = [row for row in range(low, high) if effects.op[row] in (_RETURN, _YIELD)]
+        rows = [row for row in range(low, high) if effects.op[row] in (RETURN, YIELD)]
         value = effects.values(rows[0])[0] if rows else None
-        if value and value.mutable and effects.op[rows[0]] == _RETURN:
+        if value and value.mutable and effects.op[rows[0]] == RETURN:
             value = self.runs.trace.call(self.runs.at(step)[1]).result or value
         return value.text if value else ""
 
@@ -84,7 +84,7 @@ class Calls:
             room = max(0, MOST_RUNS - len(found))
             _, firsts = np.unique(columns.block[rows[direct[room:]]], return_index=True)
             stop = self.runs.trace.boundaries[chunk]
-            for number in [*range(min(room, len(direct))), *sorted(room + firsts)]:
+            for number in [*range(min(room, len(direct))), *sorted((room + firsts).tolist())]:
                 step = int(steps[low + direct[number]])
                 block, call, _, _ = self.runs.at(step)
                 if not block.code.flags & RESUMABLE:
@@ -94,13 +94,36 @@ class Calls:
                     seen.update([block.id] * (number >= room))
         return found[::-1]
 
-    def finished(self, node: ast.Call, origin: Run, stop: int) -> list[Exit]:
-        """The returns, before `stop`, of coroutines that a call in `origin` may have made and a task then ran."""
+    def nth_return(self, run: Run, code: Code, index: int) -> tuple[Exit | None, int]:
+        """One of the returns of that function directly below the run, counted from 0, and how many there are."""
+        _, _, depth, thread = self.runs.at(run.start.step)
+        wanted = self.runs.mask_of(block.id for block in self.runs.trace.blocks if block.code is code)
+        ends = self.runs.trace.boundaries
+        found, count = None, 0
+        for chunk in self.runs.trace.step_log.indexes(run.start.step + 1, run.end.step):
+            steps, columns = self._exits_of_chunk(chunk)[0], self.runs.columns(chunk)
+            steps = steps[(steps >= max(run.start.step + 1, ends[chunk])) & (steps < run.end.step)]
+            rows = steps - columns.first
+            steps = steps[
+                wanted[columns.block[rows]] & (columns.depth[rows] == depth + 1) & (columns.thread[rows] == thread)
+            ]
+            if count <= index < count + len(steps):
+                step = int(steps[index - count])
+                found = Exit(step, self.runs.at(step)[1], code, yielded=False)
+            count += len(steps)
+        return found, count
+
+    def finished(self, node: ast.Call, origin: Run, stop: int, pooled: bool = False) -> list[Exit]:
+        """The returns, before `stop`, of coroutines that a call in `origin` may have made and a task then ran.
+
+        With `pooled`, those of a plain function that an executor called in one of its threads.
+        """
         name, ends = called_name(node), self.runs.trace.boundaries
         wanted = self.runs.mask_of(
             block.id
             for block in self.runs.trace.blocks
-            if block.code.flags & inspect.CO_COROUTINE and block.code.function.rpartition(".")[2] == name
+            if bool(block.code.flags & inspect.CO_COROUTINE) != pooled
+            and block.code.function.rpartition(".")[2] == name
         )
         found: list[Exit] = []
         start = origin.start.step
@@ -109,8 +132,12 @@ class Calls:
             steps = steps[~yields & (steps >= max(start, ends[chunk])) & (steps < min(stop, ends[chunk + 1]))]
             columns = self.runs.columns(chunk)
             for step in steps[wanted[columns.block[steps - columns.first]]].tolist():
-                block, call, _, _ = self.runs.at(step)
-                if call > start and not self._contradicts(node, origin, call, block.code):
+                block, call, depth, _ = self.runs.at(step)
+                if (
+                    call > start
+                    and (depth == 1 or not pooled)
+                    and not self._contradicts(node, origin, call, block.code)
+                ):
                     found.append(Exit(step, call, block.code, yielded=False))
                 if len(found) == MOST_RUNS:
                     return found

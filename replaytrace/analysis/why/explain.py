@@ -65,7 +65,7 @@ def why(
     chain = links(slicer, found, groups)
     if not value and name is not None and start and start[0][0].kind == "mutation" and not start[0][0].doubt:
         value = slicer.value_of(start[0][0]) if start[0][0].binding and not start[0][0].path else ""
-    return Explanation(subject, value, moment.step, run.code.file, run.statement.line, chain, omitted, _notes(found))
+    return Explanation(subject, value, moment.step, run.code.file, run.statement.line, chain, omitted, _notices(found))
 
 
 def with_failure(trace: Trace, at: str = "failure") -> Trace:
@@ -160,12 +160,12 @@ def _expression(text: str, slicer: Slicer, run: Run) -> ast.expr:
     return node
 
 
-def _notes(found: Slice) -> list[str]:
-    notes = []
+def _notices(found: Slice) -> list[str]:
+    notices = []
     if found.crowded:
-        notes.append(f"{count(len(found.crowded), 'statement')} ran too often to be followed run by run.")
+        notices.append(f"{count(len(found.crowded), 'statement')} ran too often to be followed run by run.")
     if not found.complete:
-        notes.append("The slice goes on beyond what was searched; ask again from one of its oldest links.")
+        notices.append("The slice goes on beyond what was searched; ask again from one of its oldest links.")
     if not found.nodes:
-        notes.append("No recorded statement set it: it is a function, a class or an import, or a library set it.")
-    return notes
+        notices.append("No recorded statement set it: it is a function, a class or an import, or a library set it.")
+    return notices

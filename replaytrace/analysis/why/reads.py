@@ -11,7 +11,7 @@ from replaytrace.analysis.why.demands import ADDRESS, DATA, IDENTITY, PASSING, D
 from replaytrace.analysis.why.facts import Binding
 from replaytrace.analysis.why.heap import Heap
 from replaytrace.analysis.why.names import Names
-from replaytrace.analysis.why.runs import Run, Runs
+from replaytrace.analysis.why.runs import RESUMABLE, Run, Runs
 from replaytrace.analysis.why.syntax import Comprehension
 from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, index_of, type_name
 
@@ -28,6 +28,8 @@ class Context:
     wide: bool = False
     observer: Run | None = None
     """When the contents were read, if later than the run: a loop reads its list long after it named it."""
+    item: tuple[Comprehension, str] | None = None
+    """Within the element of a comprehension: the selector of the one item that is wanted."""
 
 
 class Reads:
@@ -112,7 +114,7 @@ class Reads:
                 )
 
     def _tasks(self, node: ast.expr, at: Context, path: Path, cost: float) -> Edges:
-        """What was returned by the coroutines that ran as tasks for an awaited expression, and so not below it."""
+        """What was returned by the coroutines that ran as tasks for an expression, and so not below it."""
         origins: list[tuple[ast.expr, Run]] = [(node, at.run)]
         if isinstance(node, ast.Name):
             found = (demand for demand, _ in self.names.definitions(node.id, at.run, at.wide))
@@ -120,15 +122,21 @@ class Reads:
         for made, origin in origins:
             if not isinstance(made, ast.Call) or self.calls.matched(origin).get(made):
                 continue
+            if called_name(made) == "submit" and made.args:
+                submitted = ast.Call(made.args[0], made.args[1:], made.keywords)
+                yield from self._of_tasks(self.calls.finished(submitted, origin, at.run.end.step, True), path, cost)
+                continue
             parts, index = made.args, index_of(path[0]) if path else None
             spread = any(isinstance(part, ast.Starred) for part in parts)
             if called_name(made) == "gather" and not spread and index is not None and 0 <= index < len(parts):
                 parts = [parts[index]]
             for call in (n for part in parts for n in ast.walk(part) if isinstance(n, ast.Call)):
                 if not self.calls.matched(origin).get(call):
-                    exits = self.calls.finished(call, origin, at.run.end.step)
-                    doubt = "several tasks ran this function meanwhile" if len(exits) > 1 else ""
-                    yield from ((replace(each, doubt=doubt), far) for each, far in self.results(exits, (), cost))
+                    yield from self._of_tasks(self.calls.finished(call, origin, at.run.end.step), (), cost)
+
+    def _of_tasks(self, exits: list[Exit], path: Path, cost: float) -> Edges:
+        doubt = "several tasks ran this function meanwhile" if len(exits) > 1 else ""
+        return ((replace(each, doubt=doubt), far) for each, far in self.results(exits, path, cost))
 
     def _name(self, node: ast.Name, at: Context, path: Path, cost: float, resolved: bool) -> Edges:
         run = at.run
@@ -176,7 +184,9 @@ class Reads:
         name, callee = called_name(node), node.func
         recorded = [each for each in exits if self.runs.module(each.code.file)]
         if recorded and not all(each.name == "__post_init__" for each in recorded):
-            yield from self.results(recorded, path, cost)
+            own = self._call_for_item(node, at, recorded) if at.item and len(recorded) > 1 else recorded
+            for demand, distance in self.results(own or recorded, path, cost):
+                yield (demand if own else replace(demand, doubt="it may be the call for another item")), distance
             if isinstance(callee, ast.Name):
                 yield from self.of(callee, at, (IDENTITY,), cost)
             return
@@ -189,6 +199,9 @@ class Reads:
             key = ANY if at.wide else self.values.key(node.args[0], receiver, at.run)
             yield from self.of(receiver, at, (key, *path), cost)
             yield from (edge for given in arguments for edge in self.of(given, at, (), cost + DATA))
+        elif receiver and held and name == "result" and type_name(held) in ("Task", "Future"):
+            yield from self._tasks(receiver, at, path, cost)
+            yield from self.of(receiver, at, (IDENTITY,), cost)
         elif not receiver and name in ("list", "tuple") and (item := self._yield_of(arguments, at, path)):
             yield from self.results([item], path, cost)
         elif name in _COPIES and len(arguments) == 1 and self._is_plain(arguments[0], at.run, name):
@@ -197,6 +210,30 @@ class Reads:
             yield from self.of(given, at, path[1:], cost)
         else:
             yield from (edge for part in (receiver or callee, *arguments) for edge in self.of(part, at, (), cost))
+
+    def _call_for_item(self, node: ast.Call, at: Context, exits: list[Exit]) -> list[Exit]:
+        """The call that made the wanted item of a comprehension, if each item took exactly one; otherwise none."""
+        assert at.item is not None
+        (whole, selector), run, code = at.item, at.run, exits[0].code
+        parts = (whole.key, whole.value) if isinstance(whole, ast.DictComp) else (whole.elt,)
+        unsure = ast.IfExp | ast.BoolOp | ast.Lambda | ast.Await | Comprehension
+        if any(isinstance(n, unsure) and node in ast.walk(n) for part in parts for n in ast.walk(part)):
+            return []
+        if any(isinstance(n, Comprehension) and n is not whole and whole in ast.walk(n) for n in run.statement.walk()):
+            return []
+        alone = sum(called_name(call) == called_name(node) for call in run.facts.calls) == 1
+        if not alone or code.flags & RESUMABLE or any(each.code is not code for each in exits):
+            return []
+        count = self.calls.nth_return(run, code, -1)[1]
+        index = index_of(selector) if isinstance(whole, ast.ListComp) else None
+        if isinstance(whole, ast.DictComp):
+            # A dict keeps the order of its keys. If none came twice, their places count the calls.
+            names = [name for name, binding in run.facts.bindings.items() if binding.value is whole]
+            made = self.values.after(ast.Name(names[0], ast.Load()), run) if names else None
+            labels = [label for label, _ in made.children] if made and made.length == count else []
+            index = labels.index(selector) if selector in labels else None
+        found = None if index is None else self.calls.nth_return(run, code, index + count * (index < 0))[0]
+        return [found] if found else []
 
     def _yield_of(self, arguments: list[ast.expr], at: Context, path: Path) -> Exit | None:
         """The yield that gave the wanted item, where a sequence is made of all that one generator gave."""
@@ -234,8 +271,10 @@ class Reads:
     def _comprehension(self, node: Comprehension, at: Context, path: Path, cost: float) -> Edges:
         if path == (IDENTITY,):
             return
+        one_item = path and path[0] != ANY and not at.wide and isinstance(node, ast.ListComp | ast.DictComp)
+        inside = replace(at, item=(node, path[0])) if one_item else at
         for part in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):
-            yield from self.of(part, at, path[1:] if part is not getattr(node, "key", None) else (), cost)
+            yield from self.of(part, inside, path[1:] if part is not getattr(node, "key", None) else (), cost)
         for clause in node.generators:
             yield from self.of(clause.iter, at, (ANY, IDENTITY), cost + DATA)
             yield from (edge for condition in clause.ifs for edge in self.of(condition, at, (), cost + DATA))

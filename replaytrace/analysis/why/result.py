@@ -45,7 +45,7 @@ class Explanation:
     """Newest first."""
     omitted: int
     """Links of the slice that the chain leaves out."""
-    notes: list[str]
+    notices: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from replaytrace.analysis.why.facts import Facts, Module
 from replaytrace.analysis.why.syntax import Source, Statement
+from replaytrace.log._decoder import Summary
 from replaytrace.log.model import BRANCHES, ITERATES, Block, Code, Moment, Steps
 from replaytrace.log.trace import Trace
 
@@ -51,35 +52,8 @@ class Run:
         return self.code.function.endswith(("<lambda>", "<genexpr>"))
 
 
-class _Summary(NamedTuple):
-    """For each block that ran in a chunk: how often, and the lowest and highest call that ran it."""
-
-    blocks: NDArray[np.intp]
-    counts: NDArray[np.intp]
-    lowest: NDArray[np.int64]
-    highest: NDArray[np.int64]
-    shallowest: int
-    bits: int
-    """The same blocks, as the bits of one number."""
-
-    @classmethod
-    def of(cls, steps: Steps) -> "_Summary":
-        counts = np.bincount(steps.block)
-        lowest, highest = np.full(len(counts), np.iinfo(np.int64).max), np.full(len(counts), -1, np.int64)
-        np.minimum.at(lowest, steps.block, steps.call)
-        np.maximum.at(highest, steps.block, steps.call)
-        ran = np.flatnonzero(counts)
-        return cls(
-            ran, counts[ran], lowest[ran], highest[ran], int(steps.depth.min(initial=1 << 30)), _bits(counts > 0)
-        )
-
-    def possible(self, blocks: Mask | None, call: int | None) -> Mask:
-        wanted = np.ones(len(self.blocks), np.bool_) if blocks is None else blocks[self.blocks]
-        return wanted if call is None else wanted & (self.lowest <= call) & (self.highest >= call)
-
-
 class Runs:
-    """Each chunk is summarized when it is first read, so later searches pass over it without decoding it again."""
+    """A search passes over a chunk that has been read before, unless its summary says that it may hold a match."""
 
     def __init__(self, trace: Trace, check: Callable[[], None] = lambda: None) -> None:
         self.trace = trace
@@ -88,7 +62,7 @@ class Runs:
         self._modules: dict[str, Module | None] = {}
         self._sequences: dict[int, list[Statement]] = {}
         self._blocks_of: dict[Statement, list[int]] = {}
-        self._summaries: dict[int, _Summary] = {}
+        self._summaries = trace.step_log.summaries
         self._by_file: dict[str, list[Block]] = {}
         for block in trace.blocks:
             self._by_file.setdefault(block.code.file, []).append(block)
@@ -138,10 +112,12 @@ class Runs:
 
     def _columns(self, chunk: int) -> Steps:
         self.check()
-        steps = self.trace.columns(*self.trace.boundaries[chunk : chunk + 2])
+        return self.trace.step_log.columns(chunk)
+
+    def _summary(self, chunk: int) -> Summary:
         if chunk not in self._summaries:
-            self._summaries[chunk] = _Summary.of(steps)
-        return steps
+            self.columns(chunk)
+        return self._summaries[chunk]
 
     def at(self, step: int) -> tuple[Block, int, int, int]:
         """The block, call, depth and thread of a step."""
@@ -162,30 +138,25 @@ class Runs:
         start, stop = max(start, call or 0), min(stop, self.trace.steps)
         # What is sought is usually near, so the batches begin small.
         width = 256
-        bits, ends = -1 if blocks is None else _bits(blocks), self.trace.boundaries
-        while start < stop:
-            chunk = self.chunk_of(stop - 1 if backwards else start)
-            while (summary := self._summaries.get(chunk)) and not summary.bits & bits:
-                if ends[chunk] <= start if backwards else ends[chunk + 1] >= stop:
-                    return
-                chunk += -1 if backwards else 1
-            low, high = max(start, ends[chunk]), min(stop, ends[chunk + 1])
-            barren = summary and (
-                not summary.possible(blocks, call).any() or (above and summary.shallowest >= above[0])
-            )
-            if not barren:
-                low, high = (max(low, high - width), high) if backwards else (low, min(high, low + width))
+        mask, ends = None if blocks is None else blocks.tobytes(), self.trace.boundaries
+        for chunk in self.trace.step_log.indexes(start, stop)[:: -1 if backwards else 1]:
+            summary = self._summary(chunk)
+            if (above and summary.shallowest >= above[0]) or not summary.tally(mask, call):
+                continue
+            steps = self.columns(chunk)
+            first, last = max(start, ends[chunk]), min(stop, ends[chunk + 1])
+            while first < last:
+                low, high = (max(first, last - width), last) if backwards else (first, min(last, first + width))
                 width *= 8 if width < 1 << 30 else 1
-                steps = self.columns(chunk)
                 rows = slice(low - steps.first, high - steps.first)
-                wanted = np.ones(len(steps.block[rows]), np.bool_) if blocks is None else blocks[steps.block[rows]]
+                wanted = np.ones(high - low, np.bool_) if blocks is None else blocks[steps.block[rows]]
                 if call is not None:
                     wanted &= steps.call[rows] == call
                 if above:
                     wanted &= (steps.depth[rows] < above[0]) & (steps.thread[rows] == above[1])
                 if len(found := np.flatnonzero(wanted)):
                     yield found + low
-            start, stop = (start, low) if backwards else (high, stop)
+                first, last = (first, low) if backwards else (high, last)
 
     def places(
         self, statements: frozenset[Statement], before: Place, call: int | None, floor: int = 0, others: bool = False
@@ -226,7 +197,7 @@ class Runs:
         return None
 
     def _has_left(self, chunk: int, step: int, call: int, depth: int, thread: int) -> bool:
-        if chunk in self._summaries and self._summaries[chunk].shallowest > depth:
+        if self._summary(chunk).shallowest > depth:
             return False
         steps = self.columns(chunk)
         rows = slice(step - steps.first, None)
@@ -234,16 +205,13 @@ class Runs:
 
     def total(self, start: int, stop: int, blocks: Mask, call: int | None) -> int:
         """How many steps of a range match."""
-        start, found = max(start, call or 0), 0
-        for chunk in range(self.chunk_of(start), self.chunk_of(max(start, stop - 1)) + 1):
-            low, high = self.trace.boundaries[chunk : chunk + 2]
-            summary = self._summaries.get(chunk)
-            if summary and start <= low and high <= stop:
-                rows = summary.possible(blocks, call)
-                if call is None or (summary.lowest[rows] == summary.highest[rows]).all():
-                    found += int(summary.counts[rows].sum())
-                    continue
-            found += sum(map(len, self.matching(max(start, low), min(stop, high), blocks, call)))
+        start, found, mask, ends = max(start, call or 0), 0, blocks.tobytes(), self.trace.boundaries
+        for chunk in self.trace.step_log.indexes(start, stop):
+            low, high = ends[chunk], ends[chunk + 1]
+            known = self._summary(chunk).tally(mask, call) if start <= low and high <= stop else -1
+            found += (
+                known if known >= 0 else sum(map(len, self.matching(max(start, low), min(stop, high), blocks, call)))
+            )
         return found
 
     def run(self, end: Place) -> Run:
@@ -308,10 +276,6 @@ class Runs:
             if _index_of_hit(block, module.source, number) == place.index_:
                 return Moment(place.step, offset)
         return None
-
-
-def _bits(mask: Mask) -> int:
-    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
 def _lines_of(block: Block) -> list[int]:

@@ -7,28 +7,17 @@ caller where a call comes back.
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 from collections.abc import Collection
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import CONTINUES, Block, Change, Moment, Raised, Step
 from replaytrace.log.trace import Trace
 from replaytrace.tui.model import outline
 
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SUSPENDS = _AWAITS | inspect.CO_GENERATOR
-_SENDS = "open|create|get|post|put|request|fetch|send|recv|connect|stream|invoke|complet"
-_CALLED = {
-    "output": "print|write|echo|log|debug|info|warn|error|flush",
-    "file": "open|read|load|write|dump",
-    "file.read": "read|load",
-    "file.write": "write|dump",
-    "clock": "time|now|today|counter|monotonic|sleep",
-    "process": "run|call|check_output|open|system|start",
-    "sql": "execute|commit|query",
-    **dict.fromkeys(("model", "http", "socket", "tls"), _SENDS),
-}
 
 
 class Nowhere(ReplaytraceError):
@@ -215,20 +204,9 @@ def end_of(trace: Trace, step: int) -> Moment:
 
 
 def of_event(trace: Trace, step: int, kind: str, nth: int = 0) -> Moment:
-    """The line behind a step's `nth` event of a kind, such as `output`, `http` or the input `file.open`.
-
-    The log has only the step, so where its block makes several calls, their names decide.
-    """
+    """The line behind a step's `nth` event of a kind, such as `output`, `http` or the input `file.open`."""
     step = max(0, min(step, trace.steps - 1))
-    block = trace.step(step).block
-    source = trace.source(block.code.file)
-    lines = dict.fromkeys([block.line, *(line for _, line in block.hits)])
-    calling = [line for line in lines if 0 < line <= len(source) and "(" in source[line - 1]]
-    family, _, operation = kind.partition(".")
-    for names in (_CALLED.get(kind, re.escape(operation)), _CALLED.get(family)):
-        if names and (likely := [line for line in calling if re.search(rf"(?:{names})\w*\(", source[line - 1])]):
-            calling = likely
-            break
+    calling = likely_lines(trace, step, kind) or calling_lines(trace, step)
     return on_line(trace, step, calling[min(nth, len(calling) - 1)] if calling else None)
 
 

@@ -43,11 +43,10 @@ class Survey:
         trace, log = self._trace, self._trace.step_log
         for index in log.readable():
             steps = log.columns(index)
-            log.counts(index)
             where = self._slice(np.arange(steps.first, steps.first + len(steps.depth)))
             lanes = np.minimum(steps.thread, _LANES - 1)
             np.maximum.at(self._depth.reshape(-1), lanes * self._slices + where, steps.depth)
-            if log.raises_in(index):
+            if log.summaries[index].raises:
                 if len(log.chunks) > _MANY_CHUNKS:  # A chunk is then less than a column wide.
                     self._raised.append(steps.first)
                 else:

@@ -69,7 +69,7 @@ class WhyPane(Entries, Tab):
             entries.append(Entry(_link(run, link, last, width, place_width), go(link.step, link.line)))
         if found.omitted:
             entries.append(Entry([(f" └ … {count(found.omitted, 'more link')}: enter shows more", "dim")], longer))
-        for note in found.notes:
+        for note in found.notices:
             entries += map(Entry, paragraph(note, width, "italic dim", 1))
         return entries
 
@@ -137,7 +137,7 @@ class SuspectsPane(Entries, Tab):
                 self._suspects[len(entries)] = suspect
                 entries.append(Entry(line, go))
         summary = f"{count(len(found.suspects), 'suspect')} from {count(found.experiments, 'experiment')}."
-        return entries + [Entry(line) for line in paragraph(" ".join([summary, *found.notes]), width, "italic dim", 1)]
+        return entries + [Entry(line) for line in paragraph(" ".join([summary, *found.notices]), width, "italic dim", 1)]
 
     def action_read(self) -> None:
         if suspect := self.selected:

@@ -1,0 +1,40 @@
+# How the Tracker learns that a value's text is out of date, and finds its way down a value.
+
+@cython.final
+@cython.trashcan(True)
+@cython.freelist(8)
+cdef class Watch:
+    """A value's text, good until one of the objects in it changes."""
+
+    cdef str text
+    cdef bint cut, valid
+    cdef int64_t text_holds_at  # Once it is not valid: the count of edits at which its text is known to be right.
+    cdef list variables
+
+    def __cinit__(self):
+        self.valid, self.variables = True, []
+
+    cdef int attach(self, Node node) except -1:
+        if node.watches is None:
+            node.watches = []
+        elif len(node.watches) >= 16 and len(node.watches) & (len(node.watches) - 1) == 0:
+            live = [watch for watch in node.watches if (<Watch>watch).valid]
+            if 2 * len(live) <= len(node.watches):
+                node.watches = live
+        node.watches.append(self)
+        return 0
+
+
+cdef object child(Node node, bint attribute, key):
+    """An attribute or item, or UNSET if the log does not hold it."""
+    cdef Py_ssize_t index = -1
+    cdef Layout layout = node.style.layout if node.style is not None else OTHER
+    if layout == (ATTRIBUTES if attribute else PAIRS):
+        index = node.find(key)
+    elif layout == ITEMS and attribute and key in node.style.fields:
+        index = node.style.fields.index(key)
+    elif layout == ITEMS and not attribute and type(key) is int and -node.length <= key < node.length:
+        index = key = key % node.length
+    if 0 <= index < len(node.items):
+        return node.items[index]
+    return node.beyond.get(key, UNSET) if node.beyond is not None else UNSET
