@@ -99,6 +99,7 @@ def look(trace: Trace, moment: Moment) -> None:
 
 
 def readers(trace: Trace, original: Trace, chance: random.Random) -> Iterator[Callable[[], object]]:
+    from replaytrace.analysis.diff import diff
     from replaytrace.cli.display import print_summary
     from replaytrace.store.query import query
 
@@ -111,7 +112,10 @@ def readers(trace: Trace, original: Trace, chance: random.Random) -> Iterator[Ca
     yield lambda: (list(trace.calls()), list(trace.exceptions()), trace.block_counts())
     yield lambda: [effects.values(row) for effects in [trace.effects(0)] for row in range(0, len(effects.op), 9)]
     yield lambda: first_difference(*chance.sample([original, trace], 2))
-    if chance.random() < 0.02:
+    yield lambda: list(trace.call_log.as_text(400))
+    yield lambda: trace.find_step(-1, blocks=range(0, len(trace.blocks), 7), call_id=chance.choice((None, 0, 5)))
+    yield lambda: diff(*chance.sample([original, trace], 2))
+    if chance.random() < 0.1:
         views = ("steps", "changes", "calls", "exceptions", "inputs", "output", "tests", "recordings")
         yield lambda: query(trace.folder, " union all ".join(f"select max(v::varchar) from {v} v" for v in views))
 

@@ -15,7 +15,8 @@ import harness
 from harness import REPLAYTRACE, Run, Table
 
 # The failure depends on `rate`, set before the loop, so `why` has to reach across the whole run. The fork changes
-# `rate` there, so it runs the whole loop again, and `diff` has to align both runs to their ends.
+# `rate` there, so it runs the whole loop again. No chunk of it has the same bytes as the recording's, so `diff` has to
+# align both runs and compare every value to their ends.
 PROGRAM = """\
 import sys
 
@@ -55,8 +56,15 @@ def measure(rounds: int, folder: Path) -> tuple[int, dict[str, Run]]:
     runs["index"] = command("sql", "select count(*) from steps")
 
     steps = json.loads(runs["show"].stdout)["steps"]
-    if json.loads(runs["index"].stdout)["rows"] != [[steps]] or json.loads(runs["fork"].stdout)["verdict"] != "fixed":
-        raise harness.Failed("the index lacks steps, or the fork did not fix the run")
+    said = {name: json.loads(runs[name].stdout) for name in ("index", "fork", "diff", "why")}
+    checks = {
+        "the index holds every step": said["index"]["rows"] == [[steps]],
+        "the fork fixes the run": said["fork"]["verdict"] == "fixed",
+        "diff matches every step": said["diff"]["steps"]["matched"] == steps,
+        "why reaches the start": any(link["name"] == "rate" for link in said["why"]["chain"]),
+    }
+    if missed := [claim for claim, holds in checks.items() if not holds]:
+        raise harness.Failed(f"Not true: {'; '.join(missed)}")
     return steps, runs
 
 

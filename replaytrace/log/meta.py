@@ -39,6 +39,11 @@ def read_meta(folder: str | os.PathLike[str]) -> dict[str, Any]:
         raise ReplaytraceError(f"{folder} is not a recording: it has no meta.json. `replaytrace list` shows yours.")
     try:
         with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_META_BYTES:
+                raise ReplaytraceError(
+                    f"{path} is damaged: it is larger than {MAX_META_BYTES >> 20} MiB. "
+                    "Restore it or record the run again."
+                )
             meta = json.loads(file.read(MAX_META_BYTES))
     except OSError as error:
         raise ReplaytraceError(f"Cannot read the recording {folder}: {error.strerror}. Check the path.") from None

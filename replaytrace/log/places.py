@@ -7,6 +7,7 @@ import time
 
 from replaytrace import settings
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.chunks import is_running, processes
 from replaytrace.log.meta import read_meta
 
 HOME = ".replaytrace"
@@ -48,6 +49,8 @@ def _new_at(folder: str, force: bool) -> str:
             raise ReplaytraceError(f"{folder} exists and is not a recording. Name another place with -o.")
         if not force:
             raise ReplaytraceError(f"{folder} exists. Name another place with -o, or replace it with --force.")
+        if any(is_running(folder, process) for process in processes(folder)):
+            raise ReplaytraceError(f"{folder} is still being recorded. Wait for it, or name another place with -o.")
         import shutil
 
         shutil.rmtree(folder)

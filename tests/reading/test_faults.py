@@ -115,6 +115,18 @@ def test_values_past_the_limits_are_refused(copy, value, reason):
         Trace(copy).state(0)
 
 
+def test_an_event_that_nests_too_deeply_is_refused(copy):
+    replace_stream(copy, chunks.EVENTS, b"\x95\x04\x00\x00\xa5start" + b"\x91" * 100_000 + b"\xc0")
+    trace = Trace(copy)
+    assert trace.start == {} and "nest more than 256 deep" in trace.problems[0]
+
+
+def test_a_meta_file_past_its_limit_is_refused(copy):
+    (copy / "meta.json").write_text(json.dumps({"format": 1, "id": "x" * (16 << 20)}))
+    with pytest.raises(ReplaytraceError, match="larger than 16 MiB"):
+        Trace(copy)
+
+
 def test_a_long_chain_of_objects_is_cut_and_freed(copy):
     kind = next(kind.id for kind in Trace(copy).definitions.types)
     links = b"".join(b"\xf7" + b"".join(map(msgpack.packb, (n, kind, 1, 1, [0, n + 1]))) for n in range(300_000))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from replaytrace.log.model import Steps
 from replaytrace.log.steps import RAISE
 from replaytrace.log.trace import Trace
 
@@ -43,9 +44,7 @@ class Survey:
         trace, log = self._trace, self._trace.step_log
         for index in log.readable():
             steps = log.columns(index)
-            where = self._slice(np.arange(steps.first, steps.first + len(steps.depth)))
-            lanes = np.minimum(steps.thread, _LANES - 1)
-            np.maximum.at(self._depth.reshape(-1), lanes * self._slices + where, steps.depth)
+            self._note_depths(steps)
             if log.summaries[index].raises:
                 if len(log.chunks) > _MANY_CHUNKS:  # A chunk is then less than a column wide.
                     self._raised.append(steps.first)
@@ -55,6 +54,15 @@ class Survey:
                         effects.step[(effects.op == RAISE) & (effects.target == effects.step)]
                     )
             yield
+
+    def _note_depths(self, steps: Steps) -> None:
+        """A piece at a time, each of which lies in one slice and one thread."""
+        low, high = self._slice(np.array([steps.first, steps.first + len(steps.depth) - 1])).tolist()
+        begins = -(-np.arange(low + 1, high + 1) * self._trace.steps // self._slices) - steps.first
+        switches = np.flatnonzero(steps.thread[1:] != steps.thread[:-1]) + 1
+        starts = np.sort(np.concatenate([[0], begins, switches]))
+        where = np.minimum(steps.thread[starts], _LANES - 1), self._slice(starts + steps.first)
+        np.maximum.at(self._depth, where, np.maximum.reduceat(steps.depth, starts))
 
     def overview(self, events: bool) -> Overview:
         """What has been read so far; with `events`, also the inputs and the output."""
