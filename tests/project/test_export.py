@@ -146,6 +146,8 @@ def test_perfetto_slices_nest(ws: Workspace, recording: Path) -> None:
         ends.append(event["ts"] + event["dur"])
     assert [event["args"]["argument text"] for event in events if event["name"] == "parse"][-1] == "'x'"
     assert [event["ph"] for event in events if event["name"] == "later"] == ["b", "e"]
+    instants = [event["ts"] for event in events if event["ph"] == "i"]
+    assert len(set(instants)) == len(instants)
     assert {"exception", "input", "output"} <= {event.get("cat") for event in events}
 
 

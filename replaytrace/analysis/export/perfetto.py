@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -43,10 +44,13 @@ def _events(trace: Trace, limit: int, notices: list[str]) -> Iterator[Event]:
 
     def instant(step: int, category: str, name: str, **details: object) -> Event:
         thread = trace.step(step).thread if 0 <= step < trace.steps else 0
-        moment = {"ph": "i", "s": "t", "ts": clock.micros(step), "tid": thread + 1}
+        # The viewer stacks instants that have one time, as if each were called by the last. Nanoseconds part them.
+        taken[micros := clock.micros(step)] += 1
+        moment = {"ph": "i", "s": "t", "ts": round(micros + 0.002 * taken[micros], 3), "tid": thread + 1}
         return {**moment, "cat": category, "name": encodable(name), "args": {"step": step, **details}}
 
     clock = _Clock(trace)
+    taken: Counter[float] = Counter()
     yield {"ph": "M", "name": "process_name", "args": {"name": trace.process}}
     for number, name in trace.threads.items():
         yield {"ph": "M", "name": "thread_name", "tid": number + 1, "args": {"name": name}}
