@@ -9,8 +9,10 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from replaytrace.errors import ReplaytraceError
 from replaytrace.log.places import resolve
 from replaytrace.log.trace import Change, Trace
+from replaytrace.settings import DETAILS
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -91,6 +93,8 @@ class Recording:
         """Run it again and compare. With `output`, or another `detail`, the replay is kept as a recording."""
         from replaytrace.engine.replay import replay
 
+        if detail not in (None, *DETAILS):
+            raise ReplaytraceError(f"There is no detail {detail!r}. Give one of {', '.join(DETAILS)}.")
         return replay(self._trace, detail=detail, output=output)
 
     def eval(
@@ -156,11 +160,14 @@ class Recording:
         *,
         calls: tuple[str | int, str | int] | None = None,
     ) -> Diff:
-        """Where this run and another part; or two calls, by default both in this recording."""
+        """Where this run and another part; without another, where this fork left its parent, or two `calls` differ."""
         from replaytrace.analysis.diff import diff
+        from replaytrace.analysis.looking import pair
 
-        second = other if isinstance(other, Recording) else self if other is None else Recording(other)
-        return diff(self._trace, second._trace, calls=calls)
+        if isinstance(other, Recording):
+            return diff(self._trace, other._trace, calls=calls)
+        second = None if other is None else os.fspath(other)
+        return diff(*pair(self.path, second, self._trace.process, alone=bool(calls)), calls=calls)
 
     def why(self, name: str | None = None, at: str | int | None = None, *, limit: int | None = 12) -> Explanation:
         """The chain behind a value, or behind the failure. `limit=None` gives the whole slice."""

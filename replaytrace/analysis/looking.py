@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.meta import read_meta
 from replaytrace.log.moments import StepsNotKeptError, find_test
+from replaytrace.log.places import resolve
 from replaytrace.log.states import DIED
 from replaytrace.log.trace import Change, Moment, State, Trace
 from replaytrace.store.catalog import failing_process
@@ -65,6 +67,26 @@ def process_for(trace: Trace, at: object) -> Trace:
             best = candidate if test is not None and best is trace else best
         return best
     return trace
+
+
+def pair(first: str, second: str | None, process: str, *, alone: bool = False) -> tuple[Trace, Trace]:
+    """The runs that `diff` compares. One recording stands for its parent and itself or, if `alone`, for itself."""
+    folders = [resolve(name) for name in (first, second) if name is not None]
+    if len(folders) == 1:
+        other = folders[0] if alone else read_meta(folders[0]).get("parent")
+        if other is None:
+            raise ReplaytraceError(
+                f"{first} is not a fork, so name a second recording, or two calls with --calls total@1 total@2."
+            )
+        folders.insert(0, resolve(other))
+    processes = [process, process]
+    for side in (0, 1):
+        # The fork of a child process is a recording of that process alone.
+        meta = read_meta(folders[side])
+        forked = meta.get("fork", {}).get("process", "main")
+        if forked != "main" and process in ("main", forked) and meta.get("parent") == folders[1 - side]:
+            processes[side], processes[1 - side] = "main", forked
+    return Trace(folders[0], processes[0]), Trace(folders[1], processes[1])
 
 
 def with_steps(trace: Trace, notify: Notify | None = None) -> Trace:

@@ -6,7 +6,6 @@ import argparse
 from typing import TYPE_CHECKING
 
 from replaytrace.cli import common
-from replaytrace.errors import ReplaytraceError
 
 if TYPE_CHECKING:
     from replaytrace.analysis.diff import Diff
@@ -28,8 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from replaytrace.analysis.diff import diff
+    from replaytrace.analysis.looking import pair
 
-    a, b = _traces(args)
+    a, b = pair(args.first, args.second, args.process, alone=bool(args.calls))
     with common.progress(args, "Aligning") as update:
         result = diff(a, b, calls=args.calls and tuple(args.calls), progress=update)
     for text in result.notices:
@@ -39,29 +39,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         _print(a, b, result, args)
     return 0 if result.same else 1
-
-
-def _traces(args: argparse.Namespace) -> tuple[Trace, Trace]:
-    from replaytrace.log.meta import read_meta
-    from replaytrace.log.places import resolve
-    from replaytrace.log.trace import Trace
-
-    folders = [resolve(name) for name in (args.first, args.second) if name is not None]
-    if len(folders) == 1:
-        other = folders[0] if args.calls else read_meta(folders[0]).get("parent")
-        if other is None:
-            raise ReplaytraceError(
-                f"{args.first} is not a fork, so name a second recording, or two calls with --calls total@1 total@2."
-            )
-        folders.insert(0, resolve(other))
-    processes = [args.process, args.process]
-    for side in (0, 1):
-        # The fork of a child process is a recording of that process alone.
-        meta = read_meta(folders[side])
-        forked = meta.get("fork", {}).get("process", "main")
-        if forked != "main" and args.process in ("main", forked) and meta.get("parent") == folders[1 - side]:
-            processes[side], processes[1 - side] = "main", forked
-    return Trace(folders[0], processes[0]), Trace(folders[1], processes[1])
 
 
 def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:

@@ -197,6 +197,7 @@ def _sweep(args: argparse.Namespace, trace: Trace, fixed: list[ForkChange], vari
 
 def _print_table(labels: list[str], trials: Sequence[Trial]) -> None:
     from replaytrace.cli.tables import print_table
+    from replaytrace.engine.checks import UNCHECKED
 
     rows = []
     # Neighbours that came out alike share a row, so that the edges stand out.
@@ -210,6 +211,8 @@ def _print_table(labels: list[str], trials: Sequence[Trial]) -> None:
     counts = Counter(trial.verdict for trial in trials)
     out.print()
     out.print(common.plain(f"{len(trials):,} forks: " + ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items())))
+    if any(trial.reason.endswith(UNCHECKED) for trial in trials):
+        out.print(common.plain(UNCHECKED, "yellow"))
     best = min(trials, key=lambda trial: list(_STYLES).index(trial.verdict))
     out.print(common.plain(f"Keep one as a recording with: {best.command}", "dim"), soft_wrap=True)
 

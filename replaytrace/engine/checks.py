@@ -17,11 +17,11 @@ from replaytrace.engine import syntax
 from replaytrace.engine.lines import LineMap
 from replaytrace.engine.patch import split_lines
 from replaytrace.log.model import Frame, Moment
-from replaytrace.log.text import count
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
+UNCHECKED = "No assertion follows, so this does not show that the result is right."
 MAX_FAILURES = 25
 _EXITS = {"exit", "_exit", "quit", "abort", "fail"}
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -88,10 +88,8 @@ def checks_results(trace: Trace) -> bool:
     return any(_asserts_from(scope, statements[-1].lineno) for _, scope, statements in frames)
 
 
-def caveats(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> Iterator[str]:
-    """What the verdict `fixed` does not show of a script."""
-    if checks_results(parent):
-        return
+def avoidance(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> str | None:
+    """A sentence, if the fork ran the line that raised less often than the parent had by then."""
     failure = parent.failure
     if failure and failure.step is not None and not fork.lacks_steps and (frames := _frames(parent, failure.step, 0)):
         frame = frames[-1].frame
@@ -100,9 +98,11 @@ def caveats(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> Iterato
             line = LineMap(parent.source(frame.file), split_lines(sources[frame.file])).kept(frame.line)
         before = len(_hits(parent, frame.file, frame.line, failure.step))
         if line and (after := len(_hits(fork, frame.file, line, fork.steps - 1))) < before:
-            often = f"{count(after, 'time')}, and had failed on run {before:,}" if after else "at no point"
-            yield f"It avoids the case that failed: it runs {parent.short(frame.file)}:{frame.line} {often}."
-    yield "No assertion follows, so this does not show that the result is right."
+            where = f"{parent.short(frame.file)}:{frame.line}"
+            return (
+                f"It avoids the case that failed: that was hit {before:,} of {where}, which now has {after or 'none'}."
+            )
+    return None
 
 
 def adapt(

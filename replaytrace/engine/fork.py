@@ -43,6 +43,10 @@ class Baseline:
     def _checks(self) -> list[checking.Check]:
         return checking.find_checks(self.trace) if self.outcome.failed else []
 
+    @cached_property
+    def unchecked(self) -> bool:
+        return not self.outcome.tests and not checking.checks_results(self.trace)
+
     def checks(self, plan: Plan) -> list[checking.Check]:
         return checking.adapt(self.trace, self._checks, plan.sources, plan.new_probes, plan.since)
 
@@ -55,7 +59,9 @@ class Baseline:
             )
         if not after.stopped and (doubt := reached_child(runner, plan, self.observed, observed)):
             return "inconclusive", f"A fork runs no child again, and {doubt}. --process forks a Python child itself."
-        return judge(self.outcome, after, self.observed, observed, checking.unmet(self.checks(plan), reports))
+        unmet = checking.unmet(self.checks(plan), reports)
+        verdict, reason = judge(self.outcome, after, self.observed, observed, unmet)
+        return verdict, f"{reason} {checking.UNCHECKED}" if verdict == "fixed" and self.unchecked else reason
 
 
 def fork(
@@ -87,8 +93,8 @@ def fork(
         observed = Observed.read(made)
         after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
         verdict, reason = baseline.judge(runner, plan, after, observed)
-        if verdict == "fixed" and not baseline.outcome.tests:
-            reason = " ".join([reason, *checking.caveats(baseline.trace, made, plan.sources)])
+        if verdict == "fixed" and baseline.unchecked:
+            reason = " ".join(filter(None, [reason, checking.avoidance(baseline.trace, made, plan.sources)]))
         details = {"options": options(baseline.trace, changes), "live": live, "verdict": verdict, "reason": reason}
         details["inputs"] = [probe["name"] for probe in plan.new_probes if probe.get("kind") == "input"]
         _describe(draft, trace, plan, details)

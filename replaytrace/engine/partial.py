@@ -26,14 +26,15 @@ class record:  # It is used like a function.
         path: str | os.PathLike[str] | None = None,
         *,
         detail: str = "blocks",
-        include: Iterable[str] = (),
-        exclude: Iterable[str] = (),
-        tags: Iterable[str] = (),
+        include: str | Iterable[str] = (),
+        exclude: str | Iterable[str] = (),
+        tags: str | Iterable[str] = (),
         force: bool = False,
     ) -> None:
         if detail not in ("blocks", "lines"):
             raise ReplaytraceError(f"A part of a process is recorded with detail 'blocks' or 'lines', not {detail!r}.")
         self.path = None if path is None else os.fspath(path)
+        include, exclude, tags = ([each] if isinstance(each, str) else each for each in (include, exclude, tags))
         self._force, self._tags = force, list(tags)
         self._job = {"detail": detail, "include": list(map(pattern, include)), "exclude": list(map(pattern, exclude))}
 

@@ -37,7 +37,9 @@ _PURE_NODES = (
 )
 
 
-def expression(text: str, option: str) -> ast.expr:
+def expression(text: object, option: str) -> ast.expr:
+    if not isinstance(text, str):
+        raise ReplaytraceError(f"{option} takes an expression as text. Give {repr(text)!r}, not {text!r}.")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text.strip(), mode="eval")

@@ -123,7 +123,7 @@ def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unm
             return "changed", f"It no longer fails, but {unmet}."
         return "fixed", f"It {ending(before, past=True)}, and now passes."
     differences = list(_differences(before, after, parent, fork))
-    state = f"It still fails: it {ending(after)}" if after.failed else "It still passes"
+    state = f"It still {ending(after)}" if after.failed else "It still passes"
     if differences:
         return "changed", f"{state}. What differs: {'; '.join(differences[:4])}."
     return "same", f"{state}, with the same output and effects."

@@ -235,3 +235,12 @@ def test_a_clock_that_is_set_stays_set(ws: Workspace) -> None:
         forked = program.fork(input=f"{reading.id}={seconds}")
         assert forked.stdout == f"{year} True\n"
         assert_replays(ws, forked)
+
+
+def test_the_api_mirrors_the_commands(shop: Program) -> None:
+    forked = replaytrace.open(shop.fork("total", set="discount=0").recording)
+    assert forked.diff().divergences == shop.recording.diff(forked).divergences != []
+    with pytest.raises(replaytrace.ReplaytraceError, match="is not a fork"):
+        shop.recording.diff()
+    with pytest.raises(replaytrace.ReplaytraceError, match="Give '0', not 0"):
+        shop.fork("total", returns=0)

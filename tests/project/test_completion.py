@@ -50,3 +50,10 @@ def test_other_shells(ws: Workspace, shell: str, script: str) -> None:
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
     assert ws.command(shell, "-c", script).stdout.split() == ["lines"]
+
+
+def test_a_wrong_option_gets_one_line(ws: Workspace) -> None:
+    assert (
+        ws.run("show", "--jsno", code=2).stderr == "replaytrace: unrecognized arguments: --jsno. Did you mean --json?\n"
+    )
+    assert ws.run("eval", "1", code=2).stderr.endswith("required: --at. See `replaytrace eval --help`.\n")
