@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from replaytrace.assistant.subject import Subject
 from replaytrace.engine.evaluate import evaluate
@@ -18,6 +18,7 @@ LINE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9})(?P<hit>@\w+)?")
 _VARIABLE = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\[\]]+\])*")
 _CHANGES_SEARCHED = 100_000
 _HITS_EVALUATED = 100
+_CALLS_FOLLOWED = 2000
 
 
 class Unfounded(ReplaytraceError):
@@ -55,6 +56,50 @@ def check(subject: Subject, claim: Claim) -> Fact:
         return _value(subject, claim, claim.expression)
     except ReplaytraceError as error:
         raise Unfounded(subject.safe(f"{claim}: {error}", 600)) from None
+
+
+def check_returned(subject: Subject, function: str, value: str) -> Fact | None:
+    """None if no recorded function has this name: the log does not hold what a library's functions return."""
+    trace, seen = subject.trace, dict[str, None]()
+    call = None
+    for call in islice(trace.calls(function=function), _CHANGES_SEARCHED):
+        if call.ok and call.result:
+            if same_shown(subject, function, value, call.result.text):
+                where, label = trace.step(call.last_step).block, f"{call.code.function} returned {call.result.text}"
+                command = subject.command("sql", f"SELECT * FROM calls WHERE call_id = {call.call_id}")
+                return Fact(
+                    subject, str(call.last_step), call.last_step, call.code.file, where.last_line, label, command
+                )
+            seen[call.result.text] = None
+    if call is None:
+        return None
+    results = "; ".join(subject.safe(text, 120) for text in islice(seen, 4))
+    raise Unfounded(f"{function} never returned {value}" + (f", but {results}." if results else "."))
+
+
+def check_called(subject: Subject, function: str, caller: str) -> None:
+    """The caller may be any number of frames up. Only the calls of recorded functions are known."""
+    trace = subject.trace
+    callers = {call.code.id for call in islice(trace.calls(function=caller), _HITS_EVALUATED)}
+    calls = list(islice(trace.calls(function=function), _CALLS_FOLLOWED))
+    if not callers or not 0 < len(calls) < _CALLS_FOLLOWED:
+        return
+    above, seen = {call.parent_id for call in calls}, set[int | None]([None])
+    while above := above - seen:
+        seen |= above
+        calls = [trace.call(call_id) for call_id in above if call_id is not None]
+        if any(call.code.id in callers for call in calls):
+            return
+        above = {call.parent_id for call in calls}
+    raise Unfounded(f"{function} was never called from {caller} in this run.")
+
+
+def check_raised(subject: Subject, kind: str) -> None:
+    trace = subject.trace
+    types = chain((one.type for one in trace.uncaught), (test.type or "" for test in trace.tests))
+    types = chain(types, (one.type for one in islice(trace.exceptions(), _CHANGES_SEARCHED)))
+    if not any(name.rpartition(".")[2] == kind for name in types):
+        raise Unfounded(f"No recorded code raised {kind} in this run.")
 
 
 def same_shown(subject: Subject, expression: str, claimed: str, recorded: str) -> bool:

@@ -1,7 +1,8 @@
 """Finds the claims in a model's prose, sentence by sentence, and has each checked.
 
 A model is asked to mark its claims with `<cite>`. What it states without one is checked too: files, lines, steps,
-names in backquotes, and values of the forms "`total = 7`" and "total was 7".
+names in backquotes, and the forms "`total = 7`", "total was 7", "`f` returned 7", "`f` was called by `g`"
+and "it raised KeyError".
 """
 
 import ast
@@ -11,9 +12,10 @@ import keyword
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
-from replaytrace.assistant.evidence import Claim, Fact, Unfounded, check
+from replaytrace.assistant.evidence import Claim, Fact, Unfounded, check, check_called, check_raised, check_returned
 from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.tools import Toolbox
 from replaytrace.errors import ReplaytraceError
@@ -31,23 +33,47 @@ _STEP = re.compile(r"\b[Ss]tep (\d[\d,]{0,14}\d|\d)\b")
 _LINE = re.compile(r"\b[Ll]ines? (\d{1,9})\b")
 _NAME = re.compile(r"`([^\W\d]\w*(?:\.\w+)*)(?:\(\))?`")
 _LITERAL = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![\w%]|[.,]\d)|True\b|False\b|None\b|'[^'\n]*'|\"[^\"\n]*\""
-_STATED = re.compile(
-    r"(?<![\w.])(?P<name>[^\W\d]\w*(?:\.\w+|\[[^\[\]\n]+\])*)`?"
-    r"(?: ?= ?| (?:is|was|equals|equalled|holds|held|became|becomes|is set to|was set to|has the value|had the value) )"
-    rf"`?(?P<value>{_LITERAL}|[\[{{][^`\n]*[\]}}](?=`))`?"
+_VALUE = (
+    rf"[`*]*(?P<value>{_LITERAL}|[\[{{(][^`\n]*[\]}})](?=`))[`*]*"
     r"(?! ?[-+*/%] ?[\w(]| (?:too|less|more|short|higher|lower|off|times|or|and up)\b)"
 )
-# What follows one of these words is proposed or supposed, and so is no claim about the run.
-_SUPPOSED = re.compile(
-    r"\b(?:should|would|could|must|ought|if|unless|instead|expect\w*|needs?|fix(?:ing)?|use|using|add|adding"
+_PAST = r"was|were|equall?ed|held|became|contained|reached|had (?:the|a) value(?: of)?|ended up"
+_PRESENT = r"is|are|equals|holds|becomes|contains|reaches|has (?:the|a) value(?: of)?|ends up"
+_STATED = re.compile(
+    r"(?<![\w.])(?P<name>[^\W\d]\w*(?:\.\w+|\[[^\[\]\n]+\])*)[`*]*"
+    rf"(?: ?= ?| (?:(?P<past>{_PAST})|{_PRESENT})"
+    rf"(?: (?:now|still|then|already|actually|only|just|exactly|set to|equal to|as|at|being))* ){_VALUE}"
+)
+_RETURNED = re.compile(rf"(?<![\w.])(?P<name>[^\W\d][\w.]*)(?:\([^()\n]*\))?[`*]* return(?:(?P<past>ed)|s) {_VALUE}")
+_RAISED = re.compile(
+    r"\b(?:(?P<past>raised|threw|failed with|crashed with)|raises|throws|fails with|crashes with) (?:an? |the )?[`*]*"
+    r"(?:\w+\.)*(?P<type>[A-Z]\w*(?:Error|Exception))\b"
+)
+_CALLED = re.compile(
+    r"`(?P<name>[\w.]+)(?:\(\))?`(?: \w+)? (?P<past>was) called (?:from|by) (?:the )?`(?P<caller>[\w.]+)(?:\(\))?`"
+)
+# What follows one of these words is proposed or supposed, and so is no claim about the run, up to a word of contrast.
+_UNREAL = re.compile(r"\b(?:if|unless|suppose|would|could|never|not|no)\b|n't\b", re.IGNORECASE)
+_PROPOSED = re.compile(
+    r"\b(?:should|would|could|must|ought|if|unless|suppose|instead|expect\w*|needs?|fix(?:ing)?|use|using|add|adding"
     r"|replac\w+|chang(?:e|ing)|setting|forc\w+|initiali[sz]e|try)\b|^\W*set\b",
     re.IGNORECASE,
 )
+_CONTRAST = re.compile(r";|\b(?:but|however|yet|whereas|while|because|since|although|in fact)\b", re.IGNORECASE)
+# A place says where the values of its own clause held. After one of these words the sentence may have moved on.
+_ELSEWHERE = re.compile(rf"{_CONTRAST.pattern}|\b(?:so|which|then|later|earlier|until)\b", re.IGNORECASE)
+_GENERAL = re.compile(r"\b(?:if|when|whenever|unless|otherwise|never|not)\b", re.IGNORECASE)
+_OTHER_RUN = re.compile(r"\b(?:fork\w*|patch\w*|(?:second|other|new|fixed) run|the (?:change|fix))\b", re.IGNORECASE)
+_LISTING = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+# The fronts number checked claims in this way, so a model's own brackets are shown as code.
+_FALSE_MARK = re.compile(r"(```.*?(?:```|\Z)|`[^`]*`)|(?<![\w\])])(\[\d+\])", re.DOTALL)
 _UNSPLIT = re.compile(
     r"<cite\b[^>]*/>|<cite\b.*?(?:</cite>|\Z)|<think>.*?(?:</think>|\Z)|```.*?(?:```|\Z)|`[^`\n]*(?:`|\Z)"
     r"|(?P<end>(?<!\be\.g)(?<!\bi\.e)(?<!^\d)[.!?] +(?=[^\s<])|\n+(?=[^\n]))",
     re.DOTALL | re.MULTILINE,
 )
+
+_Test = Callable[[Subject, re.Match[str]], Fact | None]
 
 
 @dataclass
@@ -60,7 +86,10 @@ class Sentence:
         return [part for part in self.parts if isinstance(part, Fact)]
 
     def text(self, mark: Callable[[Fact], str] = lambda fact: "") -> str:
-        return "".join(part if isinstance(part, str) else mark(part) for part in self.parts)
+        return "".join(
+            _FALSE_MARK.sub(lambda match: match[1] or f"`{match[2]}`", part) if isinstance(part, str) else mark(part)
+            for part in self.parts
+        )
 
 
 def split(text: str) -> tuple[list[str], str]:
@@ -83,30 +112,40 @@ class Checker:
         faults += [fault for one in checked for fault in one.faults]
         return "".join(one.text() for one in checked if not one.faults).strip()
 
-    def sentence(self, text: str, *, supposed: bool = False) -> Sentence:
-        """In a `supposed` sentence, such as a prediction, only the places need be real."""
-        found = _SUPPOSED.search(text)
-        asserted = 0 if supposed else found.start() if found else len(text)
-        checked = Sentence()
-        if text.lstrip().startswith("```"):
-            return Sentence([text])
-        done = 0
-        for match in _CITE.finditer(text):
-            self._stated(text, done, match.start(), asserted, checked)
-            done = match.end()
+    def sentence(self, text: str, *, supposed: bool = False, at: str | None = None) -> Sentence:
+        """In a `supposed` sentence, such as a prediction, only the places need be real. `at` is where it holds."""
+        checked, found = Sentence(), list[tuple[int, int, list[str | Fact]]]()
+        words = _blanked(_LISTING, text)
+        places = [(-1, at)] if at else []
+        for match in _CITE.finditer(words):
             try:
-                checked.parts += list(self._cited(match))
+                parts = list(self._cited(match))
             except ReplaytraceError as error:
                 checked.faults.append(str(error))
-        self._stated(text, done, len(text), asserted, checked)
-        if any(isinstance(part, str) and re.search(r"</?cite\b", part) for part in checked.parts):
+                continue
+            found.append((match.start(), match.end(), parts))
+            if not match["body"] and isinstance(place := parts[-1], Fact):
+                places.append((match.start(), place.moment))
+        words = _blanked(_CITE, words)
+        if re.search(r"</?cite\b", words):
             checked.faults.append(f"A citation is malformed in: {text.strip()[:200]}")
+        for position, fact in self._unmarked(words, places, supposed, checked.faults):
+            # A mark inside backquotes would read as part of the code.
+            if words.count("`", 0, position) % 2 and (closing := words.find("`", position)) >= 0:
+                position = closing + 1
+            found.append((position, position, [fact]))
+        done = 0
+        for start, end, parts in sorted(found, key=lambda one: one[:2]):
+            checked.parts += [text[done:start], *parts]
+            done = max(done, end)
+        checked.parts.append(text[done:])
         return checked
 
     def _cited(self, match: re.Match[str]) -> Iterator[str | Fact]:
         attributes = {name: html.unescape(a or b) for name, a, b in _ATTRIBUTE.findall(match["attributes"])}
         subject = self._toolbox.subject(attributes.get("recording"))
-        body = html.unescape(match["body"] or "").strip().strip("`")
+        body = html.unescape(match["body"] or "").strip()
+        body = body[1:-1] if re.fullmatch("`[^`]*`", body) else body
         at = attributes.get("at", "").strip().removeprefix("step ")
         if not at:
             raise Unfounded(f"{match[0][:200]} gives no moment in `at`.")
@@ -114,49 +153,53 @@ class Checker:
         expression, equals, value = body.partition(" = ") if " = " in body else _tight(body)
         if not body or body in (at, subject.place(place.file, place.line)):
             yield from (subject.place(place.file, place.line), place)
-        elif "".join(body.split()) in "".join(place.label.split()):
+        elif _quotes(body, place.label):
             yield from (f"`{body}`", place)
-        elif equals:
+        elif equals and _parses(expression.strip()):
             yield from (f"`{body}`", check(subject, Claim(at, expression.strip(), value.strip())))
         elif _is_expression(body):
             fact = check(subject, Claim(at, body, "True" if re.search(r"[=!<>]=|[<>]| (?:is|in) ", body) else None))
             yield from (f"`{body}`", fact)
+        elif re.fullmatch(_LITERAL, body):
+            raise Unfounded(f"{match[0][:200]} does not say what has this value. Write EXPRESSION = VALUE.")
         else:
             # Words of the sentence that the model chose as the link's text.
-            inner = self.sentence(body)
+            inner = self.sentence(body, at=at if subject is self._toolbox.subject() else None)
             if inner.faults:
                 raise Unfounded(inner.faults[0])
             yield from (inner.text(), place)
 
-    def _stated(self, sentence: str, start: int, stop: int, asserted: int, checked: Sentence) -> None:
-        """Check the unmarked claims in a part of a sentence, and add that part with the facts found."""
-        asserted = min(stop, asserted)
-        found: list[tuple[int, Fact]] = []
-        for pattern, end, test in (
-            (_FILE, stop, self._file),
-            (_STEP, stop, self._step),
-            (_LINE, stop, self._line),
-            (_NAME, asserted, self._name),
-            (_STATED, asserted, self._value),
-        ):
-            for match in pattern.finditer(sentence, start, max(start, end)):
-                faults = []
-                for subject in self._toolbox.subjects:
+    def _unmarked(
+        self, words: str, places: list[tuple[int, str]], supposed: bool, faults: list[str]
+    ) -> Iterator[tuple[int, Fact]]:
+        """Check the claims that have no `<cite>`, and give each fact with the position at which its claim ends."""
+        every = [self._learn(subject) for subject in self._toolbox.subjects]
+        # What holds only in a fork is not true of the run, unless the sentence says which one it is about.
+        meant = every if _OTHER_RUN.search(words) else every[:1]
+        tests: list[tuple[re.Pattern[str], list[Subject], _Test]] = [
+            (_FILE, every, self._file),
+            (_STEP, every, self._step),
+            (_LINE, every, self._line),
+        ]
+        if not supposed:
+            value = partial(self._value, places=places)
+            tests += [(_NAME, every, self._name), (_STATED, meant, value)]
+            tests += [(_RETURNED, meant, self._returned), (_RAISED, meant, self._raised)]
+            tests += [(_CALLED, meant, lambda subject, match: check_called(subject, match["name"], match["caller"]))]
+        for pattern, subjects, test in tests:
+            for match in pattern.finditer(words):
+                if pattern not in (_FILE, _STEP, _LINE) and not _is_asserted(match):
+                    continue
+                errors = []
+                for subject in subjects:
                     try:
-                        if fact := test(self._learn(subject), match):
-                            found.append((match.end(), fact))
+                        if fact := test(subject, match):
+                            yield match.end(), fact
                         break
                     except Unfounded as error:
-                        faults.append(str(error))
+                        errors.append(str(error))
                 else:
-                    checked.faults.append(faults[0])
-        for position, fact in sorted(found, key=lambda pair: pair[0]):
-            # A mark inside backquotes would read as part of the code.
-            if sentence.count("`", 0, position) % 2 and (closing := sentence.find("`", position, stop)) >= 0:
-                position = closing + 1
-            checked.parts += [sentence[start : max(start, position)], fact]
-            start = max(start, position)
-        checked.parts.append(sentence[start:stop])
+                    faults.append(errors[0])
 
     def _file(self, subject: Subject, match: re.Match[str]) -> Fact | None:
         name = match["file"]
@@ -181,29 +224,38 @@ class Checker:
         if not (name.endswith(".py") or self._words.issuperset(name.split(".")) or self._was_shown(name)):
             raise Unfounded(f"Nothing is named `{name}` in the recorded sources.")
 
-    def _value(self, subject: Subject, match: re.Match[str]) -> Fact | None:
+    def _value(self, subject: Subject, match: re.Match[str], places: list[tuple[int, str]]) -> Fact | None:
         name, value = match["name"], match["value"]
         root = re.split(r"[.\[]", name)[0]
-        as_code = "=" in match[0] or "`" in match[0][: len(name) + 1]
-        if root not in self._variables and not as_code:
+        assigns = bool(re.match(r"[`*]* ?=", match.string[match.end("name") :]))
+        if root not in self._variables and not (assigns or "`" in match[0][: len(name) + 1]):
             return None
-        steps = [step for step in _STEP.findall(match.string) if "," not in step]
-        lines = [one for one in _FILE.finditer(match.string) if one["line"]]
-        places = [f"{one['file']}:{one['line']}{one['hit'] or ''}" for one in lines] + steps
+        written = re.compile(rf"(?<![\w.]){re.escape(name)} ?= ?{re.escape(value)}(?= *(?:$|[,;)#]))", re.MULTILINE)
+        if assigns and any(written.search(line) for source in subject.sources for line in source.lines):
+            return None
+        errors = []
+        for at in _places_of(subject, match, places)[:3]:
+            try:
+                return check(subject, Claim(at, name, value))
+            except Unfounded as error:
+                errors += [error] * ("NameError" not in str(error))
+        if errors:
+            raise errors[0]
         try:
             return check(subject, Claim(None, name, value))
         except Unfounded:
-            # The log has the values of variables; what lies deeper needs a moment, or has been shown by a tool.
-            for at in places[:2]:
-                try:
-                    return check(subject, Claim(at, name, value))
-                except Unfounded:
-                    continue
-            written = re.compile(rf"(?<![\w.]){re.escape(name)} ?= ?{re.escape(value)}(?![\w.])")
-            texts = [*self._toolbox.shown, *(line for source in subject.sources for line in source.lines)]
-            if any(written.search(text) for text in texts):
+            # The log has the values of variables. What lies deeper may have been shown by a tool.
+            if name not in self._variables and any(map(written.search, self._toolbox.shown)):
                 return None
             raise
+
+    def _returned(self, subject: Subject, match: re.Match[str]) -> Fact | None:
+        general = not match["past"] and _GENERAL.search(match.string)
+        return None if general else check_returned(subject, match["name"], match["value"])
+
+    def _raised(self, subject: Subject, match: re.Match[str]) -> None:
+        if match["past"] or not _GENERAL.search(match.string):
+            check_raised(subject, match["type"])
 
     def _was_shown(self, text: str) -> bool:
         pattern = re.compile(rf"(?<!\w){re.escape(text)}(?!\w)")
@@ -222,6 +274,45 @@ class Checker:
         return subject
 
 
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    return pattern.sub(lambda match: " " * len(match[0]), text)
+
+
+def _clause(match: re.Match[str], breaks: re.Pattern[str]) -> range:
+    text = match.string
+    start = max((one.end() for one in breaks.finditer(text, 0, match.start())), default=0)
+    following = breaks.search(text, match.end())
+    return range(start, following.start() if following else len(text))
+
+
+def _is_asserted(match: re.Match[str]) -> bool:
+    """The past tense tells of the run even in a sentence that goes on from a proposal: "the fix shows x was 7"."""
+    before = match.string[_clause(match, _CONTRAST).start : match.start()]
+    if match.groupdict().get("past"):
+        return not _UNREAL.search(re.split(r",|\band\b", before)[-1])
+    return not _PROPOSED.search(before)
+
+
+def _places_of(subject: Subject, match: re.Match[str], cited: list[tuple[int, str]]) -> list[str]:
+    """The moments that the clause around a claim names."""
+    text, clause = match.string, _clause(match, _ELSEWHERE)
+    files = list(_FILE.finditer(text))
+    places = [*cited, *((one.start(), one[1].replace(",", "")) for one in _STEP.finditer(text))]
+    places += [(one.start(), f"{one['file']}:{one['line']}{one['hit'] or ''}") for one in files if one["line"]]
+    named = [source for one in files if (source := subject.sources.find(one["file"]))] or list(subject.sources)
+    for one in _LINE.finditer(text):
+        # Of several files, a bare line number means one whose line mentions the variable.
+        fitting = [source for source in named if len(named) == 1 or match["name"] in source.line(int(one[1]))]
+        places += [(one.start(), f"{source.name}:{one[1]}") for source in fitting]
+    return [at for position, at in places if position < 0 or position in clause]
+
+
+def _quotes(body: str, line: str) -> bool:
+    """Whether this is a piece of that line of code. `n = 1` is no piece of `n = 10` or `n = 1 + m`, but a value."""
+    end = r"(?= *(?:$|[,;)#]))" if re.search(r"(?<![=!<>])=(?!=)", body) else r"(?![\w.])"
+    return bool(re.search(r"(?<!\w)" + r"\s*".join(map(re.escape, "".join(body.split()))) + end, line))
+
+
 def _tight(body: str) -> tuple[str, str, str]:
     return body.partition("=") if re.match(r"[\w.\[\]'\"]+=(?!=)", body) else (body, "", "")
 
@@ -230,6 +321,10 @@ def _is_expression(text: str) -> bool:
     """Code, as opposed to a word or two of prose."""
     if re.fullmatch(r"[\w ]+", text) and not re.search(r"_| is (?:not )?None$", text):
         return False
+    return _parses(text) and not re.fullmatch(_LITERAL, text)
+
+
+def _parses(text: str) -> bool:
     try:
         ast.parse(text, mode="eval")
     except (SyntaxError, ValueError, RecursionError):

@@ -26,6 +26,15 @@ def checker(recorded_shop: Shop) -> prose.Checker:
         ("`quote` at cart.py:15 never ran.", [15]),
         ("`saving` should be 40, so add a `rate`.", []),
         ("The answer is 42.", []),
+        ("At cart.py:4@2 saving was 400, so amount was -150.", [4, 4, 10]),
+        ("At app.py:9 it fails as saving was 400.", [9, 3]),
+        ("It starts from `amount = 0`.", []),
+        ("`discounted(200, 20)` returned -200.", [4]),
+        ("`total` returns 0 when there are no items.", []),
+        ("It raised a `ValueError`, and never raised KeyError.", []),
+        ("`discounted` was called by `main`.", []),
+        ("If percent was 2, then saving is 40.", []),
+        ("```python\nsaving = 40\n```", []),
     ],
 )
 def test_a_true_claim_passes(checker: prose.Checker, sentence: str, lines: list[int]) -> None:
@@ -52,6 +61,20 @@ def test_a_true_claim_passes(checker: prose.Checker, sentence: str, lines: list[
         ("`apply_coupon()` is wrong.", "Nothing is named `apply_coupon`"),
         ("Then amount was 999.", "amount = 999"),
         ("Then `percent = 25` holds.", "percent = 25"),
+        ("At cart.py:4@2, saving was 0.", "the recording has saving = 400"),
+        ("At cart.py:11 price was 200 and amount was 0.", "the recording has amount = -150"),
+        ("On line 11 of cart.py, amount is 50.", "the recording has amount = -150"),
+        ('Then saving was 0 <cite at="cart.py:4@2"/>.', "the recording has saving = 400"),
+        ('Then <cite at="cart.py:4@2">the saving was 0</cite>.', "the recording has saving = 400"),
+        ('The saving is <cite at="cart.py:4@2">40</cite>.', "EXPRESSION = VALUE"),
+        ('There <cite at="cart.py:3@2">saving = price</cite>.', "the recording has saving = 400"),
+        ("The caller expects 210, but amount is 999.", "amount = 999"),
+        ("The use of floor division means that amount was 999.", "amount = 999"),
+        ("If you look, **amount** was actually **999**.", "amount = 999"),
+        ("```x``` shows that amount ends up as 999.", "amount = 999"),
+        ("`discounted()` returned 160.", "never returned 160, but 50; -200"),
+        ("The `main` function was called from the `charge` function.", "never called from charge"),
+        ("It crashed with a KeyError.", "No recorded code raised KeyError"),
     ],
 )
 def test_a_false_claim_is_caught(checker: prose.Checker, sentence: str, fault: str) -> None:
@@ -73,6 +96,20 @@ def test_a_false_claim_is_caught(checker: prose.Checker, sentence: str, fault: s
 )
 def test_values_are_compared_by_meaning(claimed: str, recorded: str, same: bool) -> None:
     assert same_value(claimed, recorded) is same
+
+
+def test_a_model_cannot_write_the_mark_of_a_checked_claim(checker: prose.Checker) -> None:
+    shown = checker.sentence("It rounds [1], as items[1] and `x [2]` show.").text()
+    assert shown == "It rounds `[1]`, as items[1] and `x [2]` show."
+
+
+def test_what_holds_only_in_a_fork_or_in_the_models_own_words_is_not_true_of_the_run(shop: Shop) -> None:
+    toolbox = Toolbox(Trace(shop.recording))
+    toolbox.call("fork", {"at": "cart.py:4@2", "set": ["saving=40"]})
+    toolbox.call("eval", {"at": "cart.py:4", "expression": "dict(amount = 77)"})
+    checker = prose.Checker(toolbox)
+    assert checker.sentence("In the fork, amount was 210.").faults == []
+    assert checker.sentence("Here amount was 210.").faults and checker.sentence("Here amount was 77.").faults
 
 
 def test_sentences_are_not_split_inside_citations_or_code() -> None:
