@@ -2,9 +2,9 @@
 
     python benchmarks/repair.py ROWS.jsonl --model PROVIDER/NAME [--limit N] [--min-score 0.6]
 
-`with` is `diagnose --fix`. `without` is its fixing stage alone, shown only the sources and the failure; it has the
-same rounds, and is told the same about a patch that fails. A row is repaired if its tests pass in a patched fork, so
-a model's code never runs outside the sandbox. Exits 1 if the first mode scores below --min-score.
+`with` is `diagnose --fix`. `without` is its fixing stage alone, shown only the sources and the failure, with no tools;
+it has the same rounds, and is told the same about a patch that fails. A row is repaired if its tests pass in a patched
+fork, so a model's code never runs outside the sandbox. Exits 1 if the first mode scores below --min-score.
 """
 
 import argparse
@@ -57,7 +57,8 @@ def without_evidence(trace: Trace, options: ModelOptions, plan: Plan) -> Score:
     sections = {"The run": list(views.summary(subject))}
     for source in subject.sources:
         sections[f"File {source.name}"] = list(views.listing(source, range(1, len(source.lines) + 1)))
-    repair = Repair(Consultant(model, toolbox, lambda text: None), FixOptions(plan.limits, plan.rounds), [], None)
+    unaided = FixOptions(plan.limits, plan.rounds, tool_turns=0)
+    repair = Repair(Consultant(model, toolbox, lambda text: None), unaided, [], None)
     try:
         repaired = repair.run(fitted(subject, sections, options.context_tokens)) is not None
     except (Unusable, LimitReached):

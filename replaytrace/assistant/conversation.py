@@ -68,7 +68,8 @@ class ToolTurns:
 @dataclass
 class _Answer:
     shown: list[str] = field(default_factory=list)
-    said: set[str] = field(default_factory=set)
+    said: list[str] = field(default_factory=list)
+    """The same sentences as the model wrote them."""
     citations: dict[int, Citation] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     sent_back: bool = False
@@ -107,7 +108,7 @@ class Conversation:
                 f"There is no divergence {index + 1}: the runs have {count(len(found), 'divergence')}."
             )
         one = found[index]
-        yield Move(index, len(found), one.a.step, one.b.step)
+        yield Move(index, len(found))
         context = self._context(subject, None)
         for title, side, step in (
             ("first", subject, one.a.step),
@@ -165,6 +166,7 @@ class Conversation:
             if reply.calls:
                 if turns.left < 0:
                     raise ModelError(f"{self._model.options.model} kept calling tools and gave no answer. Try again.")
+                answer.dropped += len(answer.faults)
                 answer.faults.clear()
                 yield from turns.run(reply, history)
                 continue
@@ -184,7 +186,8 @@ class Conversation:
             answer.shown.append(" [cut off: raise --reply-tokens]")
             yield Text(answer.shown[-1])
         text = "".join(answer.shown).strip()
-        history[-1] = Reply(text).message()
+        # With its tags: a model that saw its citations as numbers would write numbers from then on.
+        history[-1] = Reply(" ".join(answer.said)).message()
         self._history = history
         usage = self._model.usage
         yield Done(text, tuple(answer.citations.values()), answer.dropped, usage.tokens, usage.cost)
@@ -212,7 +215,8 @@ class Conversation:
 
     def _pass_on(self, written: str, answer: _Answer) -> Iterator[Event]:
         written = chat.without_thoughts(written)
-        if not written.strip() or (answer.sent_back and written.strip() in answer.said):
+        # A correction often starts over, and a small model may say one sentence until it is cut off.
+        if not written.strip() or written.strip() in answer.said:
             return
         sentence = self._checker.sentence(written)
         if answer.sent_back and sentence.faults:
@@ -227,7 +231,7 @@ class Conversation:
                 answer.citations[citation.number] = citation
                 yield citation
         text = sentence.text(lambda fact: "" if fact.step is None else f" [{self._citation(fact).number}]")
-        answer.said.add(written.strip())
+        answer.said.append(written.strip())
         answer.shown.append(self._toolbox.masker.text(text))
         yield Text(answer.shown[-1])
 

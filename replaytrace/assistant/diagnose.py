@@ -12,7 +12,7 @@ from replaytrace.assistant.consult import Consultant, Unusable
 from replaytrace.assistant.experiments import put_to_test
 from replaytrace.assistant.findings import Diagnosis, Evidence, Hypothesis, Suspect
 from replaytrace.assistant.fix import FixOptions, Repair
-from replaytrace.assistant.observe import Observation, fitted, observe
+from replaytrace.assistant.observe import CODE, Observation, fitted, observe
 from replaytrace.assistant.options import NO_MODEL, ModelOptions
 from replaytrace.assistant.patches import PatchLimits
 from replaytrace.assistant.regression import write_regression
@@ -46,13 +46,14 @@ def diagnose(
     found = _engine_report(subject, seen)
     if options is None:
         found.hypotheses = [_from_engine(subject, one) for one in seen.suspects[:4]]
-        found.notes.append("This is the engine's own report" + ", without a patch" * plan.fix + f". {NO_MODEL}")
+        found.notices += seen.ranking_notices
+        found.notices.append("This is the engine's own report" + ", without a patch" * plan.fix + f". {NO_MODEL}")
     else:
         _Loop(Consultant(Model(options, toolbox.masker), toolbox, status), seen, plan, found).run()
     confirmed = [one for one in found.hypotheses if one.status == "confirmed"]
     rivals = len({(one.file, one.line) for one in confirmed})
-    if rivals > 1:
-        found.notes.insert(
+    if rivals > 1 and options is not None:
+        found.notices.insert(
             0, f"A change at any of {rivals} lines removes the symptom. Which one is wrong depends on what was meant."
         )
     found.diagram = draw(subject, seen.chain, found.failure, confirmed[0] if rivals == 1 else None)
@@ -95,14 +96,14 @@ class _Loop:
                 try:
                     stage()
                 except Unusable as error:
-                    found.notes.append(f"The model gave no usable {wanted} in two tries. {error}")
+                    found.notices.append(f"The model gave no usable {wanted} in two tries. {error}")
         except ModelError as error:
             # A model that never answered is a mistake in the set-up. Later, what has been found is worth keeping.
             if not model.usage.requests and not isinstance(error, LimitReached):
                 raise
-            found.notes.append(str(error))
+            found.notices.append(str(error))
         if model.usage.cost is None and model.options.max_cost is not None:
-            found.notes.append("The price of this model is unknown, so --max-cost had no effect. Use --max-tokens.")
+            found.notices.append("The price of this model is unknown, so --max-cost had no effect. Use --max-tokens.")
         found.model, found.dropped_citations = model.options.model, self._consultant.dropped
         found.requests, found.tokens, found.cost = model.usage.requests, model.usage.tokens, model.usage.cost
 
@@ -131,14 +132,13 @@ class _Loop:
                 if key not in tried:
                     tried.add(key)
                     self._consultant.status(f"Testing the hypothesis at {self._subject.place(idea.file, idea.line)}")
-                    fresh.append(put_to_test(self._subject, self._seen.focus, idea, self._plan.limits))
+                    fresh.append(put_to_test(self._subject, self._seen, idea, self._plan.limits))
             tested += fresh
             tested.sort(key=self._strength, reverse=True)
             if ideas and not fresh:
-                self._found.notes.append("The model only repeated its hypotheses, so the search for a cause stopped.")
+                self._found.notices.append("The model only repeated its hypotheses, so the search for a cause stopped.")
             if not fresh or tested[0].status == "confirmed":
                 return
-            self._consultant.toolbox.shown += synthesize.described(fresh)
             synthesize.feed_back(history, fresh)
 
     def repair(self) -> None:
@@ -148,22 +148,28 @@ class _Loop:
         notebook.withdraw(subject)
         self._sections.pop("Why the user rejected earlier patches", None)
         self._sections["The hypotheses, as the experiments left them"] = synthesize.described(found.hypotheses[:4])
+        # The model may have found its cause with the tools, in code that the observation did not show.
+        blamed = [(one.file, one.line) for one in found.hypotheses[:4]]
+        self._sections[CODE] = codepath.executed_code(subject, [*blamed, *self._seen.places[: 4 if blamed else None]])
         # Other failures may stay only where the user asked about one test.
         test = self._seen.focus.test if self._seen.focus.asked_about_test else None
         repair = Repair(self._consultant, FixOptions(plan.limits, plan.rounds, plan.test), found.attempts, test)
-        result = repair.run(self._context())
+        # A confirmed cause is worth more than the search that led to it, and a short prompt keeps a model to the point.
+        settled = any(one.status == "confirmed" for one in found.hypotheses)
+        brief = ("The question", "The run", CODE, "At the symptom", "The hypotheses")
+        result = repair.run(self._context(*brief) if settled else self._context())
         if result is None:
-            found.notes.append(f"No patch held in {count(len(found.attempts), 'attempt')}.")
+            found.notices.append(f"No patch held in {count(len(found.attempts), 'attempt')}.")
             return
         patch, fix = result
-        found.patch, found.fix = fix.diff, fix
+        found.patch, found.fix = patch.diff, fix
         fix.patch_file = short_path(str(notebook.propose(subject, patch, None)[0]))
         self._consultant.status("Asking for a regression test")
         try:
             context = self._context("The question", "The run", "The code", "At the symptom", "The blocks")
             fix.regression = write_regression(self._consultant, context, patch)
         except Unusable as error:
-            found.notes.append(f"There is no regression test: the model's two tries did not hold. {error}")
+            found.notices.append(f"There is no regression test: the model's two tries did not hold. {error}")
         else:
             fix.regression_file = short_path(str(notebook.propose(subject, patch, fix.regression.source)[1]))
 
@@ -182,9 +188,9 @@ def _engine_report(subject: Subject, seen: Observation) -> Diagnosis:
         subject.name,
         f"{test.id} failed with {test.type}: {test.message}" if test else views.outcome(subject),
         seen.focus.question,
-        chain=[views.link(subject, link) for link in seen.chain],
+        chain=seen.chain,
         suspects=[Suspect(one.file, one.line, one.source.strip(), _evidence(one)) for one in seen.suspects],
-        notes=list(seen.notes),
+        notices=list(seen.notices),
     )
 
 
@@ -202,4 +208,6 @@ def _from_engine(subject: Subject, ranked: RankedLine) -> Hypothesis:
         return Hypothesis(statement, "confirmed", reason, "", "", ranked.file, ranked.line, _evidence(ranked))
     statement = f"The fault may be in `{ranked.source.strip()}`, in {ranked.function}."
     reason = "No change that was tried on this line removes every failure."
+    if any(one.fixes and not one.breaks for one in ranked.evidence):
+        reason = "A change to this line gets past a failure, but the run does not show that its result is right."
     return Hypothesis(statement, "untested", reason, "", "", ranked.file, ranked.line, _evidence(ranked))

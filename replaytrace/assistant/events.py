@@ -28,7 +28,7 @@ class Citation:
     step: int
     file: str
     line: int
-    label: str
+    summary: str
     command: str
 
 
@@ -42,12 +42,10 @@ class Forked:
 
 @dataclass(frozen=True)
 class Move:
-    """Put both cursors on this divergence, counted from 0. A step is None where that run has no counterpart."""
+    """Put both cursors on this divergence, counted from 0."""
 
     index: int
     count: int
-    step_a: int | None
-    step_b: int | None
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,15 @@ class Done:
     dropped: int
     tokens: int
     cost: float | None
+
+    @property
+    def caveat(self) -> str:
+        """What a reader must know of how far an answer was checked."""
+        if not self.answer:
+            return "Nothing that the model said passed the evidence check."
+        if not self.citations:
+            return "The answer cites no evidence, so the recording does not vouch for it."
+        return "The numbered claims were checked against the recording; the rest is the model's reasoning."
 
 
 Event = Text | Status | Citation | Forked | Move | Done

@@ -3,12 +3,13 @@
 import ast
 from dataclasses import dataclass
 
-from replaytrace.assistant import notebook
+from replaytrace.assistant import notebook, views
 from replaytrace.assistant.evidence import LINE, same_shown
 from replaytrace.assistant.findings import Evidence, Hypothesis, Idea, Probe, Status
+from replaytrace.assistant.observe import Observation
 from replaytrace.assistant.patches import Patch, PatchLimits, checked, read_patch, replace_line
-from replaytrace.assistant.roles.question import Focus
 from replaytrace.assistant.roles.synthesize import PROBES
+from replaytrace.assistant.schema import AT_A_MOMENT
 from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.tools import fork_changes, run_fork
 from replaytrace.engine.changes import ForkChange
@@ -27,7 +28,8 @@ class _Experiment:
     edits_code: bool
 
 
-def put_to_test(subject: Subject, focus: Focus, idea: Idea, limits: PatchLimits) -> Hypothesis:
+def put_to_test(subject: Subject, seen: Observation, idea: Idea, limits: PatchLimits) -> Hypothesis:
+    focus = seen.focus
     probes = [run_probe(subject, probe) for probe in [*idea.probes, *_spare_probes(subject, idea)]]
     held, failed = (sum(probe.supports is outcome for probe in probes) for outcome in (True, False))
     evidence = [*idea.citations, *probes]
@@ -41,9 +43,9 @@ def put_to_test(subject: Subject, focus: Focus, idea: Idea, limits: PatchLimits)
     else:
         cured, reason = removes_symptom(forked, focus.test, idea.output)
         whole = forked.verdict == "fixed"
-        if cured and not _acts_on(subject, idea, experiment):
-            cured, reason = None, "Its fork removes the symptom, but acts elsewhere than the line it blames."
-        summary = f"{' '.join(forked.changes)} Verdict: {forked.verdict}. {forked.reason}"
+        if cured and (doubt := _beside_the_point(subject, seen, idea, experiment, limits)):
+            cured, reason = None, f"Its fork removes the symptom, but {doubt}."
+        summary = f"{' '.join(forked.changes)} {fork_summary(subject, forked)}"
         evidence.append(Evidence("fork", summary, forked.command, cured))
     status: Status = "refuted" if failed or cured is False else "confirmed" if cured else "untested"
     if failed:
@@ -76,6 +78,13 @@ def removes_symptom(forked: Forked, test: str | None, output: str | None) -> tup
     if output in after.stdout and not after.failed:
         return True, f"The fork prints {output!r}, as predicted."
     return False, f"The fork {'fails' if after.failed else f'does not print {output!r}'}."
+
+
+def fork_summary(subject: Subject, forked: Forked) -> str:
+    """With the new output: where only a crash has gone, a person must judge whether the result is right."""
+    printed = views.new_output(subject, forked, 2)
+    output = f" Its output ends: {subject.safe(' / '.join(printed), 200)}" if printed else ""
+    return f"Verdict: {forked.verdict}. {forked.reason}{output}"
 
 
 def run_probe(subject: Subject, probe: Probe) -> Evidence:
@@ -133,14 +142,27 @@ def _experiment(subject: Subject, idea: Idea, limits: PatchLimits) -> _Experimen
     places = [(edit.old.path, line) for edit in patch.edits for line in edit.touched()] if patch else []
     if wanted and (patch is None or set(wanted) != {"at"}):
         changes += fork_changes(subject, wanted)
-        if any(wanted.get(key) for key in ("set", "flip", "return", "raise")):
+        if any(wanted.get(key) for key in AT_A_MOMENT):
             where = subject.trace.location(subject.trace.resolve(wanted["at"]))
             places.append((where.file, where.line))
     return _Experiment(changes, places, patch is not None)
 
 
-def _acts_on(subject: Subject, idea: Idea, experiment: _Experiment) -> bool:
-    """Anything can be "fixed" by forcing the test's own variables. The change must be in the blamed function."""
+def _beside_the_point(
+    subject: Subject, seen: Observation, idea: Idea, experiment: _Experiment, limits: PatchLimits
+) -> str | None:
+    """Why a fork that removes the symptom says nothing about the blamed line, if that is so."""
     source = subject.sources.get(idea.file)
     blamed = source.function_at(idea.line)
-    return all(file == source.path and source.function_at(line) == blamed for file, line in experiment.places)
+
+    def is_blamed(file: str, line: int) -> bool:
+        return file == source.path and source.function_at(line) == blamed
+
+    if not all(is_blamed(*place) for place in experiment.places):
+        return "acts elsewhere than the line it blames"
+    if experiment.places and source.in_test(idea.line) and not limits.tests:
+        return "only by forcing the test itself, which any test yields to"
+    # Another input or schedule would otherwise confirm every line of the program alike.
+    if not experiment.places and not any(is_blamed(link.file, link.line) for link in seen.sliced):
+        return "the symptom is not known to depend on the function that it blames"
+    return None

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from replaytrace.analysis.why.result import Link
+
 Status = Literal["confirmed", "refuted", "untested"]
 
 
@@ -65,7 +67,7 @@ class BlockVerdict:
 
 @dataclass(frozen=True)
 class Attempt:
-    diff: str
+    patch: str
     problem: str
 
 
@@ -79,7 +81,6 @@ class Regression:
 @dataclass
 class Fix:
     root_cause: str
-    diff: str
     evidence: list[Evidence]
     callers: list[str]
     regression: Regression | None = None
@@ -103,7 +104,7 @@ class Diagnosis:
     model: str | None = None
     hypotheses: list[Hypothesis] = field(default_factory=list)
     """The best supported first."""
-    chain: list[str] = field(default_factory=list)
+    chain: list[Link] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
     blocks: list[BlockVerdict] = field(default_factory=list)
     diagram: str = ""
@@ -115,4 +116,6 @@ class Diagnosis:
     requests: int = 0
     tokens: int = 0
     cost: float | None = 0.0
-    notes: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    """The files that accepting the patch wrote."""

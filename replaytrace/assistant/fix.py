@@ -7,25 +7,21 @@ from replaytrace.assistant import messages as chat
 from replaytrace.assistant import notebook, views
 from replaytrace.assistant.callers import affected_callers
 from replaytrace.assistant.consult import Complaints, Consultant, Unusable
-from replaytrace.assistant.experiments import removes_symptom
+from replaytrace.assistant.experiments import fork_summary, removes_symptom
 from replaytrace.assistant.findings import Attempt, Evidence, Fix
 from replaytrace.assistant.patches import Patch, PatchLimits, Refused, read_function, read_patch
 from replaytrace.assistant.scratch import run_tests
 from replaytrace.assistant.tools import run_fork
 from replaytrace.errors import ReplaytraceError
 
+# There is no sample diff here, because small models copy a sample in the place of an answer.
 _INSTRUCTIONS = """\
 You repair a fault in a Python program. First write one line that starts with "Root cause:" and gives the root cause \
-and the invariant that it breaks, in one sentence. Then give the smallest fix of that cause, as a unified diff:
-```diff
---- a/FILE
-+++ b/FILE
-@@ -LINE +LINE @@
--the old line, exactly as it is
-+the new line
-```
-Change at most {files} file(s) and {lines} lines.{tests} Do not catch the error or special-case the input to hide the \
-symptom. The patch is run on the recorded inputs."""
+and the invariant that it breaks, in one sentence. Then give the smallest fix of that cause: a unified diff in a \
+```diff block, or the whole corrected function in a ```python block. Change at most {files} file(s) and {lines} \
+lines.{tests} Do not catch the error or special-case the input to hide the symptom. \
+The patch is run on the recorded inputs."""
+_FORM = 'Give the "Root cause:" line, and then the corrected function or a diff, in a code block.'
 _OUTPUT = '\nThe run did not fail, so add a line "Output: TEXT" with text that only the fixed program prints.'
 _FENCED = re.compile(r"^ *```\w*\n(.*?)(?:^ ?```\s*$|\Z)", re.DOTALL | re.MULTILINE)
 
@@ -36,6 +32,7 @@ class FixOptions:
     rounds: int = 3
     command: str | None = None
     """The user's own tests."""
+    tool_turns: int = 4
 
 
 @dataclass(frozen=True)
@@ -64,12 +61,12 @@ class Repair:
         instructions += "" if subject.failed else _OUTPUT
         history = [
             chat.system(instructions),
-            chat.user(*context, *self._rejections(), "Give the root cause and the fix."),
+            chat.user(*context, *self._rejections(), _FORM),
         ]
         repeats = 0
         for number in range(1, self._options.rounds + 1):
             self._consultant.status(f"Asking for a fix (round {number} of {self._options.rounds})")
-            offer = self._consultant.ask(history, self._read)
+            offer = self._consultant.ask(history, self._read, tool_turns=self._options.tool_turns)
             patch = None
             try:
                 patch = self._patch(offer.code)
@@ -86,7 +83,7 @@ class Repair:
                     return None
                 history.append(chat.user(chat.data(problem, "That patch is turned down"), "Give a different fix."))
             else:
-                return patch, Fix(offer.root_cause, patch.diff, evidence, affected_callers(subject, patch))
+                return patch, Fix(offer.root_cause, evidence, affected_callers(subject, patch))
         return None
 
     def _rejections(self) -> list[str]:
@@ -105,9 +102,9 @@ class Repair:
         elif bare or blocks:
             code = bare[0] if bare else blocks[0][1]
         else:
-            raise Unusable("The reply has no ```diff block.")
+            raise Unusable("The reply has no ```diff or ```python block.")
         prose = _FENCED.sub("", text).replace(code, "")
-        cause = re.search(r"root cause\W*?:[\s*]*(.+)", prose, re.IGNORECASE)
+        cause = re.search(r"root cause(?:\W*?:| is\b)[\s*]*(.+)", prose, re.IGNORECASE)
         if cause is None:
             complaints.form.append('Begin with a line that starts with "Root cause:".')
         output = re.search(r"^Output: *(.+)", prose, re.MULTILINE)
@@ -115,10 +112,8 @@ class Repair:
         return _Offer(stated, code, output[1].strip(" `\"'") if output else None)
 
     def _patch(self, code: str) -> Patch:
-        sources, limits = self._subject.sources, self._options.limits
-        if re.search(r"^\+\+\+ ", code, re.MULTILINE):
-            return read_patch(code, sources, self._subject.masker.text, limits)
-        return read_function(code, sources, limits)
+        read = read_patch if re.search(r"^\+\+\+ ", code, re.MULTILINE) else read_function
+        return read(code, self._subject.sources, self._subject.masker.text, self._options.limits)
 
     def _verify(self, patch: Patch, offer: _Offer) -> list[Evidence]:
         subject = self._subject
@@ -130,8 +125,8 @@ class Repair:
             raise Refused(f"Its fork could not run: {error}") from None
         cured, reason = removes_symptom(forked, self._test, offer.output)
         if not cured:
-            raise Refused("\n".join([reason, *list(views.forked(forked))[:30]]))
-        evidence = [Evidence("fork", f"{reason} Verdict: {forked.verdict}. {forked.reason}", forked.command, True)]
+            raise Refused("\n".join([reason, *list(views.forked(subject, forked))[:30]]))
+        evidence = [Evidence("fork", f"{reason} {fork_summary(subject, forked)}", forked.command, True)]
         if command := self._options.command:
             self._consultant.status(f"Running `{command}` on a patched copy")
             ran = run_tests(command, patch, subject.sources.cwd, subject.trace.start.get("path") or ())

@@ -15,10 +15,13 @@ class Importer:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         is_package = any(other.startswith(f"{name}.") for other in self.modules)
-        if name not in self.modules:
-            return ModuleSpec(name, self, is_package=True) if is_package else None  # type: ignore[arg-type]
-        file = self.modules[name][0]
-        return ModuleSpec(name, self, origin=file, is_package=is_package or file.endswith("/__init__.py"))  # type: ignore[arg-type]
+        if name not in self.modules and not is_package:
+            return None
+        file = self.modules[name][0] if name in self.modules else None
+        spec = ModuleSpec(name, self, origin=file, is_package=is_package)  # type: ignore[arg-type]
+        if file and file.endswith("/__init__.py"):
+            spec.submodule_search_locations = [file.removesuffix("/__init__.py")]
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -47,5 +50,5 @@ def run(modules: dict[str, tuple[str, bytes]], test: str) -> str:
             if frame.tb_frame.f_code.co_filename == "<regression test>":
                 line = test.splitlines()[frame.tb_lineno - 1].strip()
             frame = frame.tb_next
-        return f"{type(error).__name__}{f': {error}' if str(error) else ''}"[:200] + f", at `{line[:200]}`"
+        return f"{type(error).__name__}{f': {error}' if str(error) else ''}"[:5000] + f", at `{line}`"
     return ""

@@ -15,24 +15,31 @@ from replaytrace.assistant.roles.question import Focus, read_question
 from replaytrace.assistant.subject import Subject
 from replaytrace.errors import ReplaytraceError
 
+CODE = "The code, with how often each line ran"
 _SLICE_LINKS = 200
+_FEW_FUNCTIONS = 8
 
 
 @dataclass(frozen=True)
 class Observation:
     focus: Focus
     chain: list[Link]
+    sliced: list[Link]
+    """All that the symptom depends on, of which `chain` is the gist."""
     suspects: list[Suspect]
+    places: list[tuple[str, int]]
+    """The lines whose functions are worth showing, the most important first."""
     paths: list[codepath.CallPath]
     sections: dict[str, list[str]]
     """Lines for a prompt, by title."""
-    notes: list[str]
+    notices: list[str]
+    ranking_notices: list[str]
 
 
 def observe(subject: Subject, question: str, budget: float, status: Callable[[str], None]) -> Observation:
     trace = subject.trace
     focus = read_question(subject, question)
-    notes = list(focus.notes)
+    notices = list(focus.notices)
     chain: list[Link] = []
     sliced: list[Link] = []
     ranked: Localization | None = None
@@ -42,18 +49,19 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
             chain = why(trace, focus.name, focus.moment, cancel=subject.cancel).chain
             sliced = why(trace, focus.name, focus.moment, limit=_SLICE_LINKS, cancel=subject.cancel).chain
         except ReplaytraceError as error:
-            notes.append(f"There is no chain of causes: {error}")
+            notices.append(f"There is no chain of causes: {error}")
         if subject.failed and budget > 0:
             status("Ranking suspect lines by experiment")
             try:
                 ranked = localize(subject.origin, budget=budget, limit=5, cancel=subject.cancel)
             except ReplaytraceError as error:
-                notes.append(f"No lines were ranked: {error}")
+                notices.append(f"No lines were ranked: {error}")
     suspects = ranked.suspects if ranked else []
     here = [focus.moment] if focus.moment else []
     # A line may run in many calls. The one that the symptom depends on is the one to show.
     newest = {(link.file, link.line): link.step for link in reversed(sliced)}
-    steps = [newest.get((one.file, one.line), one.step) for one in suspects]
+    found = (newest.get((one.file, one.line), _last_run(subject, focus, one)) for one in suspects)
+    steps = [step for step in found if step is not None]
     paths = codepath.suspect_calls(subject, [*steps, *(one.step for one in chain), *(one.step for one in here)], sliced)
     places = [*focus.places, *((one.file, one.line) for one in suspects[:3])]
     places += [(one.file, one.line) for one in map(trace.location, here)] + [(one.file, one.line) for one in chain]
@@ -61,13 +69,28 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
         "The question": question.splitlines(),
         "The run": analyse_output(subject, focus),
         "Its inputs": analyse_inputs(subject, focus, sliced),
-        "The code, with how often each line ran": codepath.executed_code(subject, places),
+        CODE: codepath.executed_code(subject, places),
         "At the symptom": [line for moment in here for line in views.state(subject, subject.state(moment))][:40],
         "What the symptom depends on, newest first": [views.link(subject, link) for link in chain],
         "Suspect lines, ranked by experiment": list(views.suspects(subject, ranked)) if ranked else [],
         "The blocks of the suspect calls": [line for path in paths for line in path.lines()],
+        "The functions that ran before it, with the step and result of the last call": (
+            codepath.functions_run(subject, focus) if len(trace.codes) > _FEW_FUNCTIONS else []
+        ),
     }
-    return Observation(focus, chain, suspects, paths, sections, notes)
+    return Observation(
+        focus, chain, sliced, suspects, places, paths, sections, notices, ranked.notices if ranked else []
+    )
+
+
+def _last_run(subject: Subject, focus: Focus, suspect: Suspect) -> int | None:
+    """None if the line has its rank from another failing test, and did not run in this one."""
+    trace = subject.trace
+    test = next((one for one in trace.tests if one.id == focus.test), None)
+    if test is None or focus.moment is None or test.first_step <= suspect.step <= focus.moment.step:
+        return suspect.step
+    step = trace.find_step(focus.moment.step, backwards=True, blocks=trace.blocks_at(suspect.file, suspect.line))
+    return step if step is not None and step >= test.first_step else None
 
 
 def fitted(subject: Subject, sections: dict[str, list[str]], tokens: int) -> list[str]:

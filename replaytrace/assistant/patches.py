@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from replaytrace.assistant.sources import Function, Source, Sources
+from replaytrace.assistant.sources import Source, Sources
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import MASK
 
@@ -88,22 +88,29 @@ def read_patch(diff: str, sources: Sources, mask: Callable[[str], str], limits: 
     return checked(Patch(tuple(apply_hunks(sources.get(path), hunks, mask) for path, hunks in by_path.items())), limits)
 
 
-def read_function(code: str, sources: Sources, limits: PatchLimits) -> Patch:
-    """The patch that a rewritten function stands for. Small models give one however plainly a diff is asked for."""
+def read_function(code: str, sources: Sources, mask: Callable[[str], str], limits: PatchLimits) -> Patch:
+    """The patch that rewritten functions stand for. Those that come back unchanged, or are tests, are passed over."""
     written = Source("", "", textwrap.dedent(code).encode(errors="replace"))
-    for node in written.tree.body:
-        if not isinstance(node, Function):
+    hunks: dict[str, list[Hunk]] = {}
+    for name, node in written.functions:
+        known = [
+            (source, old) for source in sources for full, old in source.functions if f".{full}".endswith(f".{name}")
+        ]
+        known = [(source, old) for source, old in known if not source.in_test(old.lineno)]
+        if "<locals>" in name or not known:
             continue
-        known = [(source, old) for source in sources for _, old in source.functions if old.name == node.name]
-        if len(known) == 1 and not known[0][0].in_test(known[0][1].lineno):
-            source, old = known[0]
-            removed = source.lines[old.lineno - 1 : old.end_lineno]
-            added = textwrap.indent(
-                "\n".join(written.lines[node.lineno - 1 : node.end_lineno]), _indentation(removed[0])
-            )
-            lines = [*(("-", line) for line in removed), *(("+", line) for line in added.split("\n"))]
-            return checked(Patch((apply_hunks(source, [Hunk(old.lineno, lines)], str),)), limits)
-    raise Refused(_NO_DIFF)
+        if len(known) > 1:
+            raise Refused(f"{len(known)} recorded functions are named {name}. Give a unified diff.")
+        source, old = known[0]
+        before = [mask(line) for line in source.lines[old.lineno - 1 : old.end_lineno]]
+        text = textwrap.dedent("\n".join(written.lines[node.lineno - 1 : node.end_lineno]))
+        after = textwrap.indent(text, _indentation(before[0])).split("\n")
+        lines = [(line[0], line[2:]) for line in difflib.ndiff(before, after) if line[0] != "?"]
+        if before != after:
+            hunks.setdefault(source.path, []).append(Hunk(old.lineno, lines))
+    if not hunks:
+        raise Refused("It is neither a unified diff nor a changed version of a recorded function.")
+    return checked(Patch(tuple(apply_hunks(sources.get(path), its, mask) for path, its in hunks.items())), limits)
 
 
 def checked(patch: Patch, limits: PatchLimits) -> Patch:

@@ -64,7 +64,7 @@ def run_test(subject: Subject, test: str, replaced: dict[str, bytes]) -> str:
     except ReplaytraceError as error:
         return f"{_UNFINISHED}: {error}"
     _, finished, outcome = found.output.partition("outcome:")
-    return outcome if finished else f"{_UNFINISHED}: {found.error}"
+    return subject.safe(outcome) if finished else f"{_UNFINISHED}: {found.error}"
 
 
 def module_names(subject: Subject, file: str) -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from replaytrace.analysis.why.result import Link
+from replaytrace.assistant import views
 from replaytrace.assistant.findings import Diagnosis
 from replaytrace.assistant.subject import Subject
 from replaytrace.log.text import count, printable
@@ -51,7 +53,7 @@ def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
             yield from _evidence(one["evidence"][:1])
     if report["chain"]:
         yield "heading", "What the symptom depends on, newest first"
-        yield "plain", "\n".join(report["chain"])
+        yield "plain", "\n".join(views.link(subject, Link(**link)) for link in report["chain"])
     yield "heading", "From trigger to symptom"
     yield "mermaid", report["diagram"]
     if report["attempts"]:
@@ -59,10 +61,12 @@ def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
         for number, attempt in enumerate(report["attempts"], 1):
             yield "text", f"{number}. {' '.join(attempt['problem'].splitlines()[:2])}"
     if report["fix"]:
-        yield from _fix(subject, report["fix"])
-    if report["notes"] or report["model"]:
-        yield "heading", "Notes"
-    yield from (("text", re.sub(r"\s*</?data>\s*", " ", note).strip()) for note in report["notes"])
+        yield from _fix(subject, report)
+    if report["notices"] or report["model"]:
+        yield "heading", "Notices"
+    yield from (("text", re.sub(r"\s*</?data>\s*", " ", note).strip()) for note in report["notices"])
+    if report["model"] and (report["hypotheses"] or report["fix"]):
+        yield "text", "Lines with a command are the engine's findings. The explanations are the model's reasoning."
     if report["model"]:
         spent = spending(report["requests"], report["tokens"], report["cost"], report["dropped_citations"])
         yield "text", f"{report['model']}: {spent}."
@@ -83,10 +87,11 @@ def markdown(subject: Subject, report: dict[str, Any]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _fix(subject: Subject, fix: dict[str, Any]) -> Iterator[Part]:
+def _fix(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
+    fix = report["fix"]
     yield "heading", "Fix"
     yield "text", f"Root cause: {fix['root_cause'] or 'the model gave none that passed the evidence check.'}"
-    yield "diff", fix["diff"]
+    yield "diff", report["patch"]
     yield from _evidence(fix["evidence"])
     yield "item", "Callers it affects"
     yield from (("detail", caller) for caller in fix["callers"][:20] or ["None in the recorded sources."])
@@ -97,6 +102,9 @@ def _fix(subject: Subject, fix: dict[str, Any]) -> Iterator[Part]:
         yield "python", fix["regression"]["source"]
         yield "detail", f"✗ Before the patch it fails: {fix['regression']['before']}"
         yield "detail", "✓ After the patch it passes."
+    if report["written"]:
+        yield "item", f"Accepted. Wrote {', '.join(report['written'])}."
+        return
     yield "item", "Your files are unchanged. To apply the patch, or to turn it down:"
     yield "command", f"{subject.command('diagnose', '--accept')}\n{subject.command('diagnose', '--reject', 'REASON')}"
 

@@ -10,6 +10,8 @@ MOMENTS = (
     "A moment is a step number, FILE:LINE (just before that line first runs), FILE:LINE@3 or FILE:LINE@last, "
     "FUNCTION or FUNCTION@2 (on entry), a test id, `failure` or `end`."
 )
+AT_A_MOMENT = ("set", "flip", "return", "raise")
+"""The changes of a fork that need `at`."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +65,19 @@ def _coerced(name: str, value: object, kind: str) -> object:
     """Models often send "3" for 3, or one string for a list of them."""
     if kind == "string" and isinstance(value, str | int | float):
         return str(value)
-    if kind == "integer" and str(value).isdecimal() and len(str(value)) < 10 and int(str(value)) > 0:
+    if kind == "integer" and str(value).isdecimal() and len(str(value)) < 10:
         return int(str(value))
     if kind == "boolean" and str(value).lower() in ("true", "false"):
         return str(value).lower() == "true"
     items = [value] if isinstance(value, str) else value
     if kind == "array" and isinstance(items, list) and all(isinstance(item, str) for item in items):
         return items
-    wanted = {"integer": "a whole number from 1", "array": "a list of strings"}.get(kind, f"a {kind}")
+    wanted = {"integer": "a whole number", "array": "a list of strings"}.get(kind, f"a {kind}")
     raise ReplaytraceError(f"`{name}` must be {wanted}.")
 
 
 _COMMON = {
-    "recording": Parameter("string", "Another recording, such as a fork."),
+    "recording": Parameter("string", "The path of a recording or fork, if not the default one."),
     "page": Parameter("integer", "From 1."),
 }
 _AT = Parameter("string", "A moment.", required=True)
@@ -103,8 +105,12 @@ TOOLS = {
         Tool("summary", "The command, outcome, failed tests, files and last output of the run."),
         Tool(
             "source",
-            "A recorded file, with how often each line ran.",
-            {"file": Parameter("string", "Its path.", required=True), "line": Parameter("integer", "Where to start.")},
+            "A recorded file, with how often each line ran; or, with `find`, the lines that hold some text.",
+            {
+                "file": Parameter("string", "Its path. With `find`, leave it out to search every file."),
+                "line": Parameter("integer", "Where to start."),
+                "find": Parameter("string", "Plain text, such as `def total`."),
+            },
         ),
         Tool("state", "The stack and variables at a moment.", {"at": _AT}),
         Tool("blocks", "The basic blocks of the call at a moment, with the values before and after each.", {"at": _AT}),
@@ -136,7 +142,7 @@ TOOLS = {
             {
                 "at": _AT,
                 "expression": Parameter("string", "The expression.", required=True),
-                "condition": Parameter("string", "Only at hits where this is true."),
+                "if": Parameter("string", "Only at hits where this is true."),
             },
             runs_code=True,
         ),

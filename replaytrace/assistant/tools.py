@@ -13,7 +13,7 @@ from replaytrace.analysis.localize import localize
 from replaytrace.analysis.why import why
 from replaytrace.assistant import notebook, views
 from replaytrace.assistant.patches import PatchLimits, read_patch
-from replaytrace.assistant.schema import RECORDINGS, TOOLS
+from replaytrace.assistant.schema import AT_A_MOMENT, RECORDINGS, TOOLS
 from replaytrace.assistant.subject import Subject
 from replaytrace.engine import changes
 from replaytrace.engine.evaluate import evaluate
@@ -44,9 +44,9 @@ class Result:
 
 
 class Toolbox:
-    """`find` opens a recording by name. Without it, only those added and their forks can be reached."""
+    """`find` opens a process of a recording by name. Without it, only those added and their forks can be reached."""
 
-    def __init__(self, trace: Trace | None = None, find: Callable[[str], Trace] | None = None) -> None:
+    def __init__(self, trace: Trace | None = None, find: Callable[[str, str | None], Trace] | None = None) -> None:
         self.masker = Masker(os.environ)
         self.cancel = threading.Event()
         self.shown: list[str] = []
@@ -69,9 +69,9 @@ class Toolbox:
     def subjects(self) -> list[Subject]:
         return list(self._subjects.values())
 
-    def subject(self, name: str | None = None) -> Subject:
+    def subject(self, name: str | None = None, process: str | None = None) -> Subject:
         if self._find:
-            found: Subject | None = self.add(self._find(name or "last"))
+            found: Subject | None = self.add(self._find(name or "last", process))
         elif name is None:
             found = self._first
         else:
@@ -83,7 +83,7 @@ class Toolbox:
         found.cancel = self.cancel
         return found
 
-    def call(self, name: str, arguments: str | Arguments) -> Result:
+    def call(self, name: str, arguments: str | Arguments, process: str | None = None) -> Result:
         self._forked = None
         try:
             if name == RECORDINGS.name and self._find:
@@ -91,7 +91,7 @@ class Toolbox:
             if name not in TOOLS:
                 raise ReplaytraceError(f"There is no tool {name!r}. The tools are {', '.join(TOOLS)}.")
             checked = TOOLS[name].check(arguments)
-            subject = self.subject(checked.pop("recording", None))
+            subject = self.subject(checked.pop("recording", None), process)
             subject.learn_secrets()
             text = self._paged(name, subject, checked.pop("page", 1), checked)
         except ReplaytraceError as error:
@@ -129,7 +129,12 @@ class Toolbox:
         yield from views.printed(subject, 20)
 
     def _source(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
-        source, first = subject.sources.get(arguments["file"]), arguments.get("line", 1)
+        sources = [subject.sources.get(arguments["file"])] if "file" in arguments else list(subject.sources)
+        if "find" in arguments:
+            return views.lines_holding(subject, sources, arguments["find"])
+        if "file" not in arguments:
+            raise ReplaytraceError("source needs `file` or `find`.")
+        source, first = sources[0], arguments.get("line") or 1
         if first > max(len(source.lines), 1):
             raise ReplaytraceError(f"{source.name} has only {len(source.lines)} lines.")
         return views.listing(source, range(first, len(source.lines) + 1), subject.trace.line_counts(source.path))
@@ -164,7 +169,7 @@ class Toolbox:
             yield f"Only the first {_ROWS} rows are given."
 
     def _eval(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
-        expression, condition = arguments["expression"], arguments.get("condition")
+        expression, condition = arguments["expression"], arguments.get("if")
         found = evaluate(
             subject.trace, arguments["at"], expression, condition=condition, limit=_ROWS, cancel=self.cancel
         )
@@ -176,11 +181,11 @@ class Toolbox:
         found = self._forked = run_fork(subject, fork_changes(subject, arguments), keep=True)
         self.add(Trace(found.recording))
         yield f"Recording: {short_path(found.recording)}"
-        yield from views.forked(found)
+        yield from views.forked(subject, found)
         yield f"Repeat it with: {found.command}"
 
     def _diff(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
-        other = self.subject(arguments["other"])
+        other = self.subject(arguments["other"], subject.origin.process)
         other.learn_secrets()
         return views.divergences(subject, diff(subject.trace, other.trace, cancel=self.cancel))
 
@@ -191,7 +196,7 @@ def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkCha
     if "patch" in arguments:
         patch = read_patch(arguments["patch"], subject.sources, subject.masker.text, _EXPERIMENT_LIMITS)
         found.append(notebook.keep_patch(subject, patch))
-    at_a_moment = any(arguments.get(name) for name in ("set", "flip", "return", "raise", "schedule"))
+    at_a_moment = "schedule" in arguments or any(arguments.get(name) for name in AT_A_MOMENT)
     found += changes.from_options(
         arguments.get("at") if at_a_moment else None,
         set=arguments.get("set", ()),
@@ -227,7 +232,7 @@ class _Pages:
                 self._size = 0
             self._pages[-1].append(line)
             self._size += len(line) + 1
-        if page > len(self._pages):
-            raise ReplaytraceError(f"There is no page {page}: the last is {len(self._pages)}.")
+        if not 0 < page <= len(self._pages):
+            raise ReplaytraceError(f"There is no page {page}: they run from 1 to {len(self._pages)}.")
         more = [f"[There is more: call again with page={page + 1}.]"] if page < len(self._pages) else []
         return "\n".join(self._pages[page - 1] + more) or "Nothing was found."

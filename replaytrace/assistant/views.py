@@ -13,7 +13,7 @@ from replaytrace.assistant.sources import Source
 from replaytrace.assistant.subject import Subject
 from replaytrace.engine.results import Evaluated, Forked
 from replaytrace.log.text import count
-from replaytrace.log.trace import Call, Moment, State, Value
+from replaytrace.log.trace import Call, State, TestRun, Value
 
 _TRACEBACK = "stderr: Traceback (most recent call last):"
 _UNTELLING = ("function", "module", "type", "builtin_function_or_method")
@@ -45,7 +45,7 @@ def summary(subject: Subject) -> Iterator[str]:
     if trace.tests:
         failed = [test for test in trace.tests if test.outcome == "failed"]
         yield f"Tests: {len(failed)} of {len(trace.tests)} failed"
-        yield from (f"  {test.id} (step {test.step}): {test.type}: {test.message}" for test in failed[:10])
+        yield from (f"  {test.id} (step {test.step}): {_headline(test)}" for test in failed[:10])
     if len(trace.processes) > 1:
         yield f"Processes: {', '.join(trace.processes)}"
     yield f"Files: {', '.join(map(subject.sources.name, trace.sources))}"
@@ -69,11 +69,20 @@ def listing(source: Source, lines: Iterable[int], counts: dict[int, int] | None 
     """Numbered lines; with `counts`, how often each ran."""
     previous = None
     for number in lines:
-        if previous not in (None, number - 1):
+        if previous is not None and any(_is_code(source.line(one)) for one in range(previous + 1, number)):
             yield "..."
         previous = number
         runs = "" if counts is None else f"{f'{counts[number]}x' if counts.get(number) else '':>7} "
         yield f"{runs}{number:>4}| {source.line(number)}"
+
+
+def lines_holding(subject: Subject, sources: Iterable[Source], text: str) -> Iterator[str]:
+    for source in sources:
+        # Searching the masked text keeps a search from spelling out a secret.
+        numbers = [n for n, line in enumerate(source.lines, 1) if text in line and text in subject.masker.text(line)]
+        counts = subject.trace.line_counts(source.path) if numbers else {}
+        for number in numbers:
+            yield f"{source.name}:{number} (ran {counts.get(number, 0)}x) {source.line(number).strip()}"
 
 
 def state(subject: Subject, found: State) -> Iterator[str]:
@@ -116,14 +125,14 @@ def chain(subject: Subject, found: Explanation) -> Iterator[str]:
     yield from (link(subject, one) for one in found.chain)
     if found.omitted:
         yield f"{count(found.omitted, 'more link')} left out."
-    yield from found.notes
+    yield from found.notices
 
 
 def suspects(subject: Subject, found: Localization) -> Iterator[str]:
     for rank, one in enumerate(found.suspects, 1):
         yield f"{rank}. {subject.place(one.file, one.line)} `{one.source.strip()}` (step {one.step})"
         yield from (f"   {evidence.summary}" for evidence in one.evidence[:3])
-    yield from found.notes
+    yield from found.notices
 
 
 def evaluated(subject: Subject, expression: str, one: Evaluated) -> str:
@@ -132,16 +141,23 @@ def evaluated(subject: Subject, expression: str, one: Evaluated) -> str:
     return f"step {one.step} {subject.place(one.file, one.line)}: {expression} {result}{output}"
 
 
-def forked(found: Forked) -> Iterator[str]:
+def forked(subject: Subject, found: Forked) -> Iterator[str]:
     yield f"Verdict: {found.verdict}. {found.reason}"
     if found.outcome.exception:
         yield f"It failed with {found.outcome.exception}"
     for test, result in found.outcome.tests.items():
         if found.before.tests.get(test) != result:
             yield f"{test}: {found.before.tests.get(test, 'did not run')} before, {result} now"
-    if found.stdout != found.before.stdout and not found.outcome.tests:
-        yield "Its output ends:"
-        yield from found.stdout.splitlines()[-12:]
+    if lines := new_output(subject, found, 12):
+        yield from ("Its output ends:", *lines)
+    yield from found.notices
+
+
+def new_output(subject: Subject, found: Forked, lines: int) -> list[str]:
+    """The end of what a fork printed, if that changed. It is masked whole, as a key can span lines."""
+    if found.stdout == found.before.stdout or found.outcome.tests:
+        return []
+    return subject.masker.text(found.stdout[-20_000:]).splitlines()[-lines:]
 
 
 def divergence(subject: Subject, one: Divergence) -> str:
@@ -198,14 +214,20 @@ def block(subject: Subject, step: int) -> ShownBlock:
         for change in trace.changes(step, step + 1)
         if change.kind != "argument" and change.type not in _UNTELLING
     }
+    call = trace.call(ran.call_id)
+    if call.last_step == step and call.result and call.code.function != "<module>":
+        after[""] = f"{'returned' if call.ok else 'raised'} {call.result.text}"
     text = [f"Block at step {step}", f"  before: {_joined(subject, before) or '-'}", *code]
     text.append(f"  after: {_joined(subject, after.values()) or 'no variable changed'}")
     return ShownBlock(step, file, min(numbers), max(numbers), text)
 
 
-def where(subject: Subject, moment: Moment) -> str:
-    location = subject.trace.location(moment)
-    return f"step {moment.step}, {subject.place(location.file, location.line)} in {location.function}"
+def _headline(test: TestRun) -> str:
+    return f"{test.type}: {(test.message or '').partition('\n')[0]}"
+
+
+def _is_code(line: str) -> bool:
+    return line.strip()[:1] not in ("", "#")
 
 
 def _joined(subject: Subject, texts: Iterable[str]) -> str:

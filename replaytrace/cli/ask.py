@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from replaytrace.analysis.looking import process_for
     from replaytrace.assistant.client import DryRun
     from replaytrace.assistant.conversation import Conversation
     from replaytrace.assistant.options import NO_MODEL
@@ -33,6 +34,8 @@ def run(args: argparse.Namespace) -> int:
     if args.interactive and args.json:
         raise ReplaytraceError("--json prints one answer. Leave out --interactive or --json.")
     trace, options = common.open_trace(args), model_options.chosen(args)
+    if args.at is None:
+        trace = process_for(trace, "failure")
     if options is None:
         raise ReplaytraceError(f"{NO_MODEL} `replaytrace why` and `replaytrace diagnose` work without one.")
     conversation = Conversation(trace, options, dry_run=args.dry_run)
@@ -73,11 +76,8 @@ def _show(args: argparse.Namespace, events: Iterator[Event]) -> None:
                 print("\n" * midline + "\n" * bool(event.citations), end="")
                 for one in event.citations:
                     place = f"{common.short_path(one.file)}:{one.line}"
-                    print(common.printable(f"[{one.number}] {place}, step {one.step}: {one.label}"))
+                    print(common.printable(f"[{one.number}] {place}, step {one.step}: {one.summary}"))
                     print(common.printable(f"    {one.command}"))
                 sys.stdout.flush()
-                if not event.answer:
-                    common.notice(args, "Nothing that the model said passed the evidence check.")
-                elif not event.citations:
-                    common.notice(args, "The answer cites no evidence, so the recording does not vouch for it.")
+                common.notice(args, event.caveat)
                 common.notice(args, spending(None, event.tokens, event.cost, event.dropped))

@@ -56,8 +56,7 @@ def run(args: argparse.Namespace) -> int:
     from replaytrace.assistant.tools import Toolbox
 
     _check(args)
-    trace = common.open_trace(args)
-    toolbox = Toolbox(process_for(trace, "failure") if trace.process == "main" else trace)
+    toolbox = Toolbox(process_for(common.open_trace(args), "failure"))
     subject = toolbox.subject()
     if not args.fix and (args.accept or args.reject):
         written = _decide(subject, args.reject)
@@ -77,8 +76,9 @@ def run(args: argparse.Namespace) -> int:
         model_options.print_requests(args, opening_requests(toolbox, options, plan, status))
         return 0
     found = diagnose(toolbox, options, plan, status)
+    if found.fix and args.accept:
+        found.written = _decide(subject, None)
     shown = report.to_json(subject, found)
-    shown["written"] = _decide(subject, None) if found.fix and args.accept else []
     if args.json:
         common.print_json(shown)
     elif args.markdown:
@@ -137,12 +137,18 @@ def _decided(subject: Subject, written: list[str]) -> str:
 
 def _offer(subject: Subject) -> None:
     try:
-        answer = input("\nApply the patch? [y]es, [n]o, or Enter to decide later: ").strip().lower()
+        answer = _typed("\nApply the patch? [y]es, [n]o, or Enter to decide later: ").lower()
         if answer in ("y", "yes", "n", "no"):
-            reason = None if answer[0] == "y" else input("Why not? ").strip() or "No reason was given."
+            reason = None if answer[0] == "y" else _typed("Why not? ") or "No reason was given."
             print(common.printable(_decided(subject, _decide(subject, reason))))
     except EOFError:
         print()
+
+
+def _typed(prompt: str) -> str:
+    # At a terminal `input` writes its prompt to stderr, which may have been sent elsewhere.
+    print(prompt, end="", flush=True)
+    return input().strip()
 
 
 def _print(parts: Iterable[Part]) -> None:

@@ -36,9 +36,9 @@ def add(parser: argparse.ArgumentParser, dry_run: bool = True) -> None:
     parser.set_defaults(dry_run=False)
     if dry_run:
         option("--dry-run", action="store_true", help="print what would be sent, and send nothing")
-    option("--max-tokens", type=whole, metavar="N", help="stop after this many tokens in all (default: 300000)")
+    option("--max-tokens", type=whole, metavar="N", help="stop after this many tokens in all (default: 600000)")
     option("--max-cost", type=amount, metavar="DOLLARS", help="stop at this cost")
-    option("--context-tokens", type=whole, metavar="N", help="the budget for observations in a prompt (default: 8000)")
+    option("--context-tokens", type=whole, metavar="N", help="the budget for observations in a prompt (default: 12000)")
     option("--reply-tokens", type=whole, metavar="N", help="the longest reply (default: 4096)")
     option("--model-timeout", type=amount, metavar="S", help="how long to wait for a reply (default: 120)")
     option("--tool-calls", choices=["auto", "json"], help="`json` for a server that silently ignores native tool calls")

@@ -48,6 +48,15 @@ def test_a_lie_told_twice_is_dropped_and_counted(shop: Shop) -> None:
     assert (events[-1].dropped, len(server.requests)) == (2, 2)
 
 
+def test_a_repeated_sentence_is_shown_once_and_a_follow_up_sees_the_tags(shop: Shop) -> None:
+    with ScriptedModel([say(TRUE * 3), say("Yes [1].")]) as server:
+        conversation = talk(shop, server)
+        first, second = (list(conversation.ask(question))[-1] for question in ("Why?", "Sure?"))
+    assert first.answer.count("too large") == 1 and "numbered claims were checked" in first.caveat
+    assert server.requests[1]["messages"][2]["content"] == TRUE.strip()
+    assert second.answer == "Yes `[1]`." and "does not vouch" in second.caveat
+
+
 def test_a_citation_leads_to_its_moment_and_the_model_knows_the_current_one(shop: Shop) -> None:
     with ScriptedModel([say(TRUE)]) as server:
         events = list(talk(shop, server).ask("What is wrong here?", "cart.py:3@2"))
@@ -66,7 +75,7 @@ def test_it_forks_and_then_walks_through_the_divergences(shop: Shop) -> None:
             list(conversation.explain(99))
     assert forked.verdict == "fixed"
     assert isinstance(first[0], Move) and (first[0].index, second[0].index) == (0, 1)
-    assert first[0].step_a <= second[0].step_a and isinstance(second[-1], Done)
+    assert isinstance(second[-1], Done)
     assert "Divergence 2 of" in server.requests[-1]["messages"][-1]["content"]
 
 
@@ -116,3 +125,6 @@ def test_a_flag_beats_the_environment_which_beats_the_project(ws: Workspace, mon
     monkeypatch.setenv("REPLAYTRACE_MODEL", "b/2")
     assert configured_model() == ModelOptions("b/2", None, max_cost=2)
     assert configured_model("c/3", max_cost=1) == ModelOptions("c/3", None, max_cost=1)
+    ws.write("pyproject.toml", '[tool.replaytrace]\napi-base = "http://127.0.0.1:1"\n')
+    with pytest.raises(ReplaytraceError, match="has `api-base` but no `model`"):
+        configured_model()

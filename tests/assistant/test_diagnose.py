@@ -1,16 +1,22 @@
 """`diagnose`, through real litellm, against a scripted server."""
 
 import json
+import os
+import select
 import shlex
+import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import pytest
 
+from replaytrace.assistant import notebook
+from replaytrace.assistant.subject import Subject
+from replaytrace.log.trace import Trace
 from tests.assistant.scripted_model import Line, Reply, ScriptedModel, call, refuse, say
 from tests.assistant.shop import CART, CAUSE, DECOY, FILES, HYPOTHESES, REGRESSION, SECRETS, Shop, fix, model, verdicts
-from tests.conftest import Workspace
+from tests.conftest import BIN, Workspace
 
 Cli = Callable[..., Any]
 Run = Callable[..., tuple[Any, ScriptedModel]]
@@ -34,7 +40,7 @@ def statuses(report: dict[str, Any]) -> list[tuple[int, str]]:
 def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
     ws, script = shop.ws, [verdicts, call("state", at="failure"), HYPOTHESES, fix(), REGRESSION]
     with ScriptedModel(script) as server:
-        report = ws.json("diagnose", shop.recording, "--fix", "--test", CHECK, *model(server))
+        report = ws.json("diagnose", shop.recording, "--fix", "--budget", 2, "--test", CHECK, *model(server))
     assert statuses(report) == [(3, "confirmed"), (8, "refuted")]
     assert [one["line"] for one in report["blocks"] if not one["correct"]] == [3]
     assert "+    saving = price * percent // 100\n" in report["patch"]
@@ -45,7 +51,7 @@ def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
     ]
     assert "AssertionError" in report["fix"]["regression"]["before"]
     assert "Cause<br/>cart.py:3" in report["diagram"]
-    assert (report["tokens"], report["dropped_citations"], report["notes"]) == (600, 0, [])
+    assert (report["tokens"], report["dropped_citations"], report["notices"]) == (600, 0, [])
     assert not any(secret in json.dumps([server.requests, report]) for secret in SECRETS)
     assert shop.tree() == FILES
 
@@ -99,7 +105,7 @@ def test_a_failed_patch_is_fed_back_and_a_repeated_one_is_refused(diagnose: Run)
     report, server = diagnose([verdicts, HYPOTHESES, fix(wrong), fix(f"{wrong}  # sure")], "--fix", "--max-rounds", 9)
     assert "cannot charge -194" in server.text(3)
     assert ["repeats" in one["problem"] for one in report["attempts"]] == [False, True, True]
-    assert report["patch"] is None and report["notes"] == ["No patch held in 3 attempts."]
+    assert report["patch"] is None and report["notices"] == ["No patch held in 3 attempts."]
 
 
 def test_the_users_tests_turn_down_a_patch_that_only_mends_this_run(shop: Shop, diagnose: Run) -> None:
@@ -113,7 +119,7 @@ def test_the_users_tests_turn_down_a_patch_that_only_mends_this_run(shop: Shop, 
 
 def test_a_rejection_is_kept_and_informs_the_next_round(shop: Shop, diagnose: Run, cli: Cli) -> None:
     first, _ = diagnose([verdicts, HYPOTHESES, fix("saving = 0"), say("No test.")], "--fix")
-    assert first["fix"]["regression"] is None and "no regression test" in first["notes"][0]
+    assert first["fix"]["regression"] is None and "no regression test" in first["notices"][0]
     cli("diagnose", shop.recording, "--reject", "Discounts must still apply")
     second, server = diagnose([verdicts, HYPOTHESES, fix("saving = 0"), fix(), REGRESSION], "--fix", "--accept")
     assert "Discounts must still apply" in server.text(1) and "+    saving = 0" in server.text(2)
@@ -121,6 +127,61 @@ def test_a_rejection_is_kept_and_informs_the_next_round(shop: Shop, diagnose: Ru
     assert second["written"] == ["cart.py", "test_cart_regression.py"]
     kept = (shop.recording / "assistant" / "decisions.jsonl").read_text().splitlines()
     assert [json.loads(line)["decision"] for line in kept] == ["rejected", "accepted"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "decisions"),
+    [("y\n", [("accepted", "")]), ("n\nToo blunt\n", [("rejected", "Too blunt")]), ("\n", [])],
+)
+def test_at_a_terminal_it_asks_what_to_do_with_the_patch(shop: Shop, typed: str, decisions: list[object]) -> None:
+    ours, theirs = os.openpty()
+    with ScriptedModel([verdicts, HYPOTHESES, fix(), REGRESSION]) as server, open(ours, "r+b", 0) as terminal:
+        command = [BIN / "replaytrace", "diagnose", shop.recording, "--fix", "--budget", "0", *model(server)]
+        with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=shop.ws.env) as process:
+            os.close(theirs)
+            shown = b""
+            while b"Apply the patch?" not in shown and select.select([terminal], [], [], 300)[0]:
+                shown += terminal.read(4096)
+            before = shop.tree()
+            terminal.write(typed.encode())
+    assert b"Apply the patch?" in shown and (before, process.returncode) == (FILES, 0)
+    subject = Subject(Trace(shop.recording))
+    assert [(one.decision, one.reason) for one in notebook.decisions(subject)] == decisions
+    assert ("// 100" in shop.tree()["cart.py"]) == (typed == "y\n")
+    assert (shop.recording / "assistant" / "fix.patch").exists() == (not decisions)
+
+
+def test_the_report_of_an_accepted_patch_says_what_was_written(diagnose: Run) -> None:
+    shown, _ = diagnose([verdicts, HYPOTHESES, fix(), REGRESSION], "--fix", "--accept", "--markdown")
+    assert "Accepted. Wrote cart.py" in shown and "unchanged" not in shown
+    assert "Its output ends: charging 210" in shown
+
+
+def test_the_fixer_sees_the_blamed_code_and_has_the_tools(ws: Workspace, cli: Cli) -> None:
+    ws.write("fees.py", "import os\n\ndef configure():\n    os.environ['FEE'] = '70'\n")
+    recording = ws.record_source("import fees, os\nfees.configure()\nassert os.getenv('FEE') == '7'\n", code=1)
+    idea = {"statement": "Too high.", "location": "fees.py:4", "fork": {"replace": "os.environ['FEE'] = '7'"}}
+    with ScriptedModel([say({"blocks": [], "hypotheses": [idea]})]) as server:
+        cli("diagnose", recording, "--fix", "--budget", 0, *model(server))
+    assert "You repair" in server.text(-1) and "4|     os.environ['FEE'] = '70'" in server.text(-1)
+    assert server.requests[-1]["tools"]
+
+
+def test_an_edited_input_confirms_only_a_function_that_the_symptom_depends_on(shop: Shop, diagnose: Run) -> None:
+    order = next(one for one in Trace(shop.recording).inputs() if one.result == FILES["order.txt"].encode())
+    edited = {"fork": {"input": [f"{order.id}=b'50 0'"]}, "probes": []}
+    ideas = [CAUSE | edited, DECOY | edited | {"location": "cart.py:15"}]
+    report, _ = diagnose([verdicts, say({"hypotheses": ideas})])
+    assert statuses(report) == [(3, "confirmed"), (15, "untested")]
+
+
+def test_forcing_a_tests_own_variable_confirms_nothing(ws: Workspace, cli: Cli) -> None:
+    recording = ws.record_source("def test_sum():\n    got = 1 + 2\n    assert got == 4\ntest_sum()\n", code=1)
+    (file,) = Trace(recording).sources
+    idea = {"statement": "It is low.", "location": f"{file}:3", "fork": {"set": ["got=4"]}}
+    with ScriptedModel([say({"hypotheses": [idea]})]) as server:
+        report = cli("diagnose", recording, "--budget", 0, *model(server), "--json")
+    assert statuses(report) == [(3, "untested")]
 
 
 def test_a_patch_is_not_forced_on_a_file_that_has_changed(shop: Shop, diagnose: Run, cli: Cli) -> None:
@@ -143,19 +204,19 @@ def test_a_patch_is_not_forced_on_a_file_that_has_changed(shop: Shop, diagnose: 
 def test_garbage_ends_in_the_engines_report(diagnose: Run, garbage: Reply) -> None:
     report, server = diagnose([garbage], "--fix")
     assert (report["hypotheses"], report["patch"]) == ([], None)
-    assert len(report["notes"]) == 3 and report["chain"] and len(server.requests) < 16
+    assert len(report["notices"]) == 3 and report["chain"] and len(server.requests) < 16
 
 
 def test_a_limit_keeps_what_was_found(diagnose: Run) -> None:
     report, server = diagnose([verdicts], "--fix", "--max-tokens", 100)
-    assert server.requests == [] and report["chain"] and "--max-tokens" in report["notes"][0]
+    assert server.requests == [] and report["chain"] and "--max-tokens" in report["notices"][0]
 
 
 def test_a_bad_key_is_one_message_and_a_later_fault_keeps_the_hypotheses(diagnose: Run) -> None:
     shown, _ = diagnose([refuse(401, "Incorrect key")], "-q", code=2)
     assert shown.count("\n") == 1 and "OPENAI_API_KEY" in shown
     report, _ = diagnose([verdicts, HYPOTHESES, refuse(402, "No credit")], "--fix")
-    assert statuses(report)[0] == (3, "confirmed") and "No credit" in report["notes"][0]
+    assert statuses(report)[0] == (3, "confirmed") and "No credit" in report["notices"][0]
 
 
 def test_a_dry_run_sends_nothing(diagnose: Run) -> None:
@@ -171,7 +232,7 @@ def test_a_wrong_output_is_diagnosed_by_what_the_fork_prints(ws: Workspace, cli:
     with ScriptedModel([verdicts, hypotheses, say(fix().content + "\nOutput: due 210"), REGRESSION]) as server:
         report = cli("diagnose", recording, "--question", "It prints -150", "--fix", *model(server), "--json")
     assert statuses(report) == [(3, "confirmed"), (8, "refuted")]
-    assert report["fix"]["regression"], report["notes"]
+    assert report["fix"]["regression"], report["notices"]
 
 
 def test_one_of_several_failing_tests_can_be_asked_about(ws: Workspace, cli: Cli) -> None:

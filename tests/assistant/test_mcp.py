@@ -29,6 +29,7 @@ def test_a_client_opens_queries_and_forks_a_recording(ws: Workspace) -> None:
         assert "400" in await call("sql", query="SELECT value FROM changes")
         assert "has no file" in await call("source", failed=True, file="ghost.py")
         assert "no recording" in await call("summary", failed=True, recording="nowhere")
+        assert "no process main.1" in await call("summary", failed=True, process="main.1")
         patch = (
             "--- cart.py\n+++ cart.py\n@@\n-    saving = price * percent // 10\n+    saving = price * percent // 100"
         )

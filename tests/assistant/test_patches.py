@@ -70,5 +70,17 @@ def test_a_repeat_is_known_through_comments_and_layout() -> None:
 
 
 def test_a_rewritten_function_becomes_a_diff() -> None:
-    made = read_function("def g(x):\n    x += 2\n    return x\n\nprint(g(1))\n", SOURCES, PatchLimits())
+    made = read_function("def g(x):\n    x += 2\n    return x\n\nprint(g(1))\n", SOURCES, str, PatchLimits())
     assert made.edits[0].touched() == [8]
+
+
+def test_a_rewritten_method_is_found_by_its_class_and_keeps_its_secret() -> None:
+    code = "class A:\n    def go(self):\n        password = 'hunter-22'\n        return 1\n"
+    code += "class B:\n    def go(self): ...\n"
+    sources, mask = Sources(["/p/m.py"], lambda path: code.encode(), "/p"), Masker().text
+    rewritten = mask(code.replace("return 1", "return 2"))
+    assert read_function(rewritten, sources, mask, PatchLimits()).sources == {
+        "/p/m.py": code.replace("return 1", "return 2").encode()
+    }
+    with pytest.raises(Refused, match="2 recorded functions are named go"):
+        read_function("def go(self):\n    return 2\n", sources, mask, PatchLimits())

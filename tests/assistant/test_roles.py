@@ -23,7 +23,7 @@ def test_a_traceback_from_another_machine_is_matched_to_the_recording(subject: S
         '  File "/srv/cart.py", line 3, in discounted\n    saving = 1 / 0\nZeroDivisionError: division by zero',
     )
     assert [subject.place(*place) for place in focus.places] == ["app.py:17"]
-    assert "cart.py:3" in focus.notes[0] and "ZeroDivisionError" in focus.notes[1]
+    assert "cart.py:3" in focus.notices[0] and "ZeroDivisionError" in focus.notices[1]
     assert focus.moment == subject.trace.resolve("failure")
 
 
@@ -33,6 +33,32 @@ def test_a_question_about_a_run_that_passed_finds_its_variable_or_caught_excepti
     focuses = [read_question(subject, text) for text in ("Why is due zero?", "The log had a KeyError")]
     assert [focus.name for focus in focuses] == ["due", None]
     assert subject.trace.location(focuses[1].moment).line == 2
+
+
+def test_a_pasted_traceback_finds_an_exception_of_any_name(ws: Workspace) -> None:
+    source = """
+        import traceback
+        class SoldOut(Exception): ...
+        try:
+            raise SoldOut("tea")
+        except SoldOut:
+            print(traceback.format_exc())
+        raise ValueError("something else")
+        """
+    trace = Trace(ws.record_source(source, code=1))
+    pasted = "Seen in the log:\n" + "".join(one.text for one in trace.output if one.stream == "stdout")
+    subject = Subject(trace)
+    focus = read_question(subject, pasted)
+    where = trace.location(focus.moment)
+    assert (subject.code(where.file, where.line), focus.notices) == ('raise SoldOut("tea")', [])
+
+
+def test_where_the_slice_ends_early_the_functions_that_ran_are_listed(ws: Workspace) -> None:
+    stages = "".join(f"def stage{n}(x):\n    return x + {n}\nstage{n}(0)\n" for n in range(9))
+    source = f"{stages}import io\nout = io.StringIO()\nprint(stage7(stage7(1)), file=out)\nassert not out.getvalue()\n"
+    sections = observe(Subject(Trace(ws.record_source(source, code=1))), "", 0, lambda text: None).sections
+    (listed,) = (lines for title, lines in sections.items() if title.startswith("The functions that ran"))
+    assert len(listed) == 10 and listed[-1].endswith(" stage7 3x -> 15")
 
 
 def test_blocks_are_chosen_by_the_slice() -> None:

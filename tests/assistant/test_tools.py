@@ -1,5 +1,6 @@
 import http.server
 import threading
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -20,8 +21,11 @@ def toolbox(shop: Shop) -> Toolbox:
     [
         ("summary", {}, "ValueError: cannot charge -150 with <secret>"),
         ("source", {"file": "cart.py"}, "2x    3|     saving = price * percent // 10"),
+        ("source", {"find": "discounted("}, "cart.py:15 (ran 0x) return discounted(price, 0)"),
+        ("source", {"find": SECRETS[2][:7]}, "Nothing was found."),
+        ("eval", {"at": "cart.py:4@all", "expression": "price", "if": "saving"}, "price = 200"),
         ("state", {"at": "failure"}, "login = '<secret>'"),
-        ("blocks", {"at": "discounted@2"}, "after: saving = 400"),
+        ("blocks", {"at": "discounted@2"}, "after: saving = 400; returned -200"),
         ("history", {"name": "login"}, "login = '<secret>'"),
         ("why", {}, "saving = 400"),
         ("localize", {}, "cart.py:3"),
@@ -45,6 +49,7 @@ def test_a_tool_answers_and_gives_no_secret_away(
         ("shell", {}, "The tools are summary"),
         ("state", "{at: 1", "one JSON object"),
         ("state", {}, "needs `at`"),
+        ("source", {}, "needs `file` or `find`"),
         ("state", {"at": "1", "page": -1}, "whole number"),
         ("state", {"at": "1", "page": 9}, "no page 9"),
         ("source", {"file": "login.txt"}, "has no file"),
@@ -69,6 +74,15 @@ def test_a_long_result_comes_in_pages_that_lose_nothing(ws: Workspace) -> None:
         values += [int(line.rpartition(" = ")[2]) for line in text.splitlines() if " = " in line]
         page = page + 1 if f"page={page + 1}" in text else 0
     assert values == [n * n for n in range(500)]
+
+
+def test_a_models_code_cannot_read_a_file_that_the_run_did_not(toolbox: Toolbox, tmp_path: Path) -> None:
+    (tmp_path / "diary.txt").write_text("nobody's business")
+    read = f"open({str(tmp_path / 'diary.txt')!r}).read()"
+    evaluated = toolbox.call("eval", {"at": "failure", "expression": read})
+    forked = toolbox.call("fork", {"at": "app.py:7", "set": [f"login={read}"]})
+    assert "does not hold" in evaluated.text and "inconclusive" in forked.text
+    assert "business" not in evaluated.text + forked.text
 
 
 def test_a_models_code_does_not_reach_the_world(shop: Shop, toolbox: Toolbox) -> None:

@@ -4,6 +4,7 @@ Showing a model basic blocks between their values, and asking for a verdict on e
 Wang and Shang, 2024). LDB shows the first and last blocks of a long call; here the slice chooses them.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,17 +13,21 @@ from replaytrace.assistant import messages as chat
 from replaytrace.assistant import views
 from replaytrace.assistant.consult import Complaints, Consultant, Unusable
 from replaytrace.assistant.findings import BlockVerdict
+from replaytrace.assistant.roles.question import Focus
 from replaytrace.assistant.subject import Subject
+from replaytrace.log.trace import Call
 
 # How many blocks are shown of the most suspect call, and of the next.
 _BLOCKS = (10, 5)
 _STEPS_CONSIDERED = 200_000
+_STEPS_MAPPED = 20_000
 _WHOLE_FUNCTION = 60
 _INSTRUCTIONS = (
     "You review calls of Python functions from a recorded run, block by block. For each block, judge from the "
-    "values before and after it whether it does what the code is meant to do. Reply with JSON only:\n"
-    '{"blocks": [{"step": 12, "correct": true, "explanation": "one sentence"}]}'
+    "values before and after it whether it does what the code is meant to do."
 )
+# The form comes last in the request, because small models forget what stood before the observations.
+_FORM = 'Reply with JSON only: {"blocks": [{"step": N, "correct": true, "explanation": "one sentence"}]}'
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,29 @@ def executed_code(subject: Subject, places: list[tuple[str, int]]) -> list[str]:
     for path, numbers in wanted.items():
         ran = subject.trace.line_counts(path)
         lines += [f"File {subject.sources.name(path)}", *views.listing(subject.sources.get(path), sorted(numbers), ran)]
+    return lines
+
+
+def functions_run(subject: Subject, focus: Focus) -> list[str]:
+    """A map for where the slice ends early, as it does at a library's buffer or at code that is missing."""
+    if focus.moment is None:
+        return []
+    end = focus.moment.step
+    first = next((test.first_step for test in subject.trace.tests if test.id == focus.test), 0)
+    last: dict[int, Call] = {}
+    times: Counter[int] = Counter()
+    for call in subject.trace.calls(max(first, end - _STEPS_MAPPED), end + 1):
+        if not call.code.function.endswith(">"):
+            last[call.code.id] = call
+            times[call.code.id] += 1
+    lines, file = [], None
+    for call in sorted(last.values(), key=lambda call: (call.code.file, call.call_id)):
+        if call.code.file != file:
+            file = call.code.file
+            lines.append(f"File {subject.sources.name(file)}")
+        result = subject.safe(call.result.text, 40) if call.result else "?"
+        again = f" {times[call.code.id]}x" * (times[call.code.id] > 1)
+        lines.append(f" {call.call_id} {call.code.function}{again} {'raised' if call.ok is False else '->'} {result}")
     return lines
 
 
@@ -94,7 +122,7 @@ def judge_blocks(consultant: Consultant, paths: list[CallPath], context: list[st
     def read(text: str, complaints: Complaints) -> list[BlockVerdict]:
         found = [entry for value in chat.objects(text) for entry in _entries(value.get("blocks", [value]))]
         if not found:
-            raise Unusable('The reply must be JSON: {"blocks": [{"step": N, "correct": true, "explanation": "..."}]}.')
+            raise Unusable(_FORM)
         verdicts = {}
         for step, correct, explanation in found:
             if block := shown.get(step):
@@ -104,7 +132,8 @@ def judge_blocks(consultant: Consultant, paths: list[CallPath], context: list[st
                 complaints.false.append(f"No block at step {step} was shown.")
         return [verdicts[step] for step in sorted(verdicts)]
 
-    return consultant.ask([chat.system(_INSTRUCTIONS), chat.user(*context, "Give your verdict on each block.")], read)
+    request = f"Give your verdict on the blocks at steps {', '.join(map(str, shown))}. {_FORM}"
+    return consultant.ask([chat.system(_INSTRUCTIONS), chat.user(*context, request)], read)
 
 
 def _entries(value: object) -> list[tuple[int, bool, str]]:

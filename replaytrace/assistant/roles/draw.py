@@ -19,7 +19,10 @@ def draw(subject: Subject, chain: list[Link], symptom: str, cause: Hypothesis | 
             by_line[key] = link
     links = [link for link in reversed(chain) if link in by_line.values()]
     blamed = [link for link in links if cause and (link.file, link.line) == (cause.file, cause.line)][-1:]
-    kept = {*links[:1], *[link for link in links if link.input is not None][:2], *blamed}
+    # A module's constants come first in time, but they trigger nothing.
+    oldest = [link for link in links if link.function != "<module>"][:1] or links[:1]
+    mutations = [link for link in links if link.kind == "mutation"][-2:]
+    kept = {*oldest, *[link for link in links if link.input is not None][:2], *mutations, *blamed}
     kept.update(link for link in links[::-1][: _NODES - len(kept)])
     nodes = [(_label(subject, link), link in blamed) for link in dict.fromkeys(links) if link in kept]
     if cause and not blamed:

@@ -1,5 +1,6 @@
 """Analyses the output and the inputs: what the run showed of itself, and what came in from outside."""
 
+import re
 from collections import Counter, deque
 from itertools import islice
 
@@ -10,12 +11,14 @@ from replaytrace.assistant.subject import Subject
 from replaytrace.log.trace import Input
 
 _ROUTINE = ("clock", "time", "output", "entropy", "random")
+# What Python, gettext and pytest read for themselves.
+_HOUSEKEEPING = re.compile(r"^file\.\w+\('[^']*(?:\.pyc?'|\.mo'|__pycache__|pytest.cache)")
 _INPUTS_READ = 50_000
 
 
 def analyse_output(subject: Subject, focus: Focus) -> list[str]:
     trace = subject.trace
-    lines = [*views.summary(subject), *focus.notes]
+    lines = [*views.summary(subject), *focus.notices]
     if focus.moment is not None:
         earlier = trace.exceptions(max(focus.moment.step - 100_000, 0), focus.moment.step, backwards=True)
         caught = (one for one in islice(earlier, 1000) if one.handled and one.type != "StopIteration")
@@ -39,7 +42,7 @@ def analyse_inputs(subject: Subject, focus: Focus, chain: list[Link]) -> list[st
     kinds: Counter[str] = Counter()
     recent: deque[Input] = deque(maxlen=5)
     for item in trace.inputs(start=max(end - _INPUTS_READ, 0), stop=end):
-        if item.step >= first and item.kind not in _ROUTINE:
+        if item.step >= first and item.kind not in _ROUTINE and not _HOUSEKEEPING.search(item.summary):
             kinds[item.kind] += 1
             if item.id not in ids and (not item.ok or (isinstance(item.result, bytes) and item.result)):
                 recent.append(item)

@@ -15,6 +15,8 @@ from replaytrace.log.trace import Moment
 
 _PLACE = re.compile(r'File "(?P<quoted>[^"\n]+)", line (?P<number>\d{1,9})|(?P<file>[\w./\\-]+\.py):(?P<line>\d{1,9})')
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Interrupt|Exit)\b")
+# An exception of any name is known by its place: it follows the last frame of a traceback.
+_TRACEBACK_END = re.compile(r'^ +File ".*\n(?:.*\n){0,3}? *(?:[\w<>]+\.)*([A-Z]\w*)(?:: |\r?$)', re.MULTILINE)
 _EXCEPTIONS_SEARCHED = 100_000
 
 
@@ -28,42 +30,42 @@ class Focus:
     test: str | None = None
     places: list[tuple[str, int]] = field(default_factory=list)
     """The recorded lines that the question names."""
-    notes: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     asked_about_test: bool = False
 
 
 def read_question(subject: Subject, question: str = "") -> Focus:
     trace = subject.trace
-    places, notes = _places(subject, question)
+    places, notices = _places(subject, question)
     if not trace.steps:
-        return Focus(question, None, notes=notes)
+        return Focus(question, None, notices=notices)
     words = re.findall(r"\w+", question)
     failed = [test for test in trace.tests if test.outcome == "failed" and test.step is not None]
     named = [test for test in failed if test.id in question]
     named = named or [test for test in failed if test.id.rpartition("::")[2].partition("[")[0] in words]
     if named:
-        return Focus(question, _raising(subject, named[0].step or 0), None, named[0].id, places, notes, True)
+        return Focus(question, _raising(subject, named[0].step or 0), None, named[0].id, places, notices, True)
 
-    failure, kinds = trace.failure, _EXCEPTION.findall(question)
+    failure, kinds = trace.failure, _EXCEPTION.findall(question) + _TRACEBACK_END.findall(question)
     if kinds and (failure is None or failure.type.rpartition(".")[2] not in kinds):
         everything = islice(trace.exceptions(), _EXCEPTIONS_SEARCHED)
         raised = [one for one in everything if one.type.rpartition(".")[2] in kinds]
         raised = [one for one in raised if (one.file, one.line) in places] or raised
         if raised:
-            return Focus(question, _raising(subject, raised[0].step), None, None, places, notes)
-        notes.append(f"The question names {kinds[-1]}, which no recorded code raised in this run.")
+            return Focus(question, _raising(subject, raised[0].step), None, None, places, notices)
+        notices.append(f"The question names {kinds[-1]}, which no recorded code raised in this run.")
     if failure is not None and failure.step is not None:
-        return Focus(question, trace.resolve("failure"), None, failure.test, places, notes)
+        return Focus(question, trace.resolve("failure"), None, failure.test, places, notices)
     if subject.failed:
-        return Focus(question, trace.resolve("end"), None, None, places, notes)
+        return Focus(question, trace.resolve("end"), None, None, places, notices)
     if not question.strip():
-        notes.append("The run did not fail. Say what is wrong with it, with --question.")
+        notices.append("The run did not fail. Say what is wrong with it, with --question.")
     moment, name = _wrong_value(subject, question, places)
-    return Focus(question, moment, name, None, places, notes)
+    return Focus(question, moment, name, None, places, notices)
 
 
 def _places(subject: Subject, question: str) -> tuple[list[tuple[str, int]], list[str]]:
-    places, notes = [], []
+    places, notices = [], []
     for match in _PLACE.finditer(question):
         path, line = (match["quoted"] or match["file"]).replace("\\", "/"), int(match["number"] or match["line"])
         source = _recorded(subject, path)
@@ -72,10 +74,10 @@ def _places(subject: Subject, question: str) -> tuple[list[tuple[str, int]], lis
         following = question[match.end() :].split("\n", 2)[1:2]
         quoted = following[0].strip() if match["quoted"] and following and following[0].startswith("    ") else ""
         if not source.line(line) or quoted not in source.line(line):
-            notes.append(f"{source.name}:{line} in the question is not that line of the recorded source.")
+            notices.append(f"{source.name}:{line} in the question is not that line of the recorded source.")
         else:
             places.append((source.path, line))
-    return places, notes
+    return places, notices
 
 
 def _recorded(subject: Subject, path: str) -> Source | None:

@@ -7,16 +7,16 @@ from replaytrace.assistant.consult import Complaints, Consultant, Unusable
 from replaytrace.assistant.evidence import LINE, Claim, Fact, Unfounded, check
 from replaytrace.assistant.findings import Evidence, Hypothesis, Idea, Probe
 from replaytrace.assistant.messages import Message
-from replaytrace.assistant.schema import FORK, MOMENTS
+from replaytrace.assistant.schema import AT_A_MOMENT, FORK, MOMENTS
 from replaytrace.errors import ReplaytraceError
 
 HYPOTHESES = range(2, 5)
 PROBES = range(3, 6)
-_TOOL_TURNS = 6
+TOOL_TURNS = 10
 _INSTRUCTIONS = f"""\
 You find the cause of a fault in one recorded run of a Python program. Give two to four different hypotheses that an \
-experiment can refute. Blame the place where a value first goes wrong, not the place where that shows. You may look \
-things up with the tools first. Then reply with JSON only:
+experiment can refute. Blame the place where a value first goes wrong, not the place where that shows. The suspects \
+may be wrong: read the code and try forks with the tools until you are sure. Then reply with JSON only:
 {{"hypotheses": [{{
  "statement": "what is wrong, in one sentence",
  "mechanism": "how that leads to the symptom",
@@ -26,8 +26,9 @@ things up with the tools first. Then reply with JSON only:
  "probes": [{{"at": "MOMENT", "expression": "a Python expression", "expect": "its repr if this is true"}}],
  "fork": {{"replace": "the corrected text of the line at the location"}}
 }}]}}
-Give three to five probes for each. They are evaluated in a replay, and one that comes out otherwise refutes the \
-hypothesis. The fork should remove the symptom by acting on the location. Instead of "replace" it may be \
+Give three to five probes for each. They are evaluated in the run as it was recorded, without the fork, before the \
+line runs, and one that comes out otherwise refutes the hypothesis. The fork should remove the symptom by acting on \
+the location. Instead of "replace" it may be \
 {{"at": "MOMENT", "set": ["x=EXPR"]}}, {{"at": "MOMENT", "flip": true}}, {{"at": "MOMENT", "return": "EXPR"}}, \
 {{"input": ["ID=EXPR"]}}, {{"schedule": 1}} or {{"patch": "a unified diff"}}. If the run did not fail, add \
 "output": "text that the fork will print and the run did not" to the hypothesis.
@@ -35,12 +36,13 @@ hypothesis. The fork should remove the symptom by acting on the location. Instea
 
 
 def begin(context: list[str]) -> list[Message]:
-    return [chat.system(_INSTRUCTIONS), chat.user(*context, "Give your hypotheses.")]
+    return [chat.system(_INSTRUCTIONS), chat.user(*context, 'Give your hypotheses, as JSON: {"hypotheses": [...]}')]
 
 
 def feed_back(history: list[Message], tested: list[Hypothesis]) -> None:
     results = chat.data("\n".join(described(tested)), "The experiments confirmed nothing")
-    history.append(chat.user(results, "Give new hypotheses that fit these results. A repeated experiment is refused."))
+    again = "Give hypotheses that fit these results. A probe or a fork may be corrected, but a repeat is refused."
+    history.append(chat.user(results, again))
 
 
 def described(tested: list[Hypothesis]) -> list[str]:
@@ -62,7 +64,7 @@ def synthesize(consultant: Consultant, history: list[Message]) -> list[Idea]:
         ideas = [_idea(consultant, entry, complaints) for entry in given[: HYPOTHESES[-1]]]
         return [idea for idea in ideas if idea]
 
-    return consultant.ask(history, read, tool_turns=_TOOL_TURNS)
+    return consultant.ask(history, read, tool_turns=TOOL_TURNS)
 
 
 def _idea(consultant: Consultant, entry: dict[str, Any], complaints: Complaints) -> Idea | None:
@@ -112,7 +114,7 @@ def _fork(given: object, location: str, complaints: Complaints) -> dict[str, Any
     except ReplaytraceError as error:
         complaints.form.append(f"The fork of the hypothesis at {location} cannot run. {error}")
         return {}
-    if any(fork.get(key) for key in ("set", "flip", "return", "raise")):
+    if any(fork.get(key) for key in AT_A_MOMENT):
         fork.setdefault("at", location)
     return fork
 

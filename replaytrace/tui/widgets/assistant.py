@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from replaytrace.assistant.events import Citation, Done, Event, Forked, Move, Status, Text
 from replaytrace.assistant.options import NO_MODEL
+from replaytrace.log.text import count
 from replaytrace.tui.model import moves
 from replaytrace.tui.model.jobs import Job
 from replaytrace.tui.model.text import paragraph
@@ -27,6 +28,7 @@ class _Turn:
     answer: str = ""
     status: str = "Thinking…"
     problem: str = ""
+    caveat: str = ""
     citations: list[Citation] = field(default_factory=list)
     forks: list[Forked] = field(default_factory=list)
 
@@ -60,8 +62,8 @@ class AssistantPane(Console):
         if self._start(text, lambda conversation, cancel: conversation.ask(text, moment, cancel)):
             self.input.value = ""
 
-    def explain(self, index: int, count: int) -> bool:
-        return self._start(f"Divergence {index + 1} of {count}", lambda talk, cancel: talk.explain(index, cancel))
+    def explain(self, index: int, total: int) -> bool:
+        return self._start(f"Divergence {index + 1} of {total}", lambda talk, cancel: talk.explain(index, cancel))
 
     def _start(self, question: str, events: Callable[[Conversation, Cancel], Iterator[Event]]) -> bool:
         stage, model = self.stage, self.stage.ui.model
@@ -103,6 +105,8 @@ class AssistantPane(Console):
             case Move():
                 self.call_later(self.run_action, f"screen.show_divergence({event.index})")
             case Done():
+                dropped = f" {count(event.dropped, 'false citation')} dropped." * bool(event.dropped)
+                turn.caveat = event.caveat + dropped
                 cost = "" if event.cost is None else f" · ${event.cost:.2f}"
                 self.results.remark = [(f"{event.tokens:,} tokens{cost}", "dim")]
         self._show()
@@ -121,8 +125,9 @@ class AssistantPane(Console):
             for text, role in ((turn.answer.strip(), ""), (turn.status, "italic dim"), (turn.problem, "bad")):
                 entries += map(Entry, paragraph(text, width, role, 1) if text else ())
             for cited in turn.citations:
-                line = [(f" [{cited.number}] ", "bold accent"), (cited.label, "underline value")]
+                line = [(f" [{cited.number}] ", "bold accent"), (cited.summary, "underline value")]
                 entries.append(Entry(line, partial(self._go, cited)))
+            entries += map(Entry, paragraph(turn.caveat, width, "dim", 1) if turn.caveat else ())
             for fork in turn.forks:
                 line = [(" fork ", "bold accent"), (f"{fork.verdict}: open it side by side", "underline value")]
                 compare = partial(self.stage.ui.compare, self.stage.runs[0].origin, str(fork.recording))
