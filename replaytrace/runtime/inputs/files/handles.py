@@ -49,21 +49,26 @@ opened = 0
 _snapshot_bytes = 0
 _snapshots: set[str] = set()
 _written: set[str] = set()
+_latest = ("", b"")  # the last blob and its content: a file is mostly read just after it was stored, and often again
 
 
 def store(data: bytes, inline: int) -> bytes | str:
     """Bytes as the log holds them: themselves, or the name of a blob."""
-    return data if len(data) <= inline else blobs.put(data)
+    global _latest
+    if len(data) <= inline:
+        return data
+    if data == _latest[1]:
+        return _latest[0]
+    name = blobs.put(data)
+    if len(data) <= SNAPSHOT_LIMIT:
+        _latest = name, data
+    return name
 
 
 def load(stored: bytes | str) -> bytes:
     if isinstance(stored, bytes):
         return stored
-    fd = open_real(blobs.path(stored), O_RDONLY | O_CLOEXEC)
-    try:
-        return _read_to_end(fd)
-    finally:
-        close(fd)
+    return _latest[1] if stored == _latest[0] else blobs.get(stored)
 
 
 def _read_to_end(fd: int) -> bytes:
@@ -98,13 +103,13 @@ class File(Resource):
         return journal.ask("file." + operation, key, perform, improvise, None, sent)
 
     def read(self, fd: int, size: int) -> bytes:
-        return self._advance(self.ask("read", (size,), lambda: self._pack(read(fd, size), self.offset)))
+        return self._advance(self._fetch("read", (size,), lambda: read(fd, size), self.offset))
 
     def read_all(self, fd: int) -> bytes:
-        return self._advance(self.ask("read", (-1,), lambda: self._pack(_read_to_end(fd), self.offset)))
+        return self._advance(self._fetch("read", (-1,), lambda: _read_to_end(fd), self.offset))
 
     def read_at(self, fd: int, size: int, offset: int) -> bytes:
-        return self._unpack(self.ask("pread", (size, offset), lambda: self._pack(pread(fd, size, offset), offset)))
+        return self._fetch("pread", (size, offset), lambda: pread(fd, size, offset), offset)
 
     def write(self, fd: int, data: bytes) -> int:
         count: int = self.ask("write", (), lambda: write(fd, data), data)
@@ -120,21 +125,32 @@ class File(Resource):
         self.offset = int(self.ask("seek", (offset, whence), lambda: lseek(fd, offset, whence)))
         return self.offset
 
-    def _advance(self, packed: Any) -> bytes:
-        data = self._unpack(packed)
+    def _advance(self, data: bytes) -> bytes:
         self.used = True
         self.offset += len(data)
         return data
 
-    def _pack(self, data: bytes, offset: int) -> Any:
-        if len(data) > _INLINE_READ and self.snapshot is not None and self._whole().startswith(data, offset):
-            return (offset, len(data))
-        return store(data, SNAPSHOT_LIMIT)
+    def _fetch(self, operation: str, arguments: tuple[int, ...], fetch: Callable[[], bytes], offset: int) -> bytes:
+        """While recording the program gets what was read, even if a full disk has kept it from being stored."""
+        data: bytes | None = None
 
-    def _unpack(self, packed: Any) -> bytes:
-        if type(packed) is tuple:
-            return self._whole()[packed[0] : packed[0] + packed[1]]
-        return load(packed)
+        def perform() -> Any:
+            nonlocal data
+            data = fetch()
+            if len(data) > _INLINE_READ and self._holds(data, offset):
+                return (offset, len(data))
+            return store(data, SNAPSHOT_LIMIT)
+
+        packed = self.ask(operation, arguments, perform)
+        if data is not None:
+            return data
+        return self._whole()[packed[0] : packed[0] + packed[1]] if type(packed) is tuple else load(packed)
+
+    def _holds(self, data: bytes, offset: int) -> bool:
+        try:
+            return self.snapshot is not None and self._whole().startswith(data, offset)
+        except OSError:
+            return False
 
     def _whole(self) -> bytes:
         self.snapshot = whole = load(self.snapshot or b"")

@@ -10,7 +10,7 @@ from replaytrace.runtime.inputs.descriptors import error, lookup
 from replaytrace.runtime.inputs.files import calls, replacements
 from replaytrace.runtime.inputs.files.fileio import index
 from replaytrace.runtime.inputs.files.location import decode, encode, locate, passes, spelled
-from replaytrace.runtime.inputs.files.status import freeze, thaw
+from replaytrace.runtime.inputs.files.status import Status, freeze, thaw
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,19 +73,24 @@ def status_of(real: Real, name: Any, path: str, follow: bool, dir_fd: int | None
     """`real` is os.stat."""
     if scope.is_library(path):
         return real(path, follow_symlinks=follow)
+    seen = None
+
+    def perform() -> Status:
+        nonlocal seen
+        if dir_fd is None and follow:
+            seen = real(name)
+        else:
+            seen = _native.call_hidden(real, name, dir_fd=dir_fd, follow_symlinks=follow)
+        return freeze(seen)
+
     try:
-        status = ask(
-            "stat" if follow else "lstat",
-            (path,),
-            lambda: freeze(_native.call_hidden(real, name, dir_fd=dir_fd, follow_symlinks=follow)),
-            name,
-        )
+        status = ask("stat" if follow else "lstat", (path,), perform, name)
     except FileNotFoundError:
         status = replacements.source_status(path, None) if session.replaced_sources else None
         if status is None:
             raise
         return thaw(status)
-    return thaw((session.replaced_sources and replacements.source_status(path, status)) or status)
+    return seen or thaw((session.replaced_sources and replacements.source_status(path, status)) or status)
 
 
 def _stat(real: Real, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> Any:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from posix import stat_result
 
-MODE, INODE, DEVICE, LINKS, OWNER, GROUP, SIZE, ACCESSED, MODIFIED, CHANGED, BLOCK_SIZE, BLOCKS, RAW_DEVICE = range(13)
+# The fields are those of `stat_result` up to the size, the three times in nanoseconds, blksize, blocks and rdev.
+MODE, INODE, OWNER, SIZE, ACCESSED, MODIFIED, CHANGED, BLOCK_SIZE, BLOCKS = 0, 1, 4, 6, 7, 8, 9, 10, 11
 FORMAT, REGULAR, FOLDER, LINK, FIFO, CHARACTER = 0o170000, 0o100000, 0o040000, 0o120000, 0o010000, 0o020000
 
 Status = tuple[int, ...]

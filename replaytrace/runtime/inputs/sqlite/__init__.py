@@ -230,16 +230,16 @@ def _shortcut(operation: str) -> Real:
     return handler
 
 
-def _fetch(real: Real, self: Any, count: int | None, *args: Any) -> Any:
+def _fetch(real: Real, self: Any, count: int | None) -> Any:
     connection, link = _link_of(self)
     if link is None:
-        return real(self, *args)
-    text_factory = _library.text_factory.__get__(connection)
+        return real(self)
+    text_factory = _library.text_factory_of(connection)
     raw = RAW_TEXT if text_factory is not str else int(link.converts)
-    changed, rows = link.run(connection, self, "fetch", (count, raw))
+    changed, rows = link.fetch(connection, self, count, raw)
     if session.rerun:
         _objects.set_member(self, _library.Cursor, "rowcount", changed)
-    row_factory = _library.row_factory.__get__(self)
+    row_factory = _library.row_factory_of(self)
     if raw:
         _busy.add(id(self))
         try:

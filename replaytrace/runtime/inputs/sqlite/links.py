@@ -77,6 +77,17 @@ class Link:
         outcome = self._with_callbacks(operation, key, sent, [], perform) if self.callbacks else perform
         return journal.ask("sqlite." + operation, key, outcome, outcome, None, sent)
 
+    def fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> Any:
+        """A loop over a cursor comes here for each row, so the usual case goes straight to the journal."""
+        known = cursors.get(id(cursor))
+        if self.copy or self.callbacks or not known or self.thread != get_ident():
+            return self.run(connection, cursor, "fetch", (count, raw))
+
+        def perform() -> Any:
+            return self.library.fetch(connection, cursor, count, raw)
+
+        return journal.ask("sqlite.fetch", (self.label, self.number, (count, raw), known[1]), perform, perform)
+
     def _rerun(self, copy: Copy, operation: str, key: tuple[Any, ...], sent: Any) -> Any:
         answers: list[Any] = []
         improvised = False
@@ -172,10 +183,11 @@ class Link:
         return plain(value) if role in ("set_authorizer", "create_collation") else None
 
     def _number_of(self, cursor: Any) -> int:
-        if id(cursor) not in cursors:
+        known = cursors.get(id(cursor))
+        if known is None:
             self.cursors_made += 1
-            cursors[id(cursor)] = (self, self.cursors_made)
-        return cursors[id(cursor)][1]
+            known = cursors[id(cursor)] = (self, self.cursors_made)
+        return known[1]
 
     def forget(self, operation: str, what: Any, cursor: int) -> None:
         """Freeing a cursor or a connection gives up its locks, so the copy must do the same."""

@@ -53,7 +53,11 @@ class Library:
         self.values = Values(module)
         of_connection, of_cursor = vars(self.Connection), vars(self.Cursor)
         self.settings = {name: of_connection[name] for name in SETTINGS}
-        self.text_factory, self.row_factory = of_connection["text_factory"], of_cursor["row_factory"]
+        text_factory, row_factory = of_connection["text_factory"], of_cursor["row_factory"]
+        self.text_factory_of, self.set_text_factory = text_factory.__get__, text_factory.__set__
+        self.row_factory_of, self.set_row_factory = row_factory.__get__, row_factory.__set__
+        self.fetchall, self.fetchmany = self.Cursor.fetchall, self.Cursor.fetchmany
+        self.in_transaction = of_connection["in_transaction"].__get__
         self.connection_of, self.arraysize = of_cursor["connection"].__get__, of_cursor["arraysize"].__get__
         self.description, self.rowcount = of_cursor["description"].__get__, of_cursor["rowcount"].__get__
         self.lastrowid = of_cursor["lastrowid"].__get__
@@ -65,8 +69,7 @@ class Library:
         if cursor is None:
             return self._on_connection(connection, operation, what, invoke, call)
         if operation == "fetch":
-            rows = self._fetch(connection, cursor, *what)
-            return self.rowcount(cursor), rows
+            return self.fetch(connection, cursor, *what)
         if operation == "close_cursor":
             return self.Cursor.close(cursor)
         self.values.before_execute()
@@ -82,7 +85,7 @@ class Library:
 
     def _further_row(self, connection: Any, cursor: Any, sql: str, row: Any, call: Any) -> None:
         """If the source of the rows has ended the transaction, `executemany` does not begin another."""
-        if vars(self.Connection)["in_transaction"].__get__(connection):
+        if self.in_transaction(connection):
             call(self.Cursor.executemany, cursor, sql, (row,))
             return
         setting = self.settings["isolation_level"]
@@ -110,13 +113,17 @@ class Library:
             )
         return call(getattr(self.Connection, operation), connection, *args, **keywords)
 
-    def _fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> tuple[tuple[Any, ...], ...]:
-        row_factory, text_factory = self.row_factory.__get__(cursor), self.text_factory.__get__(connection)
-        self.row_factory.__set__(cursor, None)
-        self.text_factory.__set__(connection, bytearray if raw == RAW_TEXT else str)
+    def fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> tuple[int, tuple[Any, ...]]:
+        """The cursor's `rowcount`, and the rows as they are before any of the program's code has seen them."""
+        if not raw and self.row_factory_of(cursor) is None:
+            rows = self.fetchall(cursor) if count is None else self.fetchmany(cursor, count)
+            return self.rowcount(cursor), tuple(rows)
+        row_factory, text_factory = self.row_factory_of(cursor), self.text_factory_of(connection)
+        self.set_row_factory(cursor, None)
+        self.set_text_factory(connection, bytearray if raw == RAW_TEXT else str)
         try:
-            rows = self.Cursor.fetchall(cursor) if count is None else self.Cursor.fetchmany(cursor, count)
+            rows = self.fetchall(cursor) if count is None else self.fetchmany(cursor, count)
         finally:
-            self.row_factory.__set__(cursor, row_factory)
-            self.text_factory.__set__(connection, text_factory)
-        return tuple(map(Values.tagged, rows) if raw else rows)
+            self.set_row_factory(cursor, row_factory)
+            self.set_text_factory(connection, text_factory)
+        return self.rowcount(cursor), tuple(map(Values.tagged, rows) if raw else rows)

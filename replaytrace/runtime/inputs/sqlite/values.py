@@ -103,6 +103,7 @@ def _by_name(sql: str, values: tuple[Any, ...]) -> Any:
 class Values:
     def __init__(self, module: Any) -> None:
         self.adapt, self.adapters, self.protocol = module.adapt, module.adapters, module.PrepareProtocol
+        self.adapters_seen, self.unadapted = 0, _PLAIN
         self.ProgrammingError = module.ProgrammingError
         # The library keeps the table that it made, and finds in it only converters that tag the value.
         self.taggers = module.converters
@@ -113,12 +114,18 @@ class Values:
             return value
         return plain(_program(self.adapt, value, self.protocol, value))
 
+    def _need_no_adapter(self, values: Any) -> bool:
+        if len(self.adapters) != self.adapters_seen:
+            self.adapters_seen = len(self.adapters)
+            self.unadapted = _PLAIN - {kind for kind, _ in self.adapters}
+        return self.unadapted.issuperset(map(type, values))
+
     def parameters(self, sql: str, given: Any) -> Any:
         """A tuple or a dict of plain values; None if the library would refuse them as a whole."""
         kind = type(given)
-        if kind is tuple:
-            values = tuple(map(self._adapted, given))
-        elif kind is list:
+        if (kind is tuple or kind is list) and self._need_no_adapter(given):
+            values = tuple(given)
+        elif kind is tuple or kind is list:
             values = tuple([self._adapted(given[at]) for at in range(len(given))])
         elif issubclass(kind, dict):
             found = {}

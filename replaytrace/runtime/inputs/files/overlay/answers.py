@@ -16,6 +16,7 @@ from replaytrace.runtime.inputs.files.overlay.tree import Cursor, Node, Place, U
 from replaytrace.runtime.inputs.files.status import (
     BLOCKS,
     CHANGED,
+    CHARACTER,
     FIFO,
     FOLDER,
     INODE,
@@ -165,7 +166,7 @@ class Answers:
 
     def open(self, path: str, flags: int, mode: int, serial: int) -> tuple[Any, ...]:
         if path in _DEVICES or path.startswith(("/dev/std", "/dev/fd/")):
-            return (self._new_status(0o020000, 0o666), None, True, False)
+            return (self._new_status(CHARACTER, 0o666), None, True, False)
         access = flags & O_ACCMODE
         if flags & ANONYMOUS:
             if path not in _TEMPORARY and not path.startswith("/memfd:"):
