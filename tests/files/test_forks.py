@@ -86,6 +86,60 @@ def test_a_child_that_is_asked_something_else_is_inconclusive(ws: Workspace) -> 
     assert fork(ws, recording, "--at", "app.py:3", "--set", "flag='-E'", "--live")["stdout"] == "ab\n"
 
 
+def test_a_child_that_inherits_another_environment_is_inconclusive(ws: Workspace) -> None:
+    recording = ws.record_source(
+        """
+        import os, subprocess
+        level, other, unused = "1", "1", 0
+        os.environ["LEVEL"] = level
+        subprocess.run(["sh", "-c", "echo $LEVEL"])
+        os.environ["LEVEL"] = other
+        os.system("echo $LEVEL")
+        """
+    )
+    for change in ("level='2'", "other='2'"):
+        forked = fork(ws, recording, "--at", "app.py:3", "--set", change)
+        assert forked["verdict"] == "inconclusive", change
+        assert "other environment variables" in forked["reason"]
+    assert fork(ws, recording, "--at", "app.py:3", "--set", "unused=1")["verdict"] == "same"
+
+
+def test_a_named_pipe_that_is_told_something_else_is_inconclusive(ws: Workspace) -> None:
+    recording = ws.record_source(
+        """
+        import os
+        word, name = b"a", "a"
+        os.path.exists(name)
+        os.mkfifo("queue")
+        fd = os.open("queue", os.O_RDWR)
+        os.write(fd, word)
+        print(os.read(fd, 1), name)
+        """
+    )
+    assert fork(ws, recording, "--at", "app.py:3", "--set", "name='b'")["stdout"] == "b'a' b\n"
+    forked = fork(ws, recording, "--at", "app.py:3", "--set", "word=b'b'")
+    assert forked["verdict"] == "inconclusive"
+    assert "queue" in forked["reason"]
+
+
+def test_a_program_reads_its_files_although_they_cannot_be_stored(ws: Workspace) -> None:
+    ws.write("small", b"s" * 30_000)
+    ws.write("other", b"o" * 30_000)
+    ws.write("large", b"l" * 3_000_000)
+    recording = ws.new_path()
+    ws.write(
+        "app.py",
+        f"""
+        import os
+        os.rename("{recording}/blobs", "{recording}/away")
+        files = [open(name, "rb") for name in ("small", "other", "large")]
+        print([len(file.read()) for file in files])
+        os.rename("{recording}/away", "{recording}/blobs")
+        """,
+    )
+    assert ws.run("record", "-q", "-o", recording, "python", "app.py").stdout == "[30000, 30000, 3000000]\n"
+
+
 def test_a_database_that_cannot_be_rebuilt_is_inconclusive(ws: Workspace) -> None:
     recording = ws.record_source(
         """

@@ -4,7 +4,7 @@ from tests.conftest import Workspace
 from tests.files.helpers import PROLOGUE_WITH_CHILDREN, check_program
 
 
-@pytest.mark.parametrize("name", ["files", "machine", "maps", "database", "database_edges", "misuse"])
+@pytest.mark.parametrize("name", ["files", "machine", "maps", "database", "database_edges", "edges"])
 def test_record_replay_and_fork_match_plain_python(ws: Workspace, name: str) -> None:
     check_program(ws, name)
 

@@ -16,6 +16,7 @@ ON_IMPORT = {
     "_random": "entropy:install_random",
     "_uuid": "entropy:install_uuid",
     "_queue": "threads:install_queue",
+    "ctypes": "foreign:install",
     "_socket": "network.sockets:install",
     "_ssl": "network.tls:install",
     "select": "network.polling:install",

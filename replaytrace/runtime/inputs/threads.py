@@ -24,6 +24,7 @@ _NO_KEYWORDS: dict[str, Any] = {}
 
 _starting: dict[int, tuple[int, int, Any]] = {}  # number -> its real ident, the one it is known by, and its handle
 _idents: dict[int, int] = {}  # real -> known
+real_idents: dict[int, int] = {}  # known -> real
 _joined_at_exit: list[Any] = []
 
 
@@ -82,6 +83,7 @@ def _start(launch: Callable[[Any], Any], function: Any, args: tuple[Any, ...], k
     # The thread waits for the baton, so it cannot ask who it is before this is settled.
     known = journal.ask("thread.start", number, lambda: real, lambda: INVENTED_IDENTS + (number << 12))
     _starting[number] = real, known, handle
+    real_idents[known] = real
     is_threading = type(function).__name__ == "method" and getattr(function, "__name__", "") == "_bootstrap"
     name = object.__getattribute__(function.__self__, "__dict__").get("_name") if is_threading else None
     journal.note("thread", {"number": number, "name": name if type(name) is str else f"Thread {number}"})
@@ -164,7 +166,7 @@ def _adopt_main_thread(real: int, known: int) -> None:
 
 def install() -> None:
     real, known = _thread.get_ident(), session.start["ident"]
-    _idents[real] = known
+    _idents[real], real_idents[known] = known, real
     _adopt_main_thread(real, known)
     _native.set_ident(known)
     _native.swap_native(_thread, "get_ident", "ident")

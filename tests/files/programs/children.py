@@ -1,4 +1,4 @@
-import asyncio, os, signal, subprocess, time
+import asyncio, os, signal, subprocess, sys, time
 
 heard = []
 signal.signal(signal.SIGCHLD, lambda *args: heard.append(tag))
@@ -12,6 +12,9 @@ print(child.wait())
 time.sleep(0.05)
 print(heard)
 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+show = [sys.executable, "-c", "import os; print(os.getenv('FRUIT'))"]
+print(subprocess.check_output(show, preexec_fn=lambda: os.putenv("FRUIT", "pear")))
 
 subprocess.run("mkdir made && echo 5 > made/number", shell=True)
 with open("made/number") as file:

@@ -173,14 +173,17 @@ def _copy(source: int, target: int, count: int, source_offset: int | None, targe
         raise ValueError("negative value not allowed")
     origin, count = lookup(source), min(count, _COPY_CHUNK)
     data = origin.read(source, count) if source_offset is None else read_at(source, count, source_offset)
+    can_stop = source_offset is not None or origin.seekable  # otherwise what was read cannot be put back
     done = 0
-    while done < len(data):
-        if target_offset is None:
-            done += lookup(target).write(target, data[done:])
-        else:
-            done += write_at(target, data[done:], target_offset + done)
-        if source_offset is not None:
-            break  # nothing was consumed, so the caller can ask for the rest
+    try:
+        while done < len(data) and not (done and can_stop):
+            if target_offset is None:
+                done += lookup(target).write(target, data[done:])
+            else:
+                done += write_at(target, data[done:], target_offset + done)
+    finally:
+        if done < len(data) and source_offset is None and can_stop:
+            origin.seek(source, done - len(data), 1)
     return done
 
 

@@ -8,7 +8,7 @@ from posix import O_CLOEXEC, O_NONBLOCK
 from replaytrace.runtime import _native, journal, scheduler, session
 from replaytrace.runtime.inputs.descriptors import adopt, error, occupy, placeholder
 from replaytrace.runtime.inputs.files.status import FIFO
-from replaytrace.runtime.inputs.files.streams import Stream, write_patiently
+from replaytrace.runtime.inputs.files.streams import Stream
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,9 +57,7 @@ class End(Stream):
     def write(self, fd: int, data: bytes) -> int:
         for callback in before_telling:
             callback()
-        count: int = journal.ask(
-            "pipe.write", (self.label,), lambda: write_patiently(fd, data), lambda: self._accept(data), None, data
-        )
+        count = super().write(fd, data)
         if session.rerun:
             self.pipe.written += count
             if False in self.pipe.open_ends:

@@ -50,7 +50,23 @@ class Backlog:
         return piece
 
 
+class Requests:
+    """What the parent went on to write to a device or a named pipe, and then read an answer to."""
+
+    def __init__(self, kind: str, label: str) -> None:
+        def later(operation: str) -> list[Any]:
+            return [one for one in journal.recorded(f"{kind}.{operation}") if one.ok and one.id >= journal.position]
+
+        self.expected = b"".join([one.sent[: one.result] for one in later("write") if one.key[0] == label])
+        self.written = 0
+        # The two ends of a pseudo-terminal have two labels.
+        heard = {one.key[0] for one in later("read") if one.result}
+        is_pty = label.startswith("openpty ") and any(other.startswith("openpty ") for other in heard)
+        self.answered = is_pty or (label in heard and label != "/dev/tty")
+
+
 _backlogs: dict[str, Backlog] = {}
+_requests: dict[str, Requests] = {}
 
 
 class Stream(Resource):
@@ -72,9 +88,23 @@ class Stream(Resource):
 
     def write(self, fd: int, data: bytes) -> int:
         count: int = journal.ask(
-            self.kind + ".write", (self.label,), lambda: write_patiently(fd, data), lambda: len(data), None, data
+            self.kind + ".write",
+            (self.label,),
+            lambda: write_patiently(fd, data),
+            lambda: self._accept(data),
+            None,
+            data,
         )
         return count
+
+    def _accept(self, data: bytes) -> int:
+        if self.label not in _requests:
+            _requests[self.label] = Requests(self.kind, self.label)
+        requests = _requests[self.label]
+        if requests.answered and not requests.expected.startswith(data, requests.written):
+            journal.inconclusive(f"the fork writes something else to {self.label}, so what it reads there is not known")
+        requests.written += len(data)
+        return len(data)
 
     def invent(self, size: int) -> bytes:
         if self.label not in _backlogs:

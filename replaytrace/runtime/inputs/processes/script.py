@@ -7,6 +7,7 @@ would say is not known, and the fork is inconclusive.
 
 from __future__ import annotations
 
+import sys
 from errno import ECHILD, ESRCH
 from posix import P_PID, WEXITED, WNOHANG, WNOWAIT, close, dup2, get_inheritable, waitid, waitpid
 from posix import pipe as real_pipe
@@ -126,11 +127,25 @@ class Line:
     def _holders(self) -> list[Child]:
         return [child for child in self.children if child.started]
 
+    def said_all(self, until: int = _NEVER) -> bool:
+        """Whether all that is left to read is what the parent itself wrote, as a pool does to stop its threads."""
+        written_from = self.writes[0] if self.writes else _NEVER
+        left = [(number, data) for number, data in self.backlog.pieces if number < until]
+        return all(number > written_from and data in self.expected for number, data in left)
+
+    def served_pid(self) -> int | None:
+        """A fork server reports on a pipe of each child's own: first the pid, and later the exit code."""
+        said = [read.result for read in self.reads if read.result]
+        is_report = self.peers and not self.writes and 0 < len(said) <= 2 and all(len(part) == 8 for part in said)
+        return int.from_bytes(said[0], sys.byteorder) if is_report else None
+
     def _spoils(self, child: Child) -> bool:
         """A pool's workers share their pipes, and which of them are still there to be killed is a matter of timing."""
-        if len(self.children) > 1 and self.reads:
+        if not child.astray():
+            return False
+        if (len(self.children) > 1 and self.reads) or self.said_all():
             return any(line.differs() for line in child.lines)
-        return child.astray()
+        return True
 
     def readable(self) -> bool:
         holders = self._holders()
@@ -334,8 +349,11 @@ def start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], li
         return (*result[:2], given, *result[3:])
     if not (journal.live and live):
         command = " ".join(key[0]) if name == "process.spawn" else key[0] if name == "process.system" else "os.fork()"
-        reason = f"on {changed}, which it has changed" if changed else "which the recording does not hold"
-        journal.inconclusive(f"the fork runs `{command}`{'' if changed else ','} {reason}")
+        if changed:
+            journal.inconclusive(f"the fork runs `{command}` on {changed}, which it has changed")
+        if not alike and any((c.start.name, c.start.key) == (name, key) for c in script.children):
+            journal.inconclusive(f"the fork runs `{command}` with other environment variables")
+        journal.inconclusive(f"the fork runs `{command}`, which the recording does not hold")
     for label in given:
         if isinstance(label, str):
             script.outside[label] = LivePipe(pipes.by_label[label])
@@ -390,13 +408,25 @@ def wait(function: str, pid: int, options: int) -> tuple[Any, ...]:
     return result
 
 
+def _kill_served(pid: int, number: int) -> bool:
+    """End a fork server's child that the parent let end by itself, if none had more to say before that."""
+    line = next((line for line in current().lines.values() if line.served_pid() == pid), None)
+    is_recorded = any(entry.key == (pid, number) for entry in journal.recorded("process.kill"))
+    if line is None or is_recorded or number in _HARMLESS_SIGNALS:
+        return False
+    if not all(peer.served_pid() or peer.said_all(line.reads[-1].id) for peer in line.peers):
+        return False
+    line.backlog.pieces[:] = [(-1, (-number).to_bytes(8, sys.byteorder, signed=True))]
+    return True
+
+
 def kill(key: tuple[int, int], live: Callable[[], None]) -> Any:
     script, (pid, number) = current(), key
     child = script.by_pid.get(abs(pid))
     if abs(pid) in scheduler.live_children:
         return live()
     if child is None or not child.started:
-        return journal.again("process.kill", key)
+        return None if _kill_served(pid, number) else journal.again("process.kill", key)
     if _waited_for(child):
         raise error(ESRCH)
     repeated = next((kill for kill in child.kills if kill.id >= journal.position and kill.key[1] == number), None)

@@ -7,7 +7,7 @@ their labels, open files by their numbers.
 from __future__ import annotations
 
 from errno import EACCES
-from posix import POSIX_SPAWN_DUP2, X_OK, access, environ, execve, get_inheritable, stat
+from posix import POSIX_SPAWN_DUP2, X_OK, access, environ, execve, get_inheritable, putenv, stat, unsetenv
 
 from replaytrace.runtime import _native, _objects, journal, session
 from replaytrace.runtime.inputs.descriptors import adopt, error, occupy, table
@@ -25,9 +25,12 @@ if TYPE_CHECKING:
     Real = Callable[..., Any]
     Environment = dict[str, str] | None
 
+_PREEXEC = 21  # the place of `preexec_fn` among the arguments of `fork_exec`
+
 _at_fork: dict[str, list[Callable[[], object]]] = {"before": [], "after_in_parent": [], "after_in_child": []}
 
 any_started = False
+_changed_variables: dict[str, str | None] = {}  # since the start; None for one that was removed
 
 
 def _pipes(numbers: Iterable[int]) -> tuple[Any, ...]:
@@ -54,6 +57,30 @@ def _environment(mapping: Any) -> Environment:
         return None
     pairs: list[Any] = _native.call_program(list, _native.call_program(mapping.items))
     return {decode(spelled(name)): decode(spelled(value)) for name, value in pairs}
+
+
+def _inherited() -> tuple[Any, ...] | None:
+    """What the program has done to the environment that a child inherits, which tells the child as much as `env`."""
+    return tuple(sorted(_changed_variables.items())) or None
+
+
+def _change_variable(name: Any, value: Any) -> None:
+    name, value = decode(name), None if value is None else decode(value)
+    _changed_variables[name] = value
+    if value == session.start["environ"].get(name):
+        del _changed_variables[name]
+
+
+def _putenv(real: Real, name: Any, value: Any, /) -> None:
+    name, value = spelled(name), spelled(value)
+    real(name, value)
+    _change_variable(name, value)
+
+
+def _unsetenv(real: Real, name: Any, /) -> None:
+    name = spelled(name)
+    real(name)
+    _change_variable(name, None)
 
 
 def _ask(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], perform: Real, live: Real | None) -> Any:
@@ -102,8 +129,20 @@ def _spawn(
         output.prepare()
         return start(*recorded[1:]), recorded[0], labels
 
-    pid: int = _ask("process.spawn", (tuple(argv), cwd), env, labels, perform, lambda: start(None, None))[0]
+    told = _inherited() if env is None else env
+    pid: int = _ask("process.spawn", (tuple(argv), cwd), told, labels, perform, lambda: start(None, None))[0]
     return pid
+
+
+def _after_setting(variables: dict[str, str], function: Real) -> Real:
+    def run() -> None:
+        for name in _variables(_objects.environment()).keys() - variables.keys():
+            unsetenv(name)
+        for name, value in variables.items():
+            putenv(name, value)
+        function()
+
+    return run
 
 
 def _fork_exec(real: Real, /, *args: Any) -> int:
@@ -118,6 +157,10 @@ def _fork_exec(real: Real, /, *args: Any) -> int:
     def start(new_argv: list[str] | None, new_env: dict[str, str]) -> Any:
         if new_argv is None:
             return real(argv, executables, closing, kept, cwd if session.rerun else folder, *args[5:])
+        if pairs is None and args[_PREEXEC] is not None:
+            # That function may change the environment, so ours must not be a copy from before it.
+            rest = (*args[6:_PREEXEC], _after_setting(new_env, args[_PREEXEC]), *args[_PREEXEC + 1 :])
+            return real(new_argv, [encode(new_argv[0])], closing, kept, folder, None, *rest)
         new_pairs = [encode(f"{name}={value}") for name, value in new_env.items()]
         return real(new_argv, [encode(new_argv[0])], closing, kept, folder, new_pairs, *args[6:])
 
@@ -161,7 +204,7 @@ def _system(real: Real, command: Any) -> int:
     def live() -> Any:
         return real("cd '" + location.cwd.replace("'", "'\\''") + "' && " + text)
 
-    status: int = _ask("process.system", (text, location.cwd), None, given, perform, live)[0]
+    status: int = _ask("process.system", (text, location.cwd), _inherited(), given, perform, live)[0]
     output.collect()
     return status
 
@@ -277,6 +320,8 @@ def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
 
 
 def install(posix: Any) -> None:
+    _native.swap(posix, "putenv", _putenv)
+    _native.swap(posix, "unsetenv", _unsetenv)
     _native.swap(posix, "system", _system)
     _native.swap(posix, "posix_spawn", _posix_spawn(False))
     _native.swap(posix, "posix_spawnp", _posix_spawn(True))

@@ -65,7 +65,8 @@ class Overlay:
         self.answers = Answers(root, self.learner.cursors, clock.peek_time_ns)
         self.learner.reach(session.start["cwd"] + "/-")
         for path, blob in session.sources.items():
-            self._fill(path, lambda blob=blob: handles.load(blob))  # type: ignore[misc]
+            if not _made_later(root, path):
+                self._fill(path, lambda blob=blob: handles.load(blob))  # type: ignore[misc]
 
     def _fill(self, path: str, read: Callable[[], bytes], overrule: bool = False) -> None:
         node = self.learner.reach(path).node if path[:1] == "/" else Node(False)
@@ -248,6 +249,11 @@ class Overlay:
             if entry.id < until and entry.name in ("file.write", "file.pwrite"):
                 theirs.setdefault(entry.key[0], bytearray()).extend(entry.sent)
         return [path for path in {**theirs, **self.written} if theirs.get(path) != self.written.get(path)]
+
+
+def _made_later(root: Node, path: str) -> bool:
+    """Whether a folder on the way is known to have been missing when the program started."""
+    return path[:1] == "/" and any(folder.exists is False for folder in walk(root, path, strict=False).folders)
 
 
 def _leads_to_library(path: str) -> bool:
