@@ -185,6 +185,10 @@ def test_tasks_are_drawn_in_the_order_of_time(ws: Workspace) -> None:
     assert labels == ["run", "main()", "fetch(n=1)", "fetch(n=2)", "1", "2", "[1, 2]", "done"]
 
 
+def test_a_result_from_a_failed_run_comes_with_a_warning(ws: Workspace, recording: Path) -> None:
+    assert "in a run that failed" in ws.run("export", recording, "--at", "parse", "-o", "test_parse.py").stderr
+
+
 def test_pytest_from_calls(ws: Workspace, recording: Path) -> None:
     ws.write("app.py", APP)
     moments = ["Cart.add", "Cart.total", "Cart.merged", "parse@last", "later", "failure"]

@@ -63,6 +63,8 @@ def export(
         _write_text(_claim(target, force), mermaid.lines(trace, masker, call, limit, notices))
     elif call is not None:
         test = regression.for_call(trace, call, target, notices)
+        if call.ok and trace.failure:
+            notices.append("The test expects what the call did in a run that failed. Check that this is right.")
         if masker.text(test) != test:
             notices.append(f"{target} seems to hold a secret among the recorded values. Read it before you commit it.")
         _write_text(_claim(target, force), [test])
