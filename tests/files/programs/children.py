@@ -13,6 +13,13 @@ time.sleep(0.05)
 print(heard)
 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
+child = subprocess.Popen(["sleep", "60"])
+if hasattr(signal, "pidfd_send_signal"):  # It depends on the headers that Python was built with.
+    signal.pidfd_send_signal(os.pidfd_open(child.pid), signal.SIGKILL)
+else:
+    child.kill()
+print(child.wait())
+
 show = [sys.executable, "-c", "import os; print(os.getenv('FRUIT'))"]
 print(subprocess.check_output(show, preexec_fn=lambda: os.putenv("FRUIT", "pear")))
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from posix import WNOHANG
 
 from replaytrace.runtime import _native, hooks, journal, session
 from replaytrace.runtime.inputs import signals
-from replaytrace.runtime.inputs.descriptors import Resource, adopt, occupy, placeholder
+from replaytrace.runtime.inputs.descriptors import Resource, adopt, lookup, occupy, placeholder
 from replaytrace.runtime.inputs.files import pipes
 from replaytrace.runtime.inputs.files.fileio import index
 from replaytrace.runtime.inputs.processes import output
@@ -105,6 +106,17 @@ def _pidfd_open(real: Real, pid: int, flags: int = 0) -> int:
     return adopt(fd, Ending(pid))
 
 
+def _pidfd_send_signal(real: Real, fd: int, number: int, info: Any = None, flags: int = 0, /) -> None:
+    """The descriptor comes from `pidfd_open`, or is a folder of /proc."""
+    resource = lookup(index(fd))
+    digits = resource.label.removeprefix("process ").removeprefix("/proc/").rstrip("/")
+    if digits.isdecimal() or digits == "self":
+        pid = session.pid if digits == "self" else int(digits)
+        _kill("kill")(lambda pid, number: real(fd, number, info, flags), pid, number)
+    else:
+        resource.ask("signal", (index(number),), lambda: real(fd, number, info, flags))
+
+
 def install(posix: Any) -> None:
     handlers: dict[str, Real] = {
         "waitpid": _waitpid,
@@ -119,3 +131,5 @@ def install(posix: Any) -> None:
     for name, handler in handlers.items():
         if hasattr(posix, name):
             _native.swap(posix, name, handler)
+    if hasattr(sys.modules["_signal"], "pidfd_send_signal"):
+        _native.swap(sys.modules["_signal"], "pidfd_send_signal", _pidfd_send_signal)
