@@ -17,18 +17,19 @@ from scaling import PROGRAM
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--millions", type=float, default=100, help="steps for show and for the steps view")
-    parser.add_argument("--costly-millions", type=float, default=10, help="steps for history, changes and calls")
+    parser.add_argument("--costly-millions", type=float, default=10, help="steps for history and the other views")
     harness.add_timing_options(parser, repeat=1)
     args = parser.parse_args()
     print(f"{harness.machine()}\n")
-    table = Table("command", "M steps", "seconds", "M steps/s", "time / record", "peak MB", first_width=36)
+    table = Table("command", "M steps", "seconds", "M steps/s", "time / record", "peak MB", first_width=38)
     with harness.scratch() as folder:
         (folder / "app.py").write_text(PROGRAM)
         recording = folder / "run"
         harness.record(folder, recording, "app.py", 10_000, codes=(1,))
         steps_a_round = harness.count_steps(recording) / 10_000
         quick = [("show",), ("show", "--at", "failure"), ("sql", "select count(*) from steps")]
-        costly = [("history", "rate"), *(("sql", f"select count(*) from {view}") for view in ("calls", "changes"))]
+        views = ("calls", "changes", "exceptions", "inputs", "output")
+        costly = [("history", "rate"), *(("sql", f"select count(*) from {view}") for view in views)]
         for millions, commands in ((args.millions, quick), (args.costly_millions, costly)):
             recorded = harness.record(folder, recording, "app.py", int(millions * 1e6 / steps_a_round), codes=(1,))
             steps = harness.count_steps(recording)

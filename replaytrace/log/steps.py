@@ -75,7 +75,7 @@ class StepLog:
                 self.chunks.append(chunk)
                 self.boundaries.append(chunk.end_step)
         self.count = self.boundaries[-1]
-        self._payload = functools.lru_cache(8)(Chunk.payload)
+        self._payload = functools.lru_cache(32)(Chunk.payload)
         self.decoded = functools.lru_cache(12)(self.decode)
         self.summaries: dict[int, Summary] = {}
         """Of the chunks that have been scanned. They are kept, so that a later search can pass a chunk by."""

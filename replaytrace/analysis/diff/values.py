@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -42,49 +44,85 @@ class Changes:
         self.stretch = stretch
         self._texts: list[str | None] = []
         self._sites: list[Site] = []
-        parts = [[np.empty(0, np.int64)] * 5, *self._read()]
-        step, call, site, self._numbers, written = (np.concatenate(column) for column in zip(*parts, strict=True))
-        by_site = [(s.scope, names.setdefault(s.name, len(names)), s.line, s.kind, s.numeric) for s in self._sites]
-        scope, name, line, kind, numeric = np.array(by_site, np.int64).reshape(-1, 5).T.copy()
-        rows = stretch.rows(step)
-        # A mutation is also a change of each outer variable that leads to the object, which says nothing new.
-        is_global = (scope < 0)[site]
-        kept = np.flatnonzero((is_global | (call == stretch.call[rows])) & (stretch.step[rows] == step))
-        self._kept, self._site, rows = kept, site[kept], rows[kept]
-        self.step, self.head, self.twin = step[kept], stretch.head[rows], stretch.twin[rows]
-        self.owner = np.where(is_global, _GLOBAL, call)[kept]
-        self.name, self.line, self.argument = name[self._site], line[self._site], (kind == _ARGUMENT)[self._site]
-        self.digest = np.where(written == 0, self._numbers ^ (numeric * 0x1E3779B97F4A7C15)[site], written)[kept]
+        self._by_site = np.empty((5, 0), np.int64)
+        """Whether it is global, its name, line, whether it is an argument, and `numeric`."""
+        parts = [[np.empty(0, np.int64)] * 4, *self._read(names)]
+        self._rows, self._site, self._number, self.digest = (np.concatenate(each) for each in zip(*parts, strict=True))
+        self.head, self.twin = stretch.head[self._rows], stretch.twin[self._rows]
+        self._label = (2 * self._by_site[1] + self._by_site[3])[self._site]
 
-    def _read(self) -> Iterator[list[Column]]:
-        for start, stop in self.stretch.ranges:
+    def _read(self, names: dict[str, int]) -> Iterator[list[Column]]:
+        stretch = self.stretch
+        for start, stop in stretch.ranges:
             first_site = len(self._sites)
-            for batch in batches(self.stretch.trace.step_log, start, stop, result_name=RESULT):
+            for batch in batches(stretch.trace.step_log, start, stop, result_name=RESULT):
+                self._learn(batch.sites[len(self._sites) - first_site :], names)
                 for row, note in batch.notes.items():
                     batch.texts[row] = f"{batch.texts[row]} with {note}"
-                self._texts += batch.texts
-                self._sites += batch.sites[len(self._sites) - first_site :]
-                written = np.frombuffer(digest_texts(batch.texts, _steady), np.int64)
-                yield [batch.step.copy(), batch.call.copy(), batch.site + first_site, batch.number.copy(), written]
+                rows, site, number, texts = stretch.rows(batch.step), batch.site + first_site, batch.number, batch.texts
+                # A mutation is also a change of each outer variable that leads to the object, which says nothing new.
+                own = (batch.call == stretch.call[rows]) | (self._by_site[0][site] != 0)
+                if stretch.thread_alone:
+                    own &= stretch.step[rows] == batch.step
+                if not own.all():
+                    rows, site, number, texts = rows[own], site[own], number[own], [*compress(texts, own.tolist())]
+                self._texts += texts
+                written = np.frombuffer(digest_texts(texts, _steady), np.int64)
+                salt = (self._by_site[4] * 0x1E3779B97F4A7C15)[site]
+                yield [rows, site, number.copy(), np.where(written == 0, number ^ salt, written)]
+
+    def _learn(self, sites: list[Site], names: dict[str, int]) -> None:
+        if sites:
+            self._sites += sites
+            rows = [
+                (
+                    site.scope < 0,
+                    names.setdefault(site.name, len(names)),
+                    site.line,
+                    site.kind == _ARGUMENT,
+                    site.numeric,
+                )
+                for site in sites
+            ]
+            self._by_site = np.hstack([self._by_site, np.array(rows, np.int64).T])
+
+    # Where nothing differs, these are never needed.
+
+    @cached_property
+    def step(self) -> Column:
+        return self.stretch.step[self._rows]
+
+    @cached_property
+    def owner(self) -> Column:
+        return np.where(self._by_site[0][self._site], _GLOBAL, self.stretch.call[self._rows])
+
+    @cached_property
+    def name(self) -> Column:
+        return self._label >> 1
+
+    @cached_property
+    def line(self) -> Column:
+        lines: Column = self._by_site[2][self._site]
+        return lines
 
     def text(self, row: int) -> str:
-        text, bits = self._texts[self._kept[row]], int(self._numbers[self._kept[row]])
-        return repr(number_in(bits, self._sites[self._site[row]].numeric)) if text is None else text
+        text, numeric = self._texts[row], self._sites[self._site[row]].numeric
+        return repr(number_in(int(self._number[row]), numeric)) if text is None else text
 
     def last_per_step(self, steps: Column) -> tuple[Column, Column]:
         """For matched steps, each variable's last change: sorted keys, and their rows."""
         rows = np.flatnonzero(self.twin >= 0)
-        keys = ((steps * _NAMES + self.name) * 2 + self.argument)[rows]
+        keys = (steps * (2 * _NAMES) + self._label)[rows]
         order = np.argsort(keys, kind="stable")  # This sort is quick on what is nearly in order.
         keys = keys[order]
         last = np.flatnonzero(np.diff(keys, append=-1))
         return keys[last], rows[order[last]]
 
     def agrees_with(self, other: Changes) -> bool:
-        """A quick test for the usual case: the same changes in the same order, all by matched steps."""
+        """A quick test for the usual case: the same changes by matched steps, in the same order."""
         ours, theirs = self.twin >= 0, other.twin >= 0
-        pairs = (self.digest, other.digest), (self.head, other.twin), (self.name, other.name)
-        return all(np.array_equal(a[ours], b[theirs]) for a, b in (*pairs, (self.argument, other.argument)))
+        pairs = (self.digest, other.digest), (self.head, other.twin), (self._label, other._label)
+        return all(np.array_equal(a[ours], b[theirs]) for a, b in pairs)
 
     def around(self, steps: Column, local: Column, names: Column) -> tuple[Column, Column]:
         """The rows in which these variables last changed up to these steps, and next do; -1 for none."""
@@ -127,7 +165,9 @@ class Comparer:
         if a.agrees_with(b):
             return
         (keys_a, rows_a), (keys_b, rows_b) = a.last_per_step(a.head), b.last_per_step(b.twin)
-        _, both_a, both_b = np.intersect1d(keys_a, keys_b, assume_unique=True, return_indices=True)
+        places = keys_b.searchsorted(keys_a)
+        both_a = np.flatnonzero(np.append(keys_b, -1)[places] == keys_a)
+        both_b = places[both_a]
         differ = a.digest[rows_a[both_a]] != b.digest[rows_b[both_b]]
         left, right = rows_a[both_a][differ], rows_b[both_b][differ]
         only_a, others_b = self._one_sided(a, b, np.delete(rows_a, both_a))
