@@ -74,6 +74,9 @@ static inline int slot_is_cell(PyCodeObject *code, int slot)
     return (PyBytes_AS_STRING(code->co_localspluskinds)[slot] & (CO_FAST_CELL | CO_FAST_FREE)) != 0;
 }
 
+/* An int that is known to be small and not negative. */
+static inline uint32_t small_natural(PyObject *number) { return ((PyLongObject *)number)->long_value.ob_digit[0]; }
+
 /* Where the allocator's block of an object starts. */
 static inline uintptr_t object_block(PyObject *object)
 {

@@ -13,6 +13,8 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define COLD __attribute__((noinline, cold))
+#define HOT static inline __attribute__((always_inline))
+#define APART __attribute__((noinline)) /* so that its caller saves no registers for it */
 
 #pragma GCC visibility push(hidden)
 
@@ -172,7 +174,6 @@ extern uint16_t epoch; /* moves on whenever library code may have changed object
 extern int pending_count;
 extern uint32_t object_count;
 void put_uncommon(PyObject *value);
-void wish_described(PyObject *object, Entry *entry);
 void describe_pending(int budget);
 void look_at(PyObject *object, Look look, int deep);
 void rescan_begin(void);
@@ -181,13 +182,32 @@ void rescan(PyObject *value);
 #define LEVELS 3 /* how far below a variable its objects are described */
 #define OBJECTS_PER_VALUE 20
 
-static inline uint32_t meet_object(PyObject *object)
+/* Objects met lately. One that has died fails the test, because its entry was cleared or has another id by now. */
+typedef struct {
+    PyObject *object;
+    Entry *entry;
+    uint32_t id;
+} Recent;
+
+extern Recent recent_objects[1024];
+
+HOT Recent *recent_place(PyObject *object) { return &recent_objects[(uintptr_t)object >> 4 & 1023]; }
+
+/* The entry of an object that this chunk describes, if it is at hand. */
+HOT Entry *recent_entry(PyObject *object)
 {
-    Entry *entry = entry_of(object);
-    if (unlikely(!entry->id)) entry->id = ++object_count;
-    if (entry->chunk != sink.number || entry->epoch != epoch || entry->depth < LEVELS) wish_described(object, entry);
-    return entry->id;
+    Recent *recent = recent_place(object);
+    return recent->object == object && recent->entry->id == recent->id && recent->entry->chunk == sink.number ? recent->entry : NULL;
 }
+
+/* The id of an object that needs no describing, if it is at hand, or 0. */
+HOT uint32_t recent_id(PyObject *object)
+{
+    Entry *entry = recent_entry(object);
+    return entry && entry->epoch == epoch && entry->depth == LEVELS ? entry->id : 0;
+}
+
+uint32_t meet_object(PyObject *object);
 
 static inline uint8_t *put_reference(uint8_t *p, uint32_t id)
 {
@@ -196,21 +216,22 @@ static inline uint8_t *put_reference(uint8_t *p, uint32_t id)
 }
 
 /* Writes the value if it is of a kind that most are. */
-static inline int put_common(PyObject *value)
+HOT int put_common(PyObject *value)
 {
     if (unlikely(!value)) return 0;
     uint8_t *p = room();
+    uint32_t id;
     if (is_small_int(value)) p = put_int(p, small_int(value));
     else if (PyFloat_CheckExact(value)) p = put_double(p, PyFloat_AS_DOUBLE(value));
     else if (value == Py_None) *p++ = 0xc0;
     else if (PyBool_Check(value)) *p++ = 0xc2 + (value == Py_True);
-    else if (HAS_IDENTITY(type_of(value)->shape)) p = put_reference(p, meet_object(value));
+    else if ((id = recent_id(value)) || (id = meet_object(value))) p = put_reference(p, id);
     else return 0;
     sink.cursor = p;
     return 1;
 }
 
-static inline void put_value(PyObject *value)
+HOT void put_value(PyObject *value)
 {
     if (!put_common(value)) put_uncommon(value);
 }
@@ -223,7 +244,7 @@ static inline void settle(void)
 
 /* native_bytecode.c and native_blocks.c: what each block can do */
 
-typedef enum { NODE_UNKNOWN, NODE_LOCAL, NODE_NAME, NODE_CONST, NODE_ATTRIBUTE, NODE_ITEM, NODE_SUM, NODE_INSIDE } NodeKind;
+typedef enum { NODE_LOCAL, NODE_NAME, NODE_CONST, NODE_ATTRIBUTE, NODE_ITEM, NODE_SUM, NODE_INSIDE } NodeKind;
 
 /* An expression that can be evaluated again, after the block, without running anything. */
 typedef struct Node {
@@ -260,21 +281,31 @@ typedef struct {
     uint16_t marks;
     int arg;
     Effect *effects;
-    Block *blocks; /* the open blocks that start here */
+    Block *open[3]; /* the open blocks that start here, by entry */
 } Instruction;
 
 enum { ENTRY_CONTINUES = 1, ENTRY_NEW_LINE = 2 };
 enum { END_NATURAL, END_AFTER, END_DURING, END_BEFORE, END_OPEN };
 #define BLOCK_KEY(end, how, entry) ((uint32_t)(end) << 5 | (how) << 2 | (entry))
 
+/* A branch that has been taken from an open block before: how the block ends, and which begins. */
+typedef struct {
+    int from, to, ticks;
+    Block *closed, *next;
+} Edge;
+
+enum { WORK_SLOTS = 1, WORK_CELLS = 2, WORK_EFFECTS = 4 };
+
 struct Block {
     uint32_t key;
-    uint8_t token[5];
-    uint8_t stores_cell;
+    uint8_t token[8]; /* five count */
+    uint8_t stores_cell, work;
+    int start, entry;
     int last, slot_count, effect_count, call_effects; /* the first `call_effects` are those of the call it continues */
     Block *next, *closed; /* an open block lists the ways in which it has ended */
     int *slots; /* each is slot * 2, plus 1 after an operator that may work in place */
     Effect **effects;
+    Edge edges[];
 };
 
 typedef struct Frame Frame;
@@ -291,24 +322,32 @@ typedef struct {
     Instruction *instructions;
     Frame *spare;
     Namespace *globals;
+    uint8_t operands[16], operands_size; /* its id and theirs, ready to write; only for a function */
     PyObject *watcher;
 } Code;
 
 void code_analyse(Code *code);
 Block *block_make(Block **list, Code *code, int start, uint32_t key);
 
-static inline Block *block_of(Block **list, Code *code, int start, uint32_t key)
+HOT Block *open_block(Code *code, int start, int entry)
 {
-    for (Block *block = *list; block; block = block->next)
+    Block **known = &code->instructions[start].open[entry];
+    return likely(*known) ? *known : block_make(known, code, start, BLOCK_KEY(0, END_OPEN, entry));
+}
+
+HOT Block *closed_block(Code *code, Block *open, int end, int how)
+{
+    uint32_t key = BLOCK_KEY(end, how, open->entry);
+    for (Block *block = open->closed; block; block = block->next)
         if (likely(block->key == key)) return block;
-    return block_make(list, code, start, key);
+    return block_make(&open->closed, code, open->start, key);
 }
 
 /* native_variables.c: locals, globals and mutations */
 
 typedef struct {
     uint64_t bits;
-    enum { SHADOW_UNBOUND, SHADOW_INT, SHADOW_FLOAT, SHADOW_OBJECT, SHADOW_OTHER } kind;
+    enum { SHADOW_UNBOUND, SHADOW_INT, SHADOW_FLOAT, SHADOW_CONSTANT, SHADOW_OBJECT, SHADOW_OTHER } kind;
 } Shadow;
 
 struct Frame {
@@ -330,12 +369,14 @@ struct Frame {
 static inline PyObject *local_value(Frame *frame, int slot)
 {
     PyObject *value = frame_slot(frame->frame, slot);
-    if (unlikely(frame->code->has_cells) && value && PyCell_Check(value) && slot_is_cell(frame->code->object, slot))
+    if (value && unlikely(PyCell_Check(value)) && slot_is_cell(frame->code->object, slot))
         return PyCell_GET(value);
     return value;
 }
 
-void record_block(Frame *frame, Block *block);
+extern uint64_t cell_stores;
+void record_slots(Frame *frame, Block *block);
+void record_effects(Frame *frame, Block *block);
 void record_locals(Frame *frame);
 void record_afresh(Frame *frame);
 void record_cells(Frame *frame);
@@ -418,13 +459,18 @@ int deliver_pending_signal(Thread *thread);
 int signal_arrived(int number);
 int find_young_count(int threshold);
 
+HOT int next_tick_is_quiet(Thread *thread)
+{
+    return thread == holder && events.ticks + 1 < events.alarm && *events.young <= events.young_limit;
+}
+
 /* Count one, and tell whether `attend` must be called. */
 static inline int tick(Thread *thread)
 {
     return thread != holder || ++events.ticks >= events.alarm || *events.young > events.young_limit;
 }
 
-/* native_steps.c and native_scope.c: the callbacks */
+/* native_callbacks.c, native_steps.c and native_scope.c: from events to steps */
 
 typedef struct {
     int64_t step, alarm, stop, limit; /* `alarm` is the earlier of the other two */
@@ -439,7 +485,19 @@ extern Recorder recorder;
 extern PyObject *DISABLE;
 extern PyMethodDef step_callbacks[], hook_functions[], thread_functions[];
 
-Code *code_find(PyObject *object);
+/* Keyed by identity, because code objects of different files can compare equal. They are kept alive. */
+extern Code **code_table;
+extern size_t code_mask;
+
+HOT Code **code_place(PyObject *object)
+{
+    size_t i = (uintptr_t)object * 0x9E3779B97F4A7C15ULL >> 32 & code_mask;
+    while (code_table[i] && (PyObject *)code_table[i]->object != object) i = (i + 1) & code_mask;
+    return &code_table[i];
+}
+
+HOT Code *code_find(PyObject *object) { return *code_place(object); }
+
 int code_meet(Thread *thread, PyObject *object, Code **found);
 int code_include(PyObject *object, Code **found);
 int code_instrument(Code *code);

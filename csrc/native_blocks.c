@@ -104,7 +104,7 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
     int flags = (entry & ENTRY_CONTINUES ? BLOCK_CONTINUES : 0) | (how == END_OPEN ? BLOCK_OPEN : 0);
     int first_line = -1, last_line = -1, hit = entry & ENTRY_NEW_LINE;
     List hits = {0}, stores = {0}, mutations = {0};
-    Block *block = allocate(sizeof *block);
+    Block *block = allocate(sizeof *block + (how == END_OPEN ? 2 * sizeof(Edge) : 0));
     PyObject *error = PyErr_GetRaisedException();
     block->last = start;
     for (int i = start, left = code->size; left--;) {
@@ -135,6 +135,9 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
     if (first_line < 0) first_line = last_line = code->object->co_firstlineno;
 
     block->key = key;
+    block->start = start;
+    block->entry = entry;
+    block->work = (block->slot_count ? WORK_SLOTS : 0) | (code->has_cells ? WORK_CELLS : 0) | (block->effect_count ? WORK_EFFECTS : 0);
     put_32(block->token, 0xce, block_count);
     uint8_t *p = begin_definition(96 + hits.bytes.size + stores.bytes.size + mutations.bytes.size);
     p = put_uint(put_uint(put_uint(put_array(p, 11), 1), block_count++), code->id);

@@ -1,31 +1,24 @@
 /* Decides once for each code object whether it is recorded, and turns on the events that it needs. */
 #include "native.h"
 
-/* Keyed by identity, because code objects of different files can compare equal. They are kept alive. */
-static Code *no_codes[1], **table = no_codes;
-static size_t mask, count;
+static Code *no_codes[1];
+static size_t count;
 
-static size_t place_of(PyObject *object)
-{
-    size_t i = (uintptr_t)object * 0x9E3779B97F4A7C15ULL >> 32 & mask;
-    while (table[i] && (PyObject *)table[i]->object != object) i = (i + 1) & mask;
-    return i;
-}
-
-Code *code_find(PyObject *object) { return table[place_of(object)]; }
+Code **code_table = no_codes;
+size_t code_mask;
 
 static void insert(Code *code)
 {
-    if (4 * (count + 1) > mask) {
-        Code **old = table;
-        size_t size = mask + 1;
-        mask = Py_MAX(2 * size, 256) - 1;
-        table = allocate((mask + 1) * sizeof *table);
+    if (4 * (count + 1) > code_mask) {
+        Code **old = code_table;
+        size_t size = code_mask + 1;
+        code_mask = Py_MAX(2 * size, 256) - 1;
+        code_table = allocate((code_mask + 1) * sizeof *code_table);
         for (size_t i = 0; i < size; i++)
-            if (old[i]) table[place_of((PyObject *)old[i]->object)] = old[i];
+            if (old[i]) *code_place((PyObject *)old[i]->object) = old[i];
         if (old != no_codes) free(old);
     }
-    table[place_of((PyObject *)code->object)] = code;
+    *code_place((PyObject *)code->object) = code;
     count++;
 }
 
@@ -55,16 +48,16 @@ int code_instrument(Code *code)
 
 int codes_instrument_all(void)
 {
-    for (size_t i = 0; i <= mask; i++)
-        if (table[i] && code_instrument(table[i]) < 0) return -1;
+    for (size_t i = 0; i <= code_mask; i++)
+        if (code_table[i] && code_instrument(code_table[i]) < 0) return -1;
     return 0;
 }
 
 PyObject *codes_list(void)
 {
     PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i <= mask; i++)
-        if (table[i]) PyList_SET_ITEM(list, table[i]->id, Py_NewRef(table[i]->object));
+    for (size_t i = 0; list && i <= code_mask; i++)
+        if (code_table[i]) PyList_SET_ITEM(list, code_table[i]->id, Py_NewRef(code_table[i]->object));
     return list;
 }
 

@@ -18,6 +18,7 @@ enum { VALUE_OBJECT, VALUE_UNBOUND, VALUE_CUT, VALUE_BIG, VALUE_PARTS };
 uint16_t epoch;
 int pending_count;
 uint32_t object_count;
+Recent recent_objects[1024];
 
 static struct {
     PyObject *object;
@@ -28,7 +29,7 @@ static int parts_left;
 static int rescanning;
 static int64_t rescan_credit = RESCAN_CREDIT, rescan_step;
 
-static void put_any(PyObject *value);
+HOT void put_any(PyObject *value);
 
 static inline uint8_t *put_tag(uint8_t *p, int fields, int tag)
 {
@@ -85,7 +86,7 @@ static void put_scalar(PyObject *value)
     else sink.cursor = put_double(room(), PyFloat_AS_DOUBLE(value));
 }
 
-void wish_described(PyObject *object, Entry *entry)
+static inline void wish_described(PyObject *object, Entry *entry)
 {
     /* Only a variable's own object is checked again after library code ran; a rescan checks all that is on show. */
     int is_stale = entry->epoch != epoch && (rescanning || levels_below == LEVELS);
@@ -93,6 +94,17 @@ void wish_described(PyObject *object, Entry *entry)
     if (!wanted || pending_count == PENDING) return;
     pending[pending_count].object = object;
     pending[pending_count++].levels = Py_MAX(levels_below, 1);
+}
+
+/* The id of a value that has an identity, or 0. `settle` then describes it, if that is needed. */
+uint32_t meet_object(PyObject *object)
+{
+    if (!HAS_IDENTITY(type_of(object)->shape)) return 0;
+    Entry *entry = entry_of(object);
+    if (!entry->id) entry->id = ++object_count;
+    *recent_place(object) = (Recent){object, entry, entry->id};
+    if (entry->chunk != sink.number || entry->epoch != epoch || entry->depth < LEVELS) wish_described(object, entry);
+    return entry->id;
 }
 
 static void begin_parts(Type *type, Py_ssize_t length, Py_ssize_t count)
@@ -216,7 +228,7 @@ static void put_packed(PyObject *value, Type *type)
     release_buffer(value, type, &view);
 }
 
-__attribute__((noinline)) static void put_other(PyObject *value)
+APART static void put_other(PyObject *value)
 {
     PyObject *items[ITEMS];
     if (!value) return (void)(sink.cursor = put_tag(room(), 1, VALUE_UNBOUND));
@@ -250,7 +262,7 @@ __attribute__((noinline)) static void put_other(PyObject *value)
     }
 }
 
-static void put_any(PyObject *value)
+HOT void put_any(PyObject *value)
 {
     if (!put_common(value)) put_other(value);
 }

@@ -13,44 +13,66 @@ static const char *const UNRECORDED[] = {
 
 static int watcher;
 static uint32_t namespace_count;
-static uint64_t cell_stores; /* by any block: only then can a frame's cells have changed behind its back */
+uint64_t cell_stores; /* by any block: only then can a frame's cells have changed behind its back */
 
-__attribute__((noinline)) static void record_other(Shadow *shadow, int slot, PyObject *value)
+HOT uint8_t *put_numbered(uint8_t *p, int op, int number)
 {
-    uint8_t *start = room(), *bytes = put_uint(start + 1, slot);
-    *start = (uint8_t)OP_LOCAL;
-    sink.cursor = bytes;
-    put_value(value);
-    uint64_t bits = likely(sink.cursor > bytes) ? checksum(bytes, sink.cursor - bytes) : 0;
-    if (shadow->kind == SHADOW_OTHER && shadow->bits == bits) sink.cursor = start;
-    *shadow = (Shadow){bits, value ? SHADOW_OTHER : SHADOW_UNBOUND};
+    *p = (uint8_t)op;
+    return put_uint(p + 1, (unsigned)number);
+}
+
+/* Tells whether the shadow was something else. */
+HOT int cast_shadow(Shadow *shadow, unsigned kind, uint64_t bits)
+{
+    int differs = shadow->kind != kind || shadow->bits != bits;
+    *shadow = (Shadow){bits, kind};
+    return differs;
+}
+
+APART static void record_other(Shadow *shadow, int slot, PyObject *value)
+{
+    uint32_t id = value ? meet_object(value) : 0;
+    uint8_t *start = room(), *bytes = put_numbered(start, OP_LOCAL, slot);
+    if (id) {
+        if (cast_shadow(shadow, SHADOW_OBJECT, id)) sink.cursor = put_reference(bytes, id);
+    } else {
+        sink.cursor = bytes;
+        put_uncommon(value);
+        uint64_t bits = likely(sink.cursor > bytes) ? checksum(bytes, sink.cursor - bytes) : 0;
+        if (!cast_shadow(shadow, value ? SHADOW_OTHER : SHADOW_UNBOUND, bits)) sink.cursor = start;
+    }
     settle();
 }
 
-__attribute__((always_inline)) static inline void record_local(Frame *frame, int slot)
+HOT void record_value(Shadow *shadow, int slot, PyObject *value)
 {
-    PyObject *value = local_value(frame, slot);
-    Shadow *shadow = &frame->shadows[slot];
-    if (!value) {
-        if (shadow->kind != SHADOW_UNBOUND) record_other(shadow, slot, NULL);
-    } else if (is_small_int(value)) {
+    uint8_t *p = room();
+    uint32_t id;
+    if (is_small_int(value)) {
         int64_t number = small_int(value), delta = number - (int64_t)shadow->bits;
-        if (shadow->kind != SHADOW_INT) sink.cursor = put_int(put_uint(put_op(OP_LOCAL), slot), number);
-        else if (delta) sink.cursor = put_int(put_uint(put_op(OP_LOCAL_DELTA), slot), delta);
-        *shadow = (Shadow){(uint64_t)number, SHADOW_INT};
+        int was_int = shadow->kind == SHADOW_INT;
+        if (!cast_shadow(shadow, SHADOW_INT, (uint64_t)number)) return;
+        sink.cursor = was_int ? put_int(put_numbered(p, OP_LOCAL_DELTA, slot), delta) : put_int(put_numbered(p, OP_LOCAL, slot), number);
     } else if (PyFloat_CheckExact(value)) {
         uint64_t bits;
         memcpy(&bits, &((PyFloatObject *)value)->ob_fval, 8);
-        if (shadow->kind != SHADOW_FLOAT || shadow->bits != bits) sink.cursor = put_64(put_uint(put_op(OP_LOCAL), slot), 0xcb, bits);
-        *shadow = (Shadow){bits, SHADOW_FLOAT};
-    } else if (HAS_IDENTITY(type_of(value)->shape)) {
-        uint32_t id = meet_object(value);
-        if (shadow->kind != SHADOW_OBJECT || shadow->bits != id) sink.cursor = put_reference(put_uint(put_op(OP_LOCAL), slot), id);
-        *shadow = (Shadow){id, SHADOW_OBJECT};
-        settle();
+        if (cast_shadow(shadow, SHADOW_FLOAT, bits)) sink.cursor = put_64(put_numbered(p, OP_LOCAL, slot), 0xcb, bits);
+    } else if ((id = recent_id(value))) {
+        if (cast_shadow(shadow, SHADOW_OBJECT, id)) sink.cursor = put_reference(put_numbered(p, OP_LOCAL, slot), id);
+    } else if (value == Py_None || PyBool_Check(value)) {
+        uint8_t byte = value == Py_None ? 0xc0 : 0xc2 + (value == Py_True);
+        if (cast_shadow(shadow, SHADOW_CONSTANT, byte)) *(p = put_numbered(p, OP_LOCAL, slot)) = byte, sink.cursor = p + 1;
     } else {
         record_other(shadow, slot, value);
     }
+}
+
+HOT void record_local(Frame *frame, int slot)
+{
+    PyObject *value = local_value(frame, slot);
+    Shadow *shadow = &frame->shadows[slot];
+    if (likely(value)) record_value(shadow, slot, value);
+    else if (shadow->kind != SHADOW_UNBOUND) record_other(shadow, slot, NULL);
 }
 
 void record_locals(Frame *frame)
@@ -60,16 +82,19 @@ void record_locals(Frame *frame)
 
 void record_afresh(Frame *frame)
 {
+    PyFrame *real = frame->frame;
     frame->cells_seen = cell_stores;
     for (int slot = 0, count = frame->code->slot_count; slot < count; slot++) {
-        frame->shadows[slot].kind = SHADOW_UNBOUND;
-        if (frame_slot(frame->frame, slot)) record_local(frame, slot);
+        Shadow *shadow = &frame->shadows[slot];
+        PyObject *value = frame_slot(real, slot);
+        if (value && unlikely(PyCell_Check(value))) value = local_value(frame, slot);
+        shadow->kind = SHADOW_UNBOUND;
+        if (value) record_value(shadow, slot, value);
     }
 }
 
 void record_cells(Frame *frame)
 {
-    if (frame->cells_seen == cell_stores) return;
     frame->cells_seen = cell_stores;
     for (int slot = 0; slot < frame->code->slot_count; slot++)
         if (slot_is_cell(frame->code->object, slot)) record_local(frame, slot);
@@ -167,8 +192,8 @@ static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest)
 /* The entry of an object that can be updated piece by piece, because this chunk describes it. */
 static inline Entry *described_entry(PyObject *object)
 {
-    Entry *entry = entry_find(object_block(object));
-    if (!entry || entry->chunk != sink.number) return NULL;
+    Entry *entry = recent_entry(object);
+    if (!entry && (!(entry = entry_find(object_block(object))) || entry->chunk != sink.number)) return NULL;
     entry->print = 0;
     return entry;
 }
@@ -258,25 +283,25 @@ static int appends_alone(Block *block, Effect *append)
     return 1;
 }
 
-void record_block(Frame *frame, Block *block)
+void record_effects(Frame *frame, Block *block)
 {
     for (int i = frame->called ? block->call_effects : 0; i < block->effect_count; i++) {
         Effect *effect = block->effects[i];
-        uint8_t *start = room(), *after = sink.cursor = put_uint(put_op(OP_AT), i);
+        uint8_t *start = room(), *after = sink.cursor = put_numbered(start, OP_AT, i);
         apply(frame, effect, effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect));
         if (sink.cursor == after) sink.cursor = start;
     }
-    for (int i = 0; i < block->slot_count; i++) {
-        int slot = block->slots[i] >> 1;
-        if (block->slots[i] & 1) {
+}
+
+void record_slots(Frame *frame, Block *block)
+{
+    for (int *next = block->slots, left = block->slot_count; left--; next++) {
+        int slot = *next >> 1;
+        if (*next & 1) {
             PyObject *value = local_value(frame, slot);
             if (value && !is_small_int(value) && !PyFloat_CheckExact(value)) look_at(value, LOOK_CHANGED, 0);
         }
         record_local(frame, slot);
-    }
-    if (unlikely(frame->code->has_cells)) {
-        record_cells(frame);
-        frame->cells_seen = cell_stores += block->stores_cell;
     }
 }
 
