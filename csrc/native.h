@@ -265,6 +265,7 @@ typedef struct Effect {
     int in_place, line;
     uint32_t name; /* the id of the attribute, plus 1, once it is needed */
     Node *target;
+    Node *callee; /* of the call that has this effect only if it runs code which is not recorded */
     struct Effect *next;
 } Effect;
 

@@ -149,6 +149,9 @@ static void read_call(Reader *r, int arguments, int extra)
         int is_unbound = callee->owner->kind == NODE_NAME && listed(HARMLESS_FUNCTIONS, callee->owner->object);
         harmless = query || (update && !is_unbound); /* `list.sort(xs)` */
         result = listed(" get setdefault ", callee->object) && first ? item(callee->owner, first) : inside(callee->owner);
+    } else if (callee && callee->kind == NODE_NAME && listed(" setattr delattr ", callee->object) && arguments > 1 && first) {
+        store_into(r, EFFECT_ATTRIBUTE, node(NODE_ATTRIBUTE, first, NULL, NULL, 0));
+        harmless = 1;
     } else if (!(harmless = callee && callee->kind == NODE_NAME && listed(HARMLESS_FUNCTIONS, callee->object))) {
         add_effect(r, EFFECT_CALLEE, callee);
         result = inside(first);
@@ -159,6 +162,8 @@ static void read_call(Reader *r, int arguments, int extra)
         if (result->depth > NODE_DEPTH_MOST) result->owner = NULL, result->depth = 1;
     }
     for (int i = 0; !harmless && i < arguments && i < 8; i++) add_effect(r, EFFECT_ARGUMENT, *peek(r, operands - 2 - i));
+    for (Effect *effect = r->at->effects; !harmless && effect; effect = effect->next) effect->callee = callee;
+    if (!harmless) note_uses(&r->line, callee);
     r->state.depth -= operands;
     push(r, result);
 }

@@ -77,7 +77,7 @@ uint8_t *put_text(uint8_t *p, PyObject *text, Py_ssize_t length)
     return out;
 }
 
-uint32_t name_id(PyObject *name)
+static uint32_t find_name(PyObject *name)
 {
     Entry *entry = entry_of(name);
     if (likely(entry->name)) return (uint32_t)entry->name - 1;
@@ -93,6 +93,17 @@ uint32_t name_id(PyObject *name)
     }
     entry->name = id + 1;
     return id;
+}
+
+uint32_t name_id(PyObject *name)
+{
+    static struct { PyObject *name; uint32_t id; } recent[512];
+    size_t place = (uintptr_t)name >> 4 & 511;
+    if (unlikely(recent[place].name != name)) {
+        recent[place].id = find_name(name);
+        Py_XSETREF(recent[place].name, Py_NewRef(name));
+    }
+    return recent[place].id;
 }
 
 static PyObject *class_attribute(PyTypeObject *type, const char *name)

@@ -208,8 +208,8 @@ static inline void finish_store(Effect *effect, PyObject *value)
 static int store_attribute(Effect *effect, PyObject *owner)
 {
     Type *type = type_of(owner);
-    PyObject *name = effect->target->object;
-    PyObject *value = HAS_ATTRIBUTES(type->shape) ? attribute_of(owner, type, name, &effect->target->hint) : NULL;
+    PyObject *name = effect->target->object; /* none after setattr() */
+    PyObject *value = name && HAS_ATTRIBUTES(type->shape) ? attribute_of(owner, type, name, &effect->target->hint) : NULL;
     Entry *entry = value ? described_entry(owner) : NULL;
     if (!entry) return 0;
     if (unlikely(!effect->name)) effect->name = name_id(name) + 1;
@@ -253,7 +253,28 @@ static void after_call(PyObject *callee)
     if (self) look_at(self, LOOK_MAYBE, PyMethod_Check(callee));
 }
 
-static inline void apply(Frame *frame, Effect *effect, int alone)
+/* The function or C method that a call ran, or NULL if that cannot be told any more. */
+static PyObject *function_called(Frame *frame, Block *block, Node *callee)
+{
+    Node *root = callee;
+    while (root->owner) root = root->owner;
+    for (int i = 0; root->kind == NODE_LOCAL && i < block->slot_count; i++)
+        if (block->slots[i] >> 1 == root->number) return NULL;
+    PyObject *nearest, *function = evaluate(frame, callee, &nearest);
+    if (function) return PyMethod_Check(function) ? PyMethod_GET_FUNCTION(function) : function;
+    PyObject *owner = callee->kind == NODE_ATTRIBUTE ? evaluate(frame, callee->owner, &nearest) : NULL;
+    return owner && Py_TYPE(owner)->tp_getattro == PyObject_GenericGetAttr ? _PyType_Lookup(Py_TYPE(owner), callee->object) : NULL;
+}
+
+/* A C method of an object that holds no other, such as a StringIO, has nothing deeper to change. */
+static int stays_shallow(PyObject *function, PyObject *object)
+{
+    if (!function || !Py_IS_TYPE(function, &PyMethodDescr_Type) || type_of(object)->member_count || inline_values(object)) return 0;
+    PyObject *dict = instance_dict(object);
+    return !dict || (PyDict_Check(dict) && !PyDict_GET_SIZE(dict));
+}
+
+static inline void apply(Frame *frame, Effect *effect, PyObject *function, int alone)
 {
     int stores_into = effect->kind <= EFFECT_ITEM;
     Node *node = stores_into ? effect->target->owner : effect->target;
@@ -270,7 +291,8 @@ static inline void apply(Frame *frame, Effect *effect, int alone)
     Shape shape = type_of(object)->shape;
     if (!HAS_IDENTITY(shape) || (effect->kind == EFFECT_QUERY && !HAS_ATTRIBUTES(shape))) return;
     int is_sure = stores_into || effect->kind == EFFECT_CHANGE || effect->kind == EFFECT_IN_PLACE;
-    look_at(object, is_sure ? LOOK_CHANGED : LOOK_MAYBE, HAS_ATTRIBUTES(shape) && effect->kind != EFFECT_ATTRIBUTE);
+    int deep = HAS_ATTRIBUTES(shape) && effect->kind != EFFECT_ATTRIBUTE && !stays_shallow(function, object);
+    look_at(object, is_sure ? LOOK_CHANGED : LOOK_MAYBE, deep);
 }
 
 /* An append stands for the list's last item only if nothing else in the block can have moved the items. */
@@ -285,10 +307,15 @@ static int appends_alone(Block *block, Effect *append)
 
 void record_effects(Frame *frame, Block *block)
 {
+    Node *callee = NULL;
+    PyObject *function = NULL;
     for (int i = frame->called ? block->call_effects : 0; i < block->effect_count; i++) {
         Effect *effect = block->effects[i];
         uint8_t *start = room(), *after = sink.cursor = put_numbered(start, OP_AT, i);
-        apply(frame, effect, effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect));
+        if (effect->callee != callee) function = (callee = effect->callee) ? function_called(frame, block, callee) : NULL;
+        /* Recorded code says for itself what it changed, also where no frame came straight from ours: `f(*args)`, a generator. */
+        if (!function || !PyFunction_Check(function) || !code_find(PyFunction_GET_CODE(function)))
+            apply(frame, effect, function, effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect));
         if (sink.cursor == after) sink.cursor = start;
     }
 }

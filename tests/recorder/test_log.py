@@ -46,6 +46,52 @@ def test_change_past_the_preview_is_seen_and_marked(ws: Workspace) -> None:
     assert ws.json("eval", recording, "--at", "app.py:5", "items[5000]")["results"][0]["value"] == "-1"
 
 
+def test_change_is_seen_whichever_way_the_call_goes(ws: Workspace) -> None:
+    source = """
+        import heapq
+        class Box:
+            def grow(self, *more):
+                self.items += more
+            def drain(self):
+                while self.items:
+                    yield self.items.pop()
+        def own(items, item):
+            pass
+        def main():
+            box, heap = Box(), []
+            for name in "items", "spare":
+                setattr(box, name, [])
+            for _ in range(2):
+                own(heap, 0)
+                delattr(box, "spare") if _ else box.grow(*[1, 2])
+            for _ in box.drain():
+                pass
+            for item in 5, 6:
+                call = heapq.heappush
+                if item:
+                    call(heap, item); call = own
+        main()
+    """
+    trace = Trace(ws.record_source(source))
+    assert values(trace, "heap") == ["[]", "[5]", "[5, 6]"]
+    boxes = " ".join(values(trace, "box"))
+    for state in "items=[])", "items=[], spare=[])", "items=[1, 2], spare=[])", "items=[1, 2])", "items=[1])":
+        assert state in boxes
+
+
+def test_a_dead_objects_address_is_not_taken_for_it(ws: Workspace) -> None:
+    source = """
+        def main():
+            for make in list, list, dict, dict, set, list:
+                value = None
+                value = make()
+        main()
+    """
+    changes = [change for change in Trace(ws.record_source(source)).history("value") if change.value != "None"]
+    assert [change.value for change in changes] == ["[]", "[]", "{}", "{}", "set()", "[]"]
+    assert len({change.object_id for change in changes}) == 6
+
+
 def test_recording_goes_on_after_a_caught_recursion_error(ws: Workspace) -> None:
     source = """
         def dive():
