@@ -92,7 +92,7 @@ def _dispatch(arguments: list[str]) -> int:
         from replaytrace.cli import record
 
         if plain := record.parse_plainly(arguments[1:]):
-            return record.run(plain)
+            record.run_and_exit(plain)
     parser = parser_for(verb)
     # Options may stand between positional arguments, except where the rest of the line is another command.
     takes_rest = any(action.nargs in ("...", "A...") for action in parser._actions)

@@ -12,7 +12,7 @@ from replaytrace.errors import ReplaytraceError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
-    from typing import Any
+    from typing import Any, NoReturn
 
 _SWITCH = {"action": "store_true", "default": False}
 _LIST = {"action": "append", "default": []}
@@ -95,6 +95,15 @@ def run(args: argparse.Namespace) -> int:
     if not args.quiet or recorded.problem:
         print("replaytrace:", _summary(recorded, is_last=args.output is None), file=sys.stderr, flush=True)
     return recorded.status if recorded.timed_out or recorded.exit_code >= 0 else _die_of(-recorded.exit_code)
+
+
+def run_and_exit(args: argparse.Namespace) -> NoReturn:
+    """Leave without tearing the interpreter down, which would be a fifth of the time that recording adds."""
+    code = run(args)
+    for stream in (sys.stdout, sys.stderr):
+        if stream is not None:
+            stream.flush()
+    os._exit(code)
 
 
 def _summary(recorded: Recorded, *, is_last: bool) -> str:

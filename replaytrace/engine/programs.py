@@ -10,7 +10,8 @@ from replaytrace.runtime.command import Command, interpreter_of
 
 
 def which(name: str) -> str | None:
-    places = [name] if "/" in name else [os.path.join(folder, name) for folder in os.get_exec_path()]
+    folders = os.environ.get("PATH", os.defpath).split(os.pathsep)  # os.get_exec_path would import warnings
+    places = [name] if "/" in name else [os.path.join(folder, name) for folder in folders]
     return next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)
 
 

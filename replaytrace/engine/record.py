@@ -7,9 +7,8 @@ import sys
 import time
 
 from replaytrace.engine.programs import resolve
-from replaytrace.engine.supervise import supervise
+from replaytrace.engine.supervise import Supervised
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.chunks import END, STEPS, TAIL_SLOT, Sealer, read_chunks
 from replaytrace.log.meta import write_meta
 from replaytrace.log.places import new_folder
 from replaytrace.runtime.command import recording_command
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+    from replaytrace.log.chunks import Sealer
+
 MAX_SIZE = 4 << 30  # of one process's log before compression
 TIMED_OUT = 124  # as timeout(1) has it
 
@@ -27,6 +28,8 @@ class Recorded:
     """`exit_code` is negative for a signal. `problem` says why the recording stops early, if it does."""
 
     def __init__(self, folder: str, exit_code: int, timed_out: bool, interrupted: bool, problem: str | None) -> None:
+        from replaytrace.log.chunks import END, STEPS, read_chunks
+
         self.interrupted = interrupted
         self.folder, self.exit_code, self.timed_out, self.problem = folder, exit_code, timed_out, problem
         chunks = read_chunks(folder)
@@ -90,13 +93,15 @@ def record(
     argv, environ = recording_command(executable, arguments, dict(os.environ), job, os.urandom(4))
     try:
         os.mkdir(os.path.join(folder, "blobs"))
+    except FileExistsError:
+        raise ReplaytraceError(f"Another recording has just begun in {folder}. Name another place with -o.") from None
     except OSError as error:
         _discard(folder)
         raise ReplaytraceError(f"Cannot write to {folder}: {error.strerror}. Name another place with -o.") from None
-    sealer, began = Sealer(folder), time.monotonic()
-    exit_code, timed_out, interrupted = supervise(
-        argv, environ, timeout, lambda: _prepare(folder, meta), sealer.advance
-    )
+    began = time.monotonic()
+    with Supervised(argv, environ) as program:
+        sealer = _prepare(folder, meta)
+        exit_code, timed_out, interrupted = program.wait(timeout, sealer.advance)
     if not os.path.exists(os.path.join(folder, "main.log")):
         _discard(folder)
         raise NotRecordedError(exit_code)
@@ -110,13 +115,16 @@ def record(
     return Recorded(folder, exit_code, timed_out, interrupted, problem)
 
 
-def _prepare(folder: str, meta: dict[str, Any]) -> None:
+def _prepare(folder: str, meta: dict[str, Any]) -> Sealer:
     """Work that can wait until the program's interpreter is starting, on another core."""
-    try:
+    try:  # noqa: SIM105 - contextlib is one more import
         write_meta(folder, meta)
     except OSError:
-        return  # It is written again at the end, and a failure is reported then.
+        pass  # It is written again at the end, and a failure is reported then.
+    from replaytrace.log.chunks import Sealer
+
     __import__("zstandard")
+    return Sealer(folder)
 
 
 class NotRecordedError(ReplaytraceError):
@@ -139,6 +147,8 @@ def _discard(folder: str) -> None:
 
 def _write_failure(folder: str) -> str | None:
     """The recorder leaves the cause just past the slots of its tail."""
+    from replaytrace.log.chunks import END, TAIL_SLOT
+
     try:
         with open(os.path.join(folder, "main.tail"), "rb") as tail:
             slots = tail.read(TAIL_SLOT.size * (END + 1))

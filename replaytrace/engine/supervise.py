@@ -15,6 +15,7 @@ else:
 
 POLL_SECONDS = 0.05
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+_AWAITED = {*_PASSED_ON, signal.SIGCHLD}
 
 
 class _Witness:
@@ -46,40 +47,45 @@ class _Witness:
             os.waitpid(self._pid, 0)
 
 
-def supervise(
-    argv: list[str],
-    environ: dict[str, str],
-    timeout: float | None,
-    once_started: Callable[[], None],
-    meanwhile: Callable[[], None],
-) -> tuple[int, bool, bool]:
-    """The exit code, negative for a signal; whether the time ran out; and whether the user asked to stop."""
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    interrupted = False
-    try:
-        pid = os.posix_spawn(argv[0], argv, environ, setsigmask=mask)
-        deadline, timed_out, witness = timeout and time.monotonic() + timeout, False, _Witness()
-        once_started()
-        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            arrived = signal.sigtimedwait(awaited, POLL_SECONDS)
+class Supervised:
+    """Entering starts the program. Until the exit, signals that are meant for it are held for `wait` to pass on."""
+
+    def __init__(self, argv: list[str], environ: dict[str, str]) -> None:
+        self._argv, self._environ = argv, environ
+
+    def __enter__(self) -> Supervised:
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        try:
+            self._pid = os.posix_spawn(self._argv[0], self._argv, self._environ, setsigmask=self._mask)
+        except BaseException:
+            self.__exit__()
+            raise
+        self._began, self._witness = time.monotonic(), _Witness()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+    def wait(self, timeout: float | None, meanwhile: Callable[[], None]) -> tuple[int, bool, bool]:
+        """The exit code, negative for a signal; whether the time ran out; and whether the user asked to stop."""
+        timed_out = interrupted = False
+        while not (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
+            arrived = signal.sigtimedwait(_AWAITED, POLL_SECONDS)
             if arrived and arrived.si_signo in _PASSED_ON:
                 interrupted |= arrived.si_signo not in (signal.SIGUSR1, signal.SIGUSR2)
-                if arrived.si_pid and not witness.saw(arrived.si_signo):
-                    os.kill(pid, arrived.si_signo)
-                witness.dismiss()
-                witness = _Witness()
-            elif deadline and not timed_out and time.monotonic() >= deadline:
+                if arrived.si_pid and not self._witness.saw(arrived.si_signo):
+                    os.kill(self._pid, arrived.si_signo)
+                self._witness.dismiss()
+                self._witness = _Witness()
+            elif timeout and not timed_out and time.monotonic() >= self._began + timeout:
                 timed_out = True
-                kill_tree(pid)
+                kill_tree(self._pid)
             elif not arrived:
                 meanwhile()
-        witness.dismiss()
+        self._witness.dismiss()
         while signal.sigtimedwait(_PASSED_ON, 0):
             interrupted = True  # They came with the one that ended the program.
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return os.waitstatus_to_exitcode(ended[1]), timed_out, interrupted
+        return os.waitstatus_to_exitcode(ended[1]), timed_out, interrupted
 
 
 def kill_tree(pid: int) -> None:

@@ -23,7 +23,6 @@ mode = RECORDING
 live = False
 diverged = False
 position = 0  # the id of the parent's first input that has not been followed
-next_id = 0  # the id that this run's next input gets
 micros = 0  # in a rerun, the time since the start as the program knows it
 edits: dict[int, Any] = {}
 interruption = 0  # the address of an exception that a signal's handler raised, which is no result of the call
@@ -61,9 +60,9 @@ class Input:
 
 def start() -> None:
     """Also in the child of os.fork, whose log is its own."""
-    global mode, live, position, next_id, micros, _inputs
+    global mode, live, position, micros, _inputs
     mode, live = FOLLOWING if session.rerun else RECORDING, session.job.get("live", False)
-    position = next_id = micros = 0
+    position = micros = 0
     _inputs = None
     _by_name.clear()
 
@@ -76,7 +75,7 @@ def ask(  # noqa: UP047
     mirror: Callable[[Any], object] | None = None,
     sent: object = None,
 ) -> T:
-    global next_id, interruption
+    global interruption
     if mode:
         found = _follow(name, key, sent) if mode == FOLLOWING else None
         if found is not None:
@@ -91,17 +90,15 @@ def ask(  # noqa: UP047
     except BaseException as error:
         if id(error) != interruption:
             write_input(name, key, sent, False, errors.encode(error), micros if mode else -1)
-            next_id += 1
         interruption = 0
         raise
     write_input(name, key, sent, True, result, micros if mode else -1)
-    next_id += 1
     return result
 
 
 def _follow(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
     """Whether the call succeeded, and its result; or None if it must be improvised."""
-    global position, next_id, micros
+    global position, micros
     while True:
         found = match_input(name, key, sent)
         if position in _improvise_at:
@@ -128,7 +125,6 @@ def _follow(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
     else:
         micros = pass_input(True)
     position += 1
-    next_id += 1
     return found
 
 
