@@ -401,6 +401,7 @@ typedef struct Thread {
     uint64_t inputs;
     clockid_t cpu_clock;
     void *parked_on, *exit_address; /* what it waits for, and what its end releases */
+    uint64_t parked_since, looks_at; /* its place among those parked, or 0 once woken; when its wait for the baton ends */
     sem_t wake;
     pthread_cond_t turn;
     struct Thread *next, *next_queued;
@@ -426,6 +427,7 @@ void thread_bind(Thread *thread);
 void thread_abandon(Thread *thread);
 int thread_park(void *address, double timeout);
 void threads_wake(void *address);
+void threads_wake_one(void *address);
 void follow_native_code(void);
 uint64_t now_ns(void);
 uint64_t chaos_random(void);

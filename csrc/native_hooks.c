@@ -386,11 +386,19 @@ NATIVE(acquire)
     return run_handler(hook, a, b, c, d, e);
 }
 
-NATIVE(release)
+NATIVE(finish)
 {
     void *result = hook->original(a, b, c, d, e);
     releases++;
     if (parked_count) threads_wake(a);
+    return result;
+}
+
+NATIVE(release)
+{
+    void *result = hook->original(a, b, c, d, e);
+    releases++;
+    if (parked_count) threads_wake_one(a);
     return result;
 }
 
@@ -429,7 +437,7 @@ int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject 
     static const struct {
         const char *kind;
         NativeHandler handler;
-    } KINDS[] = {{"acquire", acquire}, {"release", release}, {"hold", hold}, {"unhold", unhold},
+    } KINDS[] = {{"acquire", acquire}, {"release", release}, {"finish", finish}, {"hold", hold}, {"unhold", unhold},
                  {"ident", ident}, {"print", print}, {"id", shown_id}, {"repr", shown_repr}};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(KINDS); i++) {
         if (strcmp(kind, KINDS[i].kind)) continue;

@@ -94,7 +94,8 @@ static void grant(Thread *thread)
     dequeue(thread);
     granted_at = now_ns();
     pthread_cond_signal(&thread->turn);
-    if (queue) pthread_cond_signal(&queue->turn);
+    /* The first in the queue times the holder's turn. Waking it costs a context switch, so only if it would be late. */
+    if (queue && queue->looks_at > granted_at + switch_interval) pthread_cond_signal(&queue->turn);
 }
 
 static Thread *next_in_queue(void)
@@ -145,7 +146,7 @@ static int may_steal(Thread *thread)
 void baton_wait(Thread *thread)
 {
     pthread_mutex_lock(&lock);
-    while (holder != thread) {
+    for (int round = 0; holder != thread; round++) {
         uint64_t now = now_ns(), until = now + STUCK_CHECK_NS;
         if (!holder || (!Py_IsFinalizing() && may_steal(thread) && holder_is_stuck())) {
             events.ticks += holder != NULL; /* past its last tick, so that a rerun lets it get as far */
@@ -156,8 +157,9 @@ void baton_wait(Thread *thread)
             enqueue(thread);
             if (now >= granted_at + switch_interval) wanted = 1, events.alarm = 0;
             else if (thread == queue) until = granted_at + switch_interval;
+            else if (!round) until = now + switch_interval;
         }
-        struct timespec deadline = time_at(until);
+        struct timespec deadline = time_at(thread->looks_at = until);
         pthread_cond_timedwait(&thread->turn, &lock, &deadline);
     }
     pthread_mutex_unlock(&lock);
@@ -229,6 +231,21 @@ void threads_wake(void *address)
 {
     pthread_mutex_lock(&lock);
     wake_locked(address);
+    pthread_mutex_unlock(&lock);
+}
+
+/* A lock or an item can go to one thread only: the one that has waited longest. The main thread does not count as
+ * that one, since a signal's handler may keep it from looking. */
+void threads_wake_one(void *address)
+{
+    Thread *first = NULL;
+    pthread_mutex_lock(&lock);
+    for (Thread *thread = threads; thread; thread = thread->next) {
+        if (thread->parked_on != address) continue;
+        if (thread == main_thread) sem_post(&thread->wake);
+        else if (thread->parked_since && (!first || thread->parked_since < first->parked_since)) first = thread;
+    }
+    if (first) first->parked_since = 0, sem_post(&first->wake);
     pthread_mutex_unlock(&lock);
 }
 
@@ -309,6 +326,7 @@ int thread_park(void *address, double timeout)
     struct timespec deadline = time_at(now_ns() + (uint64_t)((timeout < 0 || timeout > 1e9 ? 1e9 : timeout) * 1e9));
     while (sem_trywait(&thread->wake) == 0) continue;
     thread->parked_on = address;
+    thread->parked_since = now_ns();
     parked_count++;
     int outcome = deliver_pending_signal(thread);
     baton_release(thread);

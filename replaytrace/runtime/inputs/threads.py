@@ -193,7 +193,7 @@ def install() -> None:
         _native.swap(_thread, name, handlers[name])
     if handle := vars(_thread).get("_ThreadHandle"):
         _native.swap(handle, "join", _join)
-        _native.swap_native(handle, "_set_done", "release")
+        _native.swap_native(handle, "_set_done", "finish")
     _native.swap(sys, "_current_frames", _by_known_ident)
     _native.swap(sys, "_current_exceptions", _by_known_ident)
     _native.swap(sys, "setswitchinterval", _set_interval)
