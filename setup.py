@@ -1,5 +1,6 @@
 """Builds the compiled modules. Everything else is in pyproject.toml."""
 
+import os
 import sys
 import sysconfig
 from glob import glob
@@ -21,16 +22,21 @@ MODULES = {
     "decoder": "replaytrace.log._decoder",
 }
 
+# Debug information slows the build. Setting CFLAGS brings it back.
+FLAGS = ["-O2", "-fvisibility=hidden", *([] if "CFLAGS" in os.environ else ["-g0"])]
+
 extensions = [
     Extension(
         module,
         [f"csrc/{stem}.pyx", *sorted(glob(f"csrc/{stem}_*.c"))],
         include_dirs=["csrc"],
         depends=sorted(glob(f"csrc/{stem}*.h") + glob(f"csrc/{stem}*.pxi") + ["csrc/compat.h", "csrc/checksum.h"]),
-        extra_compile_args=["-O2", "-fvisibility=hidden"],
+        extra_compile_args=FLAGS,
     )
     for stem, module in MODULES.items()
-    if glob(f"csrc/{stem}.pyx")
 ]
 
-setup(ext_modules=cythonize(extensions, build_dir="build/cython", language_level=3, include_path=["csrc"]))
+setup(
+    ext_modules=cythonize(extensions, build_dir="build/cython", language_level=3, include_path=["csrc"]),
+    options={"build_ext": {"parallel": True}},
+)
