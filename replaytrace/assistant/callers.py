@@ -9,6 +9,7 @@ from replaytrace.assistant.subject import Subject
 from replaytrace.log.text import count
 
 _CALLS_READ = 5000
+_UNSEEN = "by name; not seen in this run"
 
 
 def affected_callers(subject: Subject, patch: Patch) -> list[str]:
@@ -25,11 +26,9 @@ def affected_callers(subject: Subject, patch: Patch) -> list[str]:
         for place in sorted(ran.keys() | _written(subject, function)):
             source = subject.sources.find(place[0])
             holder = source.function_at(place[1]) if source else None
-            how = (
-                f"{at_least}{count(ran[place], 'call')} in this run" if ran[place] else "by name; not seen in this run"
-            )
+            how = f"{at_least}{count(ran[place], 'call')} in this run" if ran[place] else _UNSEEN
             lines.append(f"{subject.place(*place)} in {holder[0] if holder else '<module>'} calls {function} ({how})")
-    return lines
+    return sorted(lines, key=lambda line: line.endswith(f"({_UNSEEN})"))
 
 
 def _recorded(subject: Subject, file: str, function: str) -> Counter[tuple[str, int]]:

@@ -15,6 +15,9 @@ from replaytrace.assistant.tools import Toolbox
 class Unusable(Exception):
     """A reply with nothing in it to go on. The message tells the model what is wanted."""
 
+    cut = False
+    """Whether the reply ended at the limit on its length."""
+
 
 @dataclass
 class Complaints:
@@ -37,7 +40,7 @@ class Consultant:
         """`read` leaves out what is false. The exchange is added to `history`."""
         turns = ToolTurns(self.toolbox, tool_turns)
         usable: list[tuple[T, Complaints]] = []
-        problem = ""
+        problem = Unusable()
         for last in (False, True):
             reply = self.model.complete(history, DECLARATIONS if tool_turns else ())
             while reply.calls and turns.left >= 0:
@@ -50,14 +53,14 @@ class Consultant:
             try:
                 usable.append((read(chat.without_thoughts(reply.text), complaints), complaints))
             except Unusable as error:
-                problem = str(error) + " The reply was cut off at --reply-tokens." * reply.cut
-                complaints.form.append(problem)
+                problem, error.cut = error, reply.cut
+                complaints.form.append(f"{error}{' The reply was cut off, so be briefer.' * reply.cut}")
             if last or not (complaints.false or complaints.form):
                 break
             faults = chat.data("\n".join(complaints.false), "The recording does not bear these out")
             history.append(chat.user(faults, *complaints.form, "Give the whole reply again, corrected."))
         if not usable:
-            raise Unusable(problem)
+            raise problem
         result, complaints = usable[-1]
         self.dropped += len(complaints.false)
         return result

@@ -23,6 +23,8 @@ from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.tools import Toolbox
 from replaytrace.log.text import count, short_path
 
+_CUT = " Its reply was cut off: raise --reply-tokens."
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -96,7 +98,7 @@ class _Loop:
                 try:
                     stage()
                 except Unusable as error:
-                    found.notices.append(f"The model gave no usable {wanted} in two tries. {error}")
+                    found.notices.append(f"The model gave no usable {wanted} in two tries.{_CUT * error.cut}")
         except ModelError as error:
             # A model that never answered is a mistake in the set-up. Later, what has been found is worth keeping.
             if not model.usage.requests and not isinstance(error, LimitReached):
@@ -169,7 +171,9 @@ class _Loop:
             context = self._context("The question", "The run", "The code", "At the symptom", "The blocks")
             fix.regression = write_regression(self._consultant, context, patch)
         except Unusable as error:
-            found.notices.append(f"There is no regression test: the model's two tries did not hold. {error}")
+            found.notices.append(
+                f"There is no regression test: the model's two tries did not hold. {error}{_CUT * error.cut}"
+            )
         else:
             fix.regression_file = short_path(str(notebook.propose(subject, patch, fix.regression.source)[1]))
 

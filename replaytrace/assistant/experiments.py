@@ -25,7 +25,8 @@ class _Experiment:
     changes: list[ForkChange]
     places: list[tuple[str, int]]
     """The lines on which it acts; none for a change of an input or of the schedule."""
-    edits_code: bool
+    edit: str
+    """What it does to the code, if anything."""
 
 
 def put_to_test(subject: Subject, seen: Observation, idea: Idea, limits: PatchLimits) -> Hypothesis:
@@ -34,7 +35,7 @@ def put_to_test(subject: Subject, seen: Observation, idea: Idea, limits: PatchLi
     held, failed = (sum(probe.supports is outcome for probe in probes) for outcome in (True, False))
     evidence = [*idea.citations, *probes]
     cured: bool | None = None
-    experiment, whole = _Experiment([], [], False), False
+    experiment, whole = _Experiment([], [], ""), False
     try:
         experiment = _experiment(subject, idea, limits)
         forked = run_fork(subject, experiment.changes, keep=False)
@@ -45,7 +46,7 @@ def put_to_test(subject: Subject, seen: Observation, idea: Idea, limits: PatchLi
         whole = forked.verdict == "fixed"
         if cured and (doubt := _beside_the_point(subject, seen, idea, experiment, limits)):
             cured, reason = None, f"Its fork removes the symptom, but {doubt}."
-        summary = f"{' '.join(forked.changes)} {fork_summary(subject, forked)}"
+        summary = f"{experiment.edit or ' '.join(forked.changes)} {fork_summary(subject, forked)}"
         evidence.append(Evidence("fork", summary, forked.command, cured))
     status: Status = "refuted" if failed or cured is False else "confirmed" if cured else "untested"
     if failed:
@@ -54,7 +55,7 @@ def put_to_test(subject: Subject, seen: Observation, idea: Idea, limits: PatchLi
     # A change at the line that fails may only hide the symptom, so one further back says more.
     upstream = symptom is None or (idea.file, idea.line) != (symptom.file, symptom.line)
     rank = ("refuted", "untested", "confirmed").index(status)
-    strength = (rank, bool(cured), whole, upstream, experiment.edits_code, held - failed)
+    strength = (rank, bool(cured), whole, upstream, bool(experiment.edit), held - failed)
     return Hypothesis(
         idea.statement, status, reason, idea.mechanism, idea.prediction, idea.file, idea.line, evidence, strength
     )
@@ -107,8 +108,11 @@ def run_probe(subject: Subject, probe: Probe) -> Evidence:
     summary = f"{probe.at}: {shown}"
     if probe.expect is None:
         return Evidence("probe", summary, command)
-    if any(same_shown(subject, probe.expression, probe.expect, value) for value in distinct):
-        return Evidence("probe", f"{summary}, as predicted", command, True)
+    for one in found:
+        if one.value is not None and same_shown(subject, probe.expression, probe.expect, one.value):
+            at = f"{probe.at}@{one.hit}" if at != probe.at and len(found) > 1 else probe.at
+            summary = f"{at}: {subject.safe(f'{probe.expression} = {one.value}', 300)}, as predicted"
+            return Evidence("probe", summary, subject.command("eval", "--at", at, probe.expression), True)
     if len(found) == _HITS or any(one.cut for one in found):
         return Evidence("probe", f"{summary}, which is too little to judge the prediction by", command)
     return Evidence("probe", f"{summary}, against the prediction of {probe.expect}", command, False)
@@ -145,7 +149,16 @@ def _experiment(subject: Subject, idea: Idea, limits: PatchLimits) -> _Experimen
         if any(wanted.get(key) for key in AT_A_MOMENT):
             where = subject.trace.location(subject.trace.resolve(wanted["at"]))
             places.append((where.file, where.line))
-    return _Experiment(changes, places, patch is not None)
+    return _Experiment(changes, places, _described(subject, patch) if patch else "")
+
+
+def _described(subject: Subject, patch: Patch) -> str:
+    parts = []
+    for edit in patch.edits:
+        for first, _, start, stop in edit.changes():
+            new = subject.safe(" / ".join(line.strip() for line in edit.new.lines[start:stop]), 160)
+            parts.append(f"{f'`{new}`' if new else 'nothing'} at {edit.old.name}:{first + 1}")
+    return f"With {', '.join(parts[:3])}{' and more' * (len(parts) > 3)}."
 
 
 def _beside_the_point(

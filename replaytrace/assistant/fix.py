@@ -23,6 +23,7 @@ lines.{tests} Do not catch the error or special-case the input to hide the sympt
 The patch is run on the recorded inputs."""
 _FORM = 'Give the "Root cause:" line, and then the corrected function or a diff, in a code block.'
 _OUTPUT = '\nThe run did not fail, so add a line "Output: TEXT" with text that only the fixed program prints.'
+_BARE_FUNCTION = re.compile(r"^def .*(?:\n+[ \t].*)+", re.MULTILINE)
 _FENCED = re.compile(r"^ *```\w*\n(.*?)(?:^ ?```\s*$|\Z)", re.DOTALL | re.MULTILINE)
 
 
@@ -101,6 +102,8 @@ class Repair:
             code = "".join(diffs)
         elif bare or blocks:
             code = bare[0] if bare else blocks[0][1]
+        elif functions := _BARE_FUNCTION.findall(text):
+            code = functions[-1]
         else:
             raise Unusable("The reply has no ```diff or ```python block.")
         prose = _FENCED.sub("", text).replace(code, "")

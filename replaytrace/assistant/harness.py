@@ -15,13 +15,10 @@ class Importer:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         is_package = any(other.startswith(f"{name}.") for other in self.modules)
-        if name not in self.modules and not is_package:
-            return None
-        file = self.modules[name][0] if name in self.modules else None
-        spec = ModuleSpec(name, self, origin=file, is_package=is_package)  # type: ignore[arg-type]
-        if file and file.endswith("/__init__.py"):
-            spec.submodule_search_locations = [file.removesuffix("/__init__.py")]
-        return spec
+        if name not in self.modules:
+            return ModuleSpec(name, self, is_package=True) if is_package else None  # type: ignore[arg-type]
+        file = self.modules[name][0]
+        return ModuleSpec(name, self, origin=file, is_package=is_package or file.endswith("/__init__.py"))  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

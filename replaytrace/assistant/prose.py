@@ -7,6 +7,7 @@ and "it raised KeyError".
 
 import ast
 import builtins
+import contextlib
 import html
 import keyword
 import re
@@ -101,7 +102,7 @@ def split(text: str) -> tuple[list[str], str]:
 class Checker:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
-        self._words: set[str] = {*dir(builtins), *keyword.kwlist, *dir(str), *dir(list), *dir(dict), *dir(set)}
+        self._words: set[str] = {*keyword.kwlist}.union(*map(dir, (builtins, int, str, list, dict, set)))
         self._variables: set[str] = set()
         self._read: set[Subject] = set()
 
@@ -244,8 +245,12 @@ class Checker:
         try:
             return check(subject, Claim(None, name, value))
         except Unfounded:
-            # The log has the values of variables. What lies deeper may have been shown by a tool.
-            if name not in self._variables and any(map(written.search, self._toolbox.shown)):
+            if name in self._variables:
+                raise
+            # The log has variables. What lies deeper may hold at the failure, or be in a tool's result.
+            with contextlib.suppress(Unfounded):
+                return check(subject, Claim("failure", name, value))
+            if any(map(written.search, self._toolbox.shown)):
                 return None
             raise
 

@@ -21,7 +21,8 @@ _UNFINISHED = "it did not finish"
 _INSTRUCTIONS = (
     "You write a regression test for a fix in a Python program. It must fail before the fix and pass after it. Write "
     "plain pytest functions named test_..., with no parameters or fixtures, that call the code with literal values and "
-    "use no files or network. Reply with one ```python block."
+    "use no files or network. Of the project, only the files that this run used can be imported. "
+    "Reply with one ```python block."
 )
 
 

@@ -36,7 +36,7 @@ def spending(requests: int | None, tokens: int, cost: float | None, dropped: int
 
 def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
     yield "heading", "Symptom"
-    yield "text", report["failure"]
+    yield "plain" if "\n" in report["failure"] else "text", report["failure"]
     yield "heading", "Hypotheses"
     if not any(one["status"] == "confirmed" for one in report["hypotheses"]):
         yield "text", "Nothing confirmed."

@@ -164,7 +164,12 @@ class Toolbox:
     def _sql(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
         found = query([subject.trace.folder], arguments["query"], limit=_ROWS, timeout=20, cancel=self.cancel)
         yield " | ".join(found.columns)
-        yield from (" | ".join(subject.safe(str(cell), 200) for cell in row) for row in found.rows)
+        for row in found.rows:
+            cells = dict(zip(found.columns, row, strict=True))
+            # A secret that is too short to be searched for is known only by the name beside it.
+            prefix, value = f"{cells.get('name')} = ", str(cells.get("value"))
+            masked = subject.masker.text(prefix + value).removeprefix(prefix)
+            yield " | ".join(subject.safe(masked if cell == value else str(cell), 200) for cell in row)
         if found.truncated:
             yield f"Only the first {_ROWS} rows are given."
 

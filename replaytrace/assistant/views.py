@@ -114,10 +114,11 @@ def link(subject: Subject, one: Link) -> str:
         what = f"{one.kind}: {one.value if one.kind == 'input' and one.value else f'{one.name} {one.value}'.strip()}"
     else:
         what = f"{one.kind} {one.name}" + (f" = {one.value}" if one.value else "")
+    what = subject.safe(what).partition("\n")[0]
     extras = [f"{one.runs} runs" * (one.runs > 1), f"input {one.input}" * (one.input is not None), one.note]
     extras.append("uncertain" * (not one.certain))
     suffix = f" ({'; '.join(filter(None, extras))})" if any(extras) else ""
-    return f"step {one.step} {subject.place(one.file, one.line)} `{one.source.strip()}`: {subject.safe(what)}{suffix}"
+    return f"step {one.step} {subject.place(one.file, one.line)} `{one.source.strip()}`: {what}{suffix}"
 
 
 def chain(subject: Subject, found: Explanation) -> Iterator[str]:

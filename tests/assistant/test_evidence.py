@@ -33,6 +33,7 @@ def checker(recorded_shop: Shop) -> prose.Checker:
         ("`total` returns 0 when there are no items.", []),
         ("It raised a `ValueError`, and never raised KeyError.", []),
         ("`discounted` was called by `main`.", []),
+        ("There `amount.real` was -150.", [9]),
         ("If percent was 2, then saving is 40.", []),
         ("```python\nsaving = 40\n```", []),
     ],

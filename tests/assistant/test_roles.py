@@ -1,6 +1,7 @@
 import pytest
 
 from replaytrace.assistant.observe import fitted, observe
+from replaytrace.assistant.regression import run_test
 from replaytrace.assistant.roles.codepath import choose_blocks
 from replaytrace.assistant.roles.draw import draw
 from replaytrace.assistant.roles.question import read_question
@@ -59,6 +60,12 @@ def test_where_the_slice_ends_early_the_functions_that_ran_are_listed(ws: Worksp
     sections = observe(Subject(Trace(ws.record_source(source, code=1))), "", 0, lambda text: None).sections
     (listed,) = (lines for title, lines in sections.items() if title.startswith("The functions that ran"))
     assert len(listed) == 10 and listed[-1].endswith(" stage7 3x -> 15")
+
+
+def test_a_regression_test_may_import_libraries_that_the_run_did_not(subject: Subject) -> None:
+    test = "import fractions, pytest\nimport cart\ndef test_it():\n    assert cart.quote(5) == pytest.approx(%d)\n"
+    assert run_test(subject, test % 5, {}) == ""
+    assert run_test(subject, test % 6, {}).startswith("AssertionError, at `assert cart.quote(5)")
 
 
 def test_blocks_are_chosen_by_the_slice() -> None:

@@ -65,6 +65,32 @@ def test_a_bad_call_gets_advice(toolbox: Toolbox, tool: str, arguments: Any, adv
     assert result.failed and advice in result.text, result.text
 
 
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("eval", {"at": "failure", "expression": "int(login)"}),
+        ("eval", {"at": "failure", "expression": "print(header, login)"}),
+        ("eval", {"at": "failure", "expression": "'x' * 560 + header + 'x' * 5000"}),
+        ("eval", {"at": "failure", "expression": "login.encode(), {header: [repr(login)]}"}),
+        ("fork", {"at": "app.py:7", "raise": "KeyError(login + header)"}),
+        ("sql", {"query": "SELECT value::INTEGER FROM changes WHERE name = 'login'"}),
+        ("sql", {"query": "SELECT list(value), max(value) FROM changes WHERE name IN ('login', 'header')"}),
+        ("sql", {"query": "SELECT summary FROM inputs UNION ALL SELECT text FROM output"}),
+        ("sql", {"query": "SELECT arguments, result FROM calls"}),
+    ],
+)
+def test_a_secret_is_masked_in_errors_cuts_and_nested_values(toolbox: Toolbox, tool: str, arguments: Any) -> None:
+    text = toolbox.call(tool, arguments).text
+    assert not any(secret[i : i + 6] in text for secret in SECRETS for i in range(len(secret) - 5)), text
+    assert "<secret>" in text or text.endswith("…"), text
+
+
+def test_a_short_secret_is_masked_in_a_row_by_its_name(ws: Workspace) -> None:
+    toolbox = Toolbox(Trace(ws.record_source("password = str(4321)\nuser = 'ann'\n")))
+    text = toolbox.call("sql", {"query": "SELECT name, value FROM changes"}).text
+    assert "password | '<secret>'" in text and "user | 'ann'" in text
+
+
 def test_a_long_result_comes_in_pages_that_lose_nothing(ws: Workspace) -> None:
     toolbox = Toolbox(Trace(ws.record_source("for n in range(500):\n    square = n * n\n")))
     values, page = [], 1
