@@ -106,7 +106,8 @@ def kill_script(script: str, original: Path, copy: Path, seconds: float | None) 
 
 
 def streams(recording: Path) -> list[bytes]:
-    return [chunks.stream_bytes(recording, "main", stream) for stream in range(chunks.END)]
+    found = chunks.read_chunks(recording)
+    return [b"".join(chunk.payload() for chunk in found if chunk.stream == stream) for stream in range(chunks.END)]
 
 
 def main() -> None:

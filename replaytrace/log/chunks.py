@@ -117,10 +117,6 @@ def read_chunks(folder: str | os.PathLike[str], process: str = "main") -> list[C
     return Log(folder, process).chunks
 
 
-def stream_bytes(folder: str | os.PathLike[str], process: str, stream: int) -> bytes:
-    return b"".join(chunk.payload() for chunk in read_chunks(folder, process) if chunk.stream == stream)
-
-
 def processes(folder: str | os.PathLike[str]) -> list[str]:
     """The names of the logs, parents before their children."""
     names = [name.removesuffix(".log") for name in os.listdir(folder) if name.endswith(".log")]

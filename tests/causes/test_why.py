@@ -383,6 +383,7 @@ def test_an_awaited_task_leads_to_its_return(ws: Workspace, awaiting: str) -> No
         ("prices = [price(n) for n in range(-40, 90) if n % 2 == 0]\ngot = prices[21]", True),
         ("prices = {str(n): price(n) for n in range(5)}\ngot = prices['2']", True),
         ("prices = [price(n) if n else 1 for n in range(5)]\ngot = prices[2]", False),
+        ("prices = list(map(price, range(5)))\ngot = prices[2]", False),
         (
             "with Pool() as pool:\n    job = pool.submit(price, 2)\n    pool.submit(price, 3)\ngot = job.result()",
             True,

@@ -15,6 +15,7 @@ IDENTITY = "is"
 
 # How far each kind of dependence takes the reader from the question.
 DATA, PASSING, ADDRESS, CONTROL = 1.0, 0.5, 3.0, 2.5
+OTHER_ITEM = "it may be the call for another item"
 MOST_RUNS = 24
 """How many runs of one statement are followed one by one. The rest are followed together, and less exactly."""
 

@@ -20,8 +20,8 @@ from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
 from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, child, index_of, objects_in, type_name
 from replaytrace.log.model import Value
+from replaytrace.log.steps import ATTRIBUTE, ITEM, MUTATED
 
-_MUTATED, _ATTRIBUTE, _ITEM = -10, -11, -12
 _ARRAYS = ("ndarray", "array", "memoryview", "bytearray")
 _CONTAINERS = (*SEQUENCES, "dict", "set", "defaultdict", "OrderedDict", "Counter")
 _ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "writerow", "writerows", "writelines")
@@ -105,7 +105,7 @@ class Heap:
         block, effects = self.runs.at(run.end.step)[0], self._effects(self.runs.chunk_of(run.end.step))
         lines = range(run.statement.line, run.statement.last_line + 1)
         for row in range(*np.searchsorted(effects.step, [run.end.step, run.end.step + 1])):
-            if effects.op[row] == _ITEM and 0 <= (at := effects.place[row]) < len(block.mutations):
+            if effects.op[row] == ITEM and 0 <= (at := effects.place[row]) < len(block.mutations):
                 value: Value = effects.values(row)[1]
                 if block.mutations[at][1] in lines and not value.mutable:
                     return value
@@ -182,9 +182,9 @@ class Heap:
             return index_of(selector) is not None and findings.bisections < _MOST_BISECTIONS
         if self.thorough and any(examined[block, False] < MOST_RUNS for block in digest.blocks):
             return True
-        if selector[0] == "." and digest.ops == {_ATTRIBUTE}:
+        if selector[0] == "." and digest.ops == {ATTRIBUTE}:
             return digest.lowest <= self._name_ids.get(selector[1:], -2) <= digest.highest
-        if (index := index_of(selector)) is not None and digest.ops == {_ITEM} and digest.lowest >= 0:
+        if (index := index_of(selector)) is not None and digest.ops == {ITEM} and digest.lowest >= 0:
             return digest.lowest <= index <= digest.highest
         return True
 
@@ -219,11 +219,11 @@ class Heap:
         self.runs.check()
         effects = self._effects(chunk)
         if changed is None:
-            objects = np.unique(effects.target[(effects.op <= _MUTATED) & (effects.op >= _ITEM)])
+            objects = np.unique(effects.target[(effects.op <= MUTATED) & (effects.op >= ITEM)])
             # A short list is the quicker to search, and an array the smaller to keep.
             self._changed[chunk] = objects.tolist() if len(objects) < 64 else objects
         rows = np.flatnonzero(effects.target == findings.value.id)
-        rows = rows[(effects.op[rows] <= _MUTATED) & (effects.op[rows] >= _ITEM)]
+        rows = rows[(effects.op[rows] <= MUTATED) & (effects.op[rows] >= ITEM)]
         if len(rows):
             columns = self.runs.columns(chunk)
             blocks = np.flatnonzero(np.bincount(columns.block[effects.step[rows] - columns.first])).tolist()
@@ -233,13 +233,13 @@ class Heap:
         selector, op, name = findings.selector, effects.op[rows], effects.name[rows]
         fitting = np.ones(len(rows), np.bool_)
         if selector[0] == ".":
-            fitting = (op != _ATTRIBUTE) | (name == self._name_ids.get(selector[1:], -2))
+            fitting = (op != ATTRIBUTE) | (name == self._name_ids.get(selector[1:], -2))
         elif (index := index_of(selector)) is not None and index >= 0:
             # What was set before the items were moved about may have become the wanted one.
-            moved = effects.step[rows][op == _MUTATED].max(initial=-1)
-            fitting = (op != _ITEM) | (name == index) | (name < 0) | (effects.step[rows] <= moved)
+            moved = effects.step[rows][op == MUTATED].max(initial=-1)
+            fitting = (op != ITEM) | (name == index) | (name < 0) | (effects.step[rows] <= moved)
         elif index is None and selector != ANY and len(rows) <= _MOST_KEYS:
-            keys = (effects.values(row)[0] if effects.op[row] == _ITEM else None for row in rows.tolist())
+            keys = (effects.values(row)[0] if effects.op[row] == ITEM else None for row in rows.tolist())
             fitting = np.array([not key or key.cut or f"[{key.text}]" == selector for key in keys], np.bool_)
         return _Records(effects.step[rows], effects.place[rows], fitting) if len(rows) else None
 

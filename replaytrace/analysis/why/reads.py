@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from replaytrace.analysis.why.calls import Calls, Exit, called_name
-from replaytrace.analysis.why.demands import ADDRESS, DATA, IDENTITY, PASSING, Demand, Path
+from replaytrace.analysis.why.demands import ADDRESS, DATA, IDENTITY, OTHER_ITEM, PASSING, Demand, Path
 from replaytrace.analysis.why.facts import Binding
 from replaytrace.analysis.why.heap import Heap
 from replaytrace.analysis.why.names import Names
@@ -186,7 +186,7 @@ class Reads:
         if recorded and not all(each.name == "__post_init__" for each in recorded):
             own = self._call_for_item(node, at, recorded) if at.item and len(recorded) > 1 else recorded
             for demand, distance in self.results(own or recorded, path, cost):
-                yield (demand if own else replace(demand, doubt="it may be the call for another item")), distance
+                yield (demand if own else replace(demand, doubt=OTHER_ITEM)), distance
             if isinstance(callee, ast.Name):
                 yield from self.of(callee, at, (IDENTITY,), cost)
             return

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from replaytrace.analysis.why.demands import ADDRESS, CONTROL, DATA, IDENTITY, MOST_RUNS, Demand, Path
+from replaytrace.analysis.why.demands import ADDRESS, CONTROL, DATA, IDENTITY, MOST_RUNS, OTHER_ITEM, Demand, Path
 from replaytrace.analysis.why.inputs import Inputs, Owned
 from replaytrace.analysis.why.reads import Context, Edges, Reads
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
-from replaytrace.analysis.why.values import ANY
+from replaytrace.analysis.why.values import ANY, index_of
 from replaytrace.log.model import ITERATES
 
 _LONGEST_PATH = 6
@@ -135,7 +135,11 @@ class Slicer:
             # pytest shows the operands of a failed assertion.
             aside = ("__exit__", "__repr__") if isinstance(node, ast.Assert) else ("__exit__",)
             unnamed = [each for each in self.calls.matched(run).get(None, []) if each.name not in aside]
-            yield from self.reads.results(unnamed, (), 0)
+            one_item = bool(path and index_of(path[0]) is not None) or bool(
+                binding and isinstance(binding.value, ast.Subscript)
+            )
+            doubt = OTHER_ITEM if one_item and len({each.call for each in unnamed}) > 1 else ""
+            yield from ((replace(each, doubt=doubt), far) for each, far in self.reads.results(unnamed, (), 0))
 
     def _address(self, target: ast.expr, at: Context, replaces: bool) -> Edges:
         """What decided which object, and which item of it, was written."""
