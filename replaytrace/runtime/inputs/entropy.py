@@ -64,10 +64,22 @@ def install_random(module: Any) -> None:
     _native.swap(module.Random, "__init__", _seed)
 
 
+def _safety() -> Any:
+    """Whether the machine makes unique UUIDs across processes, or None if the recording does not say."""
+    return next((entry.result for entry in journal.recorded("system.uuid_safety")), None)
+
+
 def install_uuid(module: Any) -> None:
     def generate(real: Callable[[], tuple[bytes, int | None]]) -> tuple[bytes, int | None]:
-        data = bytearray(draw("entropy.uuid", 16, lambda: real()[0]))
+        safety = None
+
+        def perform() -> bytes:
+            nonlocal safety
+            made, safety = real()
+            return made
+
+        data = bytearray(draw("entropy.uuid", 16, perform))
         data[6], data[8] = data[6] & 15 | 16, data[8] & 63 | 128  # the version and variant, which invented bytes lack
-        return bytes(data), None
+        return bytes(data), journal.ask("system.uuid_safety", (), lambda: safety, _safety)
 
     _native.swap(module, "generate_time_safe", generate)

@@ -42,9 +42,9 @@ def install(ctypes: Any) -> None:
     def look_up(real: Callable[..., Any], library: Any, name: Any) -> Any:
         function = _native.call_caller(real, library, name)
         if type(name) is str and name in _TAKING_AN_IDENT:
-            kind = type(function)
+            kind: Any = type(function)
             kept = {"_flags_": kind._flags_, "_restype_": kind._restype_, "__module__": kind.__module__}
-            function.__class__ = type(kind)(kind.__name__, (kind,), kept)
+            function.__class__ = kind.__class__(kind.__name__, (kind,), kept)
             hooks.wrap(type(function), "__call__", call)
         return function
 

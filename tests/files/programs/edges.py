@@ -1,4 +1,4 @@
-import ctypes, gc, importlib, os, select, ssl, threading, warnings
+import ctypes, gc, importlib, os, select, ssl, threading, uuid, warnings
 
 warnings.simplefilter("always")
 warnings.showwarning = lambda message, kind, *rest: print(kind.__name__, str(message)[:25])
@@ -56,5 +56,6 @@ thread = threading.Thread(target=rename)
 thread.start()
 thread.join()
 
+print(uuid.uuid1().is_safe)
 os.environ["SSLKEYLOGFILE"] = "keys.txt"
 print(ssl.create_default_context().keylog_filename, tag)

@@ -7,6 +7,7 @@ from errno import EBADF, EEXIST, ENOENT, EPERM
 
 from replaytrace.runtime import _native, _objects, journal, scheduler
 from replaytrace.runtime.inputs import descriptors
+from replaytrace.runtime.inputs.files.calls import number_of
 from replaytrace.runtime.inputs.files.fileio import index
 
 TYPE_CHECKING = False
@@ -40,18 +41,6 @@ class Epoll(descriptors.Resource):
 
     def readable(self) -> bool:
         return bool(_events(self.masks()))
-
-
-def _descriptor(target: Any) -> Any:
-    """The number of a file or socket, or the object itself if it has none."""
-    if isinstance(target, int):
-        return int.__index__(target)
-    method = _native.call_program(getattr, target, "fileno", None)
-    return target if method is None else _native.call_program(method)
-
-
-def _valid(fds: Any) -> bool:
-    return all(type(fd) is int and fd >= 0 for fd in fds)
 
 
 def _seconds(timeout: Any, kind: str = "an integer") -> Any:
@@ -94,9 +83,9 @@ def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any =
     given = [
         group if type(group) is list else _native.call_program(list, group) for group in (reading, writing, failing)
     ]
-    groups = [[(target, _descriptor(target)) for target in group] for group in given]
+    groups = [[(target, number_of(target)) for target in group] for group in given]
     fds = [[fd for _, fd in group] for group in groups]
-    if not all(map(_valid, fds)) or (timeout is not None and timeout < 0):
+    if any(fd < 0 for group in fds for fd in group) or (timeout is not None and timeout < 0):
         return real(*fds, timeout)
 
     def improvise() -> Any:
@@ -117,13 +106,13 @@ def _call(timeout: Any, real: Real, *arguments: Any) -> Any:
 
 
 def _poll_register(real: Real, poll: Any, target: Any, mask: Any = _POLL_DEFAULT, /) -> None:
-    fd = _descriptor(target)
+    fd = number_of(target)
     real(poll, fd, mask)
     _polls.setdefault(id(poll), {})[fd] = int(mask)
 
 
 def _poll_unregister(real: Real, poll: Any, target: Any, /) -> None:
-    fd = _descriptor(target)
+    fd = number_of(target)
     real(poll, fd)
     _polls[id(poll)].pop(fd)
 
@@ -167,9 +156,9 @@ def _epoll_control(operation: str) -> Real:
     name = f"poll.{operation}"
 
     def control(real: Real, epoll: Any, fd: Any, eventmask: Any = _POLL_DEFAULT) -> None:
-        state, fd = _epoll_of(epoll), _descriptor(fd)
+        state, fd = _epoll_of(epoll), number_of(fd)
         arguments = (fd,) if operation == "unregister" else (fd, eventmask)
-        if not _valid([fd]) or not isinstance(eventmask, int):
+        if fd < 0 or not isinstance(eventmask, int):
             real(epoll, *arguments)
             return
 
