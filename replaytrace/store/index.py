@@ -187,8 +187,8 @@ def _load(db: duckdb.DuckDBPyConnection, folder: str, views: list[str], progress
 
     # Without this DuckDB samples each column of text, and imports pandas to do it.
     db.execute("SET pandas_analyze_sample = 0")
-    # DuckDB tries every method on every column. These would take half of the time, and seldom win on such columns.
-    db.execute("SET disabled_compression_methods = 'rle,alprd,dictionary,fsst,dict_fsst,roaring'")
+    # DuckDB tries every method on every column. Trying these takes time, and saves little room on ours.
+    db.execute("SET disabled_compression_methods = 'rle,alprd'")
     loader = Loader(db, advance)
     for view in views:
         loader.create(view)
