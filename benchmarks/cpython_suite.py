@@ -1,6 +1,6 @@
 """Runs modules of CPython's own test suite plain and recorded, with their code in scope, and compares each result.
 
-    python benchmarks/cpython_suite.py [MODULE ...] [--python PATH] [--detail blocks]
+    python benchmarks/cpython_suite.py [MODULE ...] [--python PATH] [--detail blocks] [--inputs]
 
 The interpreter needs its `test` package: pyenv's builds have it, conda's and uv's do not. Exits 1 if a result differs.
 """
@@ -44,6 +44,14 @@ MODULES = {
     "test_yield_from": [],
 }
 
+# These exercise the hooks on inputs, so their own code need not be in scope.
+INPUT_MODULES = (
+    *("test_dbm_sqlite3", "test_epoll", "test_fcntl", "test_file", "test_fileio", "test_glob", "test_gzip", "test_io"),
+    *("test_logging", "test_mmap", "test_os", "test_pathlib", "test_poll", "test_posix", "test_queue", "test_random"),
+    *("test_select", "test_selectors", "test_shutil", "test_signal", "test_sqlite3", "test_tempfile"),
+    *("test_threading", "test_time", "test_uuid"),
+)
+
 DRIVER = """\
 import json, sys, unittest
 
@@ -68,7 +76,7 @@ if __name__ == "__main__":
 
 
 def compare(module: str, library: Path, args: argparse.Namespace, table: Table) -> list[str]:
-    names = [f"test/{module}", *MODULES.get(module, [])]
+    names = [] if args.inputs else [f"test/{module}", *MODULES.get(module, [])]
     scope = [word for name in names for end in (".py", "/*") for word in ("--include", f"{library}/{name}{end}")]
     with harness.scratch() as folder:
         (folder / "driver.py").write_text(DRIVER)
@@ -93,7 +101,10 @@ def compare(module: str, library: Path, args: argparse.Namespace, table: Table) 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("modules", nargs="*", default=list(MODULES))
+    parser.add_argument("modules", nargs="*")
+    parser.add_argument(
+        "--inputs", action="store_true", help="the modules on files, sockets and the like, out of scope"
+    )
     parser.add_argument("--python", default=sys.executable, help="of the same minor version as this one")
     parser.add_argument("--detail", default="blocks")
     parser.add_argument("--timeout", type=float, default=600, help="seconds for one run (default: %(default)s)")
@@ -105,7 +116,8 @@ def main() -> int:
         sys.exit(f"{args.python} lacks CPython's test suite. Name an interpreter that has it with --python.")
     print(f"CPython {version}, --detail {args.detail}\n")
     table = Table("module", "tests", "results that differ", "steps recorded", "time/plain", first_width=21)
-    different = [line for module in args.modules for line in compare(module, Path(tests).parent, args, table)]
+    modules = args.modules or (INPUT_MODULES if args.inputs else MODULES)
+    different = [line for module in modules for line in compare(module, Path(tests).parent, args, table)]
     print("", *different, sep="\n")
     return 1 if different else 0
 
