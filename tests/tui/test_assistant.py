@@ -59,7 +59,7 @@ async def test_it_walks_through_the_divergences(shop: Path) -> None:
             await user.enter("2")
             await user.press("A")
             user.sees("Divergence 1 of", "This is the change itself.", "divergence 1 of", "cites no evidence")
-            first = [run.moment.step for run in user.stage.runs]
+            assert user.code.startswith("saved = ")
             await user.press("A")
             user.sees("Divergence 2 of", "This follows from it.", "divergence 2 of")
-            assert all(run.moment.step > step for run, step in zip(user.stage.runs, first, strict=True))
+            assert user.code == "return saved"
