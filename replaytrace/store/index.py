@@ -189,6 +189,8 @@ def _load(db: duckdb.DuckDBPyConnection, folder: str, views: list[str], progress
     db.execute("SET pandas_analyze_sample = 0")
     # DuckDB tries every method on every column. Trying these takes time, and saves little room on ours.
     db.execute("SET disabled_compression_methods = 'rle,alprd'")
+    # One thread stores as fast as another decodes, and more would only take the decoder's core.
+    db.execute("SET threads = 1")
     loader = Loader(db, advance)
     for view in views:
         loader.create(view)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _ROW_GROUP = 122_880  # DuckDB writes whole row groups straight to the file.
-_BATCH_BYTES = 48 << 20
+_BATCH_BYTES = 32 << 20
 _SORTED_ROWS = 1_000_000
 
 type Columns = dict[str, Any]
