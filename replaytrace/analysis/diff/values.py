@@ -90,7 +90,7 @@ class Changes:
 
     @cached_property
     def step(self) -> Column:
-        return self.stretch.step[self._rows]
+        return np.asarray(self.stretch.step[self._rows])
 
     @cached_property
     def owner(self) -> Column:
@@ -98,12 +98,11 @@ class Changes:
 
     @cached_property
     def name(self) -> Column:
-        return self._label >> 1
+        return np.asarray(self._label >> 1)
 
     @cached_property
     def line(self) -> Column:
-        lines: Column = self._by_site[2][self._site]
-        return lines
+        return np.asarray(self._by_site[2][self._site])
 
     def text(self, row: int) -> str:
         text, numeric = self._texts[row], self._sites[self._site[row]].numeric
