@@ -20,6 +20,7 @@ import replaytrace
 from replaytrace import settings
 from replaytrace.assistant.schema import RECORDINGS, TOOLS
 from replaytrace.cli.main import VERBS, parser_for
+from replaytrace.mcp_server import _declared
 from tests.conftest import BIN, Workspace
 
 ROOT = Path(__file__).parents[2]
@@ -95,8 +96,9 @@ def setting_keys(ws: Workspace) -> Iterator[str]:
 
 def mcp_tools(ws: Workspace) -> Iterator[str]:
     for tool in (RECORDINGS, *TOOLS.values()):
-        yield from needs(tool.name, sum(each.required for each in tool.parameters.values()))
-        yield from (f"{tool.name} {name} {each.type}" for name, each in tool.parameters.items())
+        schema = _declared(tool).input_schema
+        yield from needs(tool.name, len(schema["required"]))
+        yield from (f"{tool.name} {name} {each['type']}" for name, each in schema["properties"].items())
 
 
 def columns(ws: Workspace) -> Iterator[str]:
