@@ -27,6 +27,15 @@ static uint8_t *put_list(uint8_t *p, List *list)
     return p + list->bytes.size;
 }
 
+static PyObject *node_text(Code *code, Node *node);
+
+static PyObject *operand_text(Code *code, Node *node)
+{
+    PyObject *text = node_text(code, node);
+    if (text && node && node->kind == NODE_ARITHMETIC) Py_SETREF(text, PyUnicode_FromFormat("(%U)", text));
+    return text;
+}
+
 static PyObject *node_text(Code *code, Node *node)
 {
     if (!node) return PyUnicode_FromString("...");
@@ -35,12 +44,12 @@ static PyObject *node_text(Code *code, Node *node)
     if (node->kind == NODE_CONST)
         return is_small_int(node->object) || PyUnicode_CheckExact(node->object) ? PyObject_Repr(node->object)
                                                                                 : node_text(code, NULL);
-    PyObject *owner = node_text(code, node->owner), *key = node_text(code, node->key);
-    PyObject *text = !owner || !key                 ? NULL
-                     : node->kind == NODE_ATTRIBUTE ? PyUnicode_FromFormat("%U.%U", owner, node->object)
-                     : node->kind == NODE_ITEM      ? PyUnicode_FromFormat("%U[%U]", owner, key)
-                     : node->kind == NODE_SUM       ? PyUnicode_FromFormat("%U %c %d", owner, node->number < 0 ? '-' : '+', abs(node->number))
-                                                    : Py_NewRef(owner);
+    PyObject *owner = operand_text(code, node->owner), *key = (node->kind == NODE_ITEM ? node_text : operand_text)(code, node->key);
+    PyObject *text = !owner || !key                  ? NULL
+                     : node->kind == NODE_ATTRIBUTE  ? PyUnicode_FromFormat("%U.%U", owner, node->object)
+                     : node->kind == NODE_ITEM       ? PyUnicode_FromFormat("%U[%U]", owner, key)
+                     : node->kind == NODE_ARITHMETIC ? PyUnicode_FromFormat("%U %s %U", owner, operator_text(node->number), key)
+                                                     : Py_NewRef(owner);
     Py_XDECREF(owner);
     Py_XDECREF(key);
     return text;
@@ -68,9 +77,33 @@ static void add_slot(Block *block, int slot, int in_place)
     block->slots[block->slot_count++] = slot << 1 | in_place;
 }
 
+static int is_same(Node *a, Node *b)
+{
+    if (!a || !b) return a == b;
+    return a->kind == b->kind && a->number == b->number && a->object == b->object && is_same(a->owner, b->owner) && is_same(a->key, b->key);
+}
+
+/* Whether the expression reads that one, or with `inside`, something that it holds. */
+static int reads(Node *node, Node *part, int inside)
+{
+    if (!node) return 0;
+    if (inside ? node->kind != NODE_ARITHMETIC && is_same(node->owner, part) : is_same(node, part)) return 1;
+    return reads(node->owner, part, inside) || reads(node->key, part, inside);
+}
+
+/* Something changes after the item stores so far, as in `xs[i] = v; i += 1` or `up[up[x]] = y`. */
+static void lose_keys(Block *block, Node *changed, int inside)
+{
+    for (int i = 0; changed && i < block->effect_count && i < 64; i++)
+        if (block->effects[i]->kind == EFFECT_ITEM && reads(block->effects[i]->target->key, changed, inside)) block->lost_keys |= 1ULL << i;
+}
+
 static void add_changes(Block *block, Code *code, Instruction *at, List *stores, List *mutations)
 {
+    if (at->opcode == STORE_NAME || at->opcode == STORE_GLOBAL)
+        lose_keys(block, &(Node){NODE_NAME, .object = PyTuple_GET_ITEM(code->object->co_names, at->arg)}, 0);
     for (int k = 0; k < 2 && at->stores[k] >= 0; k++) {
+        lose_keys(block, &(Node){NODE_LOCAL, at->stores[k]}, 0);
         add_slot(block, at->stores[k], (at->marks & MARK_IN_PLACE) != 0);
         block->stores_cell |= slot_is_cell(code->object, at->stores[k]);
         add_pair(stores, at->stores[k], at->line);
@@ -79,6 +112,8 @@ static void add_changes(Block *block, Code *code, Instruction *at, List *stores,
         block->effects = realloc(block->effects, (block->effect_count + 1) * sizeof *block->effects);
         block->effects[block->effect_count++] = effect;
         add_mutation(mutations, code, effect);
+        if (effect->kind == EFFECT_QUERY) continue;
+        lose_keys(block, effect->kind == EFFECT_ITEM ? effect->target->owner : effect->target, effect->kind != EFFECT_ATTRIBUTE);
     }
 }
 

@@ -2,7 +2,7 @@
 #include "native.h"
 
 #define STACK_MOST 64
-#define NODE_DEPTH_MOST 6
+#define NODE_DEPTH_MOST 12
 #define SPLIT_LINES_MOST 2000 /* before 3.14, line events take quadratic time to set up */
 
 /* Builtins and methods of builtin types that change neither their arguments nor, for queries, their object. */
@@ -56,6 +56,7 @@ static Node *node(NodeKind kind, Node *owner, Node *key, PyObject *object, int n
     int needs_owner = kind >= NODE_ATTRIBUTE;
     if (needs_owner && (!owner || (owner->kind == NODE_INSIDE && kind == NODE_INSIDE))) return owner;
     int depth = 1 + (owner ? owner->depth : 0) + (key ? key->depth : 0);
+    if (depth > NODE_DEPTH_MOST && key) return kind == NODE_ITEM ? node(kind, owner, NULL, NULL, 0) : NULL;
     if (depth > NODE_DEPTH_MOST && kind != NODE_INSIDE) return node(NODE_INSIDE, owner, NULL, NULL, 0);
     Node *made = allocate(sizeof *made);
     *made = (Node){.kind = kind, .number = number, .depth = depth, .object = object, .owner = owner, .key = key};
@@ -91,7 +92,7 @@ static void note_uses(Run *run, Node *used)
 
 static void add_effect(Reader *r, EffectKind kind, Node *target)
 {
-    if (!target ? kind != EFFECT_CALLEE : target->kind == NODE_CONST || target->kind == NODE_SUM) return;
+    if (!target ? kind != EFFECT_CALLEE : target->kind == NODE_CONST || target->kind == NODE_ARITHMETIC) return;
     Effect *effect = allocate(sizeof *effect), **last = &r->at->effects;
     *effect = (Effect){.kind = kind, .target = target, .line = r->at->line, .in_place = r->in_place};
     while (*last) last = &(*last)->next;
@@ -168,14 +169,25 @@ static void read_call(Reader *r, int arguments, int extra)
     push(r, result);
 }
 
+/* NULL for an operator that the recorder does not work out. */
+const char *operator_text(int operator)
+{
+    switch (operator) {
+    case NB_ADD: return "+";
+    case NB_SUBTRACT: return "-";
+    case NB_MULTIPLY: return "*";
+    case NB_FLOOR_DIVIDE: return "//";
+    case NB_REMAINDER: return "%";
+    case NB_AND: return "&";
+    default: return NULL;
+    }
+}
+
 static void read_binary(Reader *r, int operator)
 {
     Node *right = pop(r), *left = pop(r);
-    int adds = (operator == NB_ADD || operator == NB_SUBTRACT) && right && right->kind == NODE_CONST
-               && is_small_int(right->object);
     if (operator == NB_SUBSCR) push(r, item(left, right));
-    else if (adds) push(r, node(NODE_SUM, left, NULL, NULL, (int)small_int(right->object) * (operator == NB_ADD ? 1 : -1)));
-    else push(r, NULL);
+    else push(r, left && right && operator_text(operator) ? node(NODE_ARITHMETIC, left, right, NULL, operator) : NULL);
 }
 
 static void read_instruction(Reader *r)

@@ -122,12 +122,26 @@ PyObject *own_namespace(Frame *frame)
 
 static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest);
 
+/* Every number on the way fits 32 bits, so nothing overflows. */
 static int evaluate_index(Frame *frame, Node *node, Py_ssize_t *index)
 {
-    PyObject *nearest, *value = node ? evaluate(frame, node->kind == NODE_SUM ? node->owner : node, &nearest) : NULL;
-    if (!value || !is_small_int(value)) return 0;
-    *index = small_int(value) + (node->kind == NODE_SUM ? node->number : 0);
-    return 1;
+    if (!node || node->kind != NODE_ARITHMETIC) {
+        PyObject *nearest, *value = !node ? NULL : node->kind == NODE_LOCAL ? local_value(frame, node->number) : evaluate(frame, node, &nearest);
+        return value && is_small_int(value) ? *index = small_int(value), 1 : 0;
+    }
+    Py_ssize_t left, right;
+    if (!evaluate_index(frame, node->owner, &left) || !evaluate_index(frame, node->key, &right)) return 0;
+    switch (node->number) {
+    case NB_ADD: *index = left + right; break;
+    case NB_SUBTRACT: *index = left - right; break;
+    case NB_MULTIPLY: *index = left * right; break;
+    case NB_AND: *index = left & right; break;
+    default:
+        if (right <= 0) return 0;
+        Py_ssize_t rest = (left % right + right) % right;
+        *index = node->number == NB_REMAINDER ? rest : (left - rest) / right;
+    }
+    return *index == (int32_t)*index;
 }
 
 static PyObject *sequence_item(Frame *frame, PyObject *sequence, Node *key, Py_ssize_t *index)
@@ -166,7 +180,7 @@ static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest)
         if ((owner = own_namespace(frame))) value = dict_item(owner, node->object);
         if (!value) value = dict_lookup(frame->frame->f_globals, node->object, PyObject_Hash(node->object));
         return value || !PyDict_Check(frame->frame->f_builtins) ? value : dict_item(frame->frame->f_builtins, node->object);
-    case NODE_SUM:
+    case NODE_ARITHMETIC:
         return NULL;
     default:
         if (node->kind == NODE_INSIDE && (value = result_of(frame, node->number - 1))) return value;
@@ -274,7 +288,7 @@ static int stays_shallow(PyObject *function, PyObject *object)
     return !dict || (PyDict_Check(dict) && !PyDict_GET_SIZE(dict));
 }
 
-static inline void apply(Frame *frame, Effect *effect, PyObject *function, int alone)
+static inline void apply(Frame *frame, Effect *effect, PyObject *function, int is_piecemeal)
 {
     int stores_into = effect->kind <= EFFECT_ITEM;
     Node *node = stores_into ? effect->target->owner : effect->target;
@@ -286,8 +300,7 @@ static inline void apply(Frame *frame, Effect *effect, PyObject *function, int a
         return;
     }
     if (effect->kind == EFFECT_ATTRIBUTE && store_attribute(effect, object)) return;
-    if (effect->kind == EFFECT_ITEM && store_item(frame, effect, object)) return;
-    if (effect->kind == EFFECT_APPEND && alone && PyList_CheckExact(object) && store_item(frame, effect, object)) return;
+    if (is_piecemeal && (effect->kind == EFFECT_ITEM || PyList_CheckExact(object)) && store_item(frame, effect, object)) return;
     Shape shape = type_of(object)->shape;
     if (!HAS_IDENTITY(shape) || (effect->kind == EFFECT_QUERY && !HAS_ATTRIBUTES(shape))) return;
     int is_sure = stores_into || effect->kind == EFFECT_CHANGE || effect->kind == EFFECT_IN_PLACE;
@@ -305,6 +318,13 @@ static int appends_alone(Block *block, Effect *append)
     return 1;
 }
 
+static inline int tells_its_item(Block *block, int number)
+{
+    Effect *effect = block->effects[number];
+    if (effect->kind == EFFECT_ITEM) return number < 64 && !(block->lost_keys >> number & 1);
+    return effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect);
+}
+
 void record_effects(Frame *frame, Block *block)
 {
     Node *callee = NULL;
@@ -315,7 +335,7 @@ void record_effects(Frame *frame, Block *block)
         if (effect->callee != callee) function = (callee = effect->callee) ? function_called(frame, block, callee) : NULL;
         /* Recorded code says for itself what it changed, also where no frame came straight from ours: `f(*args)`, a generator. */
         if (!function || !PyFunction_Check(function) || !code_find(PyFunction_GET_CODE(function)))
-            apply(frame, effect, function, effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect));
+            apply(frame, effect, function, tells_its_item(block, i));
         if (sink.cursor == after) sink.cursor = start;
     }
 }

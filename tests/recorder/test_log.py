@@ -79,6 +79,20 @@ def test_change_is_seen_whichever_way_the_call_goes(ws: Workspace) -> None:
         assert state in boxes
 
 
+def test_a_store_past_the_preview_names_its_computed_index(ws: Workspace) -> None:
+    source = """
+        def main():
+            grid, width = [0] * 100, 10
+            for row in 7, -3:
+                grid[(row % 9) * width + row // 2] = "here"
+            grid[row + row + row + row + row + row + row + row + row] = "far"
+        main()
+    """
+    changes = list(Trace(ws.record_source(source)).history("grid"))
+    assert [(change.line, change.kind) for change in changes] == [(2, "assigned"), *[(n, "mutated") for n in (4, 4, 5)]]
+    assert [change.note for change in changes][1:3] == ["[73] = 'here'", "[58] = 'here'"]
+
+
 def test_a_dead_objects_address_is_not_taken_for_it(ws: Workspace) -> None:
     source = """
         def main():
