@@ -49,7 +49,7 @@ INPUT_MODULES = (
     *("test_dbm_sqlite3", "test_epoll", "test_fcntl", "test_file", "test_fileio", "test_glob", "test_gzip", "test_io"),
     *("test_logging", "test_mmap", "test_os", "test_pathlib", "test_poll", "test_posix", "test_queue", "test_random"),
     *("test_select", "test_selectors", "test_shutil", "test_signal", "test_sqlite3", "test_tempfile"),
-    *("test_threading", "test_time", "test_uuid"),
+    *("test_subprocess", "test_threading", "test_time", "test_uuid"),
 )
 
 DRIVER = """\

@@ -23,6 +23,18 @@ print(child.wait())
 show = [sys.executable, "-c", "import os; print(os.getenv('FRUIT'))"]
 print(subprocess.check_output(show, preexec_fn=lambda: os.putenv("FRUIT", "pear")))
 
+
+
+def is_open(fd):
+    try:
+        return bool(os.fstat(fd))
+    except OSError:
+        return False
+
+
+# The recorder's own descriptors for the children's output lie just below this number.
+print([fd for fd in range(1010, 1024) if is_open(fd)])
+
 subprocess.run("mkdir made && echo 5 > made/number", shell=True)
 with open("made/number") as file:
     print(file.read())

@@ -200,7 +200,13 @@ def _copy_range(
 def fstat(real: Real, fd: int) -> Any:
     fd = index(fd)
     resource = lookup(fd)
-    return real(fd) if resource is LIBRARY else thaw(resource.ask("fstat", (), lambda: freeze(real(fd))))
+
+    def perform() -> Any:
+        if fd in session.own_descriptors:
+            raise error(EBADF)
+        return freeze(real(fd))
+
+    return real(fd) if resource is LIBRARY else thaw(resource.ask("fstat", (), perform))
 
 
 def _isatty(real: Real, fd: int, /) -> Any:
