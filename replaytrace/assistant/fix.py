@@ -107,7 +107,7 @@ class Repair:
         else:
             raise Unusable("The reply has no ```diff or ```python block.")
         prose = _FENCED.sub("", text).replace(code, "")
-        cause = re.search(r"root cause(?:\W*?:| is\b)[\s*]*(.+)", prose, re.IGNORECASE)
+        cause = re.search(r"root cause(?:\W*?:| is\b:?)[\s*]*(.+)", prose, re.IGNORECASE)
         if cause is None:
             complaints.form.append('Begin with a line that starts with "Root cause:".')
         output = re.search(r"^Output: *(.+)", prose, re.MULTILINE)

@@ -93,6 +93,8 @@ def _fix(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
     yield "text", f"Root cause: {fix['root_cause'] or 'the model gave none that passed the evidence check.'}"
     yield "diff", report["patch"]
     yield from _evidence(fix["evidence"])
+    if not subject.trace.tests and not any(one["kind"] == "tests" for one in fix["evidence"]):
+        yield "detail", "No test suite has judged this patch, and a wrong one can end well too. Read it, or add --test."
     yield "item", "Callers it affects"
     yield from (("detail", caller) for caller in fix["callers"][:20] or ["None in the recorded sources."])
     if len(fix["callers"]) > 20:

@@ -153,16 +153,19 @@ def test_at_a_terminal_it_asks_what_to_do_with_the_patch(shop: Shop, typed: str,
 
 def test_the_report_of_an_accepted_patch_says_what_was_written(diagnose: Run) -> None:
     shown, _ = diagnose([verdicts, HYPOTHESES, fix(), REGRESSION], "--fix", "--accept", "--markdown")
-    assert "Accepted. Wrote cart.py" in shown and "unchanged" not in shown
+    assert "Accepted. Wrote cart.py" in shown and "unchanged" not in shown and "No test suite has judged" in shown
     assert "Its output ends: charging 210" in shown and "With `saving = price * percent // 100` at cart.py:3" in shown
 
 
 def test_a_function_without_a_fence_is_a_fix_and_a_probe_names_its_hit(diagnose: Run) -> None:
     idea = CAUSE | {"probes": [{"at": "cart.py:4", "expression": "saving", "expect": "400"}] * 3}
-    bare = "The root cause is 10.\ndef discounted(price, percent):\n    return price - price * percent // 100\nDone."
+    bare = (
+        "The root cause is:\nTenths.\ndef discounted(price, percent):\n    return price - price * percent // 100\nDone."
+    )
     report, _ = diagnose([verdicts, say({"hypotheses": [idea, idea]}), say(bare), REGRESSION], "--fix")
     assert report["hypotheses"][0]["evidence"][1]["summary"] == "cart.py:4@2: saving = 400, as predicted"
     assert "+    return price - price * percent // 100\n" in report["patch"]
+    assert report["fix"]["root_cause"] == "Tenths."
 
 
 def test_the_fixer_sees_the_blamed_code_and_has_the_tools(ws: Workspace, cli: Cli) -> None:
