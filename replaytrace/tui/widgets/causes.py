@@ -137,7 +137,9 @@ class SuspectsPane(Entries, Tab):
                 self._suspects[len(entries)] = suspect
                 entries.append(Entry(line, go))
         summary = f"{count(len(found.suspects), 'suspect')} from {count(found.experiments, 'experiment')}."
-        return entries + [Entry(line) for line in paragraph(" ".join([summary, *found.notices]), width, "italic dim", 1)]
+        return entries + [
+            Entry(line) for line in paragraph(" ".join([summary, *found.notices]), width, "italic dim", 1)
+        ]
 
     def action_read(self) -> None:
         if suspect := self.selected:
