@@ -135,6 +135,25 @@ def test_a_crash_in_a_script_whose_input_is_gone(ws: Workspace) -> None:
     assert seen[-1][0] >= seen[0][0] > 0
 
 
+def test_a_shared_container_that_should_have_been_copied(ws: Workspace) -> None:
+    source = """
+        DEFAULTS = {"retries": 3}
+        def settings(name, **changes):
+            chosen = DEFAULTS
+            chosen.update(changes)
+            return f"{name}: {chosen['retries']}"
+        def main():
+            made = [settings("eager", retries=9), settings("plain")]
+            if made != ["eager: 9", "plain: 3"]:
+                raise ValueError(made)
+        if __name__ == "__main__":
+            main()
+    """
+    found = ws.json("localize", ws.record_source(source, code=1), *BUDGET)
+    assert top(found) == ("app.py", "chosen = DEFAULTS", True)
+    assert "main()" not in [suspect["source"] for suspect in found["suspects"]]
+
+
 def test_nothing_is_confirmed_where_nothing_checks_the_result(ws: Workspace) -> None:
     source = "def mean(values):\n    count = len(values) - 2\n    return sum(values) / count\n\nfound = mean([1, 3])\n"
     found = ws.json("localize", ws.record_source(source + "print(found)\n", code=1), *BUDGET)

@@ -75,11 +75,18 @@ def find_candidates(survey: Survey, runs: Runs, seconds: float) -> list[Candidat
     for episode, node in sorted(sliced, key=lambda entry: entry[1].distance):
         found[node.demand.run.statement].nodes.append((episode, node))
     candidates = [each for each in found.values() if each.nodes or _does_something(each.statement)]
-    # Everything depends on `if __name__ == "__main__"`, and any edit of it ends the run without a failure.
-    candidates = [each for each in candidates if not is_main_guard(each.statement.node)]
+    # Everything depends on `if __name__ == "__main__"`, and the `main()` in it. Any edit of them avoids the failure.
+    candidates = [each for each in candidates if not _starts_the_program(each.statement)]
     for candidate in candidates:
         candidate.prior = _prior(candidate, _contrast(candidate, found), survey, checks)
     return sorted(candidates, key=lambda candidate: -candidate.prior)
+
+
+def _starts_the_program(statement: Statement) -> bool:
+    match statement.node, statement.parent:
+        case ast.Expr(ast.Call(args=[], keywords=[])), Statement() as parent if len(statement.siblings) == 1:
+            return is_main_guard(parent.node)
+    return is_main_guard(statement.node)
 
 
 def _does_something(statement: Statement) -> bool:

@@ -53,7 +53,14 @@ def mutations(statement: Statement, vocabulary: Vocabulary) -> list[Mutation]:
     source = vocabulary.source
     editor = _Editor(statement, vocabulary)
     found = sorted(
-        [*editor.expressions(), *editor.statement_itself(), *editor.moves(), *editor.exchanges(), *editor.insertions()],
+        [
+            *editor.expressions(),
+            *editor.statement_itself(),
+            *editor.copies(),
+            *editor.moves(),
+            *editor.exchanges(),
+            *editor.insertions(),
+        ],
         key=lambda mutation: -mutation.plausibility,
     )
     low, high = min((m.start for m in found), default=0), max((m.end for m in found), default=0)
@@ -140,6 +147,17 @@ class _Editor:
                     yield self._edit(start, start + len("if"), "while", 0.4)
                 if (before := self._neighbour(-1)) and isinstance(before.node, ast.If):
                     yield self._edit(start, start + len("if"), "elif", 0.45)
+
+    def copies(self) -> Iterator[Mutation]:
+        """A container that gets a second name, where a copy may have been meant."""
+        node = self.statement.node
+        if not isinstance(node, ast.Assign | ast.AnnAssign | ast.Return):
+            return
+        if not isinstance(node.value, ast.Name | ast.Attribute | ast.Subscript):
+            return
+        targets = node.targets if isinstance(node, ast.Assign) else []
+        if {self.words.sort(name) for name in (node.value, *targets)} & {"sequence", "set", "mapping"}:
+            yield self._edit(*self.source.span(node.value), f"{self.source.segment(node.value)}.copy()", 0.7)
 
     def moves(self) -> Iterator[Mutation]:
         """The statement one place later, or one level further in or out."""
