@@ -363,6 +363,10 @@ def park(thing, double timeout):
     return thread_park(<void *>thing, timeout) > 0
 
 
+def wake(thing):
+    threads_wake(<void *>thing)
+
+
 def release_count():
     return releases
 

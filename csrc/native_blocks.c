@@ -83,27 +83,47 @@ static int is_same(Node *a, Node *b)
     return a->kind == b->kind && a->number == b->number && a->object == b->object && is_same(a->owner, b->owner) && is_same(a->key, b->key);
 }
 
-/* Whether the expression reads that one, or with `inside`, something that it holds. */
-static int reads(Node *node, Node *part, int inside)
+static int reads(Node *node, Node *part) { return node && (is_same(node, part) || reads(node->owner, part) || reads(node->key, part)); }
+
+static int is_unsure(Node *node) { return node && (node->is_unsure || is_unsure(node->owner) || is_unsure(node->key)); }
+
+/* Whether other code could change its value: through an object, or with `variables`, a global or a cell too. */
+static int is_shared(Code *code, Node *node, int variables)
 {
-    if (!node) return 0;
-    if (inside ? node->kind != NODE_ARITHMETIC && is_same(node->owner, part) : is_same(node, part)) return 1;
-    return reads(node->owner, part, inside) || reads(node->key, part, inside);
+    if (!node || node->kind == NODE_CONST) return 0;
+    if (node->kind == NODE_ARITHMETIC) return is_shared(code, node->owner, variables) || is_shared(code, node->key, variables);
+    if (node->kind == NODE_LOCAL) return variables && slot_is_cell(code->object, node->number);
+    return variables || node->kind != NODE_NAME;
 }
 
-/* Something changes after the item stores so far, as in `xs[i] = v; i += 1` or `up[up[x]] = y`. */
-static void lose_keys(Block *block, Node *changed, int inside)
+/* A variable or attribute is stored after the item stores so far, as in `xs[i] = v; i += 1`. */
+static void lose_keys(Block *block, Node *stored)
 {
-    for (int i = 0; changed && i < block->effect_count && i < 64; i++)
-        if (block->effects[i]->kind == EFFECT_ITEM && reads(block->effects[i]->target->key, changed, inside)) block->lost_keys |= 1ULL << i;
+    for (int i = 0; i < block->effect_count && i < 64; i++)
+        if (block->effects[i]->kind == EFFECT_ITEM && reads(block->effects[i]->target->key, stored)) block->lost_keys |= 1ULL << i;
+}
+
+/* The effect just added may change the key of an item store, even its own: `up[up[x]] = y`, `ring[c.n] += c.bump()`. */
+static void doubt_keys(Block *block, Code *code)
+{
+    Effect *last = block->effects[block->effect_count - 1];
+    if (last->kind == EFFECT_ATTRIBUTE) return lose_keys(block, last->target);
+    for (int i = 0; last->kind != EFFECT_QUERY && i < block->effect_count && i < 64; i++) {
+        if (block->effects[i]->kind != EFFECT_ITEM) continue;
+        Node *key = block->effects[i]->target->key;
+        int was_read_early = last->in_place && (i || block->entry & ENTRY_CONTINUES);
+        if (is_unsure(key)) block->lost_keys |= 1ULL << i;
+        if (block->effects[i] != last ? is_shared(code, key, 0) : reads(key, last->target->owner) || (was_read_early && is_shared(code, key, 1)))
+            block->unsure_keys |= 1ULL << i;
+    }
 }
 
 static void add_changes(Block *block, Code *code, Instruction *at, List *stores, List *mutations)
 {
     if (at->opcode == STORE_NAME || at->opcode == STORE_GLOBAL)
-        lose_keys(block, &(Node){NODE_NAME, .object = PyTuple_GET_ITEM(code->object->co_names, at->arg)}, 0);
+        lose_keys(block, &(Node){NODE_NAME, .object = PyTuple_GET_ITEM(code->object->co_names, at->arg)});
     for (int k = 0; k < 2 && at->stores[k] >= 0; k++) {
-        lose_keys(block, &(Node){NODE_LOCAL, at->stores[k]}, 0);
+        lose_keys(block, &(Node){NODE_LOCAL, at->stores[k]});
         add_slot(block, at->stores[k], (at->marks & MARK_IN_PLACE) != 0);
         block->stores_cell |= slot_is_cell(code->object, at->stores[k]);
         add_pair(stores, at->stores[k], at->line);
@@ -112,8 +132,7 @@ static void add_changes(Block *block, Code *code, Instruction *at, List *stores,
         block->effects = realloc(block->effects, (block->effect_count + 1) * sizeof *block->effects);
         block->effects[block->effect_count++] = effect;
         add_mutation(mutations, code, effect);
-        if (effect->kind == EFFECT_QUERY) continue;
-        lose_keys(block, effect->kind == EFFECT_ITEM ? effect->target->owner : effect->target, effect->kind != EFFECT_ATTRIBUTE);
+        doubt_keys(block, code);
     }
 }
 
@@ -141,7 +160,8 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
     List hits = {0}, stores = {0}, mutations = {0};
     Block *block = allocate(sizeof *block + (how == END_OPEN ? 2 * sizeof(Edge) : 0));
     PyObject *error = PyErr_GetRaisedException();
-    block->last = start;
+    block->last = block->start = start;
+    block->entry = entry;
     for (int i = start, left = code->size; left--;) {
         Instruction *at = &code->instructions[i];
         if (how == END_BEFORE && i == end) break;
@@ -170,8 +190,6 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
     if (first_line < 0) first_line = last_line = code->object->co_firstlineno;
 
     block->key = key;
-    block->start = start;
-    block->entry = entry;
     block->work = (block->slot_count ? WORK_SLOTS : 0) | (code->has_cells ? WORK_CELLS : 0) | (block->effect_count ? WORK_EFFECTS : 0);
     put_32(block->token, 0xce, block_count);
     uint8_t *p = begin_definition(96 + hits.bytes.size + stores.bytes.size + mutations.bytes.size);

@@ -11,6 +11,8 @@ typedef struct Node {
     int depth, hint;
     PyObject *object; /* a name or a constant */
     struct Node *owner, *key;
+    int is_unsure;        /* it stands for `super().name`, or for one arm of a choice */
+    struct Node *instead; /* another arm */
 } Node;
 
 typedef enum {
@@ -64,7 +66,7 @@ struct Block {
     Block *next, *closed; /* an open block lists the ways in which it has ended */
     int *slots; /* each is slot * 2, plus 1 after an operator that may work in place */
     Effect **effects;
-    uint64_t lost_keys; /* a bit for each item store whose key may be another by the end of the block */
+    uint64_t lost_keys, unsure_keys; /* a bit for each item store whose key is, or may be, another when the block ends */
     Edge edges[];
 };
 

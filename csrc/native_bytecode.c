@@ -55,8 +55,9 @@ static Node *node(NodeKind kind, Node *owner, Node *key, PyObject *object, int n
 {
     int needs_owner = kind >= NODE_ATTRIBUTE;
     if (needs_owner && (!owner || (owner->kind == NODE_INSIDE && kind == NODE_INSIDE))) return owner;
+    if (needs_owner && kind != NODE_ARITHMETIC && owner->kind == NODE_ARITHMETIC) return NULL;
     int depth = 1 + (owner ? owner->depth : 0) + (key ? key->depth : 0);
-    if (depth > NODE_DEPTH_MOST && key) return kind == NODE_ITEM ? node(kind, owner, NULL, NULL, 0) : NULL;
+    if (depth > NODE_DEPTH_MOST && key) return kind == NODE_ARITHMETIC ? NULL : node(kind, owner, NULL, NULL, 0);
     if (depth > NODE_DEPTH_MOST && kind != NODE_INSIDE) return node(NODE_INSIDE, owner, NULL, NULL, 0);
     Node *made = allocate(sizeof *made);
     *made = (Node){.kind = kind, .number = number, .depth = depth, .object = object, .owner = owner, .key = key};
@@ -66,6 +67,23 @@ static Node *node(NodeKind kind, Node *owner, Node *key, PyObject *object, int n
 static Node *inside(Node *owner) { return node(NODE_INSIDE, owner, NULL, NULL, 0); }
 static Node *item(Node *owner, Node *key) { return node(NODE_ITEM, owner, key, NULL, 0); }
 static Node *local(int slot) { return node(NODE_LOCAL, NULL, NULL, NULL, slot); }
+
+static Node *unsure(Node *known, Node *instead)
+{
+    if (instead && (!known || known->kind == NODE_CONST || known->kind == NODE_ARITHMETIC)) known = instead, instead = known->instead;
+    if (!known) return NULL;
+    Node *copy = memcpy(allocate(sizeof *copy), known, sizeof *copy);
+    copy->is_unsure = 1;
+    copy->instead = instead;
+    return copy;
+}
+
+/* A variable, or a method of one. What more is on the way could change before the block ends. */
+static int names_its_callee(Node *callee)
+{
+    Node *root = callee && callee->kind == NODE_ATTRIBUTE ? callee->owner : callee;
+    return root && root->kind <= NODE_NAME && !root->is_unsure && !callee->is_unsure;
+}
 
 static Node **peek(Reader *r, int n) { return &r->state.nodes[(r->state.depth - n) & (STACK_MOST - 1)]; }
 
@@ -100,6 +118,8 @@ static void add_effect(Reader *r, EffectKind kind, Node *target)
     for (Node *part = target; part; part = part->owner)
         if (part->kind == NODE_INSIDE && part->number) r->code->instructions[part->number - 1].marks |= MARK_RESULT_USED;
     if (kind <= EFFECT_METHOD) note_uses(&r->line, kind == EFFECT_ATTRIBUTE ? target->owner : target);
+    for (Node *part = target; part; part = part->owner)
+        if (part->instead) add_effect(r, kind == EFFECT_CALLEE ? kind : EFFECT_ARGUMENT, part->instead);
 }
 
 /* A block's changes are read when it ends, so it must end before a store that would hide one of them. */
@@ -151,9 +171,9 @@ static void read_call(Reader *r, int arguments, int extra)
         harmless = query || (update && !is_unbound); /* `list.sort(xs)` */
         result = listed(" get setdefault ", callee->object) && first ? item(callee->owner, first) : inside(callee->owner);
     } else if (callee && callee->kind == NODE_NAME && listed(" setattr delattr ", callee->object) && arguments > 1 && first) {
-        store_into(r, EFFECT_ATTRIBUTE, node(NODE_ATTRIBUTE, first, NULL, NULL, 0));
+        store_into(r, EFFECT_ATTRIBUTE, node(NODE_ATTRIBUTE, first, *peek(r, operands - 3), NULL, 0));
         harmless = 1;
-    } else if (!(harmless = callee && callee->kind == NODE_NAME && listed(HARMLESS_FUNCTIONS, callee->object))) {
+    } else if (!(harmless = callee && callee->kind == NODE_NAME && !callee->is_unsure && listed(HARMLESS_FUNCTIONS, callee->object))) {
         add_effect(r, EFFECT_CALLEE, callee);
         result = inside(first);
     }
@@ -163,8 +183,10 @@ static void read_call(Reader *r, int arguments, int extra)
         if (result->depth > NODE_DEPTH_MOST) result->owner = NULL, result->depth = 1;
     }
     for (int i = 0; !harmless && i < arguments && i < 8; i++) add_effect(r, EFFECT_ARGUMENT, *peek(r, operands - 2 - i));
-    for (Effect *effect = r->at->effects; !harmless && effect; effect = effect->next) effect->callee = callee;
-    if (!harmless) note_uses(&r->line, callee);
+    if (!harmless && names_its_callee(callee)) {
+        for (Effect *effect = r->at->effects; effect; effect = effect->next) effect->callee = callee;
+        note_uses(&r->line, callee);
+    }
     r->state.depth -= operands;
     push(r, result);
 }
@@ -221,7 +243,7 @@ static void read_instruction(Reader *r)
     case LOAD_SUPER_ATTR:
         a = pop(r);
         r->state.depth -= 2;
-        push(r, node(NODE_ATTRIBUTE, a, NULL, NAME(arg >> 2), 0));
+        push(r, unsure(node(NODE_ATTRIBUTE, a, NULL, NAME(arg >> 2), 0), NULL));
         return arg & 1 ? push(r, NULL) : (void)0;
     case BINARY_SUBSCR:
         return read_binary(r, NB_SUBSCR);
@@ -291,6 +313,14 @@ static void merge(Run *into, Run other)
     into->used_names |= other.used_names;
 }
 
+/* Two ways meet. After `a or b` and `a if c else b` they differ in the top of the stack. */
+static void join(State *into, State *other)
+{
+    Node **top = &into->nodes[(into->depth - 1) & (STACK_MOST - 1)], *theirs = other->nodes[(other->depth - 1) & (STACK_MOST - 1)];
+    if (into->depth > 0 && *top != theirs) *top = unsure(*top, theirs);
+    merge(&into->run, other->run);
+}
+
 static int is_in_place(Instruction *at)
 {
     return at->opcode == BINARY_OP && at->arg >= NB_INPLACE_ADD && at->arg <= NB_INPLACE_XOR;
@@ -310,7 +340,7 @@ static void read_effects(Code *code, int may_split)
             line = r.at->line;
         }
         if (!falls_through) r.state = arrivals[i] ? *arrivals[i] : (State){0};
-        else if (arrivals[i]) merge(&r.state.run, arrivals[i]->run);
+        else if (arrivals[i]) join(&r.state, arrivals[i]);
         read_instruction(&r);
         if (r.at->opcode != SWAP) r.in_place = is_in_place(r.at);
         int flow = r.at->flow;
@@ -318,7 +348,7 @@ static void read_effects(Code *code, int may_split)
         if (r.at->target > i && r.at->target < code->size) {
             State **arrival = &arrivals[r.at->target];
             if (!*arrival) *(*arrival = allocate(sizeof(State))) = r.state;
-            merge(&(*arrival)->run, r.state.run);
+            join(*arrival, &r.state);
             merge(&(*arrival)->run, r.line);
         }
         falls_through = flow != FLOW_JUMP && flow != FLOW_LOUD_JUMP && flow != FLOW_EXIT;

@@ -59,6 +59,7 @@ cdef extern from "native.h":
     int thread_new()
     void thread_abandon(Thread *)
     void baton_pass(Thread *, Thread *)
+    void threads_wake(void *)
     int thread_park(void *, double) except -1
     void follow_native_code()
     uint64_t now_ns()

@@ -4,7 +4,6 @@
 #define _PY_DATETIME_IMPL /* the layouts alone, without the API table */
 #include <datetime.h>
 
-#define ITEMS 16
 #define ATTRIBUTES 32
 #define CHARACTERS 120
 #define BIG_BITS 2048

@@ -107,6 +107,7 @@ void look_at(PyObject *object, Look look, int deep);
 void rescan_begin(void);
 void rescan(PyObject *value);
 
+#define ITEMS 16 /* of a container's preview */
 #define LEVELS 3 /* how far below a variable its objects are described */
 #define OBJECTS_PER_VALUE 20
 

@@ -232,14 +232,15 @@ static int store_attribute(Effect *effect, PyObject *owner)
     return 1;
 }
 
-static int store_item(Frame *frame, Effect *effect, PyObject *owner)
+/* Writes the item, unless it is among the first `skipped`. */
+static int store_item(Frame *frame, Effect *effect, PyObject *owner, Py_ssize_t skipped)
 {
     PyObject *key = NULL, *value = NULL;
     Py_ssize_t index = 0;
     if (effect->kind == EFFECT_APPEND) value = Py_SIZE(owner) ? PyList_GET_ITEM(owner, index = Py_SIZE(owner) - 1) : NULL;
     else if (PyList_CheckExact(owner)) value = sequence_item(frame, owner, effect->target->key, &index);
     else if (PyDict_CheckExact(owner)) value = mapping_item(frame, owner, effect->target->key, &key);
-    Entry *entry = value ? described_entry(owner) : NULL;
+    Entry *entry = value && (key ? PyDict_GET_SIZE(owner) > skipped : index >= skipped) ? described_entry(owner) : NULL;
     if (!entry) return 0;
     sink.cursor = put_uint(put_uint(put_op(OP_ITEM), entry->id), key ? PyDict_GET_SIZE(owner) : Py_SIZE(owner));
     if (key) put_value(key);
@@ -270,13 +271,12 @@ static void after_call(PyObject *callee)
 /* The function or C method that a call ran, or NULL if that cannot be told any more. */
 static PyObject *function_called(Frame *frame, Block *block, Node *callee)
 {
-    Node *root = callee;
-    while (root->owner) root = root->owner;
+    Node *root = callee->owner ? callee->owner : callee;
     for (int i = 0; root->kind == NODE_LOCAL && i < block->slot_count; i++)
         if (block->slots[i] >> 1 == root->number) return NULL;
     PyObject *nearest, *function = evaluate(frame, callee, &nearest);
-    if (function) return PyMethod_Check(function) ? PyMethod_GET_FUNCTION(function) : function;
-    PyObject *owner = callee->kind == NODE_ATTRIBUTE ? evaluate(frame, callee->owner, &nearest) : NULL;
+    if (root == callee) return function && PyMethod_Check(function) ? PyMethod_GET_FUNCTION(function) : function;
+    PyObject *owner = function ? NULL : evaluate(frame, root, &nearest); /* an attribute is not as lasting as a method */
     return owner && Py_TYPE(owner)->tp_getattro == PyObject_GenericGetAttr ? _PyType_Lookup(Py_TYPE(owner), callee->object) : NULL;
 }
 
@@ -288,7 +288,18 @@ static int stays_shallow(PyObject *function, PyObject *object)
     return !dict || (PyDict_Check(dict) && !PyDict_GET_SIZE(dict));
 }
 
-static inline void apply(Frame *frame, Effect *effect, PyObject *function, int is_piecemeal)
+/* Whether a property or `__setattr__` took the store, and so may have changed more. */
+static int runs_a_setter(Frame *frame, Node *target, PyObject *object)
+{
+    PyObject *nearest, *name = target->key ? evaluate(frame, target->key, &nearest) : target->object;
+    if (!name || !PyUnicode_CheckExact(name) || Py_TYPE(object)->tp_setattro != PyObject_GenericSetAttr) return 1;
+    PyObject *found = _PyType_Lookup(Py_TYPE(object), name);
+    return found && Py_TYPE(found)->tp_descr_set && !Py_IS_TYPE(found, &PyMemberDescr_Type);
+}
+
+typedef enum { KEY_UNKNOWN, KEY_UNSURE, KEY_KNOWN } Key;
+
+static inline void apply(Frame *frame, Effect *effect, PyObject *function, Key key)
 {
     int stores_into = effect->kind <= EFFECT_ITEM;
     Node *node = stores_into ? effect->target->owner : effect->target;
@@ -300,11 +311,14 @@ static inline void apply(Frame *frame, Effect *effect, PyObject *function, int i
         return;
     }
     if (effect->kind == EFFECT_ATTRIBUTE && store_attribute(effect, object)) return;
-    if (is_piecemeal && (effect->kind == EFFECT_ITEM || PyList_CheckExact(object)) && store_item(frame, effect, object)) return;
+    if (key == KEY_KNOWN && (effect->kind == EFFECT_ITEM || PyList_CheckExact(object)) && store_item(frame, effect, object, 0)) return;
+    /* The item's value is true even if it was another that changed, and the preview then shows that one. */
+    if (key == KEY_UNSURE && store_item(frame, effect, object, ITEMS)) return look_at(object, LOOK_SEEN, 0);
     Shape shape = type_of(object)->shape;
     if (!HAS_IDENTITY(shape) || (effect->kind == EFFECT_QUERY && !HAS_ATTRIBUTES(shape))) return;
     int is_sure = stores_into || effect->kind == EFFECT_CHANGE || effect->kind == EFFECT_IN_PLACE;
-    int deep = HAS_ATTRIBUTES(shape) && effect->kind != EFFECT_ATTRIBUTE && !stays_shallow(function, object);
+    int deep = HAS_ATTRIBUTES(shape)
+               && (effect->kind == EFFECT_ATTRIBUTE ? runs_a_setter(frame, effect->target, object) : !stays_shallow(function, object));
     look_at(object, is_sure ? LOOK_CHANGED : LOOK_MAYBE, deep);
 }
 
@@ -318,11 +332,12 @@ static int appends_alone(Block *block, Effect *append)
     return 1;
 }
 
-static inline int tells_its_item(Block *block, int number)
+static inline Key key_of(Block *block, int number)
 {
     Effect *effect = block->effects[number];
-    if (effect->kind == EFFECT_ITEM) return number < 64 && !(block->lost_keys >> number & 1);
-    return effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect);
+    if (effect->kind == EFFECT_ITEM)
+        return number >= 64 ? KEY_UNSURE : block->lost_keys >> number & 1 ? KEY_UNKNOWN : block->unsure_keys >> number & 1 ? KEY_UNSURE : KEY_KNOWN;
+    return effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect) ? KEY_KNOWN : KEY_UNKNOWN;
 }
 
 void record_effects(Frame *frame, Block *block)
@@ -335,7 +350,7 @@ void record_effects(Frame *frame, Block *block)
         if (effect->callee != callee) function = (callee = effect->callee) ? function_called(frame, block, callee) : NULL;
         /* Recorded code says for itself what it changed, also where no frame came straight from ours: `f(*args)`, a generator. */
         if (!function || !PyFunction_Check(function) || !code_find(PyFunction_GET_CODE(function)))
-            apply(frame, effect, function, tells_its_item(block, i));
+            apply(frame, effect, function, key_of(block, i));
         if (sink.cursor == after) sink.cursor = start;
     }
 }

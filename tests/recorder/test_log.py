@@ -79,6 +79,59 @@ def test_change_is_seen_whichever_way_the_call_goes(ws: Workspace) -> None:
         assert state in boxes
 
 
+HIDDEN_CHANGES = """
+import collections, heapq, urllib.request
+class Tally(collections.Counter):
+    def subtract(self, other):
+        super().subtract(other)
+class Filled(list):
+    def __init__(self, items):
+        super().__init__(items)
+class Cursor:
+    at = 0
+    def advance(self):
+        self.at += 1
+        return 7
+def own(items):
+    pass
+def main(yes, no, library):
+    own([])
+    {make}
+    for _ in range(1):
+        {change}
+    return 0
+main(True, False, heapq.heapify)
+"""
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "expected"),
+    [
+        ("x = Tally()", "x.subtract('a')", "'a': -1"),
+        ("pass", "x = Filled([4, 5])", "[4, 5]"),
+        ("x = [2, 1]", "(library or own)(x)", "[1, 2]"),
+        ("x = [2, 1]", "(library if yes else own)(x)", "[1, 2]"),
+        ("x = [2, 1]", "(library if yes else sorted)(x)", "[1, 2]"),
+        ("x = [2, 1]", "library(x or ())", "[1, 2]"),
+        ("x, y = [1], []", "(x if yes else y).append(2)", "[1, 2]"),
+        ("x, jobs = [2, 1], [library, own]", "jobs[0](x); del jobs[0]", "[1, 2]"),
+        ("x, i, j = [0, 0], 0, 1", "x[i if yes else j] = 9", "[9, 0]"),
+        ("x, c = [0, 0], Cursor()", "x[c.at % 2] += c.advance()", "[7, 0]"),
+        ("x = [0, 0, 0]; at = alias = [1]", "x[at[0] * 2] = 9; alias[0] = 0", "[0, 0, 9]"),
+        ("x, row = [0] * 40, [30]", "x[row[0]] = 7; row.append(1)", "[30] = 7"),
+        ("x = urllib.request.Request('a:b', headers={'Content-length': '3'})", "x.data = b'x'", " headers={}"),
+        (
+            "x = urllib.request.Request('a:b', headers={'Content-length': '3'})",
+            "setattr(x, 'data', b'x')",
+            " headers={}",
+        ),
+    ],
+)
+def test_change_that_the_bytecode_half_hides_is_seen(ws: Workspace, make: str, change: str, expected: str) -> None:
+    *_, last = Trace(ws.record_source(HIDDEN_CHANGES.format(make=make, change=change))).history("x")
+    assert expected in f"{last.value} {last.note}"
+
+
 def test_a_store_past_the_preview_names_its_computed_index(ws: Workspace) -> None:
     source = """
         def main():

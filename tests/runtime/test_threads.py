@@ -155,3 +155,27 @@ def test_a_fork_that_changes_the_threads_replays_too(ws):
     fork = ws.json("fork", recording, "--schedule", "3")
     assert fork["stdout"].endswith("after main\n")
     assert ws.run("replay", fork["recording"]).stdout == fork["stdout"]
+
+
+def test_a_waiter_that_is_cancelled_passes_its_wake_up_on(ws):
+    source = """
+        import ctypes, threading, time
+        lock = threading.Lock()
+        def work():
+            try:
+                with lock:
+                    pass
+            except TimeoutError:
+                pass
+        lock.acquire()
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+            time.sleep(0.1)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(threads[0].ident), ctypes.py_object(TimeoutError))
+        lock.release()
+        threads[1].join(60)
+        print(threads[1].is_alive())
+    """
+    ws.write("app.py", source)
+    assert ws.run("record", "-q", "python", "app.py").stdout == "False\n"

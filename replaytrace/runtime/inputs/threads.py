@@ -41,11 +41,15 @@ def wait_until(thing: object, attempt: Callable[[], object], timeout: float) -> 
         woke = scheduler.wait(lambda: _native.release_count() != releases, timeout)
         return timeout if timeout < 0 else max(timeout - (journal.micros - began) / 1e6, 0.0) * woke
 
-    while not attempt():
-        if timeout == 0:
-            return False
-        releases = _native.release_count()
-        timeout = journal.ask("thread.wait", timeout, perform, improvise)
+    try:
+        while not attempt():
+            if timeout == 0:
+                return False
+            releases = _native.release_count()
+            timeout = journal.ask("thread.wait", timeout, perform, improvise)
+    except BaseException:
+        _native.wake(thing)  # A release wakes one waiter, and that may have been this one.
+        raise
     return True
 
 
