@@ -74,7 +74,10 @@ def _files(acts: Iterator[Input]) -> dict[str, list[object]]:
     written: dict[str, bytearray] = {}
     for each in acts:
         for path in _paths(each):
-            if isinstance(each.sent, bytes):
+            if each.kind == "sqlite":
+                if not str(each.key[2]).lstrip().lower().startswith("select"):
+                    done.setdefault(path, []).append((each.name, each.key[2], each.sent))
+            elif isinstance(each.sent, bytes):
                 written.setdefault(path, bytearray()).extend(each.sent)
             else:
                 done.setdefault(path, []).append(each.name)
@@ -82,7 +85,8 @@ def _files(acts: Iterator[Input]) -> dict[str, list[object]]:
 
 
 def _paths(each: Input) -> list[str]:
-    parts = each.key if each.kind == "file" and isinstance(each.key, tuple) else ()
+    key = each.key if isinstance(each.key, tuple) else ()
+    parts = key if each.kind == "file" else key[:1] if each.kind == "sqlite" else ()
     paths = (os.path.normpath(part) for part in parts if isinstance(part, str) and part.startswith("/"))
     return [path for path in paths if not any(cache in path for cache in _CACHES)]
 
@@ -96,11 +100,11 @@ def _read_by(start: Input, logs: list[Trace], changed: set[str]) -> str | None:
     """A Python child's log says what it read. Any other child is taken to read what lies in its folder."""
     if not changed:
         return None
-    if logs:
-        touched = {path for log in logs for each in log.inputs("file") for path in _paths(each)}
-        return min(changed & touched, default=None)
-    folder = start.key[1].rstrip("/") + "/" if start.name != "process.fork" else "/"
-    return min((path for path in changed if path.startswith(folder)), default=None)
+    asked = [each for log in logs for kind in ("file", "sqlite", "process") for each in log.inputs(kind)]
+    touched = {path for each in asked for path in _paths(each)}
+    unlogged = [each for each in asked if each.name in STARTS and each.ok and not each.result[1]] if logs else [start]
+    folders = tuple(each.key[1].rstrip("/") + "/" if each.name != "process.fork" else "/" for each in unlogged)
+    return min((path for path in changed if path in touched or path.startswith(folders)), default=None)
 
 
 def _behaves_as_recorded(runner: Runner, plan: Plan, child: Trace) -> bool:

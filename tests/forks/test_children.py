@@ -71,3 +71,25 @@ def test_any_other_child_may_read_what_is_in_its_folder(ws: Workspace) -> None:
     assert forked.verdict == "inconclusive"
     assert "`sh child` may read read.txt" in forked.reason
     assert program.fork(program.at("write"), set="later='2'").verdict == "changed"
+
+
+def test_a_file_that_a_grandchild_may_read(ws: Workspace) -> None:
+    ws.write("child", "import subprocess; subprocess.run(['cat', 'read.txt'])")
+    program = Program(ws, FILES.replace("sys.argv[1]", "sys.executable"))
+    assert program.fork(program.at("write"), set="read='2'").verdict == "inconclusive"
+
+
+def test_a_database_that_a_child_reads(ws: Workspace) -> None:
+    ws.write("child", "import sqlite3; print(sqlite3.connect('shop.db').execute('select * from prices').fetchall())")
+    source = """
+        import sqlite3, subprocess, sys
+        price, label = 1, "a"
+        with sqlite3.connect("shop.db") as db:  # write
+            db.execute("create table prices (price)")
+            db.execute("insert into prices values (?)", (price,))
+        print(label, subprocess.run([sys.executable, "child"], capture_output=True, text=True).stdout)
+    """
+    program = Program(ws, source)
+    forked = program.fork(program.at("write"), set="price=2")
+    assert (forked.verdict, "reads shop.db" in forked.reason) == ("inconclusive", True)
+    assert program.fork(program.at("write"), set="label='b'").verdict == "changed"
