@@ -63,8 +63,8 @@ def parser_for(verb: str) -> argparse.ArgumentParser:
         def error(self, message: str) -> NoReturn:
             import difflib
 
-            unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
-            close = difflib.get_close_matches(unknown, self._option_string_actions, 1) if unknown[0] == "-" else []
+            unknown = message.removeprefix("unrecognized arguments: ").partition(" ")[0].partition("=")[0]
+            close = difflib.get_close_matches(unknown, self._option_string_actions, 1) if unknown[:1] == "-" else []
             advice = f"Did you mean {close[0]}?" if close else f"See `{self.prog} --help`."
             raise ReplaytraceError(f"{message.removeprefix('argument ').rstrip('.')}. {advice}")
 

@@ -75,12 +75,10 @@ def find_checks(trace: Trace) -> list[Check]:
 
 
 def checks_results(trace: Trace) -> bool:
-    """Whether a failed run could notice a wrong result: it failed a test or a check, or an assertion lay ahead.
+    """Whether a failed script could notice a wrong result: it failed a check, or an assertion lay ahead.
 
     If not, a change that lets it end well has only kept it from crashing.
     """
-    if any(test.outcome == "failed" for test in trace.tests):
-        return True
     if any(check.asserts or check.witnesses == (check.guard,) for check in find_checks(trace)):
         return True
     step = next((step for step, _, _ in _failures(trace)), trace.steps - 1)

@@ -53,6 +53,7 @@ def test_other_shells(ws: Workspace, shell: str, script: str) -> None:
 
 
 def test_a_wrong_option_gets_one_line(ws: Workspace) -> None:
+    assert "unrecognized arguments" in ws.run("show", "last", "", code=2).stderr
     assert (
         ws.run("show", "--jsno", code=2).stderr == "replaytrace: unrecognized arguments: --jsno. Did you mean --json?\n"
     )
