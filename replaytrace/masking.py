@@ -132,6 +132,10 @@ class Masker:
             done = max(done, end)
         return "".join(pieces) + text[done:]
 
+    def named(self, name: str, shown: str) -> str:
+        """Mask the repr of a variable's or a function's value. A short secret is known only by that name."""
+        return self.text(f"{name} = {shown}").removeprefix(f"{name} = ")
+
     def data(self, value: Any) -> Any:
         """Mask every string in JSON-like data. All of it is read first, so that the order does not matter."""
         self._walk(value, learning=True)
@@ -146,6 +150,8 @@ class Masker:
             return [self._walk(item, learning=learning) for item in value]
         if not isinstance(value, dict):
             return value
+        if isinstance(value.get("name"), str) and isinstance(value.get("value"), str):
+            value = {**value, "value": self.named(value["name"], value["value"])}
         masked = {}
         for key, item in value.items():
             if isinstance(key, str) and isinstance(item, str) and _is_named_secret(key, item):

@@ -64,13 +64,14 @@ def check_returned(subject: Subject, function: str, value: str) -> Fact | None:
     call = None
     for call in islice(trace.calls(function=function), _CHANGES_SEARCHED):
         if call.ok and call.result:
+            shown = subject.masker.named(function, call.result.text)
             if same_shown(subject, function, value, call.result.text):
-                where, label = trace.step(call.last_step).block, f"{call.code.function} returned {call.result.text}"
+                where, label = trace.step(call.last_step).block, f"{call.code.function} returned {shown}"
                 command = subject.command("sql", f"SELECT * FROM calls WHERE call_id = {call.call_id}")
                 return Fact(
                     subject, str(call.last_step), call.last_step, call.code.file, where.last_line, label, command
                 )
-            seen[call.result.text] = None
+            seen[shown] = None
     if call is None:
         return None
     results = "; ".join(subject.safe(text, 120) for text in islice(seen, 4))

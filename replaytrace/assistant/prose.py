@@ -232,10 +232,11 @@ class Checker:
         if root not in self._variables and not (assigns or "`" in match[0][: len(name) + 1]):
             return None
         written = re.compile(rf"(?<![\w.]){re.escape(name)} ?= ?{re.escape(value)}(?= *(?:$|[,;)#]))", re.MULTILINE)
-        if assigns and any(written.search(line) for source in subject.sources for line in source.lines):
+        moments = _places_of(subject, match, places)[:3]
+        if assigns and any(map(written.search, _quotable(subject, moments))):
             return None
         errors = []
-        for at in _places_of(subject, match, places)[:3]:
+        for at in moments:
             try:
                 return check(subject, Claim(at, name, value))
             except Unfounded as error:
@@ -310,6 +311,15 @@ def _places_of(subject: Subject, match: re.Match[str], cited: list[tuple[int, st
         fitting = [source for source in named if len(named) == 1 or match["name"] in source.line(int(one[1]))]
         places += [(one.start(), f"{source.name}:{one[1]}") for source in fitting]
     return [at for position, at in places if position < 0 or position in clause]
+
+
+def _quotable(subject: Subject, moments: list[str]) -> Iterator[str]:
+    """The lines that `name = value` could be a quotation of. Beside a step, only those that the step ran."""
+    steps = [int(at) for at in moments if at.isdecimal() and int(at) < subject.trace.steps]
+    if not steps:
+        return (line for source in subject.sources for line in source.lines)
+    blocks = [subject.trace.step(step).block for step in steps]
+    return (subject.code(block.code.file, line) for block in blocks for _, line in block.hits)
 
 
 def _quotes(body: str, line: str) -> bool:

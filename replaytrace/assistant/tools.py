@@ -10,6 +10,7 @@ from typing import Any
 
 from replaytrace.analysis.diff import diff
 from replaytrace.analysis.localize import localize
+from replaytrace.analysis.looking import pair
 from replaytrace.analysis.why import why
 from replaytrace.assistant import notebook, views
 from replaytrace.assistant.patches import PatchLimits, read_patch
@@ -166,9 +167,8 @@ class Toolbox:
         yield " | ".join(found.columns)
         for row in found.rows:
             cells = dict(zip(found.columns, row, strict=True))
-            # A secret that is too short to be searched for is known only by the name beside it.
-            prefix, value = f"{cells.get('name')} = ", str(cells.get("value"))
-            masked = subject.masker.text(prefix + value).removeprefix(prefix)
+            value = str(cells.get("value"))
+            masked = subject.masker.named(str(cells.get("name")), value)
             yield " | ".join(subject.safe(masked if cell == value else str(cell), 200) for cell in row)
         if found.truncated:
             yield f"Only the first {_ROWS} rows are given."
@@ -190,7 +190,9 @@ class Toolbox:
         yield f"Repeat it with: {found.command}"
 
     def _diff(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
-        other = self.subject(arguments["other"], subject.origin.process)
+        folder = self.subject(arguments["other"]).origin.folder
+        ours, theirs = pair(subject.origin.folder, folder, subject.origin.process)
+        subject, other = self.add(ours), self.add(theirs)
         other.learn_secrets()
         return views.divergences(subject, diff(subject.trace, other.trace, cancel=self.cancel))
 

@@ -99,6 +99,11 @@ def test_values_are_compared_by_meaning(claimed: str, recorded: str, same: bool)
     assert same_value(claimed, recorded) is same
 
 
+def test_an_assignment_elsewhere_in_the_code_does_not_vouch_for_a_step(checker: prose.Checker) -> None:
+    step = checker.sentence('See <cite at="cart.py:11"/>.').facts[0].step
+    assert "the recording has amount = -150" in " ".join(checker.sentence(f"At step {step}, `amount = 0`.").faults)
+
+
 def test_a_model_cannot_write_the_mark_of_a_checked_claim(checker: prose.Checker) -> None:
     shown = checker.sentence("It rounds [1], as items[1] and `x [2]` show.").text()
     assert shown == "It rounds `[1]`, as items[1] and `x [2]` show."

@@ -102,6 +102,12 @@ def test_a_named_secret_is_masked_in_what_came_before_it() -> None:
     assert masked == [{"text": f"sent {MASK}"}, {"locals": {"password": MASK, "n": 1}}]
 
 
+def test_a_short_secret_is_masked_by_the_name_beside_it() -> None:
+    assert Masker().data([{"name": "password", "value": "'hunt'"}]) == [{"name": "password", "value": f"'{MASK}'"}]
+    assert Masker().named("Vault.get_password", "'hunt'") == f"'{MASK}'"
+    assert Masker().named("colour", "'teal'") == "'teal'"
+
+
 def test_masking_twice_changes_nothing_and_keeps_json_valid() -> None:
     masker = Masker()
     once = masker.text(json.dumps({"expression": f'login(password="{VALUE}")', "at": "a.py:1"}))

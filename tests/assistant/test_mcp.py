@@ -13,6 +13,9 @@ def test_a_client_opens_queries_and_forks_a_recording(ws: Workspace) -> None:
     for name, text in FILES.items():
         ws.write(name, text)
     ws.run("record", "-q", "app.py", code=1, env={"SHOP_TOKEN": TOKEN})
+    ws.write("child.py", "parts = 0\nprint(6 / parts)\n")
+    ws.write("parent.py", "import subprocess, sys\nsys.exit(subprocess.run([sys.executable, 'child.py']).returncode)\n")
+    family = str(ws.record("parent.py", code=1))
     received = []
 
     async def drive(session: ClientSession) -> None:
@@ -39,6 +42,10 @@ def test_a_client_opens_queries_and_forks_a_recording(ws: Workspace) -> None:
         assert "saving = 40\n" in await call("state", recording=fork, at="cart.py:4@2")
         assert re.search("saving = 400;.* saving = 40\n", await call("diff", other=fork))
         assert f"{fork}: fork of" in await call("recordings")
+        forked = await call("fork", recording=family, process="main.1", at="child.py:2", set=["parts=2"])
+        fork = re.search("Recording: (.*)", forked)[1]
+        assert "child.py" in await call("diff", recording=family, process="main.1", other=fork)
+        assert "parent.py" not in await call("diff", recording=fork, other=family)
 
     async def connect() -> None:
         server = StdioServerParameters(command=str(BIN / "replaytrace"), args=["mcp", "-C", str(ws.root)], env=ws.env)

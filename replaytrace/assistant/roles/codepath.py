@@ -80,7 +80,7 @@ def functions_run(subject: Subject, focus: Focus) -> list[str]:
         if call.code.file != file:
             file = call.code.file
             lines.append(f"File {subject.sources.name(file)}")
-        result = subject.safe(call.result.text, 40) if call.result else "?"
+        result = subject.safe(subject.masker.named(call.code.function, call.result.text), 40) if call.result else "?"
         again = f" {times[call.code.id]}x" * (times[call.code.id] > 1)
         lines.append(f" {call.call_id} {call.code.function}{again} {'raised' if call.ok is False else '->'} {result}")
     return lines
