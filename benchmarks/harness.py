@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 REPLAYTRACE = Path(sys.executable).with_name("replaytrace")
 
@@ -84,8 +85,16 @@ def scratch() -> Iterator[Path]:
         yield Path(folder).resolve()
 
 
+def ratio(times: Sequence[float], base: Sequence[float]) -> float:
+    """The median over rounds. A shared core can halve its speed for seconds, so only neighbours in time are compared.
+
+    The best time of each would not do: a short run fits into a fast spell more often than a long one.
+    """
+    return median(one / other for one, other in zip(times, base, strict=True))
+
+
 def add_timing_options(parser: argparse.ArgumentParser, repeat: int) -> None:
-    parser.add_argument("--repeat", type=int, default=repeat, help="rounds; the fastest counts (default: %(default)s)")
+    parser.add_argument("--repeat", type=int, default=repeat, help="rounds (default: %(default)s)")
     parser.add_argument(
         "--cpu",
         dest="clock",

@@ -15,6 +15,7 @@ import shutil
 import sys
 import tarfile
 from pathlib import Path
+from statistics import median
 
 import harness
 
@@ -50,12 +51,12 @@ def measure(source: Path, options: argparse.Namespace, table: harness.Table) -> 
     replay = harness.run([harness.REPLAYTRACE, "replay", recording, "--json"], source.parent, codes=(0, 1))
     verdict = json.loads(replay.stdout)
     same = results(plain[-1]) == results(recorded[-1])
-    base, cost = (min(getattr(run, options.clock) for run in runs) for runs in (plain, recorded))
+    base, cost = ([getattr(run, options.clock) for run in runs] for runs in (plain, recorded))
     table.row(
         source.name,
-        f"{base:.1f}",
-        f"{cost / base:.2f}",
-        f"{getattr(replay, options.clock) / cost:.2f}",
+        f"{median(base):.1f}",
+        f"{harness.ratio(cost, base):.2f}",
+        f"{getattr(replay, options.clock) / median(cost):.2f}",
         f"{harness.count_steps(recording):,}",
         f"{harness.stored_bytes(recording) / 1e6:.1f}",
         "yes" if same else "no",

@@ -14,7 +14,7 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean, mean
+from statistics import geometric_mean, mean, median
 
 import harness
 import workloads
@@ -69,10 +69,10 @@ for pid in os.getpid(), os.getppid():
 """
 
 
-def fastest(commands: dict[str, Callable[[], Run]], args: argparse.Namespace) -> dict[str, float]:
-    """Each command's best time. They take turns, so that a slow spell of the machine hits all alike."""
+def in_turns(commands: dict[str, Callable[[], Run]], args: argparse.Namespace) -> dict[str, list[float]]:
+    """Each command's times. They take turns, so that a slow spell of the machine hits all alike."""
     rounds = [{name: getattr(go(), args.clock) for name, go in commands.items()} for _ in range(args.repeat)]
-    return {name: min(times[name] for times in rounds) for name in commands}
+    return {name: [times[name] for times in rounds] for name in commands}
 
 
 def build_empty_callback(folder: Path) -> None:
@@ -85,24 +85,23 @@ def build_empty_callback(folder: Path) -> None:
 def time_workload(name: str, modes: list[str], folder: Path, args: argparse.Namespace) -> dict[str, float]:
     script = workloads.stage(name, workloads.WORKLOADS[name].full, folder)
     commands = {
-        "plain": lambda: harness.run([sys.executable, script], folder),
-        "empty": lambda: harness.run([sys.executable, "empty_runner.py", script], folder),
         "inputs": lambda: harness.record(folder, folder / "inputs", script, detail="inputs"),
+        "plain": lambda: harness.run([sys.executable, script], folder),
         "blocks": lambda: harness.record(folder, folder / "blocks", script),
+        "empty": lambda: harness.run([sys.executable, "empty_runner.py", script], folder),
         "lines": lambda: harness.record(folder, folder / "lines", script, detail="lines"),
         "replay": lambda: harness.run([REPLAYTRACE, "replay", "-q", folder / "blocks"], folder),
     }
-    times = fastest({mode: commands[mode] for mode in ["plain", *modes]}, args)
-    row = {"plain s": times["plain"]}
-    row |= {f"{mode}/plain": times[mode] / times["plain"] for mode in modes if mode != "replay"}
+    times = in_turns({mode: go for mode, go in commands.items() if mode in ("plain", *modes)}, args)
+    row = {"plain s": median(times["plain"])}
+    row |= {f"{mode}/plain": harness.ratio(times[mode], times["plain"]) for mode in modes if mode != "replay"}
     if "blocks" in modes:
         steps = harness.count_steps(folder / "blocks")
         if "empty" in modes:
-            row["blocks/empty"] = times["blocks"] / times["empty"]
+            row["blocks/empty"] = harness.ratio(times["blocks"], times["empty"])
         if "replay" in modes:
-            row["replay/blocks"] = times["replay"] / times["blocks"]
+            row["replay/blocks"] = harness.ratio(times["replay"], times["blocks"])
         row["M steps"] = steps / 1e6
-        row["ns/step added"] = (times["blocks"] - times["plain"]) / steps * 1e9
         row["bytes/step"] = harness.stored_bytes(folder / "blocks") / steps
     return row
 
@@ -132,7 +131,7 @@ def startup(args: argparse.Namespace, folder: Path) -> None:
         "python": lambda: harness.run([sys.executable, "nothing.py"], folder),
         "record": lambda: harness.record(folder, folder / "run", "nothing.py"),
     }
-    times = fastest(commands, args)
+    times = {name: median(seconds) for name, seconds in in_turns(commands, args).items()}
     table = Table("empty script", "ms", "ms added")
     for name, seconds in times.items():
         table.row(name, f"{seconds * 1e3:.0f}", f"{(seconds - times['python']) * 1e3:.0f}")
@@ -143,14 +142,13 @@ def containers(args: argparse.Namespace, folder: Path) -> None:
     rounds = 500_000
 
     def nanoseconds(size: int) -> float:
-        runs = (harness.record(folder, folder / "run", "container.py", size, rounds) for _ in range(args.repeat))
-        return min(float(run.stdout) for run in runs) / rounds * 1e9
+        return float(harness.record(folder, folder / "run", "container.py", size, rounds).stdout) / rounds * 1e9
 
     table = Table("recorded loop", "ns a round, 1,000 items", "1,000,000 items", "ratio", first_width=20)
     for name, (make, statement) in CONTAINERS.items():
         (folder / "container.py").write_text(CONTAINER.format(make=make, statement=statement))
-        small, large = nanoseconds(1000), nanoseconds(1_000_000)
-        table.row(name, f"{small:.0f}", f"{large:.0f}", f"{large / small:.2f}")
+        small, large = zip(*((nanoseconds(1000), nanoseconds(1_000_000)) for _ in range(args.repeat)), strict=True)
+        table.row(name, f"{median(small):.0f}", f"{median(large):.0f}", f"{harness.ratio(large, small):.2f}")
 
 
 def size(args: argparse.Namespace, folder: Path) -> None:
@@ -181,7 +179,7 @@ def main() -> None:
         "workloads", nargs="*", help=f"for overhead; by default all of {', '.join(workloads.WORKLOADS)}"
     )
     parser.add_argument("--modes", default="empty,inputs,blocks,replay", help="default: %(default)s")
-    harness.add_timing_options(parser, repeat=3)
+    harness.add_timing_options(parser, repeat=5)
     args = parser.parse_intermixed_args()
     print(f"{harness.machine()}; {args.clock} time")
     for name in benchmarks if args.benchmark == "all" else [args.benchmark]:

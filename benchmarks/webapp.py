@@ -22,6 +22,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from statistics import median
 
 import harness
 
@@ -105,7 +106,7 @@ def main() -> int:
     parser.add_argument("apps", nargs="*", choices=APPS)
     parser.add_argument("--requests", type=int, default=1000)
     parser.add_argument("--clients", type=int, default=8)
-    parser.add_argument("--repeat", type=int, default=3, help="rounds; the fastest counts (default: %(default)s)")
+    parser.add_argument("--repeat", type=int, default=5, help="rounds (default: %(default)s)")
     args = parser.parse_args()
     print(harness.machine())
     table = harness.Table("app", "plain, req/s", "recorded, req/s", "cost", "stored, MB", "replay")
@@ -115,11 +116,11 @@ def main() -> int:
             shutil.copy(Path(__file__).with_name("programs") / f"shop_{app}.py", folder)
             recording = folder / "recording"
             record = [harness.REPLAYTRACE, "record", "-q", "--force", "-o", recording]
-            plain = recorded = 0.0
+            plain, recorded = [], []
             for _ in range(args.repeat):
-                plain = max(plain, serve([], folder, app, args.requests, args.clients)[0])
+                plain.append(serve([], folder, app, args.requests, args.clients)[0])
                 rate, printed = serve(record, folder, app, args.requests, args.clients)
-                recorded = max(recorded, rate)
+                recorded.append(rate)
             try:
                 identical = harness.run([harness.REPLAYTRACE, "replay", recording], folder).stdout == printed
             except harness.Failed as problem:
@@ -128,7 +129,14 @@ def main() -> int:
             all_identical &= identical and not (folder / "shop.db").exists()
             size = f"{harness.stored_bytes(recording) / 1e6:.1f}"
             verdict = "identical" if identical else "drifted"
-            table.row(app, f"{plain:.0f}", f"{recorded:.0f}", f"{plain / recorded:.2f}x", size, verdict)
+            table.row(
+                app,
+                f"{median(plain):.0f}",
+                f"{median(recorded):.0f}",
+                f"{harness.ratio(plain, recorded):.2f}x",
+                size,
+                verdict,
+            )
     return int(not all_identical)
 
 
