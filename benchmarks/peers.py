@@ -1,6 +1,6 @@
 """replaytrace beside other Python tools that record a run, on the same workloads.
 
-    python benchmarks/peers.py [WORKLOAD ...] [--plot docs/peers.svg]
+    python benchmarks/peers.py [WORKLOAD ...] [--plot docs/images/peers.svg]
 
 Run it with CPython 3.12, which retracesoftware needs. The peers are installed from PyPI into a scratch environment.
 
