@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -17,6 +18,10 @@ BIN = Path(sys.executable).parent
 
 # Settings of whoever runs the tests, which would change what the commands do or print.
 _OUTSIDE = ("REPLAYTRACE_", "PYTEST_", "PYTHONHASHSEED", "PYTHONUNBUFFERED", "PYTHONSAFEPATH", "FORCE_COLOR")
+
+# A shell's background job ignores SIGINT, and the programs that the tests interrupt would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Workspace:

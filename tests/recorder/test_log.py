@@ -365,9 +365,7 @@ def test_terminal_and_ctrl_c(ws: Workspace) -> None:
     ws.write("app.py", source)
     recording = ws.new_path()
     ours, theirs = pty.openpty()
-    # A shell's background job ignores SIGINT, and the program would inherit that.
-    login = "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); os.login_tty(0); "
-    login += "os.execv(sys.argv[1], sys.argv[1:])"
+    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     command = [sys.executable, "-c", login, BIN / "replaytrace", "record", "-q", "-o", recording, "python", "app.py"]
 
     def read_until(text: bytes) -> bytes:
