@@ -147,7 +147,6 @@ void recorder_refresh(void);
 void recorder_join(PyFrameObject *frame);
 void recorder_stop(void);
 void callback_shorten(PyObject *callback);
-void frame_free(Frame *frame);
 int code_line(Frame *frame);
 
 /* native_hooks.c: swapped functions and runtime mode */

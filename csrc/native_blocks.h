@@ -129,6 +129,12 @@ struct Frame {
     Shadow shadows[];
 };
 
+HOT void frame_free(Frame *frame)
+{
+    frame->parent = frame->code->spare;
+    frame->code->spare = frame;
+}
+
 static inline PyObject *local_value(Frame *frame, int slot)
 {
     PyObject *value = frame_slot(frame->frame, slot);

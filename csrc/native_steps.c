@@ -71,8 +71,6 @@ COLD void next_chunk(void)
     restate_threads();
 }
 
-void frame_free(Frame *frame) { spare_frame(frame); }
-
 void recorder_set_alarm(void) { recorder.alarm = Py_MIN(recorder.stop, recorder.limit); }
 
 COLD int sound_alarm(Frame *frame)

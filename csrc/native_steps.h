@@ -119,12 +119,6 @@ HOT Frame *frame_new(Code *code)
     return frame;
 }
 
-HOT void spare_frame(Frame *frame)
-{
-    frame->parent = frame->code->spare;
-    frame->code->spare = frame;
-}
-
 HOT int knows_globals(Frame *frame)
 {
     Namespace *known = frame->code->globals;
@@ -203,7 +197,7 @@ HOT int pop(Thread *thread, int op, PyObject *value)
         entry->role = ROLE_GENERATOR;
         entry->data = frame;
     } else {
-        spare_frame(frame);
+        frame_free(frame);
     }
     note_time();
     return continue_step(thread);
