@@ -32,7 +32,7 @@ clean:
 $(VENV)/pyvenv.cfg:
 	@python=$$(sh scripts/find-python) && echo "Making $(VENV) with $$python" && "$$python" -m venv "$(VENV)"
 
-$(VENV)/.installed: $(VENV)/pyvenv.cfg pyproject.toml setup.py constraints.txt $(wildcard csrc/*)
+$(VENV)/.installed: $(VENV)/pyvenv.cfg pyproject.toml setup.py constraints.txt $(wildcard csrc/*.h csrc/*/*)
 	@echo "Installing the dependencies and compiling the recorder; the first time takes a few minutes"
 	$(PIP) --editable ".[dev]"
 	@"$(BIN)/python" -m compileall -q replaytrace

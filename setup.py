@@ -14,13 +14,15 @@ if not (3, 12) <= sys.version_info[:2] <= (3, 14) or sysconfig.get_config_var("P
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+# Each module is built from its own folder of csrc, and from these files of the shared folders.
 MODULES = {
-    "native": "replaytrace.runtime._native",
-    "sandbox": "replaytrace.runtime._sandbox",
-    "surgery": "replaytrace.runtime._surgery",
-    "objects": "replaytrace.runtime._objects",
-    "decoder": "replaytrace.log._decoder",
+    "replaytrace.runtime._native": ("recorder", ["csrc/linux/linkage.c"]),
+    "replaytrace.runtime._sandbox": ("sandbox", ["csrc/linux/sandbox.c"]),
+    "replaytrace.runtime._frames": ("frames", ["csrc/cpython/frames.c"]),
+    "replaytrace.runtime._objects": ("objects", []),
+    "replaytrace.log._decoder": ("decoder", []),
 }
+SHARED_HEADERS = glob("csrc/*.h") + glob("csrc/cpython/*.h") + glob("csrc/linux/*.h")
 
 # Debug information slows the build. Setting CFLAGS brings it back.
 FLAGS = ["-O2", "-fvisibility=hidden", *([] if "CFLAGS" in os.environ else ["-g0"])]
@@ -28,15 +30,15 @@ FLAGS = ["-O2", "-fvisibility=hidden", *([] if "CFLAGS" in os.environ else ["-g0
 extensions = [
     Extension(
         module,
-        [f"csrc/{stem}.pyx", *sorted(glob(f"csrc/{stem}_*.c"))],
+        [*glob(f"csrc/{folder}/*.pyx"), *sorted(glob(f"csrc/{folder}/*.c")), *shared],
         include_dirs=["csrc"],
-        depends=sorted(glob(f"csrc/{stem}*.h") + glob(f"csrc/{stem}*.pxi") + ["csrc/compat.h", "csrc/checksum.h"]),
+        depends=sorted(glob(f"csrc/{folder}/*") + SHARED_HEADERS),
         extra_compile_args=FLAGS,
     )
-    for stem, module in MODULES.items()
+    for module, (folder, shared) in MODULES.items()
 ]
 
 setup(
-    ext_modules=cythonize(extensions, build_dir="build/cython", language_level=3, include_path=["csrc"]),
+    ext_modules=cythonize(extensions, build_dir="build/cython", language_level=3),
     options={"build_ext": {"parallel": True}},
 )

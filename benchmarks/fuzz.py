@@ -146,7 +146,7 @@ def sanitized(folder: Path) -> dict[str, str]:
     shutil.copytree(ROOT / "replaytrace", package, ignore=shutil.ignore_patterns("_decoder*.so", "__pycache__"))
     source, module = folder / "decoder.c", package / "log" / f"_decoder{sysconfig.get_config_var('EXT_SUFFIX')}"
     cython = [sys.executable, "-m", "cython", "--module-name", "replaytrace.log._decoder"]
-    harness.run([*cython, ROOT / "csrc" / "decoder.pyx", "-o", source], folder)
+    harness.run([*cython, ROOT / "csrc/decoder/decoder.pyx", "-o", source], folder)
     # Signed overflow wraps, as it does under the flags that CPython gives to every extension.
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-strict-overflow", "-O1", "-g1"]
     includes = [f"-I{ROOT / 'csrc'}", f"-I{sysconfig.get_path('include')}"]

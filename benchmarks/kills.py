@@ -45,9 +45,9 @@ main()
 """
 SEAL = """\
 import sys, zstandard, replaytrace.log._decoder
-from replaytrace.log.chunks import Sealer
+from replaytrace.log.chunks import Finalizer
 print(flush=True)
-Sealer(sys.argv[1]).finish()
+Finalizer(sys.argv[1]).finish()
 """
 INDEX = """\
 import sys, replaytrace.store.index

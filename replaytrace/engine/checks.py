@@ -142,7 +142,7 @@ def adapt(
 
 def witness_probe(checks: list[Check], since: int | None) -> list[dict[str, Any]]:
     witnesses = [vars(witness) for check in checks for witness in check.witnesses]
-    return [{"module": "witness", "step": since, "witnesses": witnesses}] if witnesses else []
+    return [{"module": "failure_site", "step": since, "witnesses": witnesses}] if witnesses else []
 
 
 def unmet(checks: list[Check], reports: list[Any]) -> str | None:

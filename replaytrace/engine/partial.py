@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from replaytrace.engine.record import MAX_SIZE, describe, pattern
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.chunks import Sealer
+from replaytrace.log.chunks import Finalizer
 from replaytrace.log.meta import write_meta
 from replaytrace.log.places import new_folder
 from replaytrace.runtime import partial
@@ -52,6 +52,6 @@ class record:  # It is used like a function.
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         partial.end(error)
         assert self.path is not None
-        Sealer(self.path).finish()
+        Finalizer(self.path).finish()
         seconds = time.monotonic() - self._began
         write_meta(self.path, {**self._meta, "exit_code": int(error is not None), "seconds": seconds, "partial": True})

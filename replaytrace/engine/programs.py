@@ -6,7 +6,7 @@ import os
 import sys
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.runtime.command import Command, interpreter_of
+from replaytrace.runtime.core.command import Command, interpreter_of
 
 
 def which(name: str) -> str | None:

@@ -11,14 +11,14 @@ from replaytrace.engine.supervise import Supervised
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import write_meta
 from replaytrace.log.places import new_folder
-from replaytrace.runtime.command import recording_command
+from replaytrace.runtime.core.command import recording_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from replaytrace.log.chunks import Sealer
+    from replaytrace.log.chunks import Finalizer
 
 MAX_SIZE = 4 << 30  # of one process's log before compression
 TIMED_OUT = 124  # as timeout(1) has it
@@ -100,14 +100,14 @@ def record(
         raise ReplaytraceError(f"Cannot write to {folder}: {error.strerror}. Name another place with -o.") from None
     began = time.monotonic()
     with Supervised(argv, environ) as program:
-        sealer = _prepare(folder, meta)
-        exit_code, timed_out, interrupted = program.wait(timeout, sealer.advance)
+        finalizer = _prepare(folder, meta)
+        exit_code, timed_out, interrupted = program.wait(timeout, finalizer.advance)
     if not os.path.exists(os.path.join(folder, "main.log")):
         _discard(folder)
         raise NotRecordedError(exit_code)
     outcome = {"exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out}
     problem = _write_failure(folder)
-    sealer.finish()
+    finalizer.finish()
     try:
         write_meta(folder, {**meta, **outcome})
     except OSError as error:
@@ -115,16 +115,16 @@ def record(
     return Recorded(folder, exit_code, timed_out, interrupted, problem)
 
 
-def _prepare(folder: str, meta: dict[str, Any]) -> Sealer:
+def _prepare(folder: str, meta: dict[str, Any]) -> Finalizer:
     """Work that can wait until the program's interpreter is starting, on another core."""
     try:  # noqa: SIM105 - contextlib is one more import
         write_meta(folder, meta)
     except OSError:
         pass  # It is written again at the end, and a failure is reported then.
-    from replaytrace.log.chunks import Sealer
+    from replaytrace.log.chunks import Finalizer
 
     __import__("zstandard")
-    return Sealer(folder)
+    return Finalizer(folder)
 
 
 class NotRecordedError(ReplaytraceError):

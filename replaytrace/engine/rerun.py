@@ -19,10 +19,10 @@ from typing import Any
 from replaytrace.engine.programs import which
 from replaytrace.engine.record import MAX_SIZE
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.chunks import EVENTS, IDENTITIES, Sealer, read_chunks
+from replaytrace.log.chunks import EVENTS, IDENTITIES, Finalizer, read_chunks
 from replaytrace.log.meta import write_meta
 from replaytrace.log.trace import Trace
-from replaytrace.runtime.command import Command
+from replaytrace.runtime.core.command import Command
 
 POLL_SECONDS = 0.05
 SPARE_STEPS = 100_000  # past the recording's end, before a replay counts as running away
@@ -67,8 +67,8 @@ def rerun(
     python: str | None = None,
 ) -> Rerun:
     """`inherit` applies again the changes that made `trace`, if it is a fork."""
-    folder, lineage = os.path.abspath(into), _lineage(trace)
-    start = lineage[0].start
+    folder, ancestors = os.path.abspath(into), _ancestors(trace)
+    start = ancestors[0].start
     recorded_detail = trace.start.get("detail") or trace.meta.get("detail") or "blocks"
     detail = detail or recorded_detail
     if max_steps is None and not fork and detail == recorded_detail != "inputs":
@@ -83,11 +83,11 @@ def rerun(
     with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as scratch:
         job = {
             **{key: start.get(key, []) for key in ("include", "exclude", "input_functions", "name")},
-            **_recorded_sources(lineage),
+            **_recorded_sources(ancestors),
             "folder": folder,
             "parent": trace.folder,
             "scratch": scratch,
-            "lineage": [_stage(process, scratch) for process in lineage],
+            "ancestors": [_stage(process, scratch) for process in ancestors],
             "detail": detail,
             "max_size": MAX_SIZE,
             "chaos": False,
@@ -110,11 +110,13 @@ def rerun(
         argv, environ = Command(list(start["arguments"])).start(_interpreter(start, python), environ, start["seed"])
         if timeout is None:
             timeout = 60 + 50 * (trace.meta.get("seconds") or trace.millis(trace.steps) / 1000)
-        began, sealer = time.monotonic(), Sealer(folder)
-        exit_code, stderr = _run([*argv, os.path.join(scratch, "job")], environ, scratch, echo, timeout, cancel, sealer)
+        began, finalizer = time.monotonic(), Finalizer(folder)
+        exit_code, stderr = _run(
+            [*argv, os.path.join(scratch, "job")], environ, scratch, echo, timeout, cancel, finalizer
+        )
     if not os.path.exists(os.path.join(folder, "main.log")):
         return _never_began(folder, stderr)
-    sealer.finish()
+    finalizer.finish()
     _share_blobs(trace.folder, folder)
     notes = list(Trace(folder).notes("stop", "report"))
     stop = next((dict(note.payload) for note in notes if note.name == "stop"), None)
@@ -135,19 +137,19 @@ def _never_began(folder: str, stderr: str) -> Rerun:
     raise ReplaytraceError(f"The replay did not get as far as starting this process: {cause}")
 
 
-def _lineage(trace: Trace) -> list[Trace]:
+def _ancestors(trace: Trace) -> list[Trace]:
     """The process, after those that it was forked from."""
-    lineage = [trace]
-    while "forked_from" in lineage[0].start and len(lineage) <= len(trace.processes):
-        lineage.insert(0, Trace(trace.folder, lineage[0].start["forked_from"]))
-    if lineage[0].start.get("partial"):
+    ancestors = [trace]
+    while "forked_from" in ancestors[0].start and len(ancestors) <= len(trace.processes):
+        ancestors.insert(0, Trace(trace.folder, ancestors[0].start["forked_from"]))
+    if ancestors[0].start.get("partial"):
         raise ReplaytraceError(
             "This recording covers only a part of a process, so it can be browsed but not replayed. "
             "To replay or fork, record the whole run with `replaytrace record`."
         )
-    if "arguments" not in lineage[0].start:
+    if "arguments" not in ancestors[0].start:
         raise ReplaytraceError(f"{trace.folder} ends before the program started, so there is nothing to replay.")
-    return lineage
+    return ancestors
 
 
 def _step_limit(trace: Trace) -> int | None:
@@ -167,11 +169,11 @@ def _stage(process: Trace, scratch: str) -> dict[str, Any]:
     return staged
 
 
-def _recorded_sources(lineage: list[Trace]) -> dict[str, Any]:
-    notes = [note.payload for process in lineage for note in process.notes("source")]
+def _recorded_sources(ancestors: list[Trace]) -> dict[str, Any]:
+    notes = [note.payload for process in ancestors for note in process.notes("source")]
     return {
         "sources": {note["file"]: note["blob"] for note in notes},
-        "compiled": {note.payload["file"] for process in lineage for note in process.notes("compiled")},
+        "compiled": {note.payload["file"] for process in ancestors for note in process.notes("compiled")},
         "loads": [(note["file"], note["blob"]) for note in notes if note.get("loaded")],
     }
 
@@ -213,7 +215,7 @@ def _run(
     echo: bool,
     timeout: float,
     cancel: Event | None,
-    sealer: Sealer,
+    finalizer: Finalizer,
 ) -> tuple[int | None, str]:
     deadline = time.monotonic() + timeout
     with open(os.path.join(scratch, "stderr"), "w+b") as errors:
@@ -226,7 +228,7 @@ def _run(
             while exit_code is None and time.monotonic() < deadline and not (cancel and cancel.is_set()):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     exit_code = process.wait(POLL_SECONDS)
-                sealer.advance()
+                finalizer.advance()
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

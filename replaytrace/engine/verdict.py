@@ -105,7 +105,7 @@ def outcome_of(trace: Trace, observed: Observed | None = None) -> Outcome:
 
 
 def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unmet: str | None) -> tuple[str, str]:
-    """The verdict and its reason. `unmet` is why the failure does not count as faced, if it does not."""
+    """The verdict and its reason. `unmet` is why the failure does not count as reached, if it does not."""
     if after.stopped and after.stopped != "deadlock":
         message = next((stop["message"] for stop in fork.payloads("stop")), "it ran out of time")
         remedy = {

@@ -194,7 +194,7 @@ def _sealed(chunk: Chunk) -> bytes:
     return HEADER.pack(MAGIC, *fields) + data
 
 
-class Sealer:
+class Finalizer:
     """Compresses a recording's logs. Killed at any point, it leaves each of them readable and whole."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:

@@ -73,7 +73,7 @@ def load_runtime() -> Any:
         return module if fromlist else modules["replaytrace"]
 
     builtins["__import__"] = private_import
-    return load("replaytrace.runtime.runner")
+    return load("replaytrace.runtime.install")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from replaytrace.runtime import _native, errors, monitoring, scope, services, session, sources
+from replaytrace.runtime import _native, services
+from replaytrace.runtime.capture import sources
+from replaytrace.runtime.core import errors, monitoring, scope, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from replaytrace.runtime import _native, journal, monitoring, scheduler, scope, session, sources
-from replaytrace.runtime.inputs import collector, signals, threads
+from replaytrace.runtime import _native
+from replaytrace.runtime.capture import collector, signals, sources, threads
+from replaytrace.runtime.core import journal, monitoring, scheduler, scope, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

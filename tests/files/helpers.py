@@ -1,4 +1,4 @@
-"""Plain Python is the oracle: for a recording, for its replay, and for a fork that has to improvise."""
+"""Plain Python is the oracle: for a recording, for its replay, and for a fork that has to simulate."""
 
 import contextlib
 import os

@@ -61,7 +61,7 @@ def test_the_audit_hook_refuses_writes_outside_the_given_folders(ws: Workspace) 
     (ws.root / "scratch").mkdir()
     source = """
 import os
-from replaytrace.runtime import sandbox
+from replaytrace.runtime.core import sandbox
 sandbox.audit([os.path.abspath("scratch")])
 for name in ("scratch/in.txt", "out.txt"):
     try:

@@ -11,7 +11,7 @@ from types import CodeType, ModuleType
 
 import pytest
 
-from replaytrace.runtime.probes.bytecode import OP, Bytecode
+from replaytrace.runtime.actions.bytecode import OP, Bytecode
 
 
 def codes(code: CodeType) -> Iterator[CodeType]:

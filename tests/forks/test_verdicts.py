@@ -221,6 +221,10 @@ def test_a_fixed_script_is_told_what_was_not_shown(ws: Workspace) -> None:
     avoided = program.fork(program.at("load"), set="rows=rows[:2]")
     assert avoided.verdict == "fixed"
     assert "that was hit 3 of app.py:2, which now has 2" in avoided.reason
-    faced = program.fork("parse@3", set="row='3'")
-    assert (faced.verdict, "avoids" in faced.reason, "No assertion follows" in faced.reason) == ("fixed", False, True)
+    reached = program.fork("parse@3", set="row='3'")
+    assert (reached.verdict, "avoids" in reached.reason, "No assertion follows" in reached.reason) == (
+        "fixed",
+        False,
+        True,
+    )
     assert "No assertion follows" in ws.run("fork", program.path, "--at", "parse@3", "--sweep", "row=[1, 2]").stdout

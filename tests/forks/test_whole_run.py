@@ -230,7 +230,7 @@ def test_a_clock_that_is_set_stays_set(ws: Workspace) -> None:
     """
     program = Program(ws, source)
     reading = next(each for each in program.trace.inputs("clock.time") if each.step >= 0)
-    # The first goes on with the recorded readings, and the second has to improvise.
+    # The first goes on with the recorded readings, and the second has to simulate.
     for seconds, year in ((4_110_000_000, 2100), (950_000_000, 2000)):
         forked = program.fork(input=f"{reading.id}={seconds}")
         assert forked.stdout == f"{year} True\n"

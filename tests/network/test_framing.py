@@ -9,7 +9,7 @@ import zstandard
 
 from replaytrace.analysis.timeline import HttpExchange
 from replaytrace.analysis.timeline.providers import model_call
-from replaytrace.runtime.inputs.network import http
+from replaytrace.wire import http
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 

@@ -2,7 +2,7 @@ import pytest
 
 from replaytrace.cli import record
 from replaytrace.cli.main import parser_for
-from replaytrace.runtime.scope import matches
+from replaytrace.runtime.core.scope import matches
 
 
 @pytest.mark.parametrize(

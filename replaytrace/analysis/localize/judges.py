@@ -197,18 +197,18 @@ class WholeRun(Judge):
             return None
         after = self._outcome(answer)
         kept = len(answer.lines & self.control.lines) / len(self.control.lines) if self.control.lines else 1
-        faced = self.guarded or self.survey.endless or answer.reached >= self.control.reached - (not self.strict)
-        faced = faced and (bool(answer.reached) or self.guarded or self.survey.endless)
+        reached = self.guarded or self.survey.endless or answer.reached >= self.control.reached - (not self.strict)
+        reached = reached and (bool(answer.reached) or self.guarded or self.survey.endless)
         if after.failed:
-            moved = faced and after.exception != self.before.exception and not after.stopped
+            moved = reached and after.exception != self.before.exception and not after.stopped
             further = answer.reached >= self.control.reached and kept == 1
             return Effect(0.4, f"gets past the failure, to {after.exception}") if moved and further else None
         printed = without_noise(after.stdout).startswith(without_noise(self.before.stdout)) or self.survey.endless
-        remarks = ["by going around the line that failed"] * (not faced)
-        remarks += ["skipping lines that ran before"] * (faced and kept < 1)
+        remarks = ["by going around the line that failed"] * (not reached)
+        remarks += ["skipping lines that ran before"] * (reached and kept < 1)
         remarks += ["changing what it printed before"] * (not printed and not self.strict)
-        share = (1 if faced else 0.35) * kept**2 * (1 if printed or self.strict else 0.8)
-        return Effect(share, ", ".join(["lets the run end well", *remarks]), int(faced))
+        share = (1 if reached else 0.35) * kept**2 * (1 if printed or self.strict else 0.8)
+        return Effect(share, ", ".join(["lets the run end well", *remarks]), int(reached))
 
 
 def effect_of_outcome(before: Outcome, after: Outcome) -> Effect | None:

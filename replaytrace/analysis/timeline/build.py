@@ -15,7 +15,7 @@ from replaytrace.analysis.timeline.wire import Located, read_exchanges
 from replaytrace.log.model import Call, Input
 from replaytrace.log.text import count, shorten, size_text
 from replaytrace.log.trace import Trace
-from replaytrace.runtime.inputs.network.traffic import error_args, error_name
+from replaytrace.wire.traffic import error_args, error_name
 
 _LINE = 200
 _STATEMENTS = ("sqlite.execute", "sqlite.executemany", "sqlite.executescript")

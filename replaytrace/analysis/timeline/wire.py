@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from replaytrace.analysis.timeline.events import HttpExchange
 from replaytrace.log.text import count, size_text
 from replaytrace.log.trace import Trace
-from replaytrace.runtime.inputs.network import http
-from replaytrace.runtime.inputs.network.exchanges import Exchange, Part, exchanges, is_served
-from replaytrace.runtime.inputs.network.traffic import Channel, Traffic, error_name, label
+from replaytrace.wire import http
+from replaytrace.wire.exchanges import Exchange, Part, exchanges, is_served
+from replaytrace.wire.traffic import Channel, Traffic, error_name, label
 
 
 @dataclass(frozen=True)

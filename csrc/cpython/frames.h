@@ -1,0 +1,11 @@
+/* Changing a running frame, which Python itself offers no way to do. `_frames.pyi` describes each function. */
+#include <Python.h>
+
+PyObject *frames_peek(PyObject *frame, int slot, PyObject *empty);
+PyObject *frames_exchange(PyObject *frame, int slot, PyObject *value);
+PyObject *frames_namespace(PyObject *frame);
+PyObject *frames_slot_names(PyObject *code);
+PyObject *frames_opcodes(void);
+PyObject *frames_stand_in(PyObject *outcome, int raises);
+void frames_substitute(PyObject *name, PyObject *choose);
+void frames_die_after(double seconds);

@@ -1,0 +1,48 @@
+"""Changing a running frame. `_frames.pyi` describes each function."""
+
+cdef extern from "Python.h":
+    int PyCompile_OpcodeStackEffectWithJump(int opcode, int argument, int jump)
+
+cdef extern from "cpython/frames.h":
+    object frames_peek(object frame, int slot, object empty)
+    object frames_exchange(object frame, int slot, object value)
+    object frames_namespace(object frame)
+    object frames_slot_names(object code)
+    object frames_opcodes()
+    object frames_stand_in(object outcome, int raises)
+    void frames_substitute(object name, object choose)
+    void frames_die_after(double seconds)
+
+OPCODES = frames_opcodes()
+
+
+def peek(frame, int slot, empty):
+    return frames_peek(frame, slot, empty)
+
+
+def exchange(frame, int slot, value):
+    return frames_exchange(frame, slot, value)
+
+
+def namespace(frame):
+    return frames_namespace(frame)
+
+
+def slot_names(code):
+    return frames_slot_names(code)
+
+
+def stack_effect(int opcode, int argument, bint jump):
+    return PyCompile_OpcodeStackEffectWithJump(opcode, argument, jump)
+
+
+def stand_in(outcome, bint raises):
+    return frames_stand_in(outcome, raises)
+
+
+def substitute(str name not None, choose):
+    frames_substitute(name, choose)
+
+
+def die_after(double seconds):
+    frames_die_after(seconds)

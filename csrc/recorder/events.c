@@ -1,0 +1,275 @@
+/* The events stream. While recording, thread switches, signals and garbage collections are put off to the next safepoint,
+ * which is a place that a rerun can find again; while following, they are made to happen there. */
+#include "native.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+
+#define SIGNAL_PATIENCE_NS 20000000
+
+static int no_objects;
+
+Events events = {.alarm = INT64_MAX, .young = &no_objects, .young_limit = INT_MAX, .kind = EVENT_NONE};
+
+static Buffer record;
+static uint64_t pending_signals; /* bit n - 1 for signal n */
+static int reminder = -1, reminders;
+
+/* Reading */
+
+static uint64_t big_endian(const uint8_t *p, int size)
+{
+    uint64_t n = 0;
+    while (size--) n = n << 8 | *p++;
+    return n;
+}
+
+const uint8_t *read_int(const uint8_t *p, int64_t *value)
+{
+    if (*p < 0x80 || *p >= 0xe0) return *value = (int8_t)*p, p + 1;
+    int size = 1 << (*p & 3), spare = *p >= 0xd0 ? 64 - 8 * size : 0;
+    *value = (int64_t)(big_endian(p + 1, size) << spare) >> spare;
+    return p + 1 + size;
+}
+
+static const uint8_t *skip_value(const uint8_t *p, const uint8_t *end)
+{
+    for (uint64_t left = 1; left && p < end; left--) {
+        int tag = *p++, size;
+        if (tag >= 0x80 && tag < 0xa0) left += tag < 0x90 ? 2 * (tag & 15) : tag & 15;
+        else if (tag >= 0xa0 && tag < 0xc0) p += tag & 31;
+        else if (tag >= 0xc4 && tag <= 0xc6) size = 1 << (tag - 0xc4), p += size + big_endian(p, size);
+        else if (tag >= 0xc7 && tag <= 0xc9) size = 1 << (tag - 0xc7), p += size + 1 + big_endian(p, size);
+        else if (tag >= 0xca && tag <= 0xd3) p += 1 << (tag & 3);
+        else if (tag >= 0xd4 && tag <= 0xd8) p += 1 + (1 << (tag - 0xd4));
+        else if (tag >= 0xd9 && tag <= 0xdb) size = 1 << (tag - 0xd9), p += size + big_endian(p, size);
+        else if (tag >= 0xdc && tag <= 0xdf) size = 2 << (tag & 1), left += big_endian(p, size) << (tag >= 0xde), p += size;
+    }
+    return Py_MIN(p, end);
+}
+
+static void set_alarm(void)
+{
+    if (events.mode == REPLAYING) events.alarm = events.kind == EVENT_INPUT || events.kind == EVENT_NONE ? INT64_MAX : events.due;
+    else if (events.mode == RECORDING && (pending_signals || run_lock_wanted())) events.alarm = 0;
+}
+
+/* On to the next event that is not a note. `cursor` is left at its fifth field. */
+void events_advance(void)
+{
+    int64_t kind = EVENT_NOTE, step, operand = 0;
+    while (kind == EVENT_NOTE && events.after < events.end) {
+        const uint8_t *p = events.after;
+        events.after = skip_value(p, events.end);
+        p = read_int(read_int(read_int(p + 1, &kind), &step), &events.due);
+        if (kind != EVENT_NOTE) events.cursor = read_int(p, &operand);
+    }
+    events.kind = kind == EVENT_NOTE ? EVENT_NONE : (int)kind;
+    events.operand = operand;
+    set_alarm();
+}
+
+void events_follow(const uint8_t *data, size_t size)
+{
+    events.mode = REPLAYING;
+    events.after = data;
+    events.end = data + size;
+    events_advance();
+}
+
+void events_set_mode(int mode)
+{
+    events.mode = mode;
+    events.alarm = mode == SIMULATING || events.chaos ? events.safepoints + 1 : INT64_MAX;
+    pending_signals = 0;
+    reminder = -1; /* timers do not survive a fork */
+}
+
+/* Writing */
+
+static uint8_t *begin_event(int kind, int fields, size_t size)
+{
+    return put_int(put_uint(put_array(buffer_room(&record, 128 + size), fields), kind), recorder.step);
+}
+
+static void end_event(uint8_t *end, const uint8_t *rest, size_t size)
+{
+    if (size) memcpy(end, rest, size);
+    sink_append(STREAM_EVENTS, record.data, end + size - record.data);
+}
+
+static void restart_safepoints(void)
+{
+    if (events.mode != REPLAYING && events.alarm != INT64_MAX) events.alarm -= events.safepoints;
+    events.safepoints = 0;
+}
+
+static int64_t elapsed_micros(void) { return (int64_t)(now_ns() - events.started) / 1000; }
+
+void log_event(int kind, int operand)
+{
+    end_event(put_int(put_int(begin_event(kind, 4, 0), events.safepoints), operand), NULL, 0);
+    restart_safepoints();
+}
+
+void log_note(const char *name, const uint8_t *payload, size_t size)
+{
+    end_event(put_str(put_int(begin_event(EVENT_NOTE, 5, size + strlen(name)), elapsed_micros()), name, strlen(name)), payload, size);
+}
+
+/* `fields` are the packed name, key, sent, ok and result. */
+void log_input(int64_t micros, const uint8_t *fields, size_t size)
+{
+    end_event(put_int(put_int(begin_event(EVENT_INPUT, 9, size), events.safepoints), micros < 0 ? elapsed_micros() : micros), fields, size);
+    restart_safepoints();
+    if (this_thread) this_thread->inputs++;
+}
+
+/* Signals */
+
+/* If no safepoint comes soon, because the main thread is busy in C, send it the signal again. */
+static void remind(int number)
+{
+    if (reminder >= 0) return;
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = number};
+    event._sigev_un._tid = (pid_t)syscall(SYS_gettid);
+    struct itimerspec soon = {.it_value.tv_nsec = SIGNAL_PATIENCE_NS};
+    if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &reminder) == 0) syscall(SYS_timer_settime, reminder, 0, &soon, NULL);
+}
+
+static void forget_reminder(void)
+{
+    if (reminder >= 0) syscall(SYS_timer_delete, reminder);
+    reminder = -1;
+}
+
+int deliver_signal(Thread *thread, int number)
+{
+    if (events.mode == RECORDING) {
+        /* A reminder that has just fired is taken in here, or it would pass for a second signal. */
+        forget_reminder();
+        int runtime = thread->runtime, blocked = thread->blocked;
+        thread->runtime = 1, thread->blocked = 0;
+        pending_signals |= 1ULL << (number - 1);
+        int status = PyErr_CheckSignals();
+        thread->runtime = runtime, thread->blocked = blocked;
+        pending_signals &= ~(1ULL << (number - 1));
+        if (!pending_signals) forget_reminder();
+        if (status < 0) return -1;
+    }
+    log_event(EVENT_SIGNAL, number);
+    return run_service("signal", "(i)", number);
+}
+
+int deliver_pending_signal(Thread *thread)
+{
+    if (likely(!pending_signals) || thread != main_thread) return 0;
+    events.safepoints++;
+    return deliver_signal(thread, __builtin_ctzll(pending_signals) + 1);
+}
+
+/* The interpreter calls this, on the main thread, in place of the program's handler. */
+int signal_arrived(int number)
+{
+    Thread *thread = this_thread;
+    if (!hooks_active || !thread || number < 1 || number > 64) return run_service("signal", "(i)", number);
+    if (events.mode != RECORDING) {
+        if (number == SIGINT || number == SIGTERM) _exit(128 + number);
+        return 0;
+    }
+    int is_overdue = pending_signals >> (number - 1) & 1, blocked = thread->blocked;
+    /* One reminder may only mean that the process had no processor for a while. */
+    reminders = is_overdue ? reminders + 1 : 0;
+    if (!blocked && (thread->runtime || reminders < 2)) {
+        pending_signals |= 1ULL << (number - 1);
+        events.alarm = 0;
+        if (is_overdue) forget_reminder();
+        remind(number);
+        return 0;
+    }
+    run_lock_take(thread);
+    thread->blocked = 0;
+    events.safepoints++;
+    int status = deliver_signal(thread, number);
+    if ((thread->blocked = blocked)) run_lock_release(thread);
+    return status;
+}
+
+/* Ticks */
+
+static int is_due_for_collection(void) { return *events.young > events.young_limit && PyGC_IsEnabled() && !Py_IsFinalizing(); }
+
+/* Make the next event happen, which is not an input. Returns 1 if this run cannot. */
+static int perform(Thread *thread)
+{
+    int kind = events.kind, operand = (int)events.operand;
+    if (kind == EVENT_SWITCH) {
+        Thread *next = thread_numbered(operand);
+        if (!next || Py_IsFinalizing()) return 1;
+        if (next == thread) events_advance();
+        else run_lock_pass(thread, next);
+        return 0;
+    }
+    if (kind == EVENT_SIGNAL && thread != main_thread) return 1;
+    events_advance();
+    return kind == EVENT_SIGNAL ? deliver_signal(thread, operand) : run_service("collect", "(i)", operand);
+}
+
+/* The program asks for an input, so all that came before it in the recording must happen first. */
+int run_until_input(Thread *thread)
+{
+    int status = 0;
+    while (!status && events.mode == REPLAYING && events.kind != EVENT_INPUT && events.kind != EVENT_NONE) {
+        events.safepoints++; /* as a blocking call would, so that this run can be followed in its turn */
+        status = perform(thread);
+    }
+    return status < 0 ? -1 : 0;
+}
+
+/* At most one event is logged for a safepoint: a second could not be told from one that came later. */
+static int attend_recording(Thread *thread, int anywhere)
+{
+    int is_chaotic = events.chaos && events.safepoints >= events.alarm, status = 0;
+    if (!events.chaos) events.alarm = INT64_MAX;
+    else if (is_chaotic) events.alarm = events.safepoints + 1 + (int64_t)(chaos_random() & ((2 << chaos_random() % 10) - 1));
+    if (pending_signals && thread == main_thread) status = deliver_signal(thread, __builtin_ctzll(pending_signals) + 1);
+    else if (anywhere && is_due_for_collection()) status = run_service("collect", "(i)", -1);
+    else if (anywhere && !thread->no_preemption && (is_chaotic || run_lock_wanted())) run_lock_offer(thread);
+    set_alarm();
+    return status;
+}
+
+static int attend_simulating(Thread *thread)
+{
+    if (is_due_for_collection()) return run_service("collect", "(i)", -1);
+    if (events.safepoints < events.alarm || thread->no_preemption) return 0;
+    return run_service("quantum", "()");
+}
+
+/* `anywhere` is false where a lock that we cannot see may be held. */
+int attend(Thread *thread, int anywhere)
+{
+    if (!hooks_active || thread->foreign) return 0;
+    if (thread != holder) {
+        run_lock_take(thread);
+        events.safepoints++;
+    }
+    if (events.mode == RECORDING) return attend_recording(thread, anywhere);
+    if (events.mode == SIMULATING) return anywhere ? attend_simulating(thread) : 0;
+    int status = 0;
+    while (!status && events.mode == REPLAYING && events.safepoints >= events.alarm) status = perform(thread);
+    return status > 0 ? run_service("lost", "()") : status;
+}
+
+/* The count of young objects follows their threshold, which the caller has just set to an unlikely number.
+ * Searching for it keeps one build working on every patch release, whose private layouts differ. */
+int find_young_count(int threshold)
+{
+    int *words = (int *)PyInterpreterState_Get();
+    for (int i = 0; i < 8192; i++) {
+        if (words[i] != threshold) continue;
+        events.young = &words[i + 1];
+        return 1;
+    }
+    return 0;
+}

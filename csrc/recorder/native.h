@@ -1,0 +1,210 @@
+/* What the parts of the recorder share. docs/architecture.md explains the design, docs/format.md the bytes. */
+#ifndef RT_NATIVE_H
+#define RT_NATIVE_H
+
+#include "cpython/compat.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "checksum.h"
+#include "pack.h"
+
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+#define COLD __attribute__((noinline, cold))
+#define HOT static inline __attribute__((always_inline))
+#define APART __attribute__((noinline)) /* so that its caller saves no registers for it */
+
+#pragma GCC visibility push(hidden)
+
+#include "sink.h"
+#include "values.h"
+#include "blocks.h"
+
+/* threads.c: one thread runs at a time */
+
+typedef struct Thread {
+    PyThreadState *state;
+    Frame *top;
+    int runtime;           /* how many times over it is in runtime mode */
+    PyFrame *program_frame; /* where it left the program */
+    int program_depth;
+    int ending; /* its state is about to be freed */
+    int number, foreign, queued, blocked, no_preemption;
+    unsigned long ident;
+    uint64_t inputs;
+    clockid_t cpu_clock;
+    void *parked_on, *exit_address; /* what it waits for, and what its end releases */
+    uint64_t parked_since, looks_at; /* its place among those parked, or 0 once woken; when its wait for the run lock ends */
+    sem_t wake;
+    pthread_cond_t turn;
+    struct Thread *next, *next_queued;
+} Thread;
+
+extern __thread Thread *this_thread __attribute__((tls_model("initial-exec")));
+extern Thread *threads, *main_thread, *volatile holder;
+extern int parked_count;
+extern uint64_t releases, switch_interval;
+
+Thread *thread_adopt(void);
+Thread *thread_numbered(int number);
+void threads_start(void);
+void threads_after_fork(void);
+int thread_new(void);
+void run_lock_release(Thread *thread);
+void run_lock_take(Thread *thread);
+void run_lock_pass(Thread *thread, Thread *next);
+void run_lock_offer(Thread *thread);
+int run_lock_wanted(void);
+void run_lock_wait(Thread *thread);
+void thread_bind(Thread *thread);
+void thread_abandon(Thread *thread);
+int thread_park(void *address, double timeout);
+void threads_wake(void *address);
+void threads_wake_one(void *address);
+void follow_native_code(void);
+uint64_t now_ns(void);
+uint64_t chaos_random(void);
+
+/* events.c: inputs, and the points at which threads switch, signals arrive and garbage is collected */
+
+enum { RECORDING, REPLAYING, SIMULATING };
+enum { EVENT_INPUT, EVENT_SWITCH, EVENT_SIGNAL, EVENT_COLLECT, EVENT_NOTE, EVENT_NONE };
+
+typedef struct {
+    int64_t safepoints;
+    volatile int64_t alarm; /* a safepoint at or past this needs attention */
+    volatile int *young;    /* the collector's count of young objects */
+    int young_limit, mode, counting, chaos;
+    uint64_t seed, started;
+    int kind; /* of the event that a rerun expects next */
+    int64_t due, operand; /* for an input, the operand is its time */
+    const uint8_t *cursor, *after, *end;
+} Events;
+
+extern Events events;
+void events_follow(const uint8_t *data, size_t size);
+void events_advance(void);
+void events_set_mode(int mode);
+void log_event(int kind, int operand);
+void log_note(const char *name, const uint8_t *payload, size_t size);
+void log_input(int64_t micros, const uint8_t *fields, size_t size);
+int run_until_input(Thread *thread);
+int attend(Thread *thread, int anywhere);
+int deliver_signal(Thread *thread, int number);
+int deliver_pending_signal(Thread *thread);
+int signal_arrived(int number);
+int find_young_count(int threshold);
+
+HOT int next_safepoint_is_quiet(Thread *thread)
+{
+    return thread == holder && events.safepoints + 1 < events.alarm && *events.young <= events.young_limit;
+}
+
+/* Count one, and tell whether `attend` must be called. */
+static inline int safepoint(Thread *thread)
+{
+    return thread != holder || ++events.safepoints >= events.alarm || *events.young > events.young_limit;
+}
+
+/* callbacks.c, steps.c and scope.c: from events to steps */
+
+typedef struct {
+    int64_t step, alarm, stop, limit; /* `alarm` is the earlier of the other two */
+    Thread *thread;                   /* whose stack is current in the log */
+    uint8_t *token;                   /* of the open step, or NULL */
+    Block *open;
+    int stepping, lines;
+    PyObject *on_stop;
+} Recorder;
+
+extern Recorder recorder;
+extern PyObject *DISABLE;
+extern PyMethodDef step_callbacks[], hook_functions[], thread_functions[];
+
+/* Keyed by identity, because code objects of different files can compare equal. They are kept alive. */
+extern Code **code_table;
+extern size_t code_mask;
+
+HOT Code **code_place(PyObject *object)
+{
+    size_t i = (uintptr_t)object * 0x9E3779B97F4A7C15ULL >> 32 & code_mask;
+    while (code_table[i] && (PyObject *)code_table[i]->object != object) i = (i + 1) & code_mask;
+    return &code_table[i];
+}
+
+HOT Code *code_find(PyObject *object) { return *code_place(object); }
+
+int code_meet(Thread *thread, PyObject *object, Code **found);
+int code_include(PyObject *object, Code **found);
+int code_instrument(Code *code);
+int codes_instrument_all(void);
+int recorder_enter(Thread *thread);
+void recorder_restart(int from_zero);
+void recorder_set_alarm(void);
+void recorder_refresh(void);
+void recorder_join(PyFrameObject *frame);
+void recorder_stop(void);
+void callback_shorten(PyObject *callback);
+int code_line(Frame *frame);
+
+/* hooks.c: swapped functions and runtime mode */
+
+typedef struct Hook Hook;
+typedef void *(*AnyFunction)(void *, void *, void *, void *, void *);
+typedef void *(*NativeHandler)(Hook *, void *, void *, void *, void *, void *);
+
+struct Hook {
+    AnyFunction original;
+    NativeHandler native;
+    PyObject *real, *handler, *extra;
+    int flags, is_method;
+};
+
+extern int hooks_active;
+extern PyObject *services; /* the runtime's Python side, by name */
+
+Hook *hook_swap(PyObject *owner, const char *name, PyObject *handler, NativeHandler native);
+void strip_runtime_frames(PyObject *error);
+void slot_swap(PyTypeObject *type, size_t offset, const char *name, void *replacement);
+PyObject *run_in_runtime(PyObject *function, PyObject *const *args, size_t count, PyObject *names);
+PyObject *run_in_program(PyObject *function, PyObject *const *args, size_t count, PyObject *names);
+PyObject *call_service(const char *name, const char *format, ...);
+
+static inline int succeeded(PyObject *result)
+{
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+#define run_service(...) succeeded(call_service(__VA_ARGS__))
+
+PyObject *frame_object(Thread *thread, PyFrame *frame);
+PyObject *codes_list(void);
+void set_streams(PyObject *out, PyObject *err);
+void leave_boot(void);
+void exit_program(int status, int interrupted);
+int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject *handler);
+
+static inline int in_program(void)
+{
+    Thread *thread = this_thread;
+    return hooks_active && thread && !thread->runtime && !thread->foreign;
+}
+
+/* identity.c: hashes and addresses */
+
+int identity_start(uint64_t seed, PyObject *objects);
+void identity_follow(const uint8_t *data, size_t size);
+void identity_diverge(void);
+void identity_restart(void);
+void *shown_id(Hook *hook, void *a, void *b, void *c, void *d, void *e);
+void *shown_repr(Hook *hook, void *a, void *b, void *c, void *d, void *e);
+Py_hash_t identity_hash(PyObject *object);
+
+const uint8_t *read_int(const uint8_t *p, int64_t *value);
+
+#pragma GCC visibility pop
+
+#endif

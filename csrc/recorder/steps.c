@@ -1,0 +1,178 @@
+/* What the callbacks need now and then: restating stacks, changing threads, catching up, starting and stopping. */
+#include "steps.h"
+
+Recorder recorder = {.step = -1, .alarm = INT64_MAX, .stop = INT64_MAX, .limit = INT64_MAX};
+PyObject *DISABLE;
+
+uint32_t first_chunk;
+long coarse_time;
+
+static int64_t logged_time;
+
+int code_line(Frame *frame) { return Py_MAX(frame->code->instructions[position_of(frame)].line, 0); }
+
+COLD void log_time(void)
+{
+    int64_t time = (int64_t)(now_ns() - events.started) / 1000000;
+    uint8_t record[18];
+    if (time > logged_time) sink_append(STREAM_TIMES, record, put_uint(put_uint(record, recorder.step + 1), logged_time = time) - record);
+}
+
+void put_frame(int op, Frame *frame)
+{
+    Code *code = frame->code;
+    if (!knows_globals(frame)) code->globals = namespace_of(frame->frame->f_globals);
+    uint32_t globals = code->globals->id;
+    if (code->object->co_flags & CO_OPTIMIZED) code->operands_size = put_uint(put_uint(code->operands, code->id), globals) - code->operands;
+    sink.cursor = put_uint(put_uint(put_op(op), frame->code->id), globals);
+    if (op != OP_CALL) sink.cursor = put_uint(sink.cursor, frame->call);
+    if (op == OP_FRAME) sink.cursor = put_int(sink.cursor, code_line(frame));
+    PyObject *own = frame->code->object->co_flags & CO_OPTIMIZED ? NULL : own_namespace(frame);
+    if (own) {
+        uint32_t id = namespace_of(own)->id;
+        sink.cursor = put_uint(put_op(OP_SCOPE), id);
+    }
+}
+
+/* The frames of a thread, outermost first and ending with NULL, for the caller to free. */
+static Frame **stack_of(Thread *thread)
+{
+    size_t depth = 0;
+    for (Frame *frame = thread->top; frame; frame = frame->parent) depth++;
+    Frame **stack = allocate((depth + 1) * sizeof *stack);
+    for (Frame *frame = thread->top; frame; frame = frame->parent) stack[--depth] = frame;
+    return stack;
+}
+
+static void restate_stack(Thread *thread)
+{
+    sink.cursor = put_uint(put_op(OP_THREAD), thread->number);
+    Frame **stack = stack_of(thread);
+    for (Frame **frame = stack; *frame; frame++) {
+        put_frame(OP_FRAME, *frame);
+        restate_locals(*frame);
+    }
+    free(stack);
+}
+
+static void restate_threads(void)
+{
+    /* At exit the interpreter frees the frames of daemon threads without a word. */
+    for (Thread *thread = threads; thread && !Py_IsFinalizing(); thread = thread->next)
+        if (thread->top && thread != recorder.thread) restate_stack(thread);
+    restate_stack(recorder.thread);
+    sink.full = Py_MAX(sink.full, sink.cursor + (sink.cursor - sink.base)); /* however deep the stacks are */
+}
+
+COLD void next_chunk(void)
+{
+    publish();
+    sink_next_chunk(recorder.step + 1);
+    restate_threads();
+}
+
+void recorder_set_alarm(void) { recorder.alarm = Py_MIN(recorder.stop, recorder.limit); }
+
+COLD int sound_alarm(Frame *frame)
+{
+    if (recorder.step >= recorder.limit) return run_service("out_of_steps", "()");
+    PyObject *callback = recorder.on_stop, *object = frame_object(recorder.thread, frame->frame);
+    recorder.on_stop = NULL;
+    recorder.stop = INT64_MAX;
+    recorder_set_alarm();
+    frame->pinned = frame->start;
+    PyObject *result = callback ? run_in_runtime(callback, &object, 1, NULL) : Py_NewRef(Py_None);
+    Py_XDECREF(callback);
+    Py_DECREF(object);
+    if (!result) return -1;
+    frame->pinned = -1;
+    Py_DECREF(result);
+    return 0;
+}
+
+/* Make this thread's stack the current one in the log. */
+int recorder_enter(Thread *thread)
+{
+    if (hooks_active && !thread->foreign && thread != holder) run_lock_take(thread);
+    if (thread == recorder.thread || !recorder.stepping) return 0;
+    if (recorder.thread->top && !Py_IsFinalizing()) cut_step(recorder.thread->top);
+    recorder.token = NULL;
+    recorder.thread = thread;
+    sink.cursor = put_uint(put_op(OP_THREAD), thread->number);
+    return continue_step(thread);
+}
+
+/* The running frame is not the top one: another thread ran, or greenlets swapped stacks, or its start went unseen.
+ * Returns 1 if the top frame is now the running one, 0 if that is not recorded, and -1 on an exception. */
+COLD int catch_up(Thread *thread, PyObject *object, int position)
+{
+    Code *code = code_find(object);
+    if (!code || !recorder.stepping) return 0;
+    if (recorder_enter(thread) < 0) return -1;
+    PyFrame *current = *current_frame_of(thread->state);
+    Frame *known = thread->top;
+    while (known && (known->frame != current || known->code != code)) known = known->parent;
+    if (!known) return push(thread, code, take_suspended(thread), code->instructions[position].first, ENTRY_CONTINUES) < 0 ? -1 : 1;
+    while (thread->top != known) {
+        end_step(thread->top, thread->top->start, END_DURING);
+        if (pop(thread, OP_UNWIND, NULL) < 0) return -1;
+    }
+    return 1;
+}
+
+/* A new log has been opened. A child of os.fork counts its steps from zero, and the frames it inherits are its first
+ * calls; a checkpoint goes on where it was. */
+void recorder_restart(int from_zero)
+{
+    Thread *thread = recorder.thread = running_thread();
+    static uint8_t nowhere[5];
+    if (!from_zero) {
+        if (recorder.token) recorder.token = nowhere;
+        return restate_threads();
+    }
+    recorder.token = NULL;
+    recorder.step = -1;
+    first_chunk = sink.number;
+    logged_time = 0;
+    sink.cursor = put_uint(put_op(OP_THREAD), thread->number);
+    Frame **stack = stack_of(thread);
+    for (Frame **frame = stack; *frame; frame++) {
+        int position = position_of(*frame);
+        put_call(*frame);
+        open_step(*frame, open_block((*frame)->code, position, ENTRY_CONTINUES));
+        if (frame[1]) cut_step(*frame);
+    }
+    free(stack);
+}
+
+/* Start recording in the middle of a frame, whose code is included. It is in a call that will return to it. */
+void recorder_join(PyFrameObject *object)
+{
+    Thread *thread = running_thread();
+    PyFrame **current = current_frame_of(thread->state), *ours = *current, *frame = *current = frame_of(object);
+    catch_up(thread, (PyObject *)frame_code(frame), frame_position(frame));
+    *current = ours;
+}
+
+/* Stop while frames still run. They are forgotten, because nothing will tell us when they end. */
+void recorder_stop(void)
+{
+    if (recorder.thread->top) cut_step(recorder.thread->top);
+    publish();
+    recorder.stepping = 0;
+    for (Thread *thread = threads; thread; thread = thread->next) {
+        for (Frame *frame = thread->top; frame; frame = thread->top) {
+            thread->top = frame->parent;
+            frame_free(frame);
+        }
+    }
+}
+
+void recorder_refresh(void)
+{
+    Frame *top = this_thread ? this_thread->top : NULL;
+    if (!top || this_thread != recorder.thread) return;
+    record_locals(top);
+    for (Frame *frame = top; frame; frame = frame->parent) rescan_variables(frame);
+    publish();
+}

@@ -1,0 +1,172 @@
+/* Objects, types and values. A part of native.h. */
+
+/* entries.c: what we know of a live object, kept beside it and dropped when it dies */
+
+enum { ROLE_NONE, ROLE_TYPE, ROLE_GENERATOR };
+
+typedef struct {
+    union {
+        uint64_t print; /* a container's last description, as a checksum; 0 if it has changed since */
+        int64_t origin; /* an exception's first step, plus 1 */
+        uint64_t name;  /* a string's name id, plus 1 */
+        void *data;     /* by role */
+    };
+    uint64_t alias; /* the address that a rerun shows for it */
+    uint32_t hash, id, chunk;
+    uint16_t epoch;
+    uint8_t depth, role;
+} Entry;
+
+extern uint32_t **entry_pages[];
+extern Entry *entry_slabs[];
+extern uint32_t entry_count;
+
+static inline Entry *entry_at(uint32_t index) { return &entry_slabs[index >> 12][index & 4095]; }
+
+static inline uint32_t *entry_cell(uintptr_t key)
+{
+    uint32_t **pages = entry_pages[key >> 30 & 0x3ffff];
+    uint32_t *page = pages ? pages[key >> 14 & 0xffff] : NULL;
+    return page ? &page[key >> 4 & 1023] : NULL;
+}
+
+static inline Entry *entry_find(uintptr_t key)
+{
+    uint32_t *cell = entry_cell(key);
+    return cell && *cell ? entry_at(*cell) : NULL;
+}
+
+Entry *entry_add(uintptr_t key);
+void entry_drop(uintptr_t key);
+void entries_start(void);
+
+static inline Entry *entry_of(PyObject *object)
+{
+    uintptr_t key = object_block(object);
+    Entry *entry = entry_find(key);
+    return likely(entry) ? entry : entry_add(key);
+}
+
+/* types.c: how each type is read, without running the program's code */
+
+typedef enum {
+    SHAPE_LIST, SHAPE_SET, SHAPE_DEQUE, SHAPE_DICT, SHAPE_BYTEARRAY, SHAPE_ARRAY, SHAPE_DESCRIBED, SHAPE_INSTANCE,
+    SHAPE_DATACLASS, SHAPE_ENUM, /* these have an identity, and the rest have none */
+    SHAPE_TUPLE, SHAPE_FROZENSET, SHAPE_SLICE, SHAPE_EXCEPTION, SHAPE_SCALAR, SHAPE_PACKED, SHAPE_TEXT, SHAPE_NAMED,
+    SHAPE_OPAQUE, SHAPE_PLAIN,
+} Shape;
+
+#define HAS_IDENTITY(shape) ((shape) <= SHAPE_ENUM)
+#define HAS_ATTRIBUTES(shape) ((shape) >= SHAPE_INSTANCE && (shape) <= SHAPE_ENUM)
+
+typedef struct {
+    PyTypeObject *type, *base; /* `base` is the C type whose own functions read it */
+    uint32_t id;
+    Shape shape;
+    PyObject *extra; /* the C descriptor of a deque's maxlen or a defaultdict's factory, which a repr shows */
+    int member_count;
+    uint32_t key_names[SHARED_KEYS_MAX_SIZE + 2]; /* the id, plus 1, of each attribute that its instances keep inline */
+    struct { Py_ssize_t offset; PyObject *name; } members[];
+} Type;
+
+extern Type *type_cache[1024];
+Type *type_learn(PyTypeObject *type);
+void type_forget(Type *type);
+uint32_t name_id(PyObject *name);
+PyObject *attribute_of(PyObject *object, Type *type, PyObject *name, int *hint);
+PyObject *dict_lookup(PyObject *dict, PyObject *key, Py_hash_t hash);
+PyObject *dict_item(PyObject *dict, PyObject *key);
+uint8_t *put_text(uint8_t *p, PyObject *text, Py_ssize_t length);
+
+#define TEXT_ROOM(text) (4 * PyUnicode_GET_LENGTH(text) + 5)
+#define put_whole_text(p, text) put_text(p, text, PyUnicode_GET_LENGTH(text))
+
+static inline Type *type_of(PyObject *object)
+{
+    Type *type = type_cache[(uintptr_t)Py_TYPE(object) >> 4 & 1023];
+    return likely(type && type->type == Py_TYPE(object)) ? type : type_learn(Py_TYPE(object));
+}
+
+static inline int is_small_int(PyObject *value)
+{
+    return Py_IS_TYPE(value, &PyLong_Type) && PyUnstable_Long_IsCompact((PyLongObject *)value);
+}
+
+static inline Py_ssize_t small_int(PyObject *value) { return PyUnstable_Long_CompactValue((PyLongObject *)value); }
+
+/* values.c: values and objects */
+
+typedef enum { LOOK_SEEN, LOOK_MAYBE, LOOK_CHANGED } Look;
+
+extern uint16_t epoch; /* moves on whenever library code may have changed objects behind our back */
+extern int pending_count;
+extern uint32_t object_count;
+void put_uncommon(PyObject *value);
+void describe_pending(int budget);
+void look_at(PyObject *object, Look look, int deep);
+void rescan_begin(void);
+void rescan(PyObject *value);
+
+#define ITEMS 16 /* of a container's preview */
+#define LEVELS 3 /* how far below a variable its objects are described */
+#define OBJECTS_PER_VALUE 20
+
+/* Objects met lately. One that has died fails the test, because its entry was cleared or has another id by now. */
+typedef struct {
+    PyObject *object;
+    Entry *entry;
+    uint32_t id;
+} Recent;
+
+extern Recent recent_objects[1024];
+
+HOT Recent *recent_place(PyObject *object) { return &recent_objects[(uintptr_t)object >> 4 & 1023]; }
+
+/* The entry of an object that this chunk describes, if it is at hand. */
+HOT Entry *recent_entry(PyObject *object)
+{
+    Recent *recent = recent_place(object);
+    return recent->object == object && recent->entry->id == recent->id && recent->entry->chunk == sink.number ? recent->entry : NULL;
+}
+
+/* The id of an object that needs no describing, if it is at hand, or 0. */
+HOT uint32_t recent_id(PyObject *object)
+{
+    Entry *entry = recent_entry(object);
+    return entry && entry->epoch == epoch && entry->depth == LEVELS ? entry->id : 0;
+}
+
+uint32_t meet_object(PyObject *object);
+
+static inline uint8_t *put_reference(uint8_t *p, uint32_t id)
+{
+    p[0] = 0x92, p[1] = 0;
+    return put_uint(p + 2, id);
+}
+
+/* Writes the value if it is of a kind that most are. */
+HOT int put_common(PyObject *value)
+{
+    if (unlikely(!value)) return 0;
+    uint8_t *p = room();
+    uint32_t id;
+    if (is_small_int(value)) p = put_int(p, small_int(value));
+    else if (PyFloat_CheckExact(value)) p = put_double(p, PyFloat_AS_DOUBLE(value));
+    else if (value == Py_None) *p++ = 0xc0;
+    else if (PyBool_Check(value)) *p++ = 0xc2 + (value == Py_True);
+    else if ((id = recent_id(value)) || (id = meet_object(value))) p = put_reference(p, id);
+    else return 0;
+    sink.cursor = p;
+    return 1;
+}
+
+HOT void put_value(PyObject *value)
+{
+    if (!put_common(value)) put_uncommon(value);
+}
+
+/* Describe the objects that the values just written refer to. */
+static inline void settle(void)
+{
+    if (pending_count) describe_pending(OBJECTS_PER_VALUE);
+}

@@ -1,0 +1,24 @@
+"""Makes a fork's changes in a process that is replayed only to reach its child, which inherits what they did."""
+
+from __future__ import annotations
+
+from replaytrace.runtime.actions import change, stops
+from replaytrace.runtime.core import journal, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def install(probe: dict[str, Any]) -> None:
+    journal.diverge()
+    for each in probe["probes"]:
+        change.install(each)
+    session.on_child.append(_follow_strictly)
+
+
+def _follow_strictly() -> None:
+    """The child's steps and inputs are numbered afresh, and whatever it does differently is to end it as a drift."""
+    stops.forget()
+    journal.edits.clear()
+    journal.diverged = False

@@ -1,0 +1,176 @@
+"""Tries many small edits of the source from one checkpoint, each in a child process of its own.
+
+`analysis/localize/trials.py` writes the job and reads the answers, which are appended to a file as they come, so
+that it can end the run as soon as it knows enough. The first trial changes nothing: it is the control.
+"""
+
+from __future__ import annotations
+
+import sys
+from _signal import ITIMER_PROF, SIG_DFL, SIGPROF, setitimer, signal  # type: ignore[import-not-found]
+from posix import (
+    O_APPEND,
+    O_CREAT,
+    O_RDONLY,
+    O_WRONLY,
+    WIFSIGNALED,
+    _exit,
+    close,
+    read,
+    sysconf,
+    times,
+    wait,
+    waitstatus_to_exitcode,
+    write,
+)
+from posix import open as open_file
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.actions import stops, trials_code, trials_pytest
+from replaytrace.runtime.core import hooks, journal, scope, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, FrameType
+    from typing import Any
+
+_EXTRA_MEMORY = 1 << 30
+_CONTROL = 0
+
+
+def install(job: dict[str, Any]) -> None:
+    server = _Server(job)
+    if job["tests"] is not None:
+        hooks.on_import("_pytest.runner", lambda runner: hooks.wrap(runner, "runtestprotocol", server.at_first_test))
+    if job["at"] == "start":
+        server.serve()
+    elif job["at"] != "tests":
+        stops.at(job["at"][0], job["at"][1], server.serve)
+
+
+class _Server:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job = job
+        self.trial: int | None = None
+        """Set in a child."""
+        self.seconds: float = job["control_seconds"]
+        self.spent = 0.0
+        self.items: list[Any] = []
+
+    def serve(self, frame: FrameType | None = None) -> None:
+        """Returns only in the children."""
+        editor = trials_code.Editor(self.job["files"], self.job["units"])
+        running: dict[int, int] = {}
+        self.spent = _time_of_children()
+        _limit_memory()
+        for index, trial in enumerate(self.job["trials"]):
+            change = editor.prepare(trial["edit"])
+            if change is None:
+                _answer({"trial": index, "invalid": True})
+                continue
+            pid = session.checkpoint(f"trial{index}")
+            if pid == 0:
+                self.trial = index
+                _confine(self.seconds)
+                change()
+                journal.diverge()
+                if self.job["tests"] is None:
+                    _native.limit_steps(self.job["steps"])
+                    _observe(index, tuple(self.job["check"]), trial["edit"], self.job["files"])
+                return
+            running[pid] = index
+            while len(running) >= (1 if index == _CONTROL else self.job["workers"]):
+                self._collect(running)
+        while running:
+            self._collect(running)
+        session.stop("done", "every experiment has run")
+
+    def _collect(self, running: dict[int, int]) -> None:
+        pid, status = wait()
+        index = running.pop(pid, None)
+        if index is None:
+            return
+        if index == _CONTROL:
+            # A control that had to be killed says nothing of how long a good run takes.
+            usual = self.job["usual_seconds"] if WIFSIGNALED(status) else _time_of_children() - self.spent
+            self.seconds = self.job["spare_seconds"] + 4 * usual
+        _answer({"trial": index, "status": waitstatus_to_exitcode(status)})
+
+    def at_first_test(self, real: object, item: Any, *args: object, **kwargs: object) -> None:
+        if not self.items:
+            self.items = trials_pytest.find(item, [name for name, _ in self.job["tests"]])
+        items = self.items
+        if self.trial is None:
+            self.serve()
+        assert self.trial is not None
+        trial = self.job["trials"][self.trial]
+        failing, passing = ([(i, items[i], self.job["tests"][i][1]) for i in trial[k]] for k in ("failing", "passing"))
+        trials_pytest.run(
+            failing, passing, self.trial == _CONTROL, lambda outcomes: _answer({"trial": self.trial, "tests": outcomes})
+        )
+        _exit(0)
+
+
+def _confine(seconds: float) -> None:
+    """A mutant may loop inside C code, where no step budget reaches it."""
+    signal(SIGPROF, SIG_DFL)
+    setitimer(ITIMER_PROF, seconds)
+
+
+def _limit_memory() -> None:
+    # Leave no mark on the import system: what it lists and finds in the program's folders is an input.
+    path = sys.path
+    sys.path = [folder for folder in path if scope.is_library(folder + "/")]
+    try:
+        resource = hooks.load_privately("resource")
+        descriptor = open_file("/proc/self/statm", O_RDONLY)
+        size = int(read(descriptor, 100).split()[0]) * sysconf("SC_PAGE_SIZE")
+        close(descriptor)
+        resource.setrlimit(resource.RLIMIT_AS, (2 * size + _EXTRA_MEMORY, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    except (AttributeError, OSError, ValueError):
+        pass  # The limit on processor time still holds.
+    finally:
+        sys.path = path
+
+
+def _time_of_children() -> float:
+    used = times()
+    return used.children_user + used.children_system
+
+
+def _observe(index: int, check: tuple[str, int], edit: dict[str, Any] | None, files: list[Any]) -> None:
+    """Report, when the run ends, which lines it ran and how often it reached the check that had failed."""
+    monitoring = sys.monitoring
+    tool = next((tool for tool in (5, 2, 1, 0, 4, 3) if monitoring.get_tool(tool) is None), None)
+    if tool is None:
+        return
+    lines: set[tuple[str, int]] = set()
+    reached = 0
+
+    def on_line(code: CodeType, line: int) -> object:
+        nonlocal reached
+        if edit and code.co_filename == files[edit["file"]][0] and line > edit["line"]:
+            # In the numbering of the recorded source. A function that was not swapped still has that.
+            line -= edit["added"] if edit["unit"] is None or id(code) in trials_code.swapped else 0
+        lines.add((code.co_filename, line))
+        if (code.co_filename, line) != check:
+            return monitoring.DISABLE
+        reached += 1
+        return None
+
+    def watch(code: CodeType) -> None:
+        monitoring.set_local_events(tool, code, monitoring.events.LINE)
+
+    monitoring.use_tool_id(tool, "replaytrace localize")
+    monitoring.register_callback(tool, monitoring.events.LINE, on_line)
+    for code in _native.codes():
+        watch(code)
+    session.on_code.append(watch)
+    session.on_exit.append(lambda: _answer({"trial": index, "reached": reached, "lines": tuple(lines)}))
+
+
+def _answer(data: dict[str, Any]) -> None:
+    # One write of a file opened for appending, so that children that end together do not mix their answers.
+    descriptor = open_file(f"{session.folder}/answers", O_WRONLY | O_APPEND | O_CREAT, 0o600)
+    write(descriptor, _native.pack(data))
+    close(descriptor)

@@ -1,0 +1,170 @@
+"""Clocks and sleep. A simulating fork goes on from the recorded readings, on the scheduler's virtual time."""
+
+from __future__ import annotations
+
+import posix
+import time
+from _warnings import warn
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import hooks, journal, scheduler, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+READING_MICROS = 20  # what a reading costs in a fork, so that a loop which waits for the clock ends
+NEAR_MICROS = 50_000  # a fork takes a recorded reading that is at most this far ahead
+
+_CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
+_time_ns = time.time_ns
+_latest: dict[object, int] = {}  # by clock, in nanoseconds
+
+
+def _family(name: str, key: object) -> object:
+    clock = name.removeprefix("clock.").removesuffix("_ns")
+    if clock == "clock_gettime":
+        return {time.CLOCK_REALTIME: "time", time.CLOCK_MONOTONIC: "monotonic"}.get(key, key)  # type: ignore[call-overload]
+    return {"perf_counter": "monotonic", "now_us": "time"}.get(clock, clock)
+
+
+def _scale(name: str) -> float:
+    return 1 if name.endswith("_ns") else 1000 if name.endswith("_us") else 1e9
+
+
+def _continued(family: object) -> int:
+    wall, monotonic = session.start["clock"]
+    base = wall if family == "time" else 0 if family in ("process_time", "thread_time") else monotonic
+    return max(base + journal.micros * 1000, _latest.get(family, 0))
+
+
+def peek_time_ns() -> int:
+    """The time of day in a simulating fork, without making an input of it."""
+    return _continued("time")
+
+
+def carry_on(edited: journal.Input, old: float) -> None:
+    """A fork that edits a reading has set the clock, so its later readings move by as much."""
+    family = _family(edited.name, edited.key)
+    nanoseconds = round((edited.result - old) * _scale(edited.name))
+    for later in journal.recorded("clock"):
+        if later.id > edited.id and later.ok and _family(later.name, later.key) == family:
+            journal.edits[later.id] = later.result + type(later.result)(nanoseconds / _scale(later.name))
+
+    def move_origin() -> None:
+        if journal.position > edited.id:
+            origins = zip(("time", "monotonic"), session.start["clock"], strict=True)
+            session.start["clock"] = tuple([at + nanoseconds * (name == family) for name, at in origins])
+
+    journal.on_simulate.append(move_origin)
+
+
+def _remember_followed() -> None:
+    for one in journal.recorded("clock"):
+        if one.id < journal.position and one.ok and one.name != "clock.sleep":
+            _latest[_family(one.name, one.key)] = int(one.result * _scale(one.name))
+
+
+def _simulate(name: str, key: object) -> Any:
+    family, scale = _family(name, key), _scale(name)
+    waiting = journal.unused(name, key)
+    while waiting and (not waiting[-1].ok or waiting[-1].result * scale < _latest.get(family, 0)):
+        waiting.pop()
+    while waiting and waiting[-1].micros < journal.micros - 1000:
+        waiting.pop()
+    if waiting and waiting[-1].micros <= journal.micros + NEAR_MICROS:
+        one = waiting.pop()
+        journal.micros, reading = max(journal.micros, one.micros), one.result
+    else:
+        journal.micros += READING_MICROS
+        reading = _continued(family) / scale if scale == 1e9 else _continued(family) // int(scale)
+    _latest[family] = int(reading * scale)
+    return reading
+
+
+def _reader(name: str) -> Callable[..., Any]:
+    def simulate() -> Any:
+        return _simulate(name, None)
+
+    def read(real: Callable[..., Any], *args: Any) -> Any:
+        if not args:
+            return journal.intercept(name, None, real, simulate)
+        if len(args) > 1 or not isinstance(args[0], int):
+            return real(*args)  # It raises.
+        return journal.intercept(name, args[0], lambda: real(*args), lambda: _simulate(name, args[0]))
+
+    return read
+
+
+def _now_micros() -> int:
+    name = "clock.now_us"
+    return journal.intercept(name, None, lambda: _time_ns() // 1000, lambda: _simulate(name, None))
+
+
+def _sleep(real: Callable[[Any], None], seconds: Any) -> None:
+    if not isinstance(seconds, (int, float)):
+        if not hasattr(seconds, "__index__"):
+            return real(seconds)
+        seconds = seconds.__index__()
+    if not seconds >= 0:
+        return real(seconds)
+
+    def simulate() -> None:
+        scheduler.wait(lambda: False, max(seconds, 1e-6), journal.live)
+
+    return journal.intercept("clock.sleep", seconds, lambda: _native.blocking(real, seconds), simulate)
+
+
+def _from_seconds(real: Callable[..., Any], *args: Any) -> Any:
+    return real(_now_micros() // 1_000_000) if args in ((), (None,)) else real(*args)
+
+
+def _formatter(count: int) -> Callable[..., Any]:
+    def format_time(real: Callable[..., str], *args: Any) -> str:
+        return real(*args, time.localtime(_now_micros() // 1_000_000)) if len(args) == count else real(*args)
+
+    return format_time
+
+
+def _times(real: Callable[[], Any]) -> Any:
+    name = "system.times"
+    return hooks.thaw(
+        journal.intercept(name, None, lambda: hooks.freeze(real()), lambda: journal.recorded_answer(name, None))
+    )
+
+
+def install() -> None:
+    _native.swap(posix, "times", _times)
+    for clock in _CLOCKS:
+        for name in (clock, clock + "_ns"):
+            _native.swap(time, name, _reader("clock." + name))
+    _native.swap(time, "sleep", _sleep)
+    for name in ("localtime", "gmtime", "ctime"):
+        _native.swap(time, name, _from_seconds)
+    _native.swap(time, "asctime", _formatter(0))
+    _native.swap(time, "strftime", _formatter(1))
+    for name in ("clock_settime", "clock_settime_ns"):
+        _native.swap(time, name, lambda real, *args: journal.unsupported("time.clock_settime") or real(*args))  # type: ignore[func-returns-value]
+    journal.on_simulate.append(_remember_followed)
+
+
+def install_datetime(module: Any) -> None:
+    from_timestamp = vars(module.datetime)["fromtimestamp"]
+
+    def now(real: Any, cls: type, tz: Any = None) -> Any:
+        return _native.call_program(from_timestamp, cls, _now_micros() / 1e6, tz)
+
+    def utcnow(real: Any, cls: type) -> Any:
+        advice = "Use timezone-aware objects to represent datetimes in UTC: datetime.datetime.now(datetime.UTC)."
+        message = f"datetime.datetime.utcnow() is deprecated and scheduled for removal in a future version. {advice}"
+        _native.call_program(warn, message, DeprecationWarning)
+        micros = _now_micros()
+        return _native.call_program(cls, *time.gmtime(micros // 1_000_000)[:6], micros % 1_000_000)
+
+    def today(real: Any, cls: Any) -> Any:
+        return _native.call_program(cls.fromtimestamp, _now_micros() / 1e6)
+
+    _native.swap(module.datetime, "now", now)
+    _native.swap(module.datetime, "utcnow", utcnow)
+    _native.swap(module.date, "today", today)

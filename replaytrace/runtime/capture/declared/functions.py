@@ -1,0 +1,117 @@
+"""Wraps each declared function, so that a rerun gets its recorded results and never calls it."""
+
+from __future__ import annotations
+
+import sys
+from _thread import get_ident
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.capture.declared import values
+from replaytrace.runtime.core import journal, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_NAME = "function.call"
+_LAZY = 0x20 | 0x80 | 0x200  # the flags of a generator, a coroutine and an asynchronous generator
+_COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
+
+_inside: set[int] = set()  # the threads that are running a declared function
+
+
+class Declared:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.module, _, self.path = text.partition(":")
+        self.wrapped = False
+
+    def wrap_in(self, module: Any) -> bool:
+        """Wrap the function if the module has defined it by now."""
+        *owners, name = self.path.split(".")
+        owner = module
+        for part in owners:
+            owner = getattr(owner, part, None)
+        holders = owner.__mro__ if isinstance(owner, type) else (owner,)
+        found = next((vars(holder)[name] for holder in holders if name in getattr(holder, "__dict__", ())), None)
+        if found is None:
+            return False
+        self.wrapped = True
+        if getattr(getattr(found, "__func__", found), "_declared_input", False) is True:
+            return True
+        kind = type(found) if isinstance(found, (staticmethod, classmethod)) else None
+        function = found.__func__ if kind else found
+        if getattr(getattr(function, "__code__", None), "co_flags", 0) & _LAZY:
+            self.warn("is a generator or a coroutine; declare a plain function that returns all its results")
+        elif isinstance(function, type) or not callable(function):
+            self.warn("is not a function")
+        else:
+            wrapper = self._wrapper(function)
+            try:
+                setattr(owner, name, kind(wrapper) if kind else wrapper)
+            except TypeError:
+                self.warn("belongs to a native type; declare a function of yours that calls it")
+        return True
+
+    def warn(self, problem: str) -> None:
+        session.warn(f"--input-function {self.text} {problem}. It is not recorded as an input.")
+
+    def _wrapper(self, function: Any) -> Any:
+        def declared_input(*arguments: Any, **keywords: Any) -> Any:
+            return _native.call_runtime(self._call, function, arguments, keywords)
+
+        for attribute in _COPIED:
+            if hasattr(function, attribute):
+                setattr(declared_input, attribute, getattr(function, attribute))
+        vars(declared_input).update(getattr(function, "__dict__", ()), __wrapped__=function, _declared_input=True)
+        return declared_input
+
+    def _call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if get_ident() in _inside:
+            return function(*arguments, **keywords)
+        # An argument that is not data, such as a connection, counts by its type.
+        asked = values.encode([list(arguments), dict(sorted(keywords.items()))], lambda v: f"<{type(v).__qualname__}>")
+        key = (self.text, *asked)
+        unrecorded = []
+
+        def perform() -> Any:
+            before = set(sys.modules)
+            _inside.add(get_ident())
+            try:
+                result = _native.blocking(function, *arguments, **keywords)
+            finally:
+                _inside.discard(get_ident())
+            imported = [name for name in sys.modules if name not in before]
+            try:
+                return values.encode(result), imported, None
+            except values.Unrecordable as problem:
+                unrecorded.append(result)
+                return None, imported, str(problem)
+
+        def simulate() -> Any:
+            if not any(entry.key == key for entry in journal.recorded(_NAME)):
+                if journal.live:
+                    return perform()
+                shown = ", ".join([*map(repr, asked[0]), *(f"{name}=..." for name in keywords)])
+                journal.inconclusive(f"the recording has no result of {self.text}({shown:.200})")
+            return journal.recorded_answer(_NAME, key)
+
+        data, imported, problem = journal.intercept(_NAME, key, perform, simulate)
+        if problem:
+            journal.unsupported(f"a {problem} returned by the declared input {self.text}")
+            if not unrecorded:  # a live fork, which reached the recorded call
+                return function(*arguments, **keywords)
+            return unrecorded[0]
+        _import_all(imported)
+        # A copy even while recording, so that the program meets the same aliases in every run.
+        return values.decode(data)
+
+
+def _import_all(names: list[str]) -> None:
+    """What the function imported, the program would find imported later."""
+    for name in names:
+        if name not in sys.modules:
+            try:
+                __import__(name)
+            except Exception:  # it may not be installed here, and the program may never need it
+                continue

@@ -1,0 +1,112 @@
+"""Where a path points. In a rerun the working folder is only a name: the real one is the scratch folder."""
+
+from __future__ import annotations
+
+import sys
+from errno import EBADF, ENOENT
+from posix import fspath, getcwd
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import journal, scope, session
+from replaytrace.runtime.core.descriptors import LIBRARY, error, table
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_ENCODING = sys.getfilesystemencoding()
+
+cwd = "/"
+library_folders: dict[int, str] = {}
+"""The path of each descriptor that `os.open` gave for a library, should it be used as a `dir_fd`."""
+
+
+def decode(name: str | bytes) -> str:
+    if isinstance(name, str):
+        return name if type(name) is str else str.__str__(name)
+    return bytes.decode(name, _ENCODING, "surrogateescape")
+
+
+def encode(name: str) -> bytes:
+    return name.encode(_ENCODING, "surrogateescape")
+
+
+def spelled(path: Any) -> Any:
+    """The str or bytes of a path-like object; anything else as it is, for the real function to take or refuse."""
+    if type(path) is str or getattr(type(path), "__fspath__", None) is None:
+        return path
+    return _native.call_program(fspath, path)
+
+
+def locate(name: str | bytes, dir_fd: int | None = None) -> str:
+    """The absolute path. `..` stays in it, since a link may come before."""
+    path = name if type(name) is str else decode(name)
+    if path[:1] == "/" or not path:
+        return path
+    base = cwd if dir_fd is None else folder_of(dir_fd)
+    while path[:2] == "./":
+        path = path[2:].lstrip("/")
+    if path in (".", ""):
+        return base
+    return f"{base}/{path}" if base != "/" else "/" + path
+
+
+def folder_of(fd: int) -> str:
+    resource = table.get(fd)
+    if resource is LIBRARY and fd in library_folders:
+        return library_folders[fd]
+    if resource is not None and resource.kind == "file":
+        return resource.label
+    return f"/proc/self/fd/{fd}"
+
+
+def passes(path: str, writing: bool) -> bool:
+    """Whether to leave a call to the machine. Libraries are read from it, and their caches are its business."""
+    return scope.is_library(path) and (not writing or "/__pycache__" in path)
+
+
+def _getcwd(real: Callable[[], Any]) -> str:
+    path: str = journal.intercept("file.getcwd", (), getcwd, lambda: cwd)
+    return path
+
+
+def _getcwdb(real: Callable[[], Any]) -> bytes:
+    return encode(_getcwd(real))
+
+
+def _chdir(real: Callable[..., Any], path: Any) -> None:
+    global cwd
+    name = spelled(path)
+    if not isinstance(name, (str, bytes, int)):
+        real(name)
+    target = folder_of(name) if isinstance(name, int) else locate(name)
+
+    def perform() -> str:
+        real(name)
+        try:
+            return getcwd()
+        except OSError:
+            return target
+
+    def simulate() -> Any:
+        from replaytrace.runtime.simulate import filesystem as overlay
+
+        if isinstance(name, int) and name not in table:
+            raise error(EBADF)
+        if not target:
+            raise error(ENOENT, name)
+        return target if scope.is_library(target) else overlay.answer("chdir", (target,), name)
+
+    cwd = journal.intercept("file.chdir", (target,), perform, simulate)
+
+
+def _fchdir(real: Callable[..., Any], fd: Any) -> None:
+    _chdir(real, fd if isinstance(fd, int) else _native.call_program(fd.fileno))
+
+
+def install(posix: Any) -> None:
+    global cwd
+    cwd = session.start["cwd"]
+    for name, handler in (("getcwd", _getcwd), ("getcwdb", _getcwdb), ("chdir", _chdir), ("fchdir", _fchdir)):
+        _native.swap(posix, name, handler)

@@ -1,0 +1,149 @@
+"""Descriptors that can only be read onwards: standard input, devices, and named pipes."""
+
+from __future__ import annotations
+
+from posix import lseek, read, urandom, write
+
+from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.core import journal
+from replaytrace.runtime.core.descriptors import Resource
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from replaytrace.wire.status import Status
+
+_ATOMIC_WRITE = 4096  # what a pipe that polls as writable is sure to take
+
+ended: set[str] = set()
+"""Streams whose whole content a fork has replaced, so that their end is known."""
+
+
+# Handing over to another thread is kept for calls that would block: the caller may hold the lock of a buffered
+# file, which the scheduler cannot see.
+def read_patiently(fd: int, size: int) -> bytes:
+    return read(fd, size) if _objects.ready(fd, False) else _native.blocking(read, fd, size)
+
+
+def write_patiently(fd: int, data: bytes) -> int:
+    if len(data) <= _ATOMIC_WRITE and _objects.ready(fd, True):
+        return write(fd, data)
+    return _native.blocking(write, fd, data)
+
+
+class Backlog:
+    """What the parent went on to read from one stream, for a fork to read in pieces of any size."""
+
+    def __init__(self, reads: list[Any]) -> None:
+        self.pieces = [(read.id, read.result) for read in reversed(reads) if read.ok and read.id >= journal.position]
+        self.finished = any(read.ok and not read.result and read.key[-1] for read in reads)
+
+    def take(self, size: int) -> bytes | None:
+        """The next bytes, or None where the parent read no further."""
+        if not self.pieces:
+            return b"" if self.finished else None
+        number, data = self.pieces.pop()
+        if len(data) > size:
+            self.pieces.append((number, data[size:]))
+        piece: bytes = data[:size]
+        return piece
+
+
+class Requests:
+    """What the parent went on to write to a device or a named pipe, and then read an answer to."""
+
+    def __init__(self, kind: str, label: str) -> None:
+        def later(operation: str) -> list[Any]:
+            return [one for one in journal.recorded(f"{kind}.{operation}") if one.ok and one.id >= journal.position]
+
+        self.expected = b"".join([one.sent[: one.result] for one in later("write") if one.key[0] == label])
+        self.written = 0
+        # The two ends of a pseudo-terminal have two labels.
+        heard = {one.key[0] for one in later("read") if one.result}
+        is_pty = label.startswith("openpty ") and any(other.startswith("openpty ") for other in heard)
+        self.answered = is_pty or (label in heard and label != "/dev/tty")
+
+
+_backlogs: dict[str, Backlog] = {}
+_requests: dict[str, Requests] = {}
+
+
+class Stream(Resource):
+    surplus = b""
+
+    def __init__(self, label: str, kind: str, tty: bool = False, seekable: bool = False) -> None:
+        self.label = label
+        self.kind = kind
+        self.tty = tty
+        self.seekable = seekable
+
+    def read(self, fd: int, size: int) -> bytes:
+        data = self.surplus or journal.intercept(
+            self.kind + ".read", (self.label, size), lambda: read_patiently(fd, size), lambda: self.invent(size)
+        )
+        # An edited input may be longer than what was asked for.
+        self.surplus = data[size:]
+        return data[:size]
+
+    def write(self, fd: int, data: bytes) -> int:
+        count: int = journal.intercept(
+            self.kind + ".write",
+            (self.label,),
+            lambda: write_patiently(fd, data),
+            lambda: self._accept(data),
+            None,
+            data,
+        )
+        return count
+
+    def _accept(self, data: bytes) -> int:
+        if self.label not in _requests:
+            _requests[self.label] = Requests(self.kind, self.label)
+        requests = _requests[self.label]
+        if requests.answered and not requests.expected.startswith(data, requests.written):
+            journal.inconclusive(f"the fork writes something else to {self.label}, so what it reads there is not known")
+        requests.written += len(data)
+        return len(data)
+
+    def invent(self, size: int) -> bytes:
+        if self.label not in _backlogs:
+            reads = [read for read in journal.recorded(self.kind + ".read") if read.key[0] == self.label]
+            _backlogs[self.label] = Backlog(reads)
+        data = _backlogs[self.label].take(size)
+        if data is not None:
+            return data
+        if self.label in ended:
+            return b""
+        if self.label == "/dev/zero":
+            return bytes(size)
+        if self.label in ("/dev/urandom", "/dev/random"):
+            return urandom(size)
+        journal.inconclusive(f"the fork reads further in {self.label} than the recording did")
+
+
+class Unlogged(Resource):
+    """A file whose content does not matter: it is used for real when recording, and is /dev/null in a rerun."""
+
+    kind = "device"
+    seekable = True
+
+    def __init__(self, label: str, status: Status) -> None:
+        self.label = label
+        self.status = status
+
+    def read(self, fd: int, size: int) -> bytes:
+        return read(fd, size)
+
+    def write(self, fd: int, data: bytes) -> int:
+        return write(fd, data)
+
+    def seek(self, fd: int, offset: int, whence: int) -> int:
+        lseek(fd, offset, whence)
+        return 0
+
+    def intercept(
+        self, operation: str, arguments: tuple[Any, ...], perform: Callable[[], Any], sent: Any = None
+    ) -> Any:
+        return self.status if operation == "fstat" else super().intercept(operation, arguments, perform, sent)

@@ -1,0 +1,41 @@
+"""Hashes, addresses and the process id. csrc/recorder/identity.c does the work."""
+
+from __future__ import annotations
+
+import posix
+import sys
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import hooks, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Types whose repr shows an address, by the name of the type or by the module that brings it.
+_BUILTIN = frozenset(
+    (
+        *("object", "function", "generator", "coroutine", "async_generator", "code", "cell", "frame", "memoryview"),
+        *("builtin_function_or_method", "method-wrapper", "ReferenceType", "ProxyType", "CallableProxyType"),
+        *("lock", "RLock", "ContextVar", "Token", "PyCapsule"),
+    )
+)
+_BY_MODULE = {"_hashlib": ("HASH", "HMAC"), "_ctypes": ("CFuncPtr",)}
+
+
+def install(gc: Any) -> None:
+    _native.replace_hashes(session.start["seed"], gc.get_objects())
+    _native.swap_native(sys.modules["builtins"], "id", "id")
+    kinds: list[type] = [object, *object.__subclasses__()]
+    for kind in kinds:
+        is_native = type(vars(kind).get("__repr__")) is type(object.__repr__)
+        if is_native and kind.__name__ in _BUILTIN:
+            _native.swap_native(kind, "__repr__", "repr")
+    for module in _BY_MODULE:
+        hooks.on_import(module, _hide_addresses)
+    _native.swap(posix, "getpid", lambda real: session.pid)
+
+
+def _hide_addresses(module: Any) -> None:
+    for name in _BY_MODULE[module.__name__]:
+        _native.swap_native(getattr(module, name), "__repr__", "repr")

@@ -1,0 +1,168 @@
+"""A TLS context's files and randomness. OpenSSL opens those files itself, and they may be gone in a rerun.
+
+Only whether each load succeeded is logged, so no private key reaches a recording by this way.
+"""
+
+from __future__ import annotations
+
+from posix import urandom
+
+from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.capture.files.location import locate, spelled
+from replaytrace.runtime.capture.network.endpoints import plain
+from replaytrace.runtime.core import journal, scope
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Real = Callable[..., Any]
+
+_LOADS = ("load_verify_locations", "load_cert_chain", "load_dh_params", "set_default_verify_paths")
+_PATHS = {"load_verify_locations": ("cafile", "capath"), "load_cert_chain": ("certfile", "keyfile")}
+
+# By the context's address: what it has loaded, and in a live fork what it could not load again.
+_loaded: dict[int, tuple[Any, ...]] = {}
+_missing: dict[int, str] = {}
+_key_logs: dict[int, Any] = {}
+_context_type: Any = None
+
+
+class Certificate:
+    """Stands in for `_ssl.Certificate`, which only OpenSSL can make."""
+
+    def __init__(self, pem: str, der: bytes, info: Any) -> None:
+        self._encodings = {1: pem, 2: der}
+        self._info = info
+
+    def public_bytes(self, format: int = 1) -> Any:
+        return self._encodings[format]
+
+    def get_info(self) -> Any:
+        return self._info
+
+
+def describe_chain(chain: Any) -> Any:
+    return chain and [(entry.public_bytes(1), entry.public_bytes(2), entry.get_info()) for entry in chain]
+
+
+def terms(context: Any, server_side: bool) -> tuple[Any, ...]:
+    """What a context brings to a handshake: how strictly it verifies, and what it trusts and presents."""
+    mode, check, sni, messages = (
+        vars(_context_type)[name].__get__(context)
+        for name in ("verify_mode", "check_hostname", "sni_callback", "_msg_callback")
+    )
+    if messages or (sni and server_side):
+        journal.unsupported("a callback from within a TLS handshake")
+    return mode, check, _loaded.get(id(context), ())
+
+
+def missing_file(context: Any) -> str | None:
+    return _missing.get(id(context))
+
+
+def _portable(path: Any) -> Any:
+    """A library's own bundle is the same input wherever that library is installed."""
+    return path.rpartition("/")[2] if isinstance(path, str) and scope.is_library(path) else plain(path)
+
+
+def _load(operation: str) -> Real:
+    names = _PATHS.get(operation, ("path",))
+
+    def handle(real: Real, context: Any, *arguments: Any, **keywords: Any) -> None:
+        arguments = (*map(spelled, arguments[: len(names)]), *arguments[len(names) :])
+        keywords = {name: spelled(value) if name in names else value for name, value in keywords.items()}
+        given = dict(zip((*names, "other"), arguments, strict=False)) | keywords
+        key = (operation, *(_portable(given.get(name)) for name in names))
+        other = given.get("other", given.get("cadata", given.get("password")))
+        if callable(other):
+            journal.unsupported("a callback for a TLS key's password")
+        elif other is not None and operation == "load_verify_locations":
+            key += (plain(other)[-200:],)
+
+        def perform() -> None:
+            real(context, *arguments, **keywords)
+
+        def load_again() -> None:
+            """A rerun does not really stand in the program's folder."""
+            located = {name: locate(path) for name in names if isinstance(path := given.get(name), (str, bytes))}
+            leading = [located.get(name, value) for name, value in zip(names, arguments, strict=False)]
+            real(context, *leading, *arguments[len(names) :], **{k: located.get(k, v) for k, v in keywords.items()})
+
+        def apply_on_replay(result: None) -> None:
+            if journal.live:
+                try:
+                    load_again()
+                except OSError:
+                    _missing[id(context)] = str(key[1] or key[-1])
+
+        def simulate() -> None:
+            if any(entry.key == key for entry in journal.recorded("tls.load")):
+                apply_on_replay(journal.recorded_answer("tls.load", key))
+            else:
+                load_again()
+
+        journal.intercept("tls.load", key, perform, simulate, apply_on_replay)
+        _loaded[id(context)] = (*_loaded.get(id(context), ()), key)
+
+    return handle
+
+
+def _fact(what: str, skip: int) -> Real:
+    """A handler for a call whose plain result depends on files or on OpenSSL's state."""
+
+    def handle(real: Real, *arguments: Any, **keywords: Any) -> Any:
+        key = (what, *plain((*arguments[skip:], *keywords.values())))
+        return journal.intercept(
+            "tls.fact", key, lambda: real(*arguments, **keywords), lambda: journal.recorded_answer("tls.fact", key)
+        )
+
+    return handle
+
+
+def _key_log(set_real: Real) -> Real:
+    """OpenSSL opens this file itself, so a rerun only remembers its name. `SSLKEYLOGFILE` leads here."""
+
+    def handle(context: Any, path: Any) -> None:
+        name = spelled(path)
+        journal.intercept("tls.key_log", (plain(name),), lambda: set_real(context, name), lambda: None)
+        _key_logs[id(context)] = path
+
+    return handle
+
+
+def _random_bytes(real: Real, count: Any, /) -> Any:
+    if type(count) is not int or count < 0:
+        return real(count)
+    return _native.call_program(urandom, count)
+
+
+def _refuse_callback(real: Real, *arguments: Any, **keywords: Any) -> Any:
+    journal.unsupported("a callback from within a TLS handshake")
+    return real(*arguments, **keywords)
+
+
+def _forget(address: int) -> None:
+    _loaded.pop(address, None)
+    _missing.pop(address, None)
+    _key_logs.pop(address, None)
+
+
+def install(module: Any) -> None:
+    global _context_type
+    context = _context_type = module._SSLContext
+    for operation in _LOADS:
+        _native.swap(context, operation, _load(operation))
+    for what in ("cert_store_stats", "get_ca_certs", "session_stats"):
+        _native.swap(context, what, _fact(what, 1))
+    for what in ("_test_decode_cert", "get_default_verify_paths"):
+        _native.swap(module, what, _fact(what, 0))
+    for name in ("set_psk_client_callback", "set_psk_server_callback"):
+        if hasattr(context, name):
+            _native.swap(context, name, _refuse_callback)
+    key_log = vars(context)["keylog_filename"]
+    _native.swap(context, "keylog_filename", lambda real, self: _key_logs.get(id(self)))
+    _objects.swap_setter(key_log, (_native.call_runtime, _key_log(key_log.__set__)))
+    _native.swap(module, "RAND_bytes", _random_bytes)
+    _objects.on_dealloc(context, (_native.call_runtime, _forget))

@@ -1,0 +1,78 @@
+"""Look-ups of hosts, services and interfaces."""
+
+from __future__ import annotations
+
+import _socket
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.capture.network.endpoints import load_host_codec, plain
+from replaytrace.runtime.core import journal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Real = Callable[..., Any]
+
+# These may ask a name server. The others read only this machine's own tables, which a fork may do too.
+_REMOTE = ("getaddrinfo", "getnameinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
+_LOCAL = (
+    "gethostname",
+    "getservbyname",
+    "getservbyport",
+    "getprotobyname",
+    "if_nameindex",
+    "if_nametoindex",
+    "if_indextoname",
+)
+_inet_pton = _socket.inet_pton
+
+
+def _is_address(host: object) -> bool:
+    if isinstance(host, bytes):
+        host = host.decode("latin-1")
+    if not isinstance(host, str):
+        return True
+    try:
+        _inet_pton(_socket.AF_INET6 if ":" in host else _socket.AF_INET, host)
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _look_up(operation: str) -> Real:
+    name = f"dns.{operation}"
+
+    def handle(real: Real, *arguments: Any, **keywords: Any) -> Any:
+        key = plain((*arguments, *sorted(keywords.items())))
+
+        def perform() -> Any:
+            if operation == "getaddrinfo" and key and _is_address(key[0]):
+                return real(*arguments, **keywords)
+            return _native.blocking(real, *arguments, **keywords)
+
+        def simulate() -> Any:
+            if any(entry.key == key for entry in journal.recorded(name)):
+                return journal.recorded_answer(name, key)
+            forward = operation in ("getaddrinfo", "gethostbyname") and key
+            is_here = forward and (_is_address(key[0]) or key[0] in ("localhost", b"localhost"))
+            if operation in _REMOTE and not journal.live and not is_here:
+                journal.inconclusive(f"the recording never looked up the address {key[0] if key else ''!r}")
+            return real(*arguments, **keywords)
+
+        if operation in _REMOTE:
+            load_host_codec()
+        return journal.intercept(name, key, perform, simulate)
+
+    return handle
+
+
+def _rename_host(real: Real, name: Any) -> None:
+    journal.intercept("dns.sethostname", (plain(name),), lambda: real(name), lambda: None)
+
+
+def install(module: Any) -> None:
+    for operation in _REMOTE + _LOCAL:
+        _native.swap(module, operation, _look_up(operation))
+    _native.swap(module, "sethostname", _rename_host)

@@ -1,0 +1,238 @@
+"""select, poll and epoll. A rerun never waits for real: it is told what was ready, or a fork asks its model."""
+
+from __future__ import annotations
+
+import sys
+from errno import EBADF, EEXIST, ENOENT, EPERM
+
+from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.capture.files.calls import number_of
+from replaytrace.runtime.capture.files.fileio import index
+from replaytrace.runtime.core import descriptors, journal, scheduler
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Real = Callable[..., Any]
+
+# poll and epoll share these values.
+IN, OUT, INVALID = 0x1, 0x4, 0x20
+_ONE_SHOT, _EDGE = 1 << 30, 1 << 31
+_POLL_DEFAULT = 0x7
+
+# What each poll object watches, by the object's address.
+_polls: dict[int, dict[int, int]] = {}
+
+
+class Epoll(descriptors.Resource):
+    kind = "epoll"
+
+    def __init__(self) -> None:
+        super().__init__("epoll")
+        self.watched: dict[int, tuple[int, descriptors.Resource | None]] = {}
+        # For edge-triggered watches: the events reported, and the state of the world then.
+        self.reported: dict[int, tuple[int, int]] = {}
+
+    def masks(self) -> dict[int, int]:
+        """The kernel forgets a descriptor that has been closed."""
+        return {fd: mask for fd, (mask, resource) in self.watched.items() if descriptors.table.get(fd) is resource}
+
+    def readable(self) -> bool:
+        return bool(_events(self.masks()))
+
+
+def _seconds(timeout: Any, kind: str = "an integer") -> Any:
+    if timeout is None or type(timeout) in (int, float):
+        return timeout
+    if isinstance(timeout, float):
+        return float.__float__(timeout)
+    if not hasattr(type(timeout), "__index__"):
+        raise TypeError(f"timeout must be {kind} or None")
+    return index(timeout)
+
+
+def _events(masks: dict[int, int]) -> list[tuple[int, int]]:
+    found = []
+    for fd, mask in masks.items():
+        if fd not in descriptors.table and not descriptors.is_open(fd):
+            found.append((fd, INVALID))
+            continue
+        resource = descriptors.lookup(fd)
+        events = (IN if mask & IN and resource.readable() else 0) | (OUT if mask & OUT and resource.writable() else 0)
+        if events:
+            found.append((fd, events))
+    return found
+
+
+def _wait(masks: Callable[[], dict[int, int]], ready: Callable[[], Any], timeout: float | None) -> Any:
+    """Simulate a wait on these descriptors, and return what `ready` says after it."""
+    if "_socket" in sys.modules:
+        from replaytrace.runtime.capture.network.endpoints import world
+
+        world().wait_on(lambda: [descriptors.lookup(fd) for fd, mask in masks().items() if mask & IN], ready, timeout)
+    else:
+        scheduler.wait(ready, timeout)
+    return ready()
+
+
+def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any = None, /) -> Any:
+    timeout = _seconds(timeout, "a float")
+    # A list is not copied first: `fileno` may change it.
+    given = [
+        group if type(group) is list else _native.call_program(list, group) for group in (reading, writing, failing)
+    ]
+    groups = [[(target, number_of(target)) for target in group] for group in given]
+    fds = [[fd for _, fd in group] for group in groups]
+    if any(fd < 0 for group in fds for fd in group) or (timeout is not None and timeout < 0):
+        return real(*fds, timeout)
+
+    def simulate() -> Any:
+        masks = {fd: (IN if fd in fds[0] else 0) | (OUT if fd in fds[1] else 0) for fd in fds[0] + fds[1]}
+        events = _wait(lambda: masks, lambda: _events(masks), timeout)
+        if any(event == INVALID for _, event in events):
+            raise descriptors.error(EBADF)
+        return [fd for fd, event in events if event & IN], [fd for fd, event in events if event & OUT], []
+
+    result = journal.intercept("poll.select", (*fds, timeout), lambda: _call(timeout, real, *fds, timeout), simulate)
+    return tuple(
+        [target for target, fd in group if fd in ready] for group, ready in zip(groups, map(set, result), strict=True)
+    )
+
+
+def _call(timeout: Any, real: Real, *arguments: Any) -> Any:
+    return real(*arguments) if timeout == 0 else _native.blocking(real, *arguments)
+
+
+def _poll_register(real: Real, poll: Any, target: Any, mask: Any = _POLL_DEFAULT, /) -> None:
+    fd = number_of(target)
+    real(poll, fd, mask)
+    _polls.setdefault(id(poll), {})[fd] = int(mask)
+
+
+def _poll_unregister(real: Real, poll: Any, target: Any, /) -> None:
+    fd = number_of(target)
+    real(poll, fd)
+    _polls[id(poll)].pop(fd)
+
+
+def _poll(real: Real, poll: Any, timeout: Any = None, /) -> Any:
+    masks, timeout = _polls.get(id(poll), {}), _seconds(timeout)
+    seconds = None if timeout is None or timeout < 0 else timeout / 1000
+    return journal.intercept(
+        "poll.poll",
+        (tuple(masks.items()), timeout),
+        lambda: _call(timeout, real, poll, timeout),
+        lambda: _wait(lambda: masks, lambda: _events(masks), seconds),
+    )
+
+
+def _new_epoll(real: Real, kind: Any, *arguments: Any, **keywords: Any) -> Any:
+    made = []
+
+    def perform() -> Any:
+        made.append(real(kind, *arguments, **keywords))
+        return made[0].fileno()
+
+    def apply_on_replay(fd: int) -> None:
+        descriptors.occupy(fd)
+        made.append(kind.fromfd(fd))
+
+    fd = journal.intercept("poll.create", (), perform, perform, apply_on_replay)
+    descriptors.adopt(fd, Epoll())
+    return made[0]
+
+
+def _epoll_of(epoll: Any) -> Epoll:
+    fd = epoll.fileno()
+    resource = descriptors.table.get(fd)
+    if not isinstance(resource, Epoll):
+        descriptors.adopt(fd, resource := Epoll())
+    return resource
+
+
+def _epoll_control(operation: str) -> Real:
+    name = f"poll.{operation}"
+
+    def control(real: Real, epoll: Any, fd: Any, eventmask: Any = _POLL_DEFAULT) -> None:
+        state, fd = _epoll_of(epoll), number_of(fd)
+        arguments = (fd,) if operation == "unregister" else (fd, eventmask)
+        if fd < 0 or not isinstance(eventmask, int):
+            real(epoll, *arguments)
+            return
+
+        def simulate() -> None:
+            if not descriptors.is_open(fd):
+                raise descriptors.error(EBADF)
+            if descriptors.lookup(fd).kind in ("file", "library"):
+                raise descriptors.error(EPERM)
+            if (fd in state.masks()) == (operation == "register"):
+                raise descriptors.error(EEXIST if operation == "register" else ENOENT)
+
+        journal.intercept(name, tuple(map(int, arguments)), lambda: real(epoll, *arguments), simulate)
+        state.reported.pop(fd, None)
+        if operation == "unregister":
+            state.watched.pop(fd, None)
+        else:
+            state.watched[fd] = int(eventmask), descriptors.table.get(fd)
+
+    return control
+
+
+def _epoll_poll(real: Real, epoll: Any, timeout: Any = None, maxevents: Any = -1) -> Any:
+    state, timeout = _epoll_of(epoll), _seconds(timeout)
+    events = journal.intercept(
+        "poll.epoll",
+        (timeout, maxevents),
+        lambda: _call(timeout, real, epoll, timeout, maxevents),
+        lambda: _simulate_epoll(state, None if timeout is None or timeout < 0 else timeout, maxevents),
+    )
+    for fd, _ in events:
+        if fd in state.watched and state.watched[fd][0] & _ONE_SHOT:
+            state.watched[fd] = 0, state.watched[fd][1]
+    return events
+
+
+def _simulate_epoll(state: Epoll, timeout: float | None, most: int) -> Any:
+    from replaytrace.runtime.simulate.network import connections as lines
+
+    def ready() -> list[tuple[int, int]]:
+        return [
+            (fd, events)
+            for fd, events in _events(state.masks())
+            if not (state.watched[fd][0] & _EDGE and state.reported.get(fd) == (events, lines.changes()))
+        ]
+
+    found = _wait(state.masks, ready, timeout)[: most if most > 0 else None]
+    state.reported.update((fd, (events, lines.changes())) for fd, events in found)
+    return found
+
+
+def _close_epoll(real: Real, epoll: Any) -> None:
+    if not epoll.closed:
+        descriptors.release(epoll.fileno())
+    real(epoll)
+
+
+def _refuse_kqueue(real: Real, *arguments: Any) -> Any:
+    journal.unsupported("select.kqueue")
+    return real(*arguments)
+
+
+def install(module: Any) -> None:
+    _native.swap(module, "select", _select)
+    poll = type(module.poll())
+    _native.swap(poll, "register", _poll_register)
+    _native.swap(poll, "modify", _poll_register)
+    _native.swap(poll, "unregister", _poll_unregister)
+    _native.swap(poll, "poll", _poll)
+    _objects.forget_on_dealloc(poll, _polls)
+    if hasattr(module, "epoll"):
+        _native.swap(module.epoll, "__new__", _new_epoll)
+        for operation in ("register", "modify", "unregister"):
+            _native.swap(module.epoll, operation, _epoll_control(operation))
+        _native.swap(module.epoll, "poll", _epoll_poll)
+        _native.swap(module.epoll, "close", _close_epoll)
+    if hasattr(module, "kqueue"):
+        _native.swap(module.kqueue, "control", _refuse_kqueue)

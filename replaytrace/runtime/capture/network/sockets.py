@@ -1,0 +1,286 @@
+"""A socket's life: making, naming, connecting, accepting and closing it.
+
+Left alone as harmless: time-outs and `fileno`, which act on the stand-in, and the pure address conversions.
+"""
+
+from __future__ import annotations
+
+import _socket
+from errno import ENOTSOCK
+
+from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.capture.files import location, paths
+from replaytrace.runtime.capture.network import dns, transfers
+from replaytrace.runtime.capture.network.endpoints import (
+    Endpoint,
+    Socket,
+    call,
+    endpoint_of,
+    fileno,
+    new_number,
+    plain,
+    shape_of,
+    stand_in,
+    timeout_of,
+    world,
+)
+from replaytrace.runtime.core import descriptors, journal
+from replaytrace.wire.traffic import label
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from replaytrace.runtime.capture.network.endpoints import Shape
+
+    Real = Callable[..., Any]
+
+_TYPE_FLAGS = getattr(_socket, "SOCK_NONBLOCK", 0) | getattr(_socket, "SOCK_CLOEXEC", 0)
+_NO_FILE = ("", b"", "\0", b"\0")  # how unnamed and abstract Unix addresses begin
+_getsockname = Socket.getsockname
+
+# The descriptor that each socket object will close when it is freed, by the object's address.
+_owned: dict[int, tuple[int, descriptors.Resource]] = {}
+
+
+def _requested(family: int, kind: int, proto: int, default_family: int) -> Shape:
+    kind = _socket.SOCK_STREAM if kind == -1 else kind & ~_TYPE_FLAGS
+    return default_family if family == -1 else family, kind, max(proto, 0)
+
+
+def _place(result: Any) -> None:
+    for _, fd in result[1:]:
+        descriptors.occupy(fd, stand_in())
+
+
+def _own(sock: Socket, fd: int, end: Endpoint) -> None:
+    if descriptors.table.get(fd) is not end:
+        descriptors.adopt(fd, end)
+    _owned[id(sock)] = fd, end
+
+
+def _freed(address: int) -> None:
+    fd, resource = _owned.pop(address, (-1, None))
+    if resource and descriptors.table.get(fd) is resource:
+        descriptors.release(fd)
+
+
+def _init(real: Real, sock: Socket, family: Any = -1, type: Any = -1, proto: Any = -1, fileno: Any = None) -> None:
+    asked = plain((family, type, proto))
+    fd = plain(fileno)
+    if not all(isinstance(part, int) for part in asked) or not (fd is None or (isinstance(fd, int) and fd >= 0)):
+        real(sock, family, type, proto, fileno)
+    elif fd is None:
+        _open(real, sock, asked)
+    else:
+        _adopt(real, sock, asked, fd)
+
+
+def _open(real: Real, sock: Socket, asked: Shape) -> None:
+    def perform() -> Any:
+        real(sock, *asked)
+        return shape_of(sock), (new_number(), fileno(sock))
+
+    def simulate() -> Any:
+        return _requested(*asked, _socket.AF_INET), (world().new_number(), stand_in())
+
+    shape, (number, fd) = journal.intercept("socket.open", asked, perform, simulate, _place)
+    if journal.mode != journal.RECORDING:
+        real(sock, shape[0], shape[1] | (max(asked[1], 0) & _TYPE_FLAGS), shape[2], fd)
+    _own(sock, fd, Endpoint(number, shape))
+
+
+def _adopt(real: Real, sock: Socket, asked: Shape, fd: int) -> None:
+    """Make a socket object for a descriptor that is already open."""
+    resource = descriptors.table.get(fd)
+    known = resource if isinstance(resource, Endpoint) else None
+    if known and -1 not in asked:
+        real(sock, *asked, fd)
+        _own(sock, fd, known)
+        return
+
+    def perform() -> Any:
+        real(sock, *asked, fd)
+        return shape_of(sock), (known.number if known else new_number(), fd)
+
+    def apply_on_replay(result: Any) -> None:
+        if not known:
+            _place(result)
+
+    def simulate() -> Any:
+        if known:
+            return tuple(b if a == -1 else a for a, b in zip(asked, known.shape, strict=True)), (known.number, fd)
+        if resource and resource.kind != "descriptor":
+            raise descriptors.error(ENOTSOCK)
+        result = journal.recorded_answer("socket.adopt", (fd, *asked))
+        _place(result)
+        return result
+
+    shape, (number, _) = journal.intercept("socket.adopt", (fd, *asked), perform, simulate, apply_on_replay)
+    if journal.mode != journal.RECORDING:
+        real(sock, *shape, fd)
+    _own(sock, fd, known or Endpoint(number, shape))
+
+
+def _socketpair(real: Real, *arguments: Any) -> Any:
+    asked = plain(arguments)
+    if len(asked) > 3 or not all(isinstance(part, int) for part in asked):
+        return real(*arguments)
+    made: list[Socket] = []
+
+    def perform() -> Any:
+        made.extend(real(*asked))
+        return shape_of(made[0]), *((new_number(), fileno(sock)) for sock in made)
+
+    def simulate() -> Any:
+        family, kind, proto = (*asked, -1, -1, -1)[:3]
+        return _requested(family, kind, proto, _socket.AF_UNIX), *((world().new_number(), stand_in()) for _ in "ab")
+
+    shape, *pair = journal.intercept("socket.pair", asked, perform, simulate, _place)
+    made = made or [Socket(shape[0], shape[1], shape[2], fd) for _, fd in pair]
+    first, second = (Endpoint(number, shape, "socket pair") for number, _ in pair)
+    first.twin, second.twin = second, first
+    _own(made[0], pair[0][1], first)
+    _own(made[1], pair[1][1], second)
+    return tuple(made)
+
+
+def _go_live_unless_http(end: Endpoint) -> None:
+    """Only HTTP can change from recorded to real replies midway. Any other session must be real from its start."""
+    from replaytrace.runtime.simulate.network.edits import recorded_traffic
+    from replaytrace.wire.exchanges import exchanges
+
+    channel = recorded_traffic().channels.get(end.number)
+    if not (channel and any(exchange.request.message for exchange in exchanges(channel))):
+        journal.simulate_now()
+
+
+def _connector(name: str, raises: bool) -> Real:
+    def connect(real: Real, sock: Socket, address: Any) -> Any:
+        end = endpoint_of(sock)
+        if end is None:
+            return real(sock, address)
+        target, timeout = plain(address), timeout_of(sock)
+        end.label = label(target)
+        if journal.live and journal.diverged and journal.mode == journal.REPLAYING:
+            _go_live_unless_http(end)
+        return journal.intercept(
+            name,
+            (end.number, end.label, target, timeout),
+            lambda: _native.blocking(real, sock, address),
+            lambda: world().connect(end, target, timeout, raises),
+        )
+
+    return connect
+
+
+def _bind(real: Real, sock: Socket, address: Any) -> None:
+    end = endpoint_of(sock)
+    if end is None:
+        real(sock, address)
+        return
+    target = plain(address)
+
+    def perform() -> Any:
+        real(sock, address)
+        return _getsockname(sock)
+
+    end.label = label(
+        journal.intercept("socket.bind", (end.number, "", target), perform, lambda: world().bind(end, target))
+    )
+    if end.shape[0] == _socket.AF_UNIX and isinstance(target, (str, bytes)) and target[:1] not in _NO_FILE:
+        # Binding made a file, which a fork's overlay must have for the program to find and remove.
+        paths.intercept("mksocket", (location.locate(target),), _nothing, target)
+
+
+def _accept(real: Real, sock: Socket) -> Any:
+    end = endpoint_of(sock)
+    if end is None:
+        return real(sock)
+    timeout = timeout_of(sock)
+
+    def perform() -> Any:
+        fd, address = call(timeout, real, sock)
+        return new_number(), fd, address
+
+    def simulate() -> Any:
+        number, address = world().accept(end, timeout)
+        return number, stand_in(), address
+
+    def apply_on_replay(result: Any) -> None:
+        descriptors.occupy(result[1], stand_in())
+
+    key = (end.number, end.label, timeout)
+    number, fd, address = journal.intercept("socket.accept", key, perform, simulate, apply_on_replay)
+    descriptors.adopt(fd, Endpoint(number, end.shape, label(address)))
+    return fd, address
+
+
+def _setting(operation: str) -> Real:
+    """A handler for a call that takes and gives plain data, and that the world's method of that name simulates."""
+    name = f"socket.{operation}"
+
+    def handle(real: Real, sock: Socket, *arguments: Any) -> Any:
+        end = endpoint_of(sock)
+        if end is None:
+            return real(sock, *arguments)
+        asked = plain(arguments)
+        return journal.intercept(
+            name,
+            (end.number, end.label, *asked),
+            lambda: real(sock, *arguments),
+            lambda: getattr(world(), operation)(end, *asked),
+        )
+
+    return handle
+
+
+def _close_socket(real: Real, sock: Socket) -> None:
+    end, fd = endpoint_of(sock), fileno(sock)
+    if end and end.shares == 1:
+        # This tells a fork for how long the program waited for a reply that never came.
+        journal.intercept("socket.close", (end.number, end.label), _nothing, _nothing)
+    _owned.pop(id(sock), None)
+    descriptors.release(fd)
+    real(sock)
+
+
+def _nothing() -> None:
+    return None
+
+
+def _detach_socket(real: Real, sock: Socket) -> Any:
+    _owned.pop(id(sock), None)
+    return real(sock)
+
+
+def _close_descriptor(real: Real, fd: Any) -> None:
+    real(fd)
+    descriptors.release(plain(fd))
+
+
+def _dup(real: Real, fd: Any) -> Any:
+    source = plain(fd)
+    copy = journal.intercept(
+        "socket.dup", (source,), lambda: real(fd), lambda: real(fd), lambda new: descriptors.occupy(new, real(fd))
+    )
+    return descriptors.adopt(copy, descriptors.lookup(source))
+
+
+def install(module: Any) -> None:
+    _native.swap(Socket, "__init__", _init)
+    _native.swap(Socket, "connect", _connector("socket.connect", True))
+    _native.swap(Socket, "connect_ex", _connector("socket.connect_ex", False))
+    _native.swap(Socket, "bind", _bind)
+    _native.swap(Socket, "_accept", _accept)
+    _native.swap(Socket, "close", _close_socket)
+    _native.swap(Socket, "detach", _detach_socket)
+    for operation in ("listen", "shutdown", "getsockname", "getpeername", "getsockopt", "setsockopt"):
+        _native.swap(Socket, operation, _setting(operation))
+    _native.swap(module, "socketpair", _socketpair)
+    _native.swap(module, "close", _close_descriptor)
+    _native.swap(module, "dup", _dup)
+    _objects.on_dealloc(Socket, (_native.call_runtime, _freed))
+    transfers.install()
+    dns.install(module)

@@ -1,0 +1,272 @@
+"""TLS sessions, recorded as plain text. In a rerun OpenSSL never sees a byte.
+
+Over a socket, OpenSSL does its own I/O, so no cipher text is ever seen. Over memory BIOs the program pumps the
+cipher text itself. Its hello shows which socket carries the session, and from then on only lengths are logged,
+unless recorded code handles those bytes.
+"""
+
+from __future__ import annotations
+
+from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.capture.network import certificates
+from replaytrace.runtime.capture.network.endpoints import (
+    HELLO_PREFIX,
+    Endpoint,
+    as_bytes,
+    ask_cipher_text,
+    call,
+    called_by_library,
+    endpoint_of,
+    fill,
+    hellos,
+    new_number,
+    plain,
+    room_in,
+    timeout_of,
+    world,
+)
+from replaytrace.runtime.core import journal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from replaytrace.runtime.simulate.network.secure import Secure
+
+    Real = Callable[..., Any]
+
+_QUERIES = (
+    "cipher",
+    "compression",
+    "get_channel_binding",
+    "getpeercert",
+    "pending",
+    "selected_alpn_protocol",
+    "session_reused",
+    "shared_ciphers",
+    "verify_client_post_handshake",
+    "version",
+)
+
+# By the address of the SSL object, and of each BIO with whether it is the outgoing one.
+_sessions: dict[int, Session] = {}
+_bios: dict[int, tuple[Session, bool]] = {}
+
+
+class Session:
+    def __init__(self, number: int, terms: tuple[Any, ...], carrier: Endpoint | None) -> None:
+        self.number = number
+        self.terms = terms
+        self.label: str = terms[1] or (carrier.label if carrier else "")
+        self.carrier = carrier
+        self.pumped = carrier is None
+        self.private = True
+        self.hello: bytes | None = None
+        self.model: Secure | None = None
+
+    def timeout(self, ssl: Any) -> float | None:
+        if self.pumped:
+            return 0.0
+        return None if ssl.owner is None else timeout_of(ssl.owner)
+
+    def simulated(self) -> Secure:
+        if self.model is None:
+            from replaytrace.runtime.simulate.network.secure import Secure
+
+            self.model = Secure(self)
+        return self.model
+
+
+def _open(context: Any, ssl: Any, carrier: Endpoint | None) -> Session:
+    terms = (ssl.server_side, ssl.server_hostname, *certificates.terms(context, ssl.server_side))
+    key = (carrier and carrier.number, carrier.label if carrier else "", *terms)
+    number = journal.intercept("tls.open", key, new_number, lambda: world().new_number())
+    _sessions[id(ssl)] = Session(number, terms, carrier)
+    return _sessions[id(ssl)]
+
+
+def _wrap_socket(real: Real, context: Any, sock: Any, *arguments: Any, **keywords: Any) -> Any:
+    ssl = real(context, sock, *arguments, **keywords)
+    if carrier := endpoint_of(sock):
+        _open(context, ssl, carrier)
+    return ssl
+
+
+def _wrap_bio(real: Real, context: Any, incoming: Any, outgoing: Any, *arguments: Any, **keywords: Any) -> Any:
+    ssl = real(context, incoming, outgoing, *arguments, **keywords)
+    session = _open(context, ssl, None)
+    _bios[id(incoming)], _bios[id(outgoing)] = (session, False), (session, True)
+    return ssl
+
+
+def _handshake(real: Real, ssl: Any) -> None:
+    session = _sessions.get(id(ssl))
+    if session is None:
+        real(ssl)
+        return
+    timeout = session.timeout(ssl)
+    journal.intercept(
+        "tls.handshake",
+        (session.number, session.label),
+        lambda: call(timeout, real, ssl),
+        lambda: session.simulated().handshake(ssl.context),
+    )
+    hellos.pop(session.hello or b"", None)
+
+
+def _write(real: Real, ssl: Any, buffer: Any, /) -> Any:
+    session, data = _sessions.get(id(ssl)), as_bytes(buffer)
+    if session is None or data is None:
+        return real(ssl, buffer)
+    timeout = session.timeout(ssl)
+    return journal.intercept(
+        "tls.write",
+        (session.number, session.label),
+        lambda: call(timeout, real, ssl, data),
+        lambda: session.simulated().write(ssl.context, data),
+        None,
+        data,
+    )
+
+
+def _read(real: Real, ssl: Any, size: Any, *into: Any) -> Any:
+    session, size = _sessions.get(id(ssl)), plain(size)
+    room = room_in(into[0]) if into else None
+    if session is None or type(size) is not int or (room is None if into else size < 0):
+        return real(ssl, size, *into)
+    if room is not None and not 0 < size <= room:
+        size = room
+    timeout = session.timeout(ssl)
+    data = journal.intercept(
+        "tls.read",
+        (session.number, session.label, size, 0, timeout),
+        lambda: call(timeout, real, ssl, size),
+        lambda: session.simulated().read(ssl.context, size, timeout),
+    )
+    return fill(into[0], data) if into else data
+
+
+def _shutdown(real: Real, ssl: Any) -> Any:
+    session = _sessions.get(id(ssl))
+    if session is None:
+        return real(ssl)
+    timeout = session.timeout(ssl)
+    session.private = False  # what comes after the closing alert is plain text
+
+    def perform() -> None:
+        call(timeout, real, ssl)
+
+    journal.intercept("tls.shutdown", (session.number, session.label), perform, lambda: session.simulated().shutdown())
+    return None if session.pumped else ssl.owner
+
+
+def _query(what: str, convert: Callable[[Any], Any] = lambda result: result) -> Real:
+    def handle(real: Real, ssl: Any, *arguments: Any, **keywords: Any) -> Any:
+        session = _sessions.get(id(ssl))
+        if session is None:
+            return real(ssl, *arguments, **keywords)
+        question = (what, *plain((*arguments, *keywords.values())))
+
+        def fetch(target: Any) -> Any:
+            return convert(real(target, *arguments, **keywords))
+
+        return journal.intercept(
+            "tls.query",
+            (session.number, session.label, *question),
+            lambda: fetch(ssl),
+            lambda: session.simulated().query(question, fetch),
+        )
+
+    return handle
+
+
+def _chain(what: str) -> Real:
+    query = _query(what, certificates.describe_chain)
+
+    def handle(real: Real, ssl: Any) -> Any:
+        if id(ssl) not in _sessions:
+            return real(ssl)
+        chain = query(real, ssl)
+        if journal.mode == journal.RECORDING:
+            return real(ssl)
+        return chain and [certificates.Certificate(*entry) for entry in chain]
+
+    return handle
+
+
+def _resumable_session(real: Real, ssl: Any) -> Any:
+    """An SSLSession cannot be made up, so a rerun has None, with which resuming is just a full handshake."""
+    if not called_by_library() or _native.in_scope(_caller_of_caller()):
+        journal.unsupported("ssl.SSLSession")
+    return real(ssl)
+
+
+def _caller_of_caller() -> Any:
+    frame = _native.program_frame()
+    assert frame
+    return (frame.f_back or frame).f_code
+
+
+def _bio_read(real: Real, bio: Any, size: Any = -1, /) -> Any:
+    if id(bio) not in _bios:
+        return real(bio, size)
+    session, outgoing = _bios[id(bio)]
+    if outgoing and session.private and not called_by_library():
+        session.private = False
+    data = ask_cipher_text(
+        "tls.bio_read",
+        (session.number, session.label, outgoing, plain(size)),
+        outgoing and session.private and session.carrier is not None,
+        lambda: real(bio, size),
+        lambda: session.simulated().drain(size) if outgoing else b"",
+    )
+    if outgoing and data and session.hello is None:
+        session.hello = data[:HELLO_PREFIX]
+        hellos[session.hello] = session
+    return data
+
+
+def _bio_write(real: Real, bio: Any, buffer: Any, /) -> Any:
+    count = real(bio, buffer)
+    if journal.mode != journal.RECORDING and id(bio) in _bios:
+        bio.read()
+    return count
+
+
+def _bio_state(what: str) -> Real:
+    name = f"tls.bio_{what}"
+
+    def handle(real: Real, bio: Any) -> Any:
+        if id(bio) not in _bios:
+            return real(bio)
+        session, outgoing = _bios[id(bio)]
+
+        def simulate() -> Any:
+            return len(session.simulated().unsent) if outgoing and what == "pending" else real(bio)
+
+        return journal.intercept(name, (session.number, session.label, outgoing), lambda: real(bio), simulate)
+
+    return handle
+
+
+def install(module: Any) -> None:
+    context, ssl, bio = module._SSLContext, module._SSLSocket, module.MemoryBIO
+    _native.swap(context, "_wrap_socket", _wrap_socket)
+    _native.swap(context, "_wrap_bio", _wrap_bio)
+    _native.swap(ssl, "do_handshake", _handshake)
+    _native.swap(ssl, "write", _write)
+    _native.swap(ssl, "read", _read)
+    _native.swap(ssl, "shutdown", _shutdown)
+    _native.swap(ssl, "session", _resumable_session)
+    for what in _QUERIES:
+        _native.swap(ssl, what, _query(what))
+    for what in ("get_unverified_chain", "get_verified_chain"):
+        _native.swap(ssl, what, _chain(what))
+    _native.swap(bio, "read", _bio_read)
+    _native.swap(bio, "write", _bio_write)
+    for what in ("pending", "eof"):
+        _native.swap(bio, what, _bio_state(what))
+    _objects.forget_on_dealloc(ssl, _sessions)
+    _objects.forget_on_dealloc(bio, _bios)
+    certificates.install(module)

@@ -1,0 +1,18 @@
+"""Child processes. A rerun starts none: what the parent learnt from them is input."""
+
+from __future__ import annotations
+
+from replaytrace.runtime.capture.processes import output, starting, waiting
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def install(module: Any) -> None:
+    if module.__name__ == "_posixsubprocess":
+        starting.install_subprocess(module)
+    else:
+        output.install()
+        starting.install(module)
+        waiting.install(module)

@@ -1,0 +1,237 @@
+"""Signals. The interpreter calls our handler, which puts the program's off to a safepoint; see csrc/recorder/events.c."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import blobs, descriptors, hooks, journal, monitoring, scheduler, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+SIGNAL = 2  # the event's kind
+
+_signal: Any = sys.modules["_signal"]
+_TIMER_SIGNALS = (_signal.SIGALRM, _signal.SIGVTALRM, _signal.SIGPROF)
+_HARMLESS = (_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGURG, _signal.SIGWINCH)
+
+_handlers: dict[int, Callable[..., Any]] = {}
+_timers: dict[int, tuple[int, int]] = {}  # in a rerun: which -> when it is due and its interval, in microseconds
+_raised: list[int] = []  # by a simulating fork, and not yet handled
+_expected: list[tuple[int, int]] = []  # the parent's signals from outside: when each came, and its number
+_from_children: list[tuple[int, int]] | None = None  # the parent's SIGCHLDs: when each came, and before which input
+_delivered = 0
+_followed = 0  # how many had been delivered when the fork began to simulate
+_wakeup = -1
+
+
+def ignored() -> list[int]:
+    return [number for number in range(1, 32) if _signal.getsignal(number) == _signal.SIG_IGN]
+
+
+def deliver(number: int) -> None:
+    global _delivered
+    _delivered += 1
+    if session.rerun and number in _TIMER_SIGNALS:
+        which = _TIMER_SIGNALS.index(number)
+        due, interval = _timers.pop(which, (0, 0))
+        if interval:
+            _timers[which] = max(due, journal.micros) + interval, interval
+    if number in _handlers:
+        try:
+            _native.call_program(_handlers[number], number, _native.program_frame())
+        except BaseException as error:
+            journal.interruption = id(error)
+            raise
+
+
+def raise_virtually(number: int) -> None:
+    """In a simulating fork, the program has signalled itself."""
+    _raised.append(number)
+    _run_due()
+
+
+def _still_to_come() -> list[tuple[int, int, int]]:
+    """The parent's signals that it did not raise itself: each one's time, number, and the id of the next input."""
+    events = _native.unpack_all(blobs.read_file(session.job["events"]))
+    inputs = [event for event in events if event[0] == 0]
+    found, before = [], 0
+    for event in events:
+        before += event[0] == 0
+        if event[0] == SIGNAL:
+            around = inputs[max(before - 1, 0) : before + 1]
+            is_own = any(one[4:6] == ("signal.raise", event[3]) for one in around)
+            found.append((around[-1][3], 0 if is_own else event[3], before))
+    return [one for one in found[_followed:] if one[1]]
+
+
+def expect_recorded() -> None:
+    """Give a simulating fork the signals that were still to reach its parent from outside, at their times."""
+    _expected[:] = [one[:2] for one in _still_to_come() if one[1] not in (*_TIMER_SIGNALS, *_HARMLESS)]
+
+
+def _child_due() -> int | None:
+    """When the next SIGCHLD comes. It waits until the fork has done with its children what the parent had."""
+    global _from_children
+    if _signal.SIGCHLD not in _handlers:
+        return None
+    from replaytrace.runtime.simulate import children as script
+
+    if _from_children is None:
+        _from_children = [(due, before) for due, number, before in _still_to_come() if number == _signal.SIGCHLD]
+    if not _from_children or not script.caught_up(_from_children[0][1]):
+        return None
+    due, before = _from_children[0]
+    return journal.micros if script.all_reaped(before) else due
+
+
+def child_killed() -> None:
+    """A simulating fork has ended a child that its parent left running."""
+    if _signal.SIGCHLD in _handlers:
+        _raised.append(_signal.SIGCHLD)
+
+
+def _run_due() -> int | None:
+    if _native.thread_number() == _native.thread_numbers()[0]:
+        while _expected and _expected[0][0] <= journal.micros:
+            _raised.append(_expected.pop(0)[1])
+        while (due := _child_due()) is not None and due <= journal.micros and _from_children:
+            del _from_children[0]
+            _raised.append(_signal.SIGCHLD)
+        _raised.extend(_TIMER_SIGNALS[which] for which, (due, _) in _timers.items() if due <= journal.micros)
+        while _raised:
+            _fire(_raised.pop(0))
+    if _raised:
+        return journal.micros
+    dues = [due for due, _ in [*_timers.values(), *_expected]]
+    return min([due for due in (*dues, _child_due()) if due is not None], default=None)
+
+
+def _stop_replaying() -> None:
+    global _followed
+    _followed = _delivered
+
+
+def _fire(number: int) -> None:
+    if number not in _handlers and number not in _HARMLESS and _signal.getsignal(number) == _signal.SIG_DFL:
+        _signal.raise_signal(number)
+    if _wakeup >= 0 and number in _handlers:
+        descriptors.lookup(_wakeup).feed(bytes([number]))
+    _native.write_event(SIGNAL, number)
+    deliver(number)
+
+
+def _set_handler(real: Callable[[int, Any], Any], number: int, handler: Any) -> Any:
+    previous = real(number, _native.on_signal if callable(handler) else handler)
+    previous = _handlers.pop(int(number), previous)
+    if callable(handler):
+        _handlers[int(number)] = handler
+        if number != _signal.SIGINT:
+            monitoring.count_everywhere()
+    return previous
+
+
+def _get_handler(real: Callable[[int], Any], number: int) -> Any:
+    handler = real(number)
+    return _handlers.get(int(number), handler) if handler is _native.on_signal else handler
+
+
+def _set_wakeup(real: Callable[..., int], fd: int, **options: Any) -> int:
+    global _wakeup
+    real(-1 if session.rerun else fd, **options)
+    previous, _wakeup = _wakeup, fd
+    return previous
+
+
+def _remaining(which: int) -> tuple[float, float]:
+    due, interval = _timers.get(which, (0, 0))
+    return max(due - journal.micros, 0) / 1e6, interval / 1e6
+
+
+def _arm(which: int, seconds: float, interval: float) -> tuple[float, float]:
+    previous = _remaining(which)
+    _timers.pop(which, None)
+    if seconds:
+        _timers[which] = journal.micros + int(seconds * 1e6), int(interval * 1e6)
+    return previous
+
+
+def _setitimer(real: Callable[..., Any], which: int, seconds: float, interval: float = 0.0) -> Any:
+    key = which, float(seconds), float(interval)
+    return journal.intercept("signal.timer", key, lambda: real(*key), lambda: _arm(*key), lambda _: _arm(*key))
+
+
+def _getitimer(real: Callable[[int], Any], which: int) -> Any:
+    return journal.intercept("signal.remaining", which, lambda: real(which), lambda: _remaining(which))
+
+
+def _alarm(real: Callable[[int], int], seconds: int) -> int:
+    def arm(_: object = None) -> int:
+        return round(_arm(_signal.ITIMER_REAL, seconds, 0)[0])
+
+    return journal.intercept("signal.alarm", int(seconds), lambda: real(seconds), arm, arm)
+
+
+def _sender(place: int, default: int | None = None) -> Callable[..., None]:
+    def send(real: Callable[..., None], *args: int) -> None:
+        number = args[place] if args[place:] else default
+        if not isinstance(number, int):
+            return real(*args)
+        return journal.intercept("signal.raise", int(number), lambda: real(*args), lambda: raise_virtually(number))
+
+    return send
+
+
+def _pause(real: Callable[[], None]) -> None:
+    before = _delivered
+
+    def simulate() -> None:
+        scheduler.wait(lambda: _delivered != before, None)
+
+    journal.intercept("signal.pause", None, lambda: _native.blocking(real), simulate)
+
+
+def _waiter(name: str) -> Callable[..., Any]:
+    def wait(real: Callable[..., Any], *args: Any) -> Any:
+        args = (sorted(map(int, args[0])), *args[1:]) if args else args
+
+        def perform() -> Any:
+            result = _native.blocking(real, *args)
+            return sorted(result) if type(result) is set else hooks.freeze(result)
+
+        result = journal.intercept(name, args, perform, lambda: journal.recorded_answer(name, args))
+        return set(result) if type(result) is list else hooks.thaw(result)
+
+    return wait
+
+
+def install() -> None:
+    if session.rerun:
+        for number in {*session.start["ignored_signals"], *ignored()}:
+            recorded = _signal.SIG_IGN if number in session.start["ignored_signals"] else _signal.SIG_DFL
+            is_usual = number == _signal.SIGINT and recorded == _signal.SIG_DFL
+            _signal.signal(number, _signal.default_int_handler if is_usual else recorded)
+    if callable(_signal.getsignal(_signal.SIGINT)):
+        _set_handler(_signal.signal, _signal.SIGINT, _signal.getsignal(_signal.SIGINT))
+    handlers: dict[str, Callable[..., Any]] = {
+        "signal": _set_handler,
+        "getsignal": _get_handler,
+        "set_wakeup_fd": _set_wakeup,
+        "setitimer": _setitimer,
+        "getitimer": _getitimer,
+        "alarm": _alarm,
+        "pause": _pause,
+        "raise_signal": _sender(0),
+        "pthread_kill": _sender(1),
+        **{name: _waiter(f"signal.{name}") for name in ("sigwait", "sigwaitinfo", "sigtimedwait", "sigpending")},
+    }
+    for name, handler in handlers.items():
+        _native.swap(_signal, name, handler)
+    _native.swap(_thread, "interrupt_main", _sender(0, _signal.SIGINT))
+    scheduler.timers.append(_run_due)
+    journal.on_simulate.append(_stop_replaying)
+    session.on_child.append(_timers.clear)

@@ -1,0 +1,142 @@
+"""The user's sources: kept while recording, and loaded from the recording in a rerun."""
+
+from __future__ import annotations
+
+import _warnings
+import marshal
+import sys
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import blobs, hooks, journal, scope, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from types import CodeType
+    from typing import Any
+
+_external = sys.modules["_frozen_importlib_external"]
+
+_noted: dict[str, str] = {}
+_written: set[str] = set()  # by the parent, once it is needed
+_from_cache = False
+_loads: list[tuple[str, str]] = []  # in a rerun: each file that was loaded, and its blob, in order
+
+
+def _note(file: str, source: bytes, loaded: bool) -> None:
+    _noted[file] = blobs.put(source)
+    _native.write_note("source", {"file": file, "blob": _noted[file], "loaded": loaded})
+
+
+def _note_again() -> None:
+    for file, blob in _noted.items():
+        _native.write_note("source", {"file": file, "blob": blob, "loaded": False})
+
+
+def _recorded(file: str) -> bytes | None:
+    if file in session.replaced_sources:
+        return session.replaced_sources[file]
+    return blobs.get(session.sources[file]) if file in session.sources else None
+
+
+def load(file: str, read: Callable[[], bytes]) -> bytes | None:
+    """The source to run. A rerun gets what was loaded at this point, as the program may rewrite and reload a file."""
+    if not session.rerun:
+        source: bytes | None = read()
+    else:
+        entry = next((entry for entry in _loads if entry[0] == file), None)
+        if entry:
+            _loads.remove(entry)
+        if (not entry or journal.mode == journal.SIMULATING) and _is_generated(file):
+            return None  # A fork may have written something else there.
+        source = blobs.get(entry[1]) if entry and file not in session.replaced_sources else _recorded(file)
+    if source is not None:
+        _note(file, source, True)
+    return source
+
+
+def _is_generated(file: str) -> bool:
+    if file not in session.sources or file in session.replaced_sources:
+        return False
+    if not _written:
+        _written.update(["", *[entry.key[0] for entry in journal.recorded("file.write")]])
+    return file in _written
+
+
+def keep(file: str) -> None:
+    """Keep the source of recorded code that came by another way than ours, as pytest's tests do."""
+    if file in _noted:
+        return
+    source = _recorded(file) if session.rerun else _find(file)
+    if source is not None:
+        _note(file, source, False)
+
+
+def keep_afresh(files: Iterable[str]) -> None:
+    """For a new recording in a process that has made one before."""
+    _noted.clear()
+    for file in files:
+        keep(file)
+
+
+def _find(file: str) -> bytes | None:
+    try:
+        return blobs.read_file(file)
+    except (OSError, ValueError):
+        # Notebook cells and the like live in linecache alone.
+        cached = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
+        return "".join(cached[2]).encode(errors="replace") if len(cached) == 4 else None
+
+
+def _get_code(real: Callable[..., CodeType], loader: Any, fullname: str) -> CodeType:
+    """Whether a bytecode cache was there is no input, so the plain loader works out of the program's sight."""
+    global _from_cache
+    if type(loader) is not _external.SourceFileLoader:
+        return _native.call_caller(real, loader, fullname)
+    file, source = loader.path, None
+    if not scope.is_library(file) or scope.is_users(file):
+        try:
+            source = load(file, lambda: blobs.read_file(file))
+        except OSError:
+            source = None
+        if source is None:
+            return _native.call_caller(real, loader, fullname)
+    # A set literal that comes from a cache may iterate in another order than one that was just compiled.
+    was_compiled = session.rerun and file in session.job["compiled"]
+    _from_cache = False
+    if session.rerun and (source is not None or was_compiled):
+        code = _compile_quietly(loader, blobs.read_file(file) if source is None else source)
+    else:
+        code = _native.call_hidden(real, loader, fullname)
+    if _from_cache or not _has_set_literal(code):
+        return code
+    if session.rerun and not was_compiled:
+        return marshal.loads(marshal.dumps(code))  # type: ignore[no-any-return]
+    _native.write_note("compiled", {"file": file})
+    return code
+
+
+def _compile_quietly(loader: Any, source: bytes) -> CodeType:
+    filters: Any = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
+    filters.insert(0, ("ignore", None, Warning, None, 0))
+    try:
+        return _native.call_hidden(loader.source_to_code, source, loader.path)  # type: ignore[no-any-return]
+    finally:
+        del filters[0]
+
+
+def _has_set_literal(code: CodeType) -> bool:
+    return any(type(one) is frozenset or (type(one) is type(code) and _has_set_literal(one)) for one in code.co_consts)
+
+
+def _read_cache(real: Callable[..., CodeType], *args: Any, **kwargs: Any) -> CodeType:
+    global _from_cache
+    _from_cache = True
+    return _native.call_caller(real, *args, **kwargs)
+
+
+def install() -> None:
+    _loads.extend(session.job.get("loads", ()))
+    session.on_log.append(_note_again)
+    hooks.wrap(_external.SourceFileLoader, "get_code", _get_code)
+    hooks.wrap(_external, "_compile_bytecode", _read_cache)

@@ -1,0 +1,76 @@
+"""Notes each test that pytest or unittest runs, with its steps and its outcome."""
+
+from __future__ import annotations
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import errors, hooks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_first_step = 0
+_outcome: tuple[str, dict[str, Any]] = "passed", {}
+
+
+def _begin(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    global _first_step, _outcome
+    _first_step, _outcome = _native.step() + 1, ("passed", {})
+    return _native.call_caller(real, *args, **kwargs)
+
+
+def _note(test: str, phase: str, outcome: str, failure: dict[str, Any]) -> None:
+    steps = {"first_step": _first_step, "end_step": _native.step() + 1}
+    _native.write_note("test", {"id": str(test), "phase": phase, "outcome": outcome, **steps, **failure})
+
+
+def _pytest_reported(real: Callable[..., Any], call: Any, report: Any) -> Any:
+    if report.when != "collect" or report.failed:
+        error = call.excinfo.value if report.failed and call.excinfo else None
+        if report.when == "collect" and error is not None:
+            error = error.__cause__ or error
+        _note(report.nodeid, report.when, report.outcome, errors.describe(error) if error is not None else {})
+    return _native.call_caller(real, call, report)
+
+
+def _watch_pytest(runner: Any) -> None:
+    # Each phase of a test ends by asking whether its exception deserves a debugger, and gives both things we need.
+    if hasattr(runner, "call_and_report") and hasattr(runner, "check_interactive_exception"):
+        hooks.wrap(runner, "call_and_report", _begin)
+        hooks.wrap(runner, "check_interactive_exception", _pytest_reported)
+
+
+def _unittest_told(outcome: str) -> Callable[..., Any]:
+    def told(real: Callable[..., Any], result: Any, test: Any, *details: Any, **named: Any) -> Any:
+        global _outcome
+        problem = details[-1] if details else None
+        if outcome == "skipped":
+            _outcome = outcome, {}
+        elif type(problem) is tuple and isinstance(problem[1], BaseException) and _outcome[0] != outcome:
+            _outcome = outcome, errors.describe(problem[1])
+        return _native.call_caller(real, result, test, *details, **named)
+
+    return told
+
+
+def _unittest_stopped(real: Callable[..., Any], result: Any, test: Any) -> Any:
+    method = getattr(test, "__dict__", {}).get("_testMethodName")
+    if type(method) is str:
+        _note(f"{type(test).__module__}::{type(test).__qualname__}::{method}", "call", *_outcome)
+    return _native.call_caller(real, result, test)
+
+
+def _watch_unittest(runner: Any) -> None:
+    # The result class of the command-line runner, so that results which tests make for themselves do not count.
+    result = runner.TextTestResult
+    hooks.wrap(result, "startTest", _begin)
+    hooks.wrap(result, "stopTest", _unittest_stopped)
+    hooks.wrap(result, "addSkip", _unittest_told("skipped"))
+    for name in ("addFailure", "addError", "addSubTest"):
+        hooks.wrap(result, name, _unittest_told("failed"))
+
+
+def install() -> None:
+    hooks.on_import("_pytest.runner", _watch_pytest)
+    hooks.on_import("unittest.runner", _watch_unittest)

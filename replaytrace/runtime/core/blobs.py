@@ -1,0 +1,71 @@
+"""Sources and file contents, each stored once under its hash."""
+
+from __future__ import annotations
+
+from posix import (
+    F_OK,
+    O_CLOEXEC,
+    O_CREAT,
+    O_RDONLY,
+    O_TRUNC,
+    O_WRONLY,
+    access,
+    close,
+    fstat,
+    getpid,
+    open,
+    pread,
+    rename,
+    unlink,
+    write,
+)
+
+from replaytrace.runtime.core import hooks
+
+folders: list[str] = []  # the one being written, and in a rerun the parent's
+
+
+_hashes = hooks.load_privately("_sha2")
+sha256 = _hashes.sha256 if _hashes else hooks.load_privately("_hashlib").openssl_sha256
+
+
+def put(data: bytes) -> str:
+    """A blob that cannot be written is missing from the recording; the program must not suffer for it."""
+    name: str = sha256(data).hexdigest()
+    target = f"{folders[0]}/{name}"
+    if access(target, F_OK):
+        return name
+    draft = f"{target}.{getpid()}"
+    try:
+        fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0o600)
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[write(fd, rest) :]
+        finally:
+            close(fd)
+        rename(draft, target)
+    except OSError:
+        if access(draft, F_OK):
+            unlink(draft)
+    return name
+
+
+def read_file(path: str) -> bytes:
+    fd = open(path, O_RDONLY | O_CLOEXEC)
+    try:
+        parts = [pread(fd, fstat(fd).st_size + 1, 0)]
+        while parts[-1]:
+            parts.append(pread(fd, 1 << 20, sum(map(len, parts))))
+        return b"".join(parts)
+    finally:
+        close(fd)
+
+
+def path(name: str) -> str:
+    places = [f"{folder}/{name.rpartition('/')[2]}" for folder in folders]
+    return next((place for place in places if access(place, F_OK)), places[0])
+
+
+def get(name: str) -> bytes:
+    return read_file(path(name))

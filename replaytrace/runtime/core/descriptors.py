@@ -1,0 +1,196 @@
+"""The program's descriptors, and what stands behind each.
+
+In a rerun every descriptor is real and has its recorded number, so native code and `close` find something there.
+Most are placeholders: the `Resource` in `table` answers for them.
+"""
+
+from __future__ import annotations
+
+import posix
+import sys
+from errno import EBADF, ESPIPE
+from posix import O_CLOEXEC, O_RDWR, strerror
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import journal, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# The program may replace these in the module; ours stay.
+_open, _close, _dup2, _fstat = posix.open, posix.close, posix.dup2, posix.fstat
+_read, _write, _lseek, _set_inheritable = posix.read, posix.write, posix.lseek, posix.set_inheritable
+
+
+def error(number: int, path: object = None, other: object = None) -> OSError:
+    """The exception that the kernel's error would have become."""
+    if path is None:
+        return OSError(number, strerror(number))
+    return OSError(number, strerror(number), path, None, other)
+
+
+class Resource:
+    """One open file description, shared by the descriptors duplicated from it.
+
+    `read`, `write` and `seek` are the whole operation, in every mode: they ask the journal themselves.
+    `readable` and `writable` say, while a fork simulates, whether that operation would return at once.
+    """
+
+    kind = "descriptor"
+    tty = False
+    seekable = False
+    blocking = True
+    block_size = 4096
+    shares = 0
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def read(self, fd: int, size: int) -> bytes:
+        data: bytes = self.intercept("read", (size,), lambda: _native.blocking(_read, fd, size))
+        return data
+
+    def read_all(self, fd: int) -> bytes | None:
+        """Everything up to the end; None if nothing is there yet and the descriptor does not block."""
+        parts: list[bytes] = []
+        try:
+            while part := self.read(fd, 65536):
+                parts.append(part)
+        except BlockingIOError:
+            if not parts:
+                return None
+        return b"".join(parts)
+
+    def write(self, fd: int, data: bytes) -> int:
+        count: int = self.intercept("write", (), lambda: _native.blocking(_write, fd, data), sent=data)
+        return count
+
+    def seek(self, fd: int, offset: int, whence: int) -> int:
+        if not self.seekable:
+            raise error(ESPIPE)
+        position: int = self.intercept("seek", (offset, whence), lambda: _lseek(fd, offset, whence))
+        return position
+
+    def readable(self) -> bool:
+        return True
+
+    def writable(self) -> bool:
+        return True
+
+    def feed(self, data: bytes) -> None:
+        """While a fork simulates, write as native code would: no input is logged."""
+
+    def close(self) -> None:
+        """The last descriptor is gone."""
+
+    def intercept(
+        self, operation: str, arguments: tuple[Any, ...], perform: Callable[[], Any], sent: Any = None
+    ) -> Any:
+        """An input that a fork can answer only with what its parent got for the same request."""
+        name, key = f"{self.kind}.{operation}", (self.label, *arguments)
+        return journal.intercept(name, key, perform, lambda: journal.recorded_answer(name, key), None, sent)
+
+
+class Library(Resource):
+    """A file of an installed library. It belongs to the machine, so it is used for real and is no input."""
+
+    kind = "library"
+    seekable = True
+
+    def read(self, fd: int, size: int) -> bytes:
+        return _read(fd, size)
+
+    def write(self, fd: int, data: bytes) -> int:
+        return _write(fd, data)
+
+    def intercept(
+        self, operation: str, arguments: tuple[Any, ...], perform: Callable[[], Any], sent: Any = None
+    ) -> Any:
+        return perform()
+
+
+LIBRARY = Library("library")
+table: dict[int, Resource] = {}
+
+
+def lookup(fd: int) -> Resource:
+    """What stands behind a number. One that native code opened, or that is not open, is known by number alone."""
+    resource = table.get(fd)
+    if resource is None:
+        resource = Resource(f"descriptor {fd}")
+        resource.seekable = True
+    return resource
+
+
+def adopt(fd: int, resource: Resource) -> int:
+    """Enter a new descriptor in the table. Call this in every mode."""
+    resource.shares += 1
+    release(fd)
+    table[fd] = resource
+    return fd
+
+
+def release(fd: int) -> None:
+    """Take a descriptor that has been closed out of the table. Call this in every mode."""
+    resource = table.pop(fd, None)
+    if resource is not None:
+        resource.shares -= 1
+        if not resource.shares:
+            resource.close()
+
+
+def is_open(fd: int) -> bool:
+    try:
+        _fstat(fd)
+    except OSError as problem:
+        return problem.errno != EBADF
+    return True
+
+
+def placeholder() -> int:
+    """A new descriptor that leads nowhere, at the lowest free number."""
+    return _open("/dev/null", O_RDWR | O_CLOEXEC)
+
+
+def occupy(number: int, real: int | None = None, inheritable: bool = False) -> int:
+    """In a rerun, move `real` (by default a new placeholder) to the number that the recording had."""
+    if real is None:
+        real = placeholder()
+    if real != number:
+        if table.get(number) is LIBRARY and is_open(number):
+            session.stop("drift", f"descriptor {number} was free when recorded, and now holds a file of a library")
+        _dup2(real, number, inheritable)
+        _close(real)
+    elif inheritable:
+        _set_inheritable(number, True)
+    return number
+
+
+def describe(import_path: list[str]) -> Any:
+    """What the process inherited, for the start note."""
+    from replaytrace.runtime.capture import system
+    from replaytrace.runtime.capture.files import listings, terminal
+
+    return {**terminal.describe(), "listings": listings.describe(import_path), "system": system.describe()}
+
+
+def install(module: object = None) -> None:
+    """Hook everything that is built into the interpreter and reaches a descriptor, a file or a process."""
+    from replaytrace.runtime.capture import processes, system
+    from replaytrace.runtime.capture.files import calls, fileio, listings, location, paths, terminal
+
+    location.install(posix)
+    terminal.install()
+    fileio.install(sys.modules["_io"])
+    calls.install(posix)
+    paths.install(posix)
+    listings.install(posix)
+    processes.install(posix)
+    system.install(posix)
+    if session.rerun and (session.job["fork"] or session.job["probes"]):
+        # Now, because the first need may come while the interpreter shuts down and can import nothing.
+        from replaytrace.runtime.simulate import filesystem as overlay
+
+        session.before_checkpoint.append(overlay.current)

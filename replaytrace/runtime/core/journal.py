@@ -1,0 +1,225 @@
+"""The one door through which inputs reach the program.
+
+Recording, an input is got for real and logged. Following, it is the next one in the parent's log. Once a fork asks for
+something else it simulates, for good: each source then answers from what the recording knows of that file,
+connection or clock.
+"""
+
+from __future__ import annotations
+
+from replaytrace.runtime import _native
+from replaytrace.runtime._native import match_input, pass_input, write_input
+from replaytrace.runtime.core import blobs, errors, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn, TypeVar
+
+    T = TypeVar("T")  # Not a type parameter, which would import `typing` into the program.
+
+RECORDING, REPLAYING, SIMULATING = range(3)
+
+mode = RECORDING
+live = False
+diverged = False
+position = 0  # the id of the parent's first input that has not been followed
+micros = 0  # in a rerun, the time since the start as the program knows it
+edits: dict[int, Any] = {}
+interruption = 0  # the address of an exception that a signal's handler raised, which is no result of the call
+on_simulate: list[Callable[[], object]] = []
+
+_simulate_at: set[int] = set()
+_inputs: list[Input] | None = None
+_by_name: dict[str, list[Input]] = {}
+_by_key: dict[tuple[str, bytes], list[Input]] = {}
+_indexed: set[str] = set()
+
+note = _native.write_note
+
+
+class Input:
+    __slots__ = ("_ok", "_result", "id", "key", "micros", "name", "sent")
+
+    def __init__(self, id: int, name: str, key: Any, sent: Any, ok: bool, result: Any, micros: int) -> None:
+        self.id, self.name, self.key, self.sent, self.micros = id, name, key, sent, micros
+        self._ok, self._result = ok, result
+
+    @property
+    def ok(self) -> bool:
+        return self._ok or self.id in edits
+
+    @property
+    def result(self) -> Any:
+        return edits.get(self.id, self._result)
+
+    def value(self) -> Any:
+        if not self.ok:
+            raise errors.decode(self.result)
+        return self.result
+
+
+def start() -> None:
+    """Also in the child of os.fork, whose log is its own."""
+    global mode, live, position, micros, _inputs
+    mode, live = REPLAYING if session.rerun else RECORDING, session.job.get("live", False)
+    position = micros = 0
+    _inputs = None
+    _by_name.clear()
+
+
+def intercept(  # noqa: UP047
+    name: str,
+    key: object,
+    perform: Callable[[], T],
+    simulate: Callable[[], T],
+    apply_on_replay: Callable[[Any], object] | None = None,
+    sent: object = None,
+) -> T:
+    global interruption
+    if mode:
+        found = _follow(name, key, sent) if mode == REPLAYING else None
+        if found is not None:
+            if not found[0]:
+                raise errors.decode(found[1])
+            if apply_on_replay is not None:
+                apply_on_replay(found[1])
+            return found[1]  # type: ignore[no-any-return]
+        perform = simulate
+    try:
+        result = perform()
+    except BaseException as error:
+        if id(error) != interruption:
+            write_input(name, key, sent, False, errors.encode(error), micros if mode else -1)
+        interruption = 0
+        raise
+    write_input(name, key, sent, True, result, micros if mode else -1)
+    return result
+
+
+def _follow(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
+    """Whether the call succeeded, and its result; or None if it must be simulated."""
+    global position, micros
+    while True:
+        found = match_input(name, key, sent)
+        if position in _simulate_at:
+            simulate_now()
+        if mode != REPLAYING:
+            return None
+        if found is not None:
+            break
+        expected = peek()
+        if not diverged:
+            _drift(_describe(name, key, sent), expected)
+        is_output, expects_output = name.startswith("output."), expected and expected.name.startswith("output.")
+        if expects_output:
+            micros = pass_input(False)
+            position += 1
+        if is_output and not (expected and expected.name == "output.children"):
+            return None
+        if not expects_output:
+            simulate_now()
+            return None
+    if position in edits:
+        found = True, edits[position]
+        write_input(name, key, sent, True, found[1], micros := pass_input(False))
+    else:
+        micros = pass_input(True)
+    position += 1
+    return found
+
+
+def _describe(name: str, key: object, sent: object) -> str:
+    key, sent = _native.unpack(_native.pack((key, sent)))
+    return name + ("" if key is None else f" {key!r:.300}") + ("" if sent is None else f" sending {sent!r:.300}")
+
+
+def _drift(wanted: str, expected: Input | None) -> NoReturn:
+    if not _native.events_left() and not session.job["complete"]:
+        session.stop("exhausted", "the recording ends here")
+    recorded = _describe(expected.name, expected.key, expected.sent) if expected else "no input"
+    if not expected and _native.events_left():
+        recorded = "a turn of another thread, which has ended or was never started"
+    message = f"the program asked for {wanted}, where the recording has {recorded}"
+    session.stop("drift", message, recorded=recorded, replayed=wanted)
+
+
+def lost() -> None:
+    """The recorded order of threads or signals cannot be kept."""
+    if not diverged:
+        _drift("no input", None)
+    simulate_now()
+
+
+def peek() -> Input | None:
+    """The parent's next input, while following."""
+    fields = _native.peek_input()
+    return Input(position, *fields) if fields else None
+
+
+def diverge() -> None:
+    """A change has been applied: from here on, a request that differs from the parent's is no drift."""
+    global diverged
+    diverged = True
+    _native.keep_addresses_apart()
+
+
+def simulate_at(input_id: int) -> None:
+    _simulate_at.add(input_id)
+
+
+def simulate_now() -> None:
+    global mode
+    if mode != SIMULATING:
+        diverge()
+        mode = SIMULATING
+        _native.set_mode(SIMULATING)
+        for callback in on_simulate:
+            callback()
+
+
+def recorded(name: str = "") -> list[Input]:
+    """The parent's inputs with that name, or of that kind; or all of them."""
+    global _inputs
+    if _inputs is None:
+        events = [event for event in _native.unpack_all(blobs.read_file(session.job["events"])) if event[0] == 0]
+        _inputs = [Input(number, *event[4:], event[3]) for number, event in enumerate(events)]  # type: ignore[call-arg]
+    if name not in _by_name:
+        prefix = name.rstrip(".") + "."
+        _by_name[name] = [one for one in _inputs if not name or one.name == name or one.name.startswith(prefix)]
+    return _by_name[name]
+
+
+def unused(name: str, key: object) -> list[Input]:
+    """The parent's answers to this request that the fork has not had, last first. Pop those that you use."""
+    if name not in _indexed:
+        _indexed.add(name)
+        for one in reversed(recorded(name)):
+            if one.id >= position:
+                _by_key.setdefault((one.name, _native.pack(one.key)), []).append(one)
+    return _by_key.get((name, _native.pack(key)), [])
+
+
+def recorded_answer(name: str, key: object) -> Any:
+    """The next recorded answer to this request; once they run out, the last one."""
+    waiting = unused(name, key)
+    if waiting:
+        return (waiting.pop() if len(waiting) > 1 else waiting[0]).value()
+    packed = _native.pack(key)
+    for one in reversed(recorded(name)):
+        if _native.pack(one.key) == packed:
+            _by_key[name, packed] = [one]
+            return one.value()
+    inconclusive(f"the fork asked for {_describe(name, key, None)}, which the recording cannot answer")
+
+
+def inconclusive(message: str) -> NoReturn:
+    session.stop("inconclusive", message)
+
+
+def unsupported(name: str) -> None:
+    """Call this before doing something that cannot be replayed. It returns only where it may be done for real."""
+    if mode == RECORDING or (live and diverged):
+        intercept("unsupported.call", name, lambda: None, lambda: None)
+    else:
+        session.stop("inconclusive" if diverged else "drift", f"the program called {name}, which cannot be replayed")

@@ -1,0 +1,71 @@
+"""Which sys.monitoring events reach the compiled callbacks."""
+
+from __future__ import annotations
+
+import sys
+
+from replaytrace.runtime import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+
+_monitoring = sys.monitoring
+_events = _monitoring.events
+_BRANCHES = ("BRANCH_LEFT", "BRANCH_RIGHT") if hasattr(_events, "BRANCH_LEFT") else ("BRANCH",)
+_CALLBACKS = {
+    **dict.fromkeys(_BRANCHES, "branch"),
+    **{f"PY_{name.upper()}": name for name in ("start", "resume", "throw", "return", "yield", "unwind")},
+    **{name.upper(): name for name in ("jump", "line", "raise", "reraise", "instruction")},
+    "EXCEPTION_HANDLED": "handled",
+}
+_SAFEPOINTS = _events.PY_RESUME | _events.JUMP | sum(getattr(_events, name) for name in _BRANCHES)
+_EXCEPTIONS = _events.RAISE | _events.RERAISE | _events.EXCEPTION_HANDLED | _events.PY_UNWIND | _events.PY_THROW
+
+_tool = -1
+_global_events = 0
+
+
+def start(detail: str, count_safepoints: bool) -> None:
+    global _tool
+    # 0, 1, 2 and 5 belong to debuggers, coverage, profilers and optimizers.
+    _tool = next((tool for tool in (4, 3) if _monitoring.get_tool(tool) is None), -1)
+    if _tool < 0:
+        raise RuntimeError("both free sys.monitoring tool ids, 3 and 4, are taken; turn off the other tracing tools")
+    _monitoring.use_tool_id(_tool, "replaytrace")
+    for event, name in _CALLBACKS.items():
+        _monitoring.register_callback(_tool, getattr(_events, event), _native.callbacks[name])
+    _native.set_detail(detail != "inputs", detail == "lines")
+    if count_safepoints:
+        _native.count_safepoints()
+    _add_events(_events.PY_START | (_EXCEPTIONS if detail != "inputs" else 0))
+    _monitoring.restart_events()
+
+
+def stop() -> None:
+    global _global_events
+    _native.set_detail(False, False)
+    _monitoring.set_events(_tool, _global_events := 0)
+    _monitoring.free_tool_id(_tool)
+
+
+def _add_events(events: int) -> None:
+    global _global_events
+    _global_events |= events
+    _monitoring.set_events(_tool, _global_events)
+
+
+def count_everywhere() -> None:
+    """Make the loops of libraries safepoint too. That costs, so it waits for a second thread or a signal handler."""
+    if not _global_events & _events.JUMP:
+        _native.count_safepoints()
+        _add_events(_events.JUMP)
+        _monitoring.restart_events()
+
+
+def instrument(code: CodeType, safepoints: bool, steps: bool, lines: bool, instructions: bool) -> None:
+    wanted = _SAFEPOINTS * safepoints | (_events.PY_RETURN | _events.PY_YIELD) * steps | _events.LINE * lines
+    _monitoring.set_local_events(_tool, code, wanted)
+    if instructions:
+        # In a second move, so that instructions which an earlier watcher disabled are reported again.
+        _monitoring.set_local_events(_tool, code, wanted | _events.INSTRUCTION)

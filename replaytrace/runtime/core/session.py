@@ -1,0 +1,189 @@
+"""The traced process's own state: which log it writes, what it was asked to do, and how it ends or splits."""
+
+from __future__ import annotations
+
+import sys
+from posix import _exit, close, dup2, fstat, getpid, sysconf, urandom, write
+from posixpath import realpath
+from time import monotonic_ns, time_ns
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.core import blobs, command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType
+    from typing import Any, NoReturn
+
+STOPPED = 70  # the exit code of a rerun that we ended
+INHERITED = ("detail", "include", "exclude", "max_size", "chaos", "input_functions")
+
+job: dict[str, Any] = {}
+start: dict[str, Any] = {}  # the start note; in a rerun, the recorded one
+folder = ""
+process = ""  # the log being written
+name = ""  # the process as it was first recorded, after which its children are named
+pid = 0  # as the program knows it
+scratch = ""
+rerun = False
+echo = False
+sources: dict[str, str] = {}  # file -> blob, as recorded
+replaced_sources: dict[str, bytes] = {}
+own_descriptors: set[int] = set()
+
+on_code: list[Callable[[CodeType], object]] = []
+on_exit: list[Callable[[], object]] = []
+on_log: list[Callable[[], object]] = []  # a new log has been opened after a fork
+on_child: list[Callable[[], object]] = []
+before_checkpoint: list[Callable[[], object]] = []
+on_checkpoint: list[Callable[[], object]] = []
+
+# In a rerun: the recorded processes still to follow, each an os.fork child of the one before it.
+ancestors: list[dict[str, Any]] = []
+
+_children = 0
+_executable = realpath(sys.executable)
+
+
+def configure(given: dict[str, Any]) -> None:
+    global folder, name, scratch, rerun
+    job.update(given)
+    folder, name, scratch, rerun = job["folder"], job["name"], job.get("scratch", ""), "ancestors" in job
+    blobs.folders[:] = [f"{place}/blobs" for place in (folder, job.get("parent")) if place]
+    if rerun:
+        ancestors.extend(job["ancestors"])
+        start.update(ancestors[0]["start"])
+        sources.update(job["sources"])
+        replaced_sources.update(job["replaced_sources"])
+
+
+def _open_log(called: str, keep_steps: bool, from_zero: bool) -> None:
+    global process
+    process = called
+    prefix = f"{folder}/{called}".encode(sys.getfilesystemencoding(), "surrogateescape")
+    _native.open_log(prefix, job["max_size"], keep_steps, from_zero)
+
+
+def begin_log(facts: dict[str, Any]) -> None:
+    """Open this process's log. In a rerun, the recorded facts stand and the recorded events are followed."""
+    global pid, echo
+    if not rerun:
+        facts = {**facts, "name": name, "pid": getpid(), "clock": (time_ns(), monotonic_ns())}
+        _open_log(name, True, True)
+    else:
+        recorded = ancestors.pop(0)
+        echo = job["echo"] and not ancestors
+        facts = dict(recorded["start"])
+        called = "parent-of-" * len(ancestors) + "main"
+        if "forked_from" in facts:
+            facts["forked_from"] = "parent-of-" + called
+        job["events"] = recorded["events"]
+        _open_log(called, job["keep_steps"] and not ancestors, True)
+        _native.follow(blobs.read_file(recorded["events"]), blobs.read_file(recorded["identities"]))
+    pid = facts["pid"]
+    start.update(facts)
+    _native.write_note("start", {**facts, "detail": job["detail"]})
+
+
+def report(data: object) -> None:
+    _native.write_note("report", data)
+
+
+def stop(reason: str, message: str, **details: str) -> NoReturn:
+    _native.write_note("stop", {"reason": reason, "message": message, **details})
+    _exit(STOPPED)
+
+
+def warn(message: str) -> None:
+    if not rerun:
+        write(2, f"replaytrace: {message}\n".encode(errors="backslashreplace"))
+
+
+def finish() -> None:
+    """The last moment at which Python code can run."""
+    while on_exit:
+        on_exit.pop(0)()
+
+
+def before_exec() -> None:
+    """Nothing need be closed: the tail keeps all that was written, and the log goes on if the exec fails."""
+    _native.write_note("exec", None)
+
+
+def keep_descriptor(fd: int) -> int:
+    """Move one of the runtime's descriptors out of the program's way."""
+    number = min(sysconf("SC_OPEN_MAX"), 1024) - 1
+    while number in own_descriptors or _is_open(number):
+        number -= 1
+    dup2(fd, number, inheritable=False)
+    close(fd)
+    own_descriptors.add(number)
+    return number
+
+
+def _is_open(fd: int) -> bool:
+    try:
+        fstat(fd)
+    except OSError:
+        return False
+    return True
+
+
+def checkpoint(called: str) -> int:
+    """Fork a rerun. The program's at-fork handlers do not run, because it must not notice."""
+    global echo
+    for callback in before_checkpoint:
+        callback()
+    child = _native.fork()
+    if child < 0:
+        raise OSError("cannot fork the replay")
+    if child == 0:
+        echo = False
+        _open_log(called, False, False)
+        _native.write_note("start", start)
+        _native.intercept()
+        for callback in on_log + on_checkpoint:
+            callback()
+    return child
+
+
+def child_name() -> str:
+    global _children
+    _children += 1
+    return f"{name}.{_children}"
+
+
+def child_command(child: str, argv: list[str], environ: dict[str, str]) -> tuple[list[str], dict[str, str]] | None:
+    """`argv[0]` is the path of the program. A script whose first line names this Python counts too."""
+    if realpath(argv[0]) != _executable:
+        argv = [*(_interpreter_of(argv[0]) or ["?"]), *argv]
+    if realpath(argv[0]) != _executable or command.Command(argv[1:]).kind is None or command.BOOT in argv:
+        return None
+    inherited = {key: job[key] for key in INHERITED}
+    return command.recording_command(
+        argv[0], argv[1:], environ, {**inherited, "folder": folder, "name": child}, urandom(4)
+    )
+
+
+def _interpreter_of(path: str) -> list[str] | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return command.interpreter_of(file.read(1024))
+    except OSError:
+        return None
+
+
+def leads_to(child: str) -> bool:
+    return bool(ancestors) and ancestors[0]["start"]["name"] == child
+
+
+def become_child(child: str) -> None:
+    global name, _children
+    parent, name, _children = process, child, 0
+    if not rerun:
+        _native.set_mode(0)
+    begin_log({"forked_from": parent})
+    _native.intercept()
+    for callback in on_log + on_child:
+        callback()

@@ -1,0 +1,1 @@
+"""The network as a fork sees it: servers and clients played from the recording."""

@@ -1,0 +1,193 @@
+"""What a socket leads to while a fork simulates: data that arrives in virtual time."""
+
+from __future__ import annotations
+
+from errno import ENOTCONN, EPIPE
+
+from replaytrace.runtime.core import descriptors, journal, scheduler
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from replaytrace.runtime.simulate.network.upstream import Upstream
+    from replaytrace.wire.traffic import Channel, Logged, Segment
+
+# For how long, in microseconds, the rest of an unfinished message is awaited.
+PATIENCE = 2_000_000
+
+_changes = 0
+
+
+def now() -> int:
+    """Virtual time, on the scale of the parent's inputs."""
+    return scheduler.micros()
+
+
+def changes() -> int:
+    """A count that moves whenever something may have become due at another time."""
+    return _changes
+
+
+def changed() -> None:
+    global _changes
+    _changes += 1
+
+
+class Arrival:
+    __slots__ = ("address", "control", "data", "due")
+
+    def __init__(self, due: int, data: bytes, address: Any = None, control: Any = ()) -> None:
+        self.due = due
+        self.data = bytearray(data)
+        self.address = address
+        self.control = control
+
+
+class Connection:
+    """A socket that is not connected. After its arrivals may come a gap or the end.
+
+    A *gap* is a point at which the recording does not say what happens next. To read there is inconclusive.
+    """
+
+    connected = False
+    whole_messages = False
+
+    def __init__(self, channel: Channel | None = None) -> None:
+        self.channel = channel
+        self.arrivals: list[Arrival] = []
+        self.gap: tuple[int, str] | None = None
+        self.end: tuple[int, Logged | None] | None = None
+        # Like a gap, but only for a call that would block: being polled says nothing of expecting a reply.
+        self.doubt: str | None = None
+        self.local: Any = None
+        self.peer: Any = None
+        self.error = 0
+        self.options: dict[tuple[Any, ...], Any] = {}
+        self.upstream: Upstream | None = None
+        self.awaits_handshake = False
+
+    def deliver(self, pieces: list[Segment], shift: int) -> None:
+        self.arrivals += [Arrival(piece.micros + shift, piece.data, piece.address, piece.control) for piece in pieces]
+        changed()
+
+    def hang_up(self, due: int | None = None, cause: Logged | None = None) -> None:
+        self.end = self.end or (now() if due is None else due, cause)
+        changed()
+
+    def refresh(self) -> None:
+        """Take in what the passing of time, or a live server, has brought."""
+
+    def due(self) -> int | None:
+        """When a read will next return at once, if that is known."""
+        if self.awaits_handshake:
+            return None
+        if self.arrivals:
+            return self.arrivals[0].due
+        following = self.gap or self.end
+        return following[0] if following else None
+
+    def wake(self) -> int | None:
+        """When to look at this line again."""
+        return self.due()
+
+    def readable(self) -> bool:
+        self.refresh()
+        due = self.due()
+        return due is not None and due <= now()
+
+    def take(self, size: int, peek: bool = False) -> tuple[bytes, Any, Any]:
+        """Read from a line that is readable: the data, its sender and its control messages."""
+        changed()
+        if not self.arrivals:
+            if self.gap:
+                journal.inconclusive(self.gap[1])
+            assert self.end
+            due, cause = self.end
+            if cause and not cause.ok:
+                self.end = due, None
+                fail_as(cause)
+            return b"", None, ()
+        first = self.arrivals[0]
+        taken = bytes(first.data[:size]), first.address, first.control
+        if not peek:
+            del first.data[:size]
+            first.control = ()
+            if self.whole_messages or not first.data:
+                del self.arrivals[0]
+        return taken
+
+    def write(self, data: bytes, address: Any) -> None:
+        raise descriptors.error(EPIPE if self.peer else ENOTCONN)
+
+    def shut(self) -> None:
+        """The program will write no more."""
+
+    def close(self) -> None:
+        if self.upstream:
+            self.upstream.close()
+
+
+def fail_as(entry: Logged) -> None:
+    """Raise what a recorded input raised."""
+    assert isinstance(entry, journal.Input)
+    entry.value()
+
+
+class Linked(Connection):
+    """One end of a connection whose other end is in this process too, so that nothing need be made up."""
+
+    connected = True
+
+    def __init__(self, channel: Channel | None, whole_messages: bool) -> None:
+        super().__init__(channel)
+        self.whole_messages = whole_messages
+        self.other = self
+        self.closed = False
+        # What the other end received of a send that had not returned when the fork began to simulate.
+        self.delivered = 0
+
+    def write(self, data: bytes, address: Any) -> None:
+        if self.other.closed:
+            raise descriptors.error(EPIPE)
+        skipped = min(self.delivered, len(data))
+        self.delivered -= skipped
+        queue = self.other.arrivals
+        if queue and not self.whole_messages and not queue[-1].control:
+            queue[-1].data += data[skipped:]
+        elif len(data) > skipped or (self.whole_messages and not skipped):
+            queue.append(Arrival(0, data[skipped:]))
+        changed()
+
+    def shut(self) -> None:
+        self.other.hang_up()
+
+    def close(self) -> None:
+        self.closed = True
+        self.shut()
+
+
+def link(first: Channel | None, second: Channel | None, whole_messages: bool) -> tuple[Linked, Linked]:
+    one, other = Linked(first, whole_messages), Linked(second, whole_messages)
+    one.other, other.other = other, one
+    return one, other
+
+
+class Listening(Connection):
+    def __init__(self, channel: Channel | None) -> None:
+        super().__init__(channel)
+        # When each client connects, with its line, or its channel if it is a recorded one from outside.
+        self.clients: list[tuple[int, Connection | Channel]] = []
+
+    def expect(self, due: int, client: Connection | Channel) -> None:
+        self.clients.append((due, client))
+        self.clients.sort(key=lambda waiting: waiting[0])
+        changed()
+
+    def due(self) -> int | None:
+        return self.clients[0][0] if self.clients else super().due()
+
+    def close(self) -> None:
+        for _, client in self.clients:
+            if isinstance(client, Connection):
+                client.close()

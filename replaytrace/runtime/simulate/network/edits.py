@@ -1,0 +1,76 @@
+"""`fork --input` on HTTP: replaces the whole body of the message that an input was a part of."""
+
+from __future__ import annotations
+
+import sys
+
+from replaytrace.runtime.core import journal
+from replaytrace.wire import http
+from replaytrace.wire.exchanges import Exchange, Part, exchanges, is_served
+from replaytrace.wire.traffic import Traffic
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# The new messages, by the number of the socket and the position of the exchange on it.
+_replacements: dict[tuple[int, int], bytes] = {}
+_traffic: Traffic | None = None
+
+
+def recorded_traffic() -> Traffic:
+    global _traffic
+    if _traffic is None:
+        _traffic = Traffic(sorted([*journal.recorded("socket"), *journal.recorded("tls")], key=lambda entry: entry.id))
+    return _traffic
+
+
+def edit(input_id: int, evaluate: Callable[[bytes | None], object]) -> bool:
+    """Give the message a new body, computed from the old one. False if that input brought no HTTP message."""
+    for channel in recorded_traffic().channels.values():
+        if not any(piece.id == input_id for piece in channel.pieces):
+            continue
+        for index, exchange in enumerate(exchanges(channel)):
+            part = exchange.request if is_served(channel) else exchange.reply
+            if part.message and any(piece.id == input_id for piece in part.pieces):
+                body = _new_body(part.message, part.data, evaluate)
+                _replacements[channel.number, index] = http.reframed(part.message, body)
+                # The new message may need more or fewer reads than the recorded one.
+                journal.simulate_at(part.pieces[0].id)
+                return True
+    return False
+
+
+def _new_body(message: http.Message, data: bytes, evaluate: Callable[[bytes | None], object]) -> bytes:
+    modules = set(sys.modules)
+    try:
+        return _as_body(evaluate(http.decoded_body(message, data)))
+    finally:  # the program must find these unimported, as it did when it was recorded
+        for name in set(sys.modules) - modules:
+            del sys.modules[name]
+
+
+def _as_body(value: object) -> bytes:
+    if isinstance(value, (dict, list)):
+        import json
+
+        value = json.dumps(value)
+    if isinstance(value, str):
+        return value.encode()
+    if isinstance(value, (bytes, bytearray)):
+        return bytes(value)
+    raise TypeError(f"an HTTP body must be bytes, text, or a dict or list for JSON, not {type(value).__name__}")
+
+
+def applied(script: list[Exchange]) -> list[Exchange]:
+    for index, exchange in enumerate(script):
+        data = _replacements.get((exchange.channel.number, index))
+        if data is None:
+            continue
+        if is_served(exchange.channel):
+            exchange.request = Part([exchange.request.pieces[0].holding(data)], http.request_at(data))
+        else:
+            assert exchange.request.message
+            message = http.response_at(data, 0, exchange.request.message)
+            exchange.reply = Part([exchange.reply.pieces[0].holding(data)], message)
+    return script

@@ -1,0 +1,311 @@
+"""Servers and clients outside the process, played from the recording while a fork simulates."""
+
+from __future__ import annotations
+
+from replaytrace.runtime.core import journal
+from replaytrace.runtime.simulate.network.connections import PATIENCE, Arrival, Connection, changed, now
+from replaytrace.runtime.simulate.network.replies import Replies, http_key
+from replaytrace.runtime.simulate.network.upstream import Upstream
+from replaytrace.wire import http
+from replaytrace.wire.exchanges import Exchange
+from replaytrace.wire.traffic import Channel, Segment, label
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from replaytrace.runtime.capture.network.endpoints import Shape
+
+# A fork that waits as long as its parent did must time out, and not fall into the gap behind the time-out.
+_MARGIN = 250_000
+
+
+def unseen(pieces: list[Segment]) -> list[Segment]:
+    """Those that the fork had not reached when it began to simulate."""
+    return [piece for piece in pieces if piece.id >= journal.position]
+
+
+def _seen(pieces: list[Segment]) -> bytes:
+    return b"".join(piece.data for piece in pieces if piece.id < journal.position)
+
+
+def excerpt(data: bytes | bytearray) -> str:
+    return repr(bytes(data[:60])) + ("..." if len(data) > 60 else "")
+
+
+class Server(Connection):
+    """Answers each request with its recorded reply, after the recorded delay, or asks the real server if live."""
+
+    connected = True
+
+    def __init__(self, channel: Channel | None, script: list[Exchange], replies: Replies, to: Any, shape: Shape):
+        super().__init__(channel)
+        self.to = to
+        self.shape = shape
+        self.secure = False
+        self.tls: tuple[Any, str | None] | None = None
+        # Once set, every byte goes to the real server as it is written.
+        self.direct = False
+        self._script = list(script)
+        self._replies = replies
+        self._pending = bytearray()
+        self._request: http.Message | None = None
+        self._tunnel = b""
+        self._has_state = False
+        self._stuck = False
+
+    def begin(self) -> None:
+        """The connection is new."""
+        assert self.channel
+        first = self._script[0] if self._script else None
+        if first and not first.request.pieces:
+            self.awaits_handshake = first.secure
+            self._answer(self._script.pop(0), now() - first.asked)
+        elif not first and (end := self.channel.end):
+            self.hang_up(now() + end.micros - (self.channel.dialed or self.channel.opened).micros, end)
+
+    def resume(self) -> None:
+        """The connection was open when the fork began to simulate."""
+        assert self.channel
+        if not self._script and self.channel.end:
+            self.hang_up(self.channel.end.micros, self.channel.end)
+        while self._script and not unseen(self._script[0].request.pieces):
+            exchange = self._script.pop(0)
+            self.awaits_handshake = not exchange.request.pieces and exchange.secure and not self.secure
+            self._answer(exchange, 0, unseen(exchange.reply.pieces))
+        if self._script:
+            self._pending += _seen(self._script[0].request.pieces)
+
+    def _answer(self, exchange: Exchange, shift: int, pieces: list[Segment] | None = None) -> None:
+        self.gap = self.doubt = None
+        self.deliver(exchange.reply.pieces if pieces is None else pieces, shift)
+        request, response, channel = exchange.request.message, exchange.reply.message, exchange.channel
+        if request and request.words[0] == b"CONNECT":
+            self._tunnel = exchange.request.data
+        self._has_state |= bool(exchange.reply.pieces) and (
+            request is None or bool(response and response.status == 101)
+        )
+        if response and response.end is not None and not response.open_ended:
+            if response.closes and response.status != 101 and not self._tunnel:
+                self.hang_up(exchange.reply.pieces[-1].micros + shift)
+        elif exchange.last and channel.end:
+            self.hang_up(channel.end.micros + shift, channel.end)
+        elif request or (exchange.last and channel.timed_out and not exchange.reply.pieces):
+            what = self._name(request) if request else excerpt(exchange.request.data)
+            message = f"the recorded program stopped waiting for the reply to {what}, and this fork waits longer"
+            self.gap = channel.last.micros + shift + _MARGIN, message
+
+    def _name(self, request: http.Message) -> str:
+        return f"{request.words[0].decode()} {http.url(request, self.secure, label(self.to))}"
+
+    def write(self, data: bytes, address: Any) -> None:
+        if self.direct:
+            self.connect().send(data)
+            return
+        self._pending += data
+        while self._pending and not self._stuck and self._match():
+            pass
+        changed()
+
+    def _match(self) -> bool:
+        """Answer the request at the front of what is pending, and say whether there was a whole one."""
+        expected = self._script[0] if self._script else None
+        if expected and expected.request.message is None and expected.secure == self.secure:
+            if self._pending.startswith(expected.request.data):
+                del self._pending[: len(expected.request.data)]
+                self._answer(self._replies.use(self._script.pop(0)), now() - expected.asked)
+                return True
+            if expected.request.data.startswith(self._pending):
+                return self._wait_for_more()
+        try:
+            self._request = self._request or http.request_at(self._pending)
+            if self._request:
+                return (
+                    self._match_http(self._request) if self._request.advance(self._pending) else self._wait_for_more()
+                )
+            if b" /" in self._pending[:24]:
+                return self._wait_for_more()
+        except http.NotHttp:
+            self._request = None
+        return self._match_raw()
+
+    def _wait_for_more(self) -> bool:
+        self.gap = now() + PATIENCE, self._unanswerable(excerpt(self._pending))
+        return False
+
+    def _unanswerable(self, what: str) -> str:
+        return f"the recording has no reply from {label(self.peer or 'the socket')} to {what}"
+
+    def _match_http(self, request: http.Message) -> bool:
+        key = http_key(self.to, self.secure, request, self._pending)
+        data = bytes(self._pending[: request.end])
+        del self._pending[: request.end]
+        self._request = self.gap = None
+        if exchange := self._replies.find(key):
+            self._answer(exchange, now() - exchange.asked)
+        elif journal.live and self.peer is not None:
+            self.connect().send(data)
+            self.direct = bool(request.header(b"upgrade"))
+        else:
+            # The fork ends at the next read, so that the whole request is in its log.
+            self.gap = now(), f"the recording has no reply to {self._name(request)}: {self._replies.difference(key)}"
+            self._stuck = True
+        return True
+
+    def _match_raw(self) -> bool:
+        data = bytes(self._pending)
+        if exchange := self._replies.find((self.to, self.secure, data)):
+            self._pending.clear()
+            self._answer(exchange, now() - exchange.asked)
+        elif journal.live and self.peer is not None and not self._has_state:
+            self._pending.clear()
+            self.gap, self.direct = None, True
+            self.connect().send(data)
+        elif self._replies.never_answers(self.to):
+            self._pending.clear()
+            self.gap, self.doubt = None, self._unanswerable(excerpt(data))
+        elif self._replies.begins_a_request(self.to, data):
+            self._wait_for_more()
+        else:
+            reason = ", and a session that is not HTTP cannot be resumed live in the middle" if journal.live else ""
+            self.gap = now(), self._unanswerable(excerpt(data)) + reason
+        return False
+
+    def connect(self) -> Upstream:
+        """The real connection, opened now if need be, and brought to where the program believes its own to be."""
+        if self.upstream is None or (self.upstream.ended and not self.direct):
+            self.end = None
+            self.upstream = Upstream(self.shape, self.peer, self._tunnel)
+        if self.tls and not self.upstream.secured:
+            self.upstream.secure(*self.tls)
+        return self.upstream
+
+    def refresh(self) -> None:
+        while self.upstream and not self.upstream.ended and (received := self.upstream.receive()):
+            if received[0]:
+                self.arrivals.append(Arrival(0, received[0]))
+            else:
+                self.hang_up()
+
+    def shut(self) -> None:
+        if self.upstream:
+            self.upstream.shut()
+        elif not self.gap:
+            self.hang_up()
+
+
+class Order:
+    """Keeps a request back until the program has given the answers that came before it in the recording.
+
+    Whoever sent it may have waited for those on another connection, and the request may make sense only after them.
+    """
+
+    def __init__(self) -> None:
+        self._owed: dict[int, int] = {}  # by exchange: the id of the input that ended its answer
+        self._earliest: int | None = None
+
+    def owe(self, exchange: Exchange) -> None:
+        if unseen(exchange.reply.pieces):
+            self._owed[id(exchange)] = exchange.reply.pieces[-1].id
+
+    def settle(self, exchange: Exchange) -> None:
+        if self._owed.pop(id(exchange), None) is not None:
+            self._earliest = None
+            changed()
+
+    def holds_back(self, exchange: Exchange) -> bool:
+        if not self._owed or not exchange.request.pieces:
+            return False
+        if self._earliest is None:
+            self._earliest = min(self._owed.values())
+        return self._earliest < exchange.request.pieces[0].id
+
+
+class Client(Connection):
+    """Makes the recorded requests of one connection, each once the program has answered the one before."""
+
+    connected = True
+
+    def __init__(self, channel: Channel, script: list[Exchange], order: Order) -> None:
+        super().__init__(channel)
+        self._recorded = channel
+        self._order = order
+        self._script = list(script)
+        self._answer = bytearray()
+        self._response: http.Message | None = None
+        self._gives_up: int | None = None
+
+    def begin(self) -> None:
+        self.awaits_handshake = bool(self._script) and self._script[0].secure
+        self._ask(now() - self._recorded.opened.micros)
+
+    def resume(self, secure: bool) -> None:
+        script = self._script
+        while script and script[0].reply.pieces and not unseen(script[0].request.pieces + script[0].reply.pieces):
+            del script[0]
+        self.awaits_handshake = bool(script) and script[0].secure and not secure
+        self._ask(0, resuming=True)
+        if script:
+            self._answer += _seen(script[0].reply.pieces)
+
+    def _ask(self, shift: int, resuming: bool = False) -> None:
+        end = self._recorded.end
+        if self._script:
+            request, reply = self._script[0].request, self._script[0].reply
+            self.deliver(unseen(request.pieces) if resuming else request.pieces, shift)
+            if request.message and request.message.end is None and not end:
+                self.gap = now() + PATIENCE, f"the recorded program never read the rest of {excerpt(request.data)}"
+            if reply.pieces and not (reply.message and reply.message.end is None):
+                return
+        if end:  # the client left without waiting for the end of an answer, or had no more to ask
+            self.hang_up(end.micros + shift, end)
+
+    def write(self, data: bytes, address: Any) -> None:
+        self._answer += data
+        while self._script and self._answer and (length := self._answered(self._script[0])):
+            self._go_on(length)
+
+    def _answered(self, exchange: Exchange) -> int | None:
+        """The length of the program's answer, once it is whole."""
+        if request := exchange.request.message:
+            try:
+                self._response = self._response or http.response_at(self._answer, 0, request)
+                response = self._response
+                if response and response.status < 200 and response.status != 101:
+                    self._response = None
+                return response.end if response and response.advance(self._answer) else None
+            except http.NotHttp:
+                return len(self._answer)
+        if len(self._answer) < len(exchange.reply.data) and exchange.reply.data.startswith(self._answer):
+            self._gives_up = now() + PATIENCE
+            changed()
+            return None
+        return len(self._answer)
+
+    def _go_on(self, length: int) -> None:
+        done = self._script.pop(0)
+        self._order.settle(done)
+        del self._answer[:length]
+        self._response = self._gives_up = None
+        self._ask(now() - (done.reply.pieces or done.request.pieces)[-1].micros)
+
+    def refresh(self) -> None:
+        if self._gives_up is not None and self._gives_up <= now():
+            self._go_on(len(self._answer))
+
+    def due(self) -> int | None:
+        due = super().due()
+        held = due is not None and self.arrivals and self._script and self._order.holds_back(self._script[0])
+        return due + PATIENCE if held and due is not None else due
+
+    def wake(self) -> int | None:
+        due = self.due()
+        return self._gives_up if due is None else due
+
+    def shut(self) -> None:
+        self.hang_up()
+        while self._script:
+            self._order.settle(self._script.pop())
+
+    def close(self) -> None:
+        self.shut()

@@ -1,0 +1,79 @@
+"""The recorded replies, found by their requests, whichever connection carried them."""
+
+from __future__ import annotations
+
+from replaytrace.runtime.core import journal
+from replaytrace.wire import http
+from replaytrace.wire.exchanges import Exchange
+from replaytrace.wire.traffic import Channel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def destination(channel: Channel) -> Any:
+    return channel.number if channel.peer is None else channel.peer
+
+
+def http_key(to: Any, secure: bool, request: http.Message, stream: bytes | bytearray) -> tuple[Any, ...]:
+    """One host has many addresses, so where the request names its host, the port is enough."""
+    place = to[1] if isinstance(to, tuple) and request.header(b"host") else to
+    return place, secure, *http.identity(request, stream)
+
+
+class Replies:
+    def __init__(self) -> None:
+        self._by_key: dict[tuple[Any, ...], list[Exchange]] = {}
+        self._raw: dict[Any, list[Exchange]] = {}
+        self._used: set[int] = set()
+
+    def add(self, exchange: Exchange) -> None:
+        request = exchange.request
+        if not request.pieces:
+            return
+        to = request.pieces[0].address or destination(exchange.channel)
+        if request.message is None:
+            key = (to, exchange.secure, request.data)
+            self._raw.setdefault(to, []).append(exchange)
+        elif request.message.end is None:
+            return
+        else:
+            key = http_key(to, exchange.secure, request.message, request.data)
+        self._by_key.setdefault(key, []).append(exchange)
+        if request.pieces[-1].id < journal.position:
+            self.use(exchange)
+
+    def use(self, exchange: Exchange) -> Exchange:
+        self._used.add(id(exchange))
+        return exchange
+
+    def unused(self, exchange: Exchange) -> bool:
+        return id(exchange) not in self._used
+
+    def find(self, key: tuple[Any, ...]) -> Exchange | None:
+        """The first unused exchange for a request; then the last one again, unless the server can be asked."""
+        candidates = self._by_key.get(key, ())
+        for exchange in candidates:
+            if self.unused(exchange):
+                return self.use(exchange)
+        return candidates[-1] if candidates and not journal.live else None
+
+    def begins_a_request(self, to: Any, data: bytes) -> bool:
+        return any(len(e.request.data) > len(data) and e.request.data.startswith(data) for e in self._raw.get(to, ()))
+
+    def never_answers(self, to: Any) -> bool:
+        """Whether this destination only ever listened, as a collector of logs or metrics does."""
+        recorded = self._raw.get(to, ())
+        return bool(recorded) and not any(e.reply.pieces or e.channel.timed_out for e in recorded)
+
+    def difference(self, key: tuple[Any, ...]) -> str:
+        """How an HTTP request differs from the recorded one that is most like it."""
+        similar = [other for other in self._by_key if len(other) == len(key) and other[:4] == key[:4]]
+        if not similar:
+            return "it has no request for that method and address"
+        for other in similar:
+            if other[5] == key[5]:
+                names = sorted({name.decode("latin-1") for name, _ in set(other[4]) ^ set(key[4])})
+                return f"the recorded request differs in the header {', '.join(names)}"
+        return "the recorded requests for that address have other bodies"

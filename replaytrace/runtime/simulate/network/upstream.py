@@ -1,0 +1,90 @@
+"""A real connection for a live fork.
+
+The program keeps its stand-in socket, and this one is opened behind it. That is how a request can go out on a
+connection that, in the program's view, was opened and secured before the change.
+"""
+
+from __future__ import annotations
+
+import _socket
+from errno import EAGAIN
+
+from replaytrace.runtime.capture.network import certificates
+from replaytrace.runtime.core import journal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from replaytrace.runtime.capture.network.endpoints import Shape
+
+_TIMEOUT = 60.0
+_TLS_RETRIES = ("SSLWantReadError", "SSLWantWriteError")
+
+
+class _Socket(_socket.socket):
+    """OpenSSL's wrapper needs a weak reference, which the base type does not allow."""
+
+
+class Upstream:
+    def __init__(self, shape: Shape, peer: Any, tunnel: bytes = b"") -> None:
+        self.ended = False
+        self.secured: Any = None
+        self._stream = shape[1] == _socket.SOCK_STREAM
+        self._socket = _Socket(*shape)
+        try:
+            self._socket.settimeout(_TIMEOUT)
+            if peer is not None:
+                self._socket.connect(peer)
+            if tunnel:
+                self._open_tunnel(tunnel)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open_tunnel(self, request: bytes) -> None:
+        self._socket.sendall(request)
+        head = b""
+        while not head.endswith(b"\r\n\r\n") and (byte := self._socket.recv(1)):
+            head += byte
+        if not head[9:].startswith(b"2"):
+            journal.inconclusive(f"the proxy would not open the recorded tunnel again: {head[:60]!r}")
+
+    def secure(self, context: Any, hostname: str | None) -> None:
+        if path := certificates.missing_file(context):
+            journal.inconclusive(f"a live connection to {hostname} needs {path}, which can no longer be loaded")
+        self._socket.settimeout(_TIMEOUT)
+        ssl = context._wrap_socket(self._socket, False, hostname)
+        ssl.do_handshake()
+        self.secured = ssl
+
+    def send(self, data: bytes, address: Any = None) -> None:
+        self._socket.settimeout(_TIMEOUT)
+        if address is not None:
+            self._socket.sendto(data, address)
+        elif self.secured:
+            while data:
+                data = data[self.secured.write(data) :]
+        else:
+            self._socket.sendall(data)
+
+    def receive(self) -> tuple[bytes, Any] | None:
+        """What has come, without waiting: None if nothing has, and no bytes at the end of a stream."""
+        self._socket.settimeout(0)
+        try:
+            received = (self.secured.read(65536), None) if self.secured else self._socket.recvfrom(65536)
+        except OSError as problem:
+            if problem.errno == EAGAIN or type(problem).__name__ in _TLS_RETRIES or not self._stream:
+                return None
+            received = b"", None
+        if self._stream and not received[0]:
+            self.close()
+        return received
+
+    def shut(self) -> None:
+        if not self.ended and not self.secured:
+            self._socket.shutdown(_socket.SHUT_WR)
+
+    def close(self) -> None:
+        self.ended = True
+        self._socket.close()

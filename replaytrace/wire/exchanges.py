@@ -1,0 +1,109 @@
+"""A channel cut into requests and their replies: by HTTP's framing where it applies, else by who is talking."""
+
+from __future__ import annotations
+
+from replaytrace.wire import http
+from replaytrace.wire.traffic import STREAM, Channel, Segment
+
+
+class Part:
+    """One direction of an exchange: its bytes, and the inputs that carried them."""
+
+    __slots__ = ("data", "message", "pieces")
+
+    def __init__(self, pieces: list[Segment], message: http.Message | None = None) -> None:
+        self.pieces = pieces
+        self.data = b"".join(piece.data for piece in pieces)
+        self.message = message
+
+
+class Exchange:
+    """A request and its reply. A greeting has an empty request. Offsets in the messages count from their part."""
+
+    __slots__ = ("channel", "last", "reply", "request")
+
+    def __init__(self, channel: Channel, request: Part, reply: Part) -> None:
+        self.channel = channel
+        self.request = request
+        self.reply = reply
+        self.last = False
+
+    @property
+    def asked(self) -> int:
+        """When the request was complete, in microseconds."""
+        if self.request.pieces:
+            return self.request.pieces[-1].micros
+        return (self.channel.dialed or self.channel.opened).micros
+
+    @property
+    def secure(self) -> bool:
+        session = self.channel.session
+        return bool(session and (self.request.pieces or self.reply.pieces)[0].id > session.opened.id)
+
+
+class _Direction:
+    """The pieces that went one way, handed out by length."""
+
+    def __init__(self, channel: Channel, outgoing: bool) -> None:
+        self.left = [piece for piece in reversed(channel.pieces) if piece.outgoing is outgoing]
+        self.stream = channel.stream(outgoing)
+        self.offset = 0
+
+    def take(self, end: int | None) -> list[Segment]:
+        """The pieces up to that offset, or all that are left, cutting one in two if need be."""
+        end = len(self.stream) if end is None else end
+        taken = []
+        while self.offset < end:
+            piece = self.left.pop()
+            if len(piece.data) > end - self.offset:
+                self.left.append(piece.holding(piece.data[end - self.offset :]))
+                piece = piece.holding(piece.data[: end - self.offset])
+            taken.append(piece)
+            self.offset += len(piece.data)
+        return taken
+
+
+def exchanges(channel: Channel) -> list[Exchange]:
+    served = is_served(channel)
+    asks, answers = _Direction(channel, not served), _Direction(channel, served)
+    found = _http_exchanges(channel, asks, answers) if channel.kind == STREAM else []
+    found += _turns(channel, sorted(asks.left + answers.left, key=lambda piece: piece.id), not served)
+    if found:
+        found[-1].last = True
+    return found
+
+
+def is_served(channel: Channel) -> bool:
+    """Whether the other side makes the requests."""
+    if channel.listener or channel.dialed:
+        return channel.listener is not None
+    return bool(channel.pieces) and not channel.pieces[0].outgoing
+
+
+def _http_exchanges(channel: Channel, asks: _Direction, answers: _Direction) -> list[Exchange]:
+    found: list[Exchange] = []
+    ended = channel.end is not None or (channel.listener is not None and channel.closed is not None)
+    while True:
+        try:
+            request = http.request_at(asks.stream, asks.offset)
+            if request is None:
+                return found
+            response = http.response_at(answers.stream, answers.offset, request, ended)
+        except http.NotHttp:
+            return found
+        asked, answered = Part(asks.take(request.end)), Part(answers.take(response.end if response else None))
+        asked.message = http.request_at(asked.data)
+        answered.message = http.response_at(answered.data, 0, request, ended)
+        found.append(Exchange(channel, asked, answered))
+        if response and response.status == 101:
+            return found
+
+
+def _turns(channel: Channel, pieces: list[Segment], asking: bool) -> list[Exchange]:
+    turns: list[tuple[list[Segment], list[Segment]]] = []
+    for piece in pieces:
+        is_request = piece.outgoing is asking
+        if not turns or (is_request and (turns[-1][1] or channel.kind != STREAM)):
+            turns.append(([], []))
+        turns[-1][0 if is_request else 1].append(piece)
+    return [Exchange(channel, Part(request), Part(reply)) for request, reply in turns]
