@@ -1,4 +1,4 @@
-"""Signals. The interpreter calls our handler, which puts the program's off to a safepoint; see csrc/recorder/events.c."""
+"""Signals. The interpreter calls our handler, which puts the program's off to a safepoint."""
 
 from __future__ import annotations
 
