@@ -12,7 +12,7 @@ else:
     T, Generic = None, {None: object}  # The traced process may not import `typing`.
 
 
-class Slot(Generic[T]):  # noqa: UP046
+class Slot(Generic[T]):
     """Holds one object, which is made on first use, so that a run that never needs it does not load its modules."""
 
     def __init__(self) -> None:
