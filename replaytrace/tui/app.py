@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from textual.app import App, SystemCommand
 from textual.color import Color
 from textual.screen import Screen
+from textual.widget import Widget
 
 from replaytrace.engine.changes import ForkChange
 from replaytrace.errors import ReplaytraceError
@@ -57,7 +58,7 @@ class ReplaytraceApp(App[None]):
         """Whether to replay unasked, to make approximate values exact."""
         self.by_line = True
         self.breakpoints = Breakpoints()
-        self.jobs = Jobs(self._hand_over, self._report)
+        self.jobs = Jobs(self._hand_over, self._report, self._is_open)
         self.seen: set[str] = set()
         """Recordings that were opened or made here, which the browser lists wherever they lie."""
         self._forks = 0
@@ -93,8 +94,17 @@ class ReplaytraceApp(App[None]):
 
     def _take_over(self, callback: Callable[[], object]) -> None:
         callback()
-        if self.screen_stack and isinstance(self.screen, Base):
+        if self._is_open(self) and isinstance(self.screen, Base):
             self.screen.show_status()
+
+    def _is_open(self, owner: object) -> bool:
+        """Whether a job's owner can still take a result.
+
+        Textual takes a closed screen apart over several turns of the event loop, and sends Unmount only at the end.
+        """
+        if isinstance(owner, Widget) and not (owner.is_attached and owner.screen in self.screen_stack):
+            return False
+        return self.is_running
 
     def _report(self, error: Exception) -> None:
         if isinstance(error, ReplaytraceError):

@@ -72,6 +72,13 @@ class User:
             done = screen.settled if replay and isinstance(screen, Stage) else self.app.jobs.idle
             quiet = quiet + 1 if done else 0
 
+    async def until(self, holds: Callable[[], object]) -> None:
+        """Let the application run until a condition holds. The deadline only keeps a failure from hanging."""
+        deadline = time.monotonic() + 180
+        while not holds():
+            assert time.monotonic() < deadline, self.screen()
+            await self.pilot.pause(0.01)
+
     async def send(self, *pressed: str) -> None:
         """Press keys without waiting for the work that they start."""
         for key in pressed:

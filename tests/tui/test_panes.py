@@ -128,8 +128,8 @@ async def test_the_palette_zoom_and_themes(shop: Path) -> None:
     async with using(shop, "--no-replay", size=(80, 24)) as user:
         await user.press("ctrl+p")
         await user.send(*"run: back")
-        while "End or start of the run: backwards  (<)" not in user.screen() or "Step" in user.screen():
-            await user.pilot.pause(0.1)
+        wanted = "End or start of the run: backwards  (<)"
+        await user.until(lambda: wanted in user.screen() and "Step" not in user.screen())
         await user.press("enter")
         assert user.stage.run.moment.step == 0
         await user.press("z")
@@ -202,6 +202,7 @@ async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
         user.sees("[0] = 'core'", within=user.stage.variables)
 
 
+@pytest.mark.slow
 @piloted
 async def test_localize_lists_suspects_and_forks_with_the_change_it_found(shop: Path) -> None:
     async with using(shop, "--no-replay") as user:
@@ -269,11 +270,9 @@ async def test_the_screen_answers_during_a_fork_and_escape_cancels_it(
     async with using(shop, "--at", "shop.py:14@2", "--no-replay") as user:
         await user.press("f")
         await user.send("enter")
-        while "Forking" not in user.screen():
-            await user.pilot.pause(0.05)
+        await user.until(lambda: "Forking" in user.screen())
         await user.send("n")
-        while user.code != "price -= discount(item)":
-            await user.pilot.pause(0.05)
+        await user.until(lambda: user.code == "price -= discount(item)")
         await user.press("escape")
         assert cancelled.wait(60)
         user.sees("Cancelled: Forking.")

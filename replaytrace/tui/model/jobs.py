@@ -32,8 +32,18 @@ def explain(error: Exception) -> str:
 class Jobs:
     """At most one job runs for each owner and name: a new one cancels the last, whose result is then dropped."""
 
-    def __init__(self, post: Callable[[Callable[[], object]], object], report: Callable[[Exception], object]) -> None:
+    def __init__(
+        self,
+        post: Callable[[Callable[[], object]], object],
+        report: Callable[[Exception], object],
+        is_open: Callable[[object], bool] = lambda owner: True,
+    ) -> None:
+        """`post` runs a callback on the UI's thread, and `report` shows an error that no job handles.
+
+        `is_open` tells whether an owner is still on show. One that is not is never called back.
+        """
         self._post = post
+        self._is_open = is_open
         self._report = report
         self._running: dict[tuple[int, Hashable], Job] = {}
         self._threads: list[threading.Thread] = []
@@ -61,7 +71,8 @@ class Jobs:
         def finish() -> None:
             if self._running.get(key) is job:
                 del self._running[key]
-                outcomes[0]()
+                if self._is_open(owner):
+                    outcomes[0]()
 
         def fail(error: Exception) -> None:
             if failed is not None:
@@ -86,8 +97,8 @@ class Jobs:
                 finish()
 
     def deliver(self, job: Job, callback: Callable[[], object]) -> None:
-        """From a job's thread: call back on the UI's, unless the job has been cancelled by then."""
-        self._post(lambda: None if job.cancel.is_set() else callback())
+        """From a job's thread: call back on the UI's, unless the job is cancelled or its owner closed by then."""
+        self._post(lambda: callback() if not job.cancel.is_set() and self._is_open(job.owner) else None)
 
     @property
     def idle(self) -> bool:
@@ -110,7 +121,7 @@ class Jobs:
         for key, job in reversed(self._running.items()):
             if job.label:
                 self._running.pop(key).cancel.set()
-                if job.on_cancel is not None:
+                if job.on_cancel is not None and self._is_open(job.owner):
                     job.on_cancel()
                 return job
         return None
