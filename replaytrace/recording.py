@@ -175,11 +175,11 @@ class Recording:
 
         return why(self._holding(at), name, at, limit=limit)
 
-    def localize(self, *, budget: float = 30.0, limit: int = 10) -> Localization:
-        """Rank the lines that may be at fault, by experiments that take about `budget` seconds at most."""
+    def localize(self, *, budget: float = 30.0, limit: int = 10, trials: int | None = None) -> Localization:
+        """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
         from replaytrace.analysis.localize import localize
 
-        return localize(self._trace, budget=budget, limit=limit)
+        return localize(self._trace, budget=budget, trials=trials, limit=limit)
 
     def timeline(self) -> Timeline:
         """Model calls, tool calls, HTTP, SQL and subprocesses, in order."""

@@ -20,6 +20,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--budget", type=float, default=30.0, metavar="S", help="seconds to spend (default: 30; 0 runs no experiment)"
     )
+    parser.add_argument("--trials", type=int, metavar="N", help="run at most N experiments (default: no limit)")
     parser.add_argument("--limit", type=int, default=10, metavar="N", help="list at most N lines (default: 10)")
     common.add_output(parser)
 
@@ -29,7 +30,7 @@ def run(args: Namespace) -> int:
 
     trace = common.open_trace(args)
     with common.progress(args, "Experimenting") as update:
-        found = localize(trace, budget=args.budget, limit=args.limit, progress=update)
+        found = localize(trace, budget=args.budget, trials=args.trials, limit=args.limit, progress=update)
     if args.json:
         common.print_json(found.to_json())
     else:

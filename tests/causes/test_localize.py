@@ -12,8 +12,9 @@ from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 
 PYTEST = ("-m", "pytest", "-q", "--tb=no", "-p", "no:cacheprovider")
-# The search ends by itself long before this, unless the machine is very busy.
-BUDGET = ("--budget", "200")
+# The trials bound the search. The seconds are out of reach, so that the machine's load does not matter.
+SECONDS, TRIALS = 600, 60
+BUDGET = ("--budget", str(SECONDS), "--trials", str(TRIALS))
 
 
 def top(found: dict[str, Any]) -> tuple[str, str, bool]:
@@ -129,7 +130,7 @@ def test_a_crash_in_a_script_whose_input_is_gone(ws: Workspace) -> None:
     )
     (ws.root / "readings.txt").unlink()
     seen: list[tuple[int, int]] = []
-    found = localize(Trace(path), budget=200, progress=lambda *counts: seen.append(counts))
+    found = localize(Trace(path), budget=SECONDS, trials=TRIALS, progress=lambda *counts: seen.append(counts))
     assert top(found.to_json()) == ("app.py", "for i in range(len(values)):", True)
     assert repeat(ws, found.to_json()["suspects"][0]["evidence"][0])["verdict"] == "fixed"
     assert seen[-1][0] >= seen[0][0] > 0
@@ -160,10 +161,13 @@ def test_nothing_is_confirmed_where_nothing_checks_the_result(ws: Workspace) -> 
     assert found["suspects"][0]["evidence"][0]["fixes"] == 1, "some edit does get past the crash"
     assert not any(suspect["confirmed"] for suspect in found["suspects"])
     assert "nothing in it checks the result" in found["notices"][-1]
-    checked = replaytrace.open(ws.record_source(source + "assert found == 2\n", code=1)).localize(budget=200)
+    checked = replaytrace.open(ws.record_source(source + "assert found == 2\n", code=1)).localize(
+        budget=SECONDS, trials=TRIALS
+    )
     assert top(checked.to_json()) == ("app.py", "count = len(values) - 2", True)
 
 
+@pytest.mark.slow
 def test_an_endless_loop(ws: Workspace) -> None:
     ws.write(
         "app.py",
@@ -186,6 +190,7 @@ def test_an_endless_loop(ws: Workspace) -> None:
     assert repeat(ws, found["suspects"][0]["evidence"][0])["verdict"] == "fixed"
 
 
+@pytest.mark.slow
 def test_a_test_that_hangs_inside_c_code(ws: Workspace) -> None:
     ws.write("sums.py", "def triangle(n):\n    top = n ** 9\n    return sum(range(top))\n")
     ws.write("test_sums.py", "from sums import triangle\n\ndef test_triangle():\n    assert triangle(100) == 404550\n")
@@ -211,6 +216,14 @@ def test_a_flipped_branch_is_evidence_where_no_mutation_helps(ws: Workspace) -> 
     assert repeat(ws, flip)["verdict"] == "fixed"
 
 
+def test_trials_bound_the_experiments(ws: Workspace) -> None:
+    path = ws.record_source("def greet(n):\n    return 'hi' * (n + 1)\n\nassert greet(2) == 'hello'\n", code=1)
+    found = localize(Trace(path), budget=SECONDS, trials=3)
+    assert found.experiments == 3
+    assert "--trials allows more" in found.notices[0]
+    assert localize(Trace(path), trials=0).experiments == 0
+
+
 def test_without_a_budget_the_contrast_between_calls_ranks(ws: Workspace) -> None:
     path = ws.record_source(
         """
@@ -231,6 +244,9 @@ def test_without_a_budget_the_contrast_between_calls_ranks(ws: Workspace) -> Non
     assert "0 experiments" in shown
 
 
-@pytest.mark.parametrize(("options", "message"), [((), "Nothing failed"), (("--budget", "-1"), "no budget")])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [((), "Nothing failed"), (("--budget", "-1"), "no budget"), (("--trials", "-1"), "0 for none")],
+)
 def test_mistakes_get_a_remedy(ws: Workspace, options: tuple[str, ...], message: str) -> None:
     assert message in ws.run("localize", ws.record_source("x = 1\n"), *options, code=2).stderr

@@ -1,6 +1,7 @@
 """The search for the line at fault: observe, experiment while it is worth it, then rank."""
 
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -26,7 +27,7 @@ from replaytrace.log.trace import Trace
 
 type Progress = Callable[[int, int], None]
 
-# Parts of the budget.
+# Shares of the time budget. Mutations also get their share of the trials.
 _FOR_SLICES, _FOR_CHOOSING, _FOR_MUTATIONS = 0.08, 0.05, 0.85
 # After a mutation has removed the failure, those this much less promising could no longer overtake it.
 _RIVALS_STRICT, _RIVALS_LOOSE = 0.7, 0.45
@@ -46,25 +47,37 @@ def localize(
     trace: Trace,
     *,
     budget: float = 30.0,
+    trials: int | None = None,
     limit: int = 10,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
 ) -> Localization:
-    """The `limit` most suspect lines, found within about `budget` seconds. With a budget of 0, nothing is run."""
+    """Rank the `limit` lines that are most likely at fault.
+
+    The search ends after about `budget` seconds or `trials` experiments, whichever comes first. With 0 for either,
+    no experiment is run. A bound in trials, unlike one in seconds, does not depend on how busy the machine is.
+    """
     if not 0 <= budget < math.inf:
         raise ReplaytraceError(f"{budget} is no budget. Give a number of seconds, or 0 for no experiments.")
+    if trials is not None and trials < 0:
+        raise ReplaytraceError(f"Cannot run {trials} trials. Give a number of experiments, or 0 for none.")
     if limit < 1:
         raise ReplaytraceError(f"Cannot list {limit} suspects. Give a limit of 1 or more.")
-    return _Search(trace, budget, progress, cancel or threading.Event()).run(limit)
+    return _Search(trace, budget, sys.maxsize if trials is None else trials, progress, cancel or threading.Event()).run(
+        limit
+    )
 
 
 class _Search:
-    def __init__(self, trace: Trace, budget: float, progress: Progress | None, cancel: threading.Event) -> None:
+    def __init__(
+        self, trace: Trace, budget: float, trials: int, progress: Progress | None, cancel: threading.Event
+    ) -> None:
         self.began = time.monotonic()
         self.trace = trace = with_failure(given := trace)
         self.named = given if given.folder != trace.folder else trace
         """What commands name: not the copy that a replay made to supply the steps."""
         self.budget = budget
+        self.trials = trials
         self.progress = progress or (lambda done, total: None)
         self.cancel = cancel
         self.notices: list[str] = []
@@ -86,7 +99,7 @@ class _Search:
 
     def run(self, limit: int) -> Localization:
         survey = self.survey
-        if self.budget:
+        if self.budget and self.trials:
             try:
                 self._experiment()
             except (StoppedError, ReplaytraceError) as error:
@@ -113,7 +126,8 @@ class _Search:
 
     def _experiment(self) -> None:
         survey = self.survey
-        planned = choose_mutations(survey, self.runs, self.candidates, self.budget * _FOR_CHOOSING)
+        possible = choose_mutations(survey, self.runs, self.candidates, self.budget * _FOR_CHOOSING)
+        planned = possible[: math.ceil(self.trials * _FOR_MUTATIONS)]
         self.planned = len(planned)
         judge: Judge = ChosenTests(survey, self.budget, self.candidates)
         if not (survey.by_pytest and self._mutate(judge, planned)):
@@ -121,15 +135,17 @@ class _Search:
             judge = WholeRun(survey, self.budget, self.candidates)
             if not self._mutate(judge, planned):
                 raise StoppedError("a fork that changes nothing does not fail as the recording did.")
-        if not self.enough and self.done < len(planned):
+        if not self.enough and self.done < len(possible):
+            flag = "--budget" if self.done < len(planned) else "--trials"
             self.notices.append(
-                f"The budget ended after {self.done:,} of {len(planned):,} mutations; --budget allows more."
+                f"The budget ended after {self.done:,} of {len(possible):,} mutations; {flag} allows more."
             )
         # How long the mended program would go on is unknown, so the trials that were cut short get another chance.
         if not self.enough and self.cut and (survey.endless or not survey.has_tests):
             judge.patience = _PATIENCE
-            self.planned += len(self.cut)
-            self._mutate(judge, sorted(self.cut, key=lambda each: -each.priority))
+            again = sorted(self.cut, key=lambda each: -each.priority)[: self.trials - self.done]
+            self.planned += len(again)
+            self._mutate(judge, again)
         self._verify()
         if not self._clear or not self.strict:
             self._intervene()
@@ -204,7 +220,11 @@ class _Search:
                 candidate.findings.append(Finding(finding.line, finding.strength * 0.3, evidence))
 
     def _intervene(self) -> None:
-        chosen = interventions(self.survey, self.runs, self.candidates) if self._left() > 0 else []
+        chosen = (
+            interventions(self.survey, self.runs, self.candidates)[: self.trials - self.done]
+            if self._left() > 0
+            else []
+        )
         if not chosen:
             return
         self.planned += len(chosen)
