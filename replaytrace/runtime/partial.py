@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from replaytrace.runtime import _native, services
+from replaytrace.runtime import _native, install
 from replaytrace.runtime.capture import sources
 from replaytrace.runtime.core import errors, monitoring, scope, session
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def begin(job: dict[str, Any], frame: FrameType) -> None:
     """`frame` holds the `with` statement. It is running already, so no start event will bring it into scope."""
     session.configure(job)
-    services.install()
+    install.prepare_recorder()
     scope.library_files.clear()
     scope.start(scope.library_folders(), sys.executable)
     session.begin_log({"partial": True, "argv": sys.argv, "cwd": os.getcwd(), "executable": sys.executable})

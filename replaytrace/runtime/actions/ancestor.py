@@ -14,11 +14,10 @@ def install(probe: dict[str, Any]) -> None:
     journal.diverge()
     for each in probe["probes"]:
         change.install(each)
-    session.on_child.append(_follow_strictly)
+    session.on_child.append(_replay_strictly)
 
 
-def _follow_strictly() -> None:
+def _replay_strictly() -> None:
     """The child's steps and inputs are numbered afresh, and whatever it does differently is to end it as a drift."""
     stops.forget()
-    journal.edits.clear()
-    journal.diverged = False
+    journal.forget_changes()

@@ -100,7 +100,7 @@ def _edit_input(change: dict[str, Any], progress: Progress) -> None:
             old = recorded.result if recorded.ok else None
             new = _like(old, evaluate(old))
             _native.pack(new)
-            journal.edits[change["id"]] = new
+            journal.edit(change["id"], new)
             if recorded.name.startswith("clock.") and old is not None:
                 clock.carry_on(recorded, old)
     except (TypeError, ValueError) as error:

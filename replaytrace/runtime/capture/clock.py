@@ -50,7 +50,7 @@ def carry_on(edited: journal.Input, old: float) -> None:
     nanoseconds = round((edited.result - old) * _scale(edited.name))
     for later in journal.recorded("clock"):
         if later.id > edited.id and later.ok and _family(later.name, later.key) == family:
-            journal.edits[later.id] = later.result + type(later.result)(nanoseconds / _scale(later.name))
+            journal.edit(later.id, later.result + type(later.result)(nanoseconds / _scale(later.name)))
 
     def move_origin() -> None:
         if journal.position > edited.id:
@@ -75,9 +75,10 @@ def _simulate(name: str, key: object) -> Any:
         waiting.pop()
     if waiting and waiting[-1].micros <= journal.micros + NEAR_MICROS:
         one = waiting.pop()
-        journal.micros, reading = max(journal.micros, one.micros), one.result
+        journal.advance_to(one.micros)
+        reading = one.result
     else:
-        journal.micros += READING_MICROS
+        journal.advance_to(journal.micros + READING_MICROS)
         reading = _continued(family) / scale if scale == 1e9 else _continued(family) // int(scale)
     _latest[family] = int(reading * scale)
     return reading

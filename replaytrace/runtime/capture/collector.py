@@ -46,7 +46,7 @@ def collect(generation: int) -> None:
 
 def _apply() -> None:
     _gc.set_threshold(_threshold and max(_threshold, VALVE))
-    _native.set_young_limit(0 if journal.mode == journal.REPLAYING else _threshold)
+    _native.set_young_limit(0 if journal.is_replaying() else _threshold)
 
 
 def _set_threshold(real: Callable[..., None], *thresholds: int) -> None:

@@ -7,17 +7,30 @@ import sys
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import blobs, descriptors, hooks, journal, monitoring, scheduler, session
+from replaytrace.runtime.core.slots import Slot
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, Protocol
+
+    class Children(Protocol):
+        """What the timing of SIGCHLD needs from the simulator of child processes."""
+
+        def caught_up(self, until: int) -> bool:
+            """Whether the fork has done with its children all that the parent had done before this input."""
+
+        def all_reaped(self, until: int) -> bool:
+            """Whether the fork has waited for every child that the parent had waited for before this input."""
+
 
 SIGNAL = 2  # the event's kind
 
 _signal: Any = sys.modules["_signal"]
 _TIMER_SIGNALS = (_signal.SIGALRM, _signal.SIGVTALRM, _signal.SIGPROF)
 _HARMLESS = (_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGURG, _signal.SIGWINCH)
+
+children: Slot[Children] = Slot()
 
 _handlers: dict[int, Callable[..., Any]] = {}
 _timers: dict[int, tuple[int, int]] = {}  # in a rerun: which -> when it is due and its interval, in microseconds
@@ -45,7 +58,7 @@ def deliver(number: int) -> None:
         try:
             _native.call_program(_handlers[number], number, _native.program_frame())
         except BaseException as error:
-            journal.interruption = id(error)
+            journal.interrupted_by(error)
             raise
 
 
@@ -79,14 +92,12 @@ def _child_due() -> int | None:
     global _from_children
     if _signal.SIGCHLD not in _handlers:
         return None
-    from replaytrace.runtime.simulate import children as script
-
     if _from_children is None:
         _from_children = [(due, before) for due, number, before in _still_to_come() if number == _signal.SIGCHLD]
-    if not _from_children or not script.caught_up(_from_children[0][1]):
+    if not _from_children or not children.get().caught_up(_from_children[0][1]):
         return None
     due, before = _from_children[0]
-    return journal.micros if script.all_reaped(before) else due
+    return journal.micros if children.get().all_reaped(before) else due
 
 
 def child_killed() -> None:

@@ -47,7 +47,7 @@ def load(file: str, read: Callable[[], bytes]) -> bytes | None:
         entry = next((entry for entry in _loads if entry[0] == file), None)
         if entry:
             _loads.remove(entry)
-        if (not entry or journal.mode == journal.SIMULATING) and _is_generated(file):
+        if (not entry or journal.is_simulating()) and _is_generated(file):
             return None  # A fork may have written something else there.
         source = blobs.get(entry[1]) if entry and file not in session.replaced_sources else _recorded(file)
     if source is not None:
@@ -70,6 +70,13 @@ def keep(file: str) -> None:
     source = _recorded(file) if session.rerun else _find(file)
     if source is not None:
         _note(file, source, False)
+
+
+def code_added(code: CodeType) -> None:
+    """Keep the source of code that has come into scope, and tell those who wait for new code."""
+    keep(code.co_filename)
+    for callback in list(session.on_code):
+        callback(code)
 
 
 def keep_afresh(files: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ import sys
 from time import monotonic
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.core import hooks, journal, monitoring, program, scheduler, session
+from replaytrace.runtime.core import errors, hooks, journal, monitoring, scheduler, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ def _by_known_ident(real: Callable[[], dict[int, Any]]) -> dict[int, Any]:
 def _excepthook(real: Callable[[Any], None], details: Any) -> None:
     error = getattr(details, "exc_value", None)
     if isinstance(error, BaseException) and not isinstance(error, SystemExit):
-        program.note_uncaught(error)
+        errors.annotate_uncaught(error)
     _native.call_original(real, details)
 
 

@@ -7,7 +7,6 @@ Most are placeholders: the `Resource` in `table` answers for them.
 from __future__ import annotations
 
 import posix
-import sys
 from errno import EBADF, ESPIPE
 from posix import O_CLOEXEC, O_RDWR, strerror
 
@@ -166,31 +165,3 @@ def occupy(number: int, real: int | None = None, inheritable: bool = False) -> i
     elif inheritable:
         _set_inheritable(number, True)
     return number
-
-
-def describe(import_path: list[str]) -> Any:
-    """What the process inherited, for the start note."""
-    from replaytrace.runtime.capture import system
-    from replaytrace.runtime.capture.files import listings, terminal
-
-    return {**terminal.describe(), "listings": listings.describe(import_path), "system": system.describe()}
-
-
-def install(module: object = None) -> None:
-    """Hook everything that is built into the interpreter and reaches a descriptor, a file or a process."""
-    from replaytrace.runtime.capture import processes, system
-    from replaytrace.runtime.capture.files import calls, fileio, listings, location, paths, terminal
-
-    location.install(posix)
-    terminal.install()
-    fileio.install(sys.modules["_io"])
-    calls.install(posix)
-    paths.install(posix)
-    listings.install(posix)
-    processes.install(posix)
-    system.install(posix)
-    if session.rerun and (session.job["fork"] or session.job["probes"]):
-        # Now, because the first need may come while the interpreter shuts down and can import nothing.
-        from replaytrace.runtime.simulate import filesystem as overlay
-
-        session.before_checkpoint.append(overlay.current)

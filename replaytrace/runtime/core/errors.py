@@ -74,3 +74,9 @@ def describe(error: BaseException) -> dict[str, Any]:
         "step": _native.origin_step(error),
         "traceback": frames[-100:],
     }
+
+
+def annotate_uncaught(error: BaseException) -> None:
+    """Log that this exception has ended the current thread."""
+    _native.hide_frames(error)
+    _native.write_note("uncaught", {**describe(error), "thread": _native.thread_number()})

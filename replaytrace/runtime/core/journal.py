@@ -26,7 +26,7 @@ diverged = False
 position = 0  # the id of the parent's first input that has not been followed
 micros = 0  # in a rerun, the time since the start as the program knows it
 edits: dict[int, Any] = {}
-interruption = 0  # the address of an exception that a signal's handler raised, which is no result of the call
+_interruption = 0  # the address of an exception that a signal's handler raised, which is no result of the call
 on_simulate: list[Callable[[], object]] = []
 
 _simulate_at: set[int] = set()
@@ -76,7 +76,7 @@ def intercept(  # noqa: UP047
     apply_on_replay: Callable[[Any], object] | None = None,
     sent: object = None,
 ) -> T:
-    global interruption
+    global _interruption
     if mode:
         found = _follow(name, key, sent) if mode == REPLAYING else None
         if found is not None:
@@ -89,9 +89,9 @@ def intercept(  # noqa: UP047
     try:
         result = perform()
     except BaseException as error:
-        if id(error) != interruption:
+        if id(error) != _interruption:
             write_input(name, key, sent, False, errors.encode(error), micros if mode else -1)
-        interruption = 0
+        _interruption = 0
         raise
     write_input(name, key, sent, True, result, micros if mode else -1)
     return result
@@ -151,10 +151,51 @@ def lost() -> None:
     simulate_now()
 
 
+def out_of_steps() -> NoReturn:
+    """End a rerun that has reached its limit on steps."""
+    if not diverged and not session.job["complete"] and _native.step() >= session.job["recorded_steps"]:
+        session.stop("exhausted", "the recording ends here")
+    session.stop("budget", f"the run was stopped after {_native.step():,} steps")
+
+
 def peek() -> Input | None:
-    """The parent's next input, while following."""
-    fields = _native.peek_input()
+    """Return the parent's next input, or None if there is none or the run is not replaying."""
+    fields = _native.peek_input() if mode == REPLAYING else None
     return Input(position, *fields) if fields else None
+
+
+def is_replaying() -> bool:
+    """Whether inputs still come from the parent's log, in its order. (`session.rerun` tells a recording apart.)"""
+    return mode == REPLAYING
+
+
+def is_simulating() -> bool:
+    """Whether this fork has left its parent's log, so that the simulators answer."""
+    return mode == SIMULATING
+
+
+def advance_to(moment: int) -> None:
+    """Move a rerun's virtual clock forward to this many microseconds since the start. It never goes back."""
+    global micros
+    micros = max(micros, moment)
+
+
+def edit(input_id: int, result: object) -> None:
+    """Give a recorded input another result in this fork."""
+    edits[input_id] = result
+
+
+def interrupted_by(error: BaseException) -> None:
+    """Mark an exception that a signal's handler raised, so that it is not logged as the result of the call."""
+    global _interruption
+    _interruption = id(error)
+
+
+def forget_changes() -> None:
+    """Drop a fork's edits, and make any difference from the recording a drift again."""
+    global diverged
+    edits.clear()
+    diverged = False
 
 
 def diverge() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import posix
 import sys
 from _stat import S_ISDIR
 from posix import getcwd, stat, write
@@ -14,6 +15,7 @@ from replaytrace.runtime.core import errors, scope, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from replaytrace.runtime.core.command import Command
@@ -115,8 +117,15 @@ def _exit_status(error: SystemExit) -> int:
     return 1
 
 
-def run(kind: str, target: str) -> tuple[int, bool]:
-    """The exit code, and whether to die of SIGINT."""
+def run(kind: str, target: str) -> None:
+    """Run the program, annotate how it ended, and end the process in the same way."""
+    status, interrupted = _run(kind, target)
+    _native.write_note("exit", {"code": -2 if interrupted else status})
+    _native.exit(status, interrupted)
+
+
+def _run(kind: str, target: str) -> tuple[int, bool]:
+    """Return the exit code, and whether to die of SIGINT."""
     namespace = _fresh_main()
     try:
         if kind == "script":
@@ -134,7 +143,7 @@ def run(kind: str, target: str) -> tuple[int, bool]:
         failure = None
     # Outside the handler, or the exception would be the context of any that an excepthook raises.
     if failure is not None:
-        note_uncaught(failure)
+        errors.annotate_uncaught(failure)
         _native.call_program(_native.print_error, failure)
     if kind == "script":
         namespace.pop("__file__", None)
@@ -142,6 +151,17 @@ def run(kind: str, target: str) -> tuple[int, bool]:
     return int(failure is not None), isinstance(failure, KeyboardInterrupt)
 
 
-def note_uncaught(error: BaseException) -> None:
-    _native.hide_frames(error)
-    _native.write_note("uncaught", {**errors.describe(error), "thread": _native.thread_number()})
+def _exit_now(real: Callable[[int], None], status: int) -> None:
+    if isinstance(status, int):
+        _native.write_note("exit", {"code": status & 255})
+        session.finish()
+        if "forked_from" in session.start:
+            _native.close_log()  # It is how such a child is meant to end.
+    real(status)
+
+
+def install() -> None:
+    """Hook `os._exit`, and have what the program prints annotated with its step."""
+    _native.swap(posix, "_exit", _exit_now)
+    _native.watch_prints(sys.stdout, sys.stderr)
+    _native.swap_native(sys.modules["_io"].TextIOWrapper, "write", "print")
