@@ -10,12 +10,56 @@ import shutil
 import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import chunks, places
 from replaytrace.log.model import Failure, Location, Moment
 from replaytrace.log.trace import Trace
+
+
+class ExceptionJson(TypedDict):
+    """The failure in a `Summary`, with the place where it was raised."""
+
+    type: str
+    message: str
+    step: int | None
+    file: str | None
+    line: int | None
+    function: str | None
+    test: str | None
+    process: str
+    thread: int
+
+
+class Summary(TypedDict):
+    """What `show --json` prints."""
+
+    recording: str
+    process: str
+    command: list[str] | None
+    cwd: str | None
+    python: str | None
+    detail: str | None
+    created: float | None
+    seconds: float | None
+    parent: str | None
+    tags: list[str]
+    outcome: str
+    summary: str
+    exit_code: int | None
+    steps: int
+    all_steps_kept: bool
+    complete: bool
+    timed_out: bool
+    exception: ExceptionJson | None
+    tests: dict[str, int]
+    failed_tests: list[str]
+    inputs: dict[str, int]
+    processes: list[str]
+    threads: int
+    size: int
+    problems: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,30 +186,35 @@ def failure_place(trace: Trace) -> Location | None:
     return (own or failure.traceback)[-1] if failure.traceback else None
 
 
-def summarize(trace: Trace) -> dict[str, Any]:
+def summarize(trace: Trace) -> Summary:
     """What `show --json` prints. It reads at most one chunk of steps."""
     failing = failing_process(trace)
     failure, place = failing.failure, failure_place(failing)
-    exception = failure and {
-        "type": failure.type,
-        "message": failure.message,
-        "step": failure.step,
-        "file": place and place.file,
-        "line": place and place.line,
-        "function": place and place.function,
-        "test": failure.test,
-        "process": failing.process,
-        "thread": failure.thread,
-    }
+    exception: ExceptionJson | None = None
+    if failure is not None:
+        exception = {
+            "type": failure.type,
+            "message": failure.message,
+            "step": failure.step,
+            "file": place.file if place else None,
+            "line": place.line if place else None,
+            "function": place.function if place else None,
+            "test": failure.test,
+            "process": failing.process,
+            "thread": failure.thread,
+        }
     result, ending = outcome(trace, failure)
     tests = [test.outcome for test in trace.tests]
     return {
         "recording": trace.folder,
         "process": trace.process,
-        **{
-            name: trace.meta.get(name)
-            for name in ("command", "cwd", "python", "detail", "created", "seconds", "parent")
-        },
+        "command": trace.meta.get("command"),
+        "cwd": trace.meta.get("cwd"),
+        "python": trace.meta.get("python"),
+        "detail": trace.meta.get("detail"),
+        "created": trace.meta.get("created"),
+        "seconds": trace.meta.get("seconds"),
+        "parent": trace.meta.get("parent"),
         "tags": trace.meta.get("tags") or [],
         "outcome": result,
         "summary": ending,

@@ -1,0 +1,78 @@
+"""The types of the answers that a Session gives, and the functions that put them into words.
+
+Importing this module loads every analysis, so a command that must start quickly imports it for type checking only.
+"""
+
+from replaytrace.analysis.check.result import Checked
+from replaytrace.analysis.diff.result import Diff, Divergence, Side, excerpts
+from replaytrace.analysis.export import Exported
+from replaytrace.analysis.localize.result import Localization, Suspect
+from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
+from replaytrace.analysis.why.result import Explanation, Link
+from replaytrace.engine.replay import Replayed
+from replaytrace.engine.results import Evaluated, Forked, Page, Trial
+from replaytrace.log.model import (
+    Block,
+    Call,
+    Change,
+    Children,
+    Code,
+    Failure,
+    Frame,
+    Input,
+    Location,
+    Moment,
+    Output,
+    Raised,
+    State,
+    Step,
+    TestRun,
+    Value,
+)
+from replaytrace.log.trace import Trace
+from replaytrace.query.views import View
+from replaytrace.store.catalog import Entry, Group
+from replaytrace.store.query import Rows
+
+__all__ = [
+    "Block",
+    "Call",
+    "Change",
+    "Checked",
+    "Children",
+    "Code",
+    "Diff",
+    "Divergence",
+    "Entry",
+    "Evaluated",
+    "Event",
+    "Explanation",
+    "Exported",
+    "Failure",
+    "Forked",
+    "Frame",
+    "Group",
+    "Input",
+    "Link",
+    "Localization",
+    "Location",
+    "Moment",
+    "Output",
+    "Page",
+    "Raised",
+    "Replayed",
+    "Rows",
+    "Side",
+    "State",
+    "Step",
+    "Suspect",
+    "TestRun",
+    "Timeline",
+    "Trace",
+    "Trial",
+    "Value",
+    "View",
+    "details",
+    "excerpts",
+    "side_by_side",
+]
