@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pytest
+
+from tests.zygote import COLD_VERBS, Zygote, start_settings
 
 BIN = Path(sys.executable).parent
 
@@ -24,6 +30,31 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def _environment() -> dict[str, str]:
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE)},
+        "PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "NO_COLOR": "1",
+        "COLUMNS": "160",
+        "no_proxy": "127.0.0.1,localhost",
+    }
+
+
+_ZYGOTE_ENV = _environment()
+
+
+@functools.cache
+def _zygote() -> Zygote:
+    zygote = Zygote(_ZYGOTE_ENV)
+    atexit.register(zygote.close)
+    return zygote
+
+
+def _text(output: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(output), "utf-8", "surrogateescape").read()
+
+
 class Workspace:
     """A folder of programs, `root`. Recordings made by `record` lie beside it, so it may be wiped."""
 
@@ -31,15 +62,7 @@ class Workspace:
         self.base = base
         self.root = base / "work"
         self.root.mkdir()
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE)}
-        self.env.update(
-            PATH=f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}",
-            PYTHONDONTWRITEBYTECODE="1",
-            XDG_CACHE_HOME=str(base / "cache"),
-            NO_COLOR="1",
-            COLUMNS="160",
-            no_proxy="127.0.0.1,localhost",
-        )
+        self.env = {**_environment(), "XDG_CACHE_HOME": str(base / "cache")}
         self._recordings = 0
 
     def write(self, name: str, content: str | bytes) -> Path:
@@ -62,18 +85,18 @@ class Workspace:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         timeout: float = 300,
+        warm: bool = False,
     ) -> subprocess.CompletedProcess[str]:
-        """Run any command, and assert its exit code unless `code` is None."""
-        done = subprocess.run(
-            [str(part) for part in command],
-            cwd=cwd or self.root,
-            env={**self.env, **(env or {})},
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            timeout=timeout,
-        )
+        """Run any command, and assert its exit code unless `code` is None. `warm` allows the use of the zygote."""
+        argv, folder, environ = [str(part) for part in command], str(cwd or self.root), {**self.env, **(env or {})}
+        given = stdin.encode("utf-8", "surrogateescape")
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if warm and in_main_thread and start_settings(environ) == start_settings(_ZYGOTE_ENV):
+            status, stdout, stderr = _zygote().run(argv, folder, environ, given, timeout)
+        else:
+            ended = subprocess.run(argv, cwd=folder, env=environ, input=given, capture_output=True, timeout=timeout)
+            status, stdout, stderr = ended.returncode, ended.stdout, ended.stderr
+        done = subprocess.CompletedProcess(argv, status, _text(stdout), _text(stderr))
         assert code is None or done.returncode == code, (
             f"{' '.join(done.args)} exited {done.returncode}, not {code}\n"
             f"--- stdout\n{done.stdout[-3000:]}\n--- stderr\n{done.stderr[-3000:]}"
@@ -85,7 +108,8 @@ class Workspace:
         return self.command(sys.executable, *arguments, **options)
 
     def run(self, *arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
-        """Run `replaytrace ARGUMENTS`."""
+        """Run `replaytrace ARGUMENTS`, in a fork of the zygote for most verbs. `warm=False` starts a new Python."""
+        options.setdefault("warm", bool(arguments) and arguments[0] not in COLD_VERBS)
         return self.command(BIN / "replaytrace", *arguments, **options)
 
     def json(self, *arguments: object, **options: Any) -> Any:
@@ -118,3 +142,8 @@ def ws(tmp_path: Path) -> Workspace:
 def make_ws(tmp_path_factory: pytest.TempPathFactory) -> Callable[[], Workspace]:
     """Makes workspaces for fixtures that outlive one test."""
     return lambda: Workspace(tmp_path_factory.mktemp("ws").resolve())
+
+
+def pytest_sessionstart() -> None:
+    # The tests' programs write no bytecode, so this process caches the libraries that it shares with them.
+    sys.dont_write_bytecode = False
