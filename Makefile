@@ -5,13 +5,16 @@ BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 PYTEST_FLAGS ?= --numprocesses auto --dist loadfile
 
-.PHONY: demo test lint install benchmarks clean
+.PHONY: demo test test-slow lint install release benchmarks clean
 
 demo: install
 	@PATH="$(BIN):$$PATH" sh examples/invoices/demo.sh
 
 test: install
-	"$(BIN)/python" -m pytest $(PYTEST_FLAGS)
+	"$(BIN)/python" -m pytest -m "not slow" $(PYTEST_FLAGS)
+
+test-slow: install
+	"$(BIN)/python" -m pytest -m slow $(PYTEST_FLAGS)
 
 lint: install
 	"$(BIN)/ruff" check
@@ -19,7 +22,13 @@ lint: install
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
+# The programs that the tests start write no bytecode, so each of them would compile an edited module again.
 install: $(VENV)/.installed
+	@"$(BIN)/python" -m compileall -q replaytrace
+
+# What a release must pass besides .ci/run.
+release:
+	.ci/run packages fuzz sanitizers
 
 benchmarks: install
 	$(PIP) --editable ".[benchmarks]"
@@ -35,5 +44,4 @@ $(VENV)/pyvenv.cfg:
 $(VENV)/.installed: $(VENV)/pyvenv.cfg pyproject.toml setup.py constraints.txt $(wildcard csrc/*.h csrc/*/*)
 	@echo "Installing the dependencies and compiling the recorder; the first time takes a few minutes"
 	$(PIP) --editable ".[dev]"
-	@"$(BIN)/python" -m compileall -q replaytrace
 	@touch "$@"
