@@ -10,10 +10,11 @@ import hashlib
 import re
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from replaytrace.assistant.sources import Source, Sources
+from replaytrace.engine.unified_diff import Hunk, apply_hunks, parse_leniently
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import MASK
 
@@ -30,13 +31,6 @@ class PatchLimits:
     files: int = 1
     tests: bool = False
     """Whether tests and assertions may be changed."""
-
-
-@dataclass
-class Hunk:
-    start: int | None
-    lines: list[tuple[str, str]] = field(default_factory=list)
-    """Each line's sign (space, `-` or `+`) and text."""
 
 
 @dataclass(frozen=True)
@@ -81,11 +75,13 @@ class Patch:
 
 def read_patch(diff: str, sources: Sources, mask: Callable[[str], str], limits: PatchLimits) -> Patch:
     by_path: dict[str, list[Hunk]] = {}
-    for name, hunks in parse_diff(diff).items():
-        by_path.setdefault(_source(name, sources).path, []).extend(hunks)
+    for file in parse_leniently(diff, unsigned_context=True):
+        if file.deleted:
+            raise Refused(f"It deletes {file.old}. Only changes to the recorded files can be tried.")
+        by_path.setdefault(_source(file.new, sources).path, []).extend(file.hunks)
     if not by_path:
         raise Refused(_NO_DIFF)
-    return checked(Patch(tuple(apply_hunks(sources.get(path), hunks, mask) for path, hunks in by_path.items())), limits)
+    return checked(Patch(tuple(edit_source(sources.get(path), hunks, mask) for path, hunks in by_path.items())), limits)
 
 
 def read_function(code: str, sources: Sources, mask: Callable[[str], str], limits: PatchLimits) -> Patch:
@@ -110,7 +106,7 @@ def read_function(code: str, sources: Sources, mask: Callable[[str], str], limit
             hunks.setdefault(source.path, []).append(Hunk(old.lineno, lines))
     if not hunks:
         raise Refused("It is neither a unified diff nor a changed version of a recorded function.")
-    return checked(Patch(tuple(apply_hunks(sources.get(path), its, mask) for path, its in hunks.items())), limits)
+    return checked(Patch(tuple(edit_source(sources.get(path), its, mask) for path, its in hunks.items())), limits)
 
 
 def checked(patch: Patch, limits: PatchLimits) -> Patch:
@@ -130,7 +126,7 @@ def replace_line(source: Source, line: int, text: str) -> Edit:
     new = text.strip("\n").split("\n")
     given, wanted = _indentation(new[0]), _indentation(old)
     added = [("+", wanted + one.removeprefix(given)) for one in new]
-    return apply_hunks(source, [Hunk(line, [("-", old), *added])], str)
+    return edit_source(source, [Hunk(line, [("-", old), *added])])
 
 
 def _check_edit(edit: Edit, *, tests: bool) -> None:
@@ -149,75 +145,16 @@ def _check_edit(edit: Edit, *, tests: bool) -> None:
         raise Refused("It changes or removes an assertion. Checks stay as they are (--allow-test-edits).")
 
 
-def parse_diff(diff: str) -> dict[str, list[Hunk]]:
-    files: dict[str, list[Hunk]] = {}
-    hunks: list[Hunk] | None = None
-    lines = diff.replace("\r\n", "\n").rstrip("\n").split("\n")
-    for line, following in zip(lines, [*lines[1:], ""], strict=True):
-        if line.startswith("--- ") and following.startswith("+++ "):
-            hunks = None
-        elif line.startswith("+++ ") and hunks is None:
-            hunks = files.setdefault(line[4:].split("\t")[0].strip().strip('"'), [])
-        elif hunks is None or (line.startswith(("\\", "diff --git", "index ")) and not line.startswith("index =")):
-            continue
-        elif line.startswith("@@"):
-            start = re.search(r"-(\d{1,9})", line)
-            hunks.append(Hunk(int(start[1]) if start else None))
-        elif hunks:
-            hunks[-1].lines.append((line[0], line[1:]) if line[:1] in ("+", "-", " ") else (" ", line))
-    return {name: hunks for name, hunks in files.items() if hunks}
-
-
-def apply_hunks(source: Source, hunks: list[Hunk], mask: Callable[[str], str]) -> Edit:
-    ending = "\r\n" if source.raw_lines and source.raw_lines[0].endswith("\r\n") else "\n"
-    seen = [{line.rstrip(), mask(line).rstrip()} for line in source.lines]
-    lines: list[str] = []
-    done = 0
-    for start, hunk in sorted(((_place(hunk, seen, source), hunk) for hunk in hunks), key=lambda pair: pair[0]):
-        for sign, text in hunk.lines:
-            if sign != " ":
-                if start < done:
-                    raise Refused("Two hunks overlap. Join them into one.")
-                lines += source.raw_lines[done:start]
-                done = start + (sign == "-")
-            if sign != "+":
-                start += 1
-            elif MASK in text:
-                raise Refused(f"It would write {MASK} into the file. Leave the lines that hold secrets alone.")
-            else:
-                lines.append(text + ending)
-    lines += source.raw_lines[done:]
-    text = "".join([*(line if line.endswith(("\n", "\r")) else line + ending for line in lines[:-1]), *lines[-1:]])
+def edit_source(source: Source, hunks: list[Hunk], mask: Callable[[str], str] = str) -> Edit:
+    """Apply a model's hunks, which may quote the source's lines as `mask` shows them."""
+    if any(sign == "+" and MASK in text for hunk in hunks for sign, text in hunk.lines):
+        raise Refused(f"It would write {MASK} into the file. Leave the lines that hold secrets alone.")
+    if any(not hunk.without("+") and (hunk.line is None or hunk.line > len(source.lines) + 1) for hunk in hunks):
+        raise Refused("A hunk has no line of context. Give the lines around the change.")
     try:
-        return Edit(source, Source(source.path, source.name, text.encode(source.encoding)))
-    except UnicodeEncodeError as error:
-        raise Refused(f"{source.name} is in {source.encoding}, which has no {text[error.start]!r}.") from None
-
-
-def _place(hunk: Hunk, seen: list[set[str]], source: Source) -> int:
-    """The index at which a hunk's old lines stand; of several places, the nearest to where the hunk says."""
-    old = [text.rstrip() for sign, text in hunk.lines if sign != "+"]
-    if not old:
-        if hunk.start is None or hunk.start > len(seen):
-            raise Refused("A hunk has no line of context. Give the lines around the change.")
-        return hunk.start
-    places = list(_places(old, seen))
-    if not places:
-        missing = next((text for text in old if not any(text in forms for forms in seen)), None)
-        if missing is None:
-            raise Refused(f"A hunk's old lines are not consecutive lines of {source.name}. Copy them exactly.")
-        close = difflib.get_close_matches(missing, source.lines, 1)
-        hint = f" The nearest is {close[0]!r}." if close else ""
-        raise Refused(f"{source.name} has no line {missing!r}.{hint}")
-    if hunk.start is None and len(places) > 1:
-        raise Refused(f"A hunk fits {len(places)} places in {source.name}. Give more context, or its line number.")
-    return min(places, key=lambda place: abs(place + 1 - (hunk.start or 0)))
-
-
-def _places(old: list[str], seen: list[set[str]]) -> Iterator[int]:
-    for start in range(len(seen) - len(old) + 1):
-        if all(text in seen[start + i] for i, text in enumerate(old)):
-            yield start
+        return Edit(source, Source(source.path, source.name, apply_hunks(source.data, hunks, source.name, mask)))
+    except ReplaytraceError as error:
+        raise Refused(str(error)) from None
 
 
 def _source(name: str, sources: Sources) -> Source:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replaytrace.assistant.messages import clip
-from replaytrace.assistant.patches import Patch, apply_hunks, parse_diff
-from replaytrace.assistant.sources import Source
+from replaytrace.assistant.patches import Patch
+from replaytrace.engine.unified_diff import apply_hunks, parse_leniently
 from replaytrace.errors import ReplaytraceError
 
 _SKIPPED = {".git", ".hg", ".replaytrace", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox"}
@@ -43,8 +43,7 @@ def project_root(cwd: str, paths: Iterable[str]) -> Path:
 def patched_on_disk(path: str, diff: str) -> bytes:
     """Today's file with the diff applied. It may have been edited since the recording, away from the hunks."""
     try:
-        source = Source(path, path, Path(path).read_bytes())
-        return apply_hunks(source, [hunk for hunks in parse_diff(diff).values() for hunk in hunks], str).new.data
+        return apply_hunks(Path(path).read_bytes(), parse_leniently(diff)[0].hunks, os.path.basename(path))
     except (OSError, ReplaytraceError) as error:
         raise ReplaytraceError(f"The patch does not fit {path} as it is now: {error} Record the run again.") from None
 

@@ -1,70 +1,69 @@
-"""Turning a unified diff, or the files now on disk, into replacements for a recording's sources."""
+"""Turns a unified diff, or the files now on disk, into replacements for a recording's sources."""
 
 from __future__ import annotations
 
 import ast
-import codecs
+import contextlib
 import difflib
-import io
 import os
 import re
-import tokenize
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from replaytrace.engine.unified_diff import FilePatch, Hunk, apply_hunks, decode, parse
 from replaytrace.errors import ReplaytraceError
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
-_HUNK = re.compile(r"@@ *(?:-(\d+)(?:,(\d+))? +\+\d+(?:,(\d+))?)?")
-_NO_FILE = "/dev/null"
-
-
-@dataclass
-class Hunk:
-    line: int
-    lines: list[tuple[str, str]] = field(default_factory=list)
-    """Each with its mark: a space, `-` or `+`."""
-
-
-@dataclass
-class FilePatch:
-    old: str
-    new: str
-    hunks: list[Hunk] = field(default_factory=list)
+_DELETED_MODULE = b"raise ModuleNotFoundError(f'No module named {__name__!r}', name=__name__)\n"
 
 
 def apply_patch(
     trace: Trace, diff: str | bytes, base: Mapping[str, bytes] | None = None, notices: list[str] | None = None
 ) -> dict[str, bytes]:
     """The new content of each file that the diff changes, on top of `base` or else of the recorded source."""
-    changed: dict[str, bytes] = {}
-    foreign = []
-    for patch in parse(diff):
-        path = _recorded_path(trace, patch) or _unrecorded_path(trace, patch)
-        if path is None:
-            foreign.append(patch.old if patch.new == _NO_FILE else patch.new)
-            continue
-        if patch.new == _NO_FILE:
-            changed[path] = b"raise ModuleNotFoundError(f'No module named {__name__!r}', name=__name__)\n"
-            continue
-        old = changed.get(path) or (base or {}).get(path) or _content(trace, path)
-        changed[path] = apply_hunks(b"" if patch.old == _NO_FILE else old, patch.hunks, trace.short(path))
-        check_syntax(changed[path], trace.short(path))
-    for name in foreign:
-        _refuse_if_read(trace, name)
-    if not changed:
-        known = [trace.short(path) for path in trace.sources]
-        near = difflib.get_close_matches(re.sub("^[ab]/", "", foreign[0]), known, 5, 0)
+    patches = parse(diff)
+    signs = {sign for patch in patches for hunk in patch.hunks for sign, _ in hunk.lines}
+    if signs <= {" "} and not any(patch.created or patch.deleted for patch in patches):
         raise ReplaytraceError(
-            f"The patch changes {', '.join(foreign)}, which the recorded run did not load. "
+            "The patch changes nothing, or is not a unified diff: it needs `--- FILE`, `+++ FILE` and `@@` lines. "
+            "Make one with `git diff` or `diff -u`."
+        )
+    finder = _FileFinder(trace, patches)
+    changed: dict[str, bytes] = {}
+    left_out = []
+    for patch in patches:
+        old, new = finder.paths(patch)
+        content = {**(base or {}), **changed}.get(old)
+        if patch.created and not patch.moved:
+            content = b""
+        elif content is None:
+            content = _content(trace, old)
+        # A module that the run did not load still counts, since the patched code may be the first to import it.
+        if content is None or not (old in trace.sources or new.endswith(".py")):
+            left_out.append(old)
+            continue
+        if patch.deleted:
+            changed[old] = _DELETED_MODULE
+        if patch.created or not patch.deleted:
+            changed[new] = _apply(content, patch.hunks, trace.short(old))
+    for path, content in changed.items():
+        check_syntax(content, trace.short(path))
+    for path in left_out:
+        _refuse_if_read(trace, path)
+    if not any(path in trace.sources or Path(path).is_relative_to(_cwd(trace)) for path in changed):
+        names = [trace.short(path) for path in [*left_out, *changed]]
+        near = difflib.get_close_matches(names[0], [trace.short(path) for path in trace.sources], 5, 0)
+        raise ReplaytraceError(
+            f"The patch changes {', '.join(names)}, which the recorded run did not load. "
             f"The nearest recorded sources are {', '.join(near)}."
         )
-    if foreign and notices is not None:
-        notices.append(f"Left out of the patch, because the run did not load it: {', '.join(foreign)}.")
+    if left_out and notices is not None:
+        names = [trace.short(path) for path in left_out]
+        notices.append(f"Left out of the patch, because the run did not load it: {', '.join(names)}.")
     return changed
 
 
@@ -86,166 +85,103 @@ def edited_sources(trace: Trace, read: Callable[[str], bytes | None] | None = No
     return changed
 
 
-def decode(content: bytes) -> tuple[str, str]:
-    """The text of a Python source, and its encoding."""
-    try:
-        encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
-    except SyntaxError:
-        encoding = "utf-8"
-    return content.decode(encoding, "surrogateescape"), encoding
-
-
 def split_lines(content: bytes) -> list[str]:
+    """The lines of a Python source, numbered as Python numbers them."""
     return re.split(r"\r\n|\r|\n", decode(content)[0])
 
 
 def check_syntax(content: bytes, name: str) -> ast.Module:
+    """Parse a changed source, or raise an error that says where it is not valid Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(content, name)
     except (SyntaxError, ValueError) as error:
         where = f"{name}:{error.lineno}: {error.msg}" if isinstance(error, SyntaxError) else f"{name}: {error}"
-        raise ReplaytraceError(f"The changed source is not valid Python: {where}. Mend it and fork again.") from None
+        raise ReplaytraceError(f"The changed source is not valid Python: {where}. Correct it and fork again.") from None
 
 
-def parse(diff: str | bytes) -> list[FilePatch]:
-    """Counts in hunk headers are taken as hints only, because patches written by hand rarely have them right."""
-    if isinstance(diff, bytes):
-        wide = diff.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        diff = diff.decode("utf-16", "replace") if wide else diff.decode("utf-8", "surrogateescape")
-    lines = [line.rstrip("\r") for line in diff.removeprefix("\ufeff").split("\n")]
-    patches: list[FilePatch] = []
-    hunk = None
-    owed = 0
-    for number, line in enumerate(lines):
-        following = [*lines[number + 1 : number + 3], "", ""]
-        if line.startswith("--- ") and following[0].startswith("+++ ") and following[1].startswith("@@"):
-            patches.append(FilePatch(_header_path(line), _header_path(following[0])))
-            hunk = None
-        elif patches and (header := _HUNK.match(line)):
-            start, owed = int(header[1] or 1), int(header[2] or 1)
-            hunk = Hunk(start + (owed == 0))  # An empty range names the line before it.
-            patches[-1].hunks.append(hunk)
-        elif hunk is None or line.startswith("\\"):
-            continue
-        elif line[:1] in " +-" and not (line == "-- " and owed <= 0):  # `git format-patch` ends with a signature.
-            hunk.lines.append((line[:1] or " ", line[1:].removeprefix("\ufeff")))
-            owed -= line[:1] != "+"
-        else:
-            hunk = None
-    for patch in patches:
-        for hunk in patch.hunks:
-            while hunk.lines and hunk.lines[-1] == (" ", ""):
-                hunk.lines.pop()
-    if not any(mark != " " for patch in patches for hunk in patch.hunks for mark, _ in hunk.lines):
-        raise ReplaytraceError(
-            "The patch changes nothing, or is not a unified diff: it needs `--- FILE`, `+++ FILE` and `@@` lines. "
-            "Make one with `git diff` or `diff -u`."
-        )
-    return patches
+class _FileFinder:
+    """Works out which files the names in a diff mean. A diff does not say which folder its names start from."""
 
+    def __init__(self, trace: Trace, patches: list[FilePatch]) -> None:
+        self._trace = trace
+        self._cwd = _cwd(trace)
+        self._upwards = [self._cwd, *map(str, Path(self._cwd).parents)]
+        self._repository = next((folder for folder in self._upwards if os.path.exists(f"{folder}/.git")), self._cwd)
+        # A new file goes under the folder in which the diff's other files were found.
+        found = (self._existing(patch) for patch in patches if patch.moved or not patch.created)
+        self._top = next((one[0] for one in found if one and not os.path.isabs(one[1])), None)
 
-def apply_hunks(content: bytes, hunks: list[Hunk], name: str) -> bytes:
-    """Keeps the file's encoding, byte order mark and line ends."""
-    text, encoding = decode(content)
-    ending = "\r\n" if "\r\n" in text else "\n"
-    lines = re.findall(r"[^\n]*\n|[^\n]+", text)
-    if lines and not lines[-1].endswith("\n"):
-        lines[-1] += ending
-    shift = 0
-    for hunk in hunks:
-        marked = [(mark, _recode(line, encoding)) for mark, line in hunk.lines]
-        old = [line for mark, line in marked if mark != "+"]
-        start = _locate(lines, old, hunk.line - 1 + shift, name, [line for mark, line in marked if mark != "-"])
-        present = iter(lines[start : start + len(old)])
-        new = []
-        for mark, line in marked:
-            kept = line + ending if mark == "+" else next(present)
-            if mark != "-":
-                new.append(kept)
-        lines[start : start + len(old)] = new
-        shift = start + len(new) - (hunk.line - 1 + len(old))
-    try:
-        return "".join(lines).encode(encoding, "surrogateescape")
-    except UnicodeEncodeError as error:
-        raise ReplaytraceError(
-            f"The patch adds {error.object[error.start]!r}, which {name} cannot hold in {encoding}. Use an escape."
-        ) from None
+    def paths(self, patch: FilePatch) -> tuple[str, str]:
+        """The path of the file before the patch and after it. They differ for a rename or a copy."""
+        found = self._existing(patch) if patch.moved or not patch.created else None
+        if found is None:
+            top = self._top or (self._repository if patch.from_git else self._cwd)
+            found = top, patch.old if patch.moved else _new_name(patch)
+        return _join(*found), _join(found[0], patch.new) if patch.moved else _join(*found)
 
-
-def _recode(line: str, encoding: str) -> str:
-    """A diff of a file that is not UTF-8 holds that file's own bytes."""
-    if not re.search("[\udc80-\udcff]", line):
-        return line
-    raw = line.encode("utf-8", "surrogateescape")
-    return raw.decode("cp1252" if encoding.startswith("utf-8") else encoding, "surrogateescape")
-
-
-def _locate(lines: list[str], old: list[str], hint: int, name: str, new: list[str]) -> int:
-    present = [line.rstrip() for line in lines]
-
-    def places(wanted: list[str]) -> list[int]:
-        wanted = [line.rstrip() for line in wanted]
-        return [n for n in range(len(present) - len(wanted) + 1) if present[n : n + len(wanted)] == wanted]
-
-    if found := places(old):
-        return min(found, key=lambda start: abs(start - hint))
-    if new and places(new):
-        raise ReplaytraceError(f"The recorded {name} already has the patch's change. Is the patch reversed?")
-    missing = next((line for line in old if line.rstrip() not in present), None)
-    detail = "its lines are there, but not together in that order"
-    if missing is not None:
-        detail = f"it expects {missing!r}"
-        for near in difflib.get_close_matches(missing, present, 1, 0.5):
-            detail += f", and the nearest is line {present.index(near) + 1}: {near!r}"
-    raise ReplaytraceError(
-        f"The hunk at line {hint + 1} does not apply to the recorded {name}: {detail}. "
-        "Make the patch against the source as it was recorded, or use --edited."
-    )
-
-
-def _header_path(line: str) -> str:
-    text = line[4:].partition("\t")[0].strip()
-    if len(text) > 1 and text[0] == text[-1] == '"':  # Git quotes a name with accents, and spells them in octal.
-        return os.fsdecode(os.fsencode(text[1:-1]).decode("unicode_escape").encode("latin-1", "replace"))
-    return re.sub(r" +\d{4}-\d\d-\d\d \d\d:\d\d.*", "", text)
-
-
-def _spellings(patch: FilePatch) -> list[str]:
-    names = [name for name in (patch.new, patch.old) if name != _NO_FILE]
-    names += [name.replace("\\", "/") for name in names if "\\" in name]
-    stripped = [name.partition("/")[2] for name in names if "/" in name and not os.path.isabs(name)]
-    prefixed = patch.old.startswith("a/") and patch.new.startswith("b/")
-    prefixed = prefixed or (_NO_FILE in (patch.old, patch.new) and names[0].startswith(("a/", "b/")))
-    return stripped if prefixed else names + stripped
-
-
-def _recorded_path(trace: Trace, patch: FilePatch) -> str | None:
-    spellings = _spellings(patch)
-    for name in spellings:
-        if (path := os.path.normpath(os.path.join(_cwd(trace), name))) in trace.sources:
-            return path
-    if patch.old == _NO_FILE or os.path.exists(os.path.join(_cwd(trace), spellings[0])):
+    def _existing(self, patch: FilePatch) -> tuple[str, str] | None:
+        """The folder and the name in it of the file that a patch starts from."""
+        sources = self._trace.sources
+        names = [patch.old] if patch.moved else [patch.new, patch.old]
+        names += [name.replace("\\", "/") for name in names if "\\" in name]
+        if patch.from_git and self._fits(patch, _join(self._repository, names[0])):
+            return self._repository, names[0]
+        on_disk = (self._cwd, names[0]) if os.path.isfile(_join(self._cwd, names[0])) else None
+        if on_disk and patch.old == patch.new:
+            return on_disk
+        if not patch.stripped:
+            names += [name.partition("/")[2] for name in names if "/" in name and not os.path.isabs(name)]
+        for name in names:
+            for folder in self._upwards:
+                if _join(folder, name) in sources and _join(folder, name).startswith(self._cwd):
+                    return folder, name
+        if on_disk:
+            return on_disk
+        for name in map(os.path.normpath, names):
+            found = [path for path in sources if path.endswith(f"/{name}")]
+            if len(found) > 1:
+                raise ReplaytraceError(
+                    f"{name} in the patch could be {' or '.join(map(self._trace.short, found))}. Give more of its path."
+                )
+            if found:
+                return found[0].removesuffix(name), name
         return None
-    for name in spellings:
-        found = [path for path in trace.sources if path.endswith("/" + os.path.normpath(name))]
-        if len(found) > 1:
-            raise ReplaytraceError(
-                f"{name} in the patch could be {' or '.join(map(trace.short, found))}. Give more of its path."
-            )
-        if found:
-            return found[0]
-    return None
+
+    def _fits(self, patch: FilePatch, path: str) -> bool:
+        """Whether the patch was made from this file. With `git diff --relative` it may be from a namesake."""
+        content = _content(self._trace, path)
+        if content is None:
+            return False
+        if not os.path.isfile(_join(self._cwd, patch.old)):
+            return True
+        undo = {"+": "-", "-": "+", " ": " "}
+        backwards = [Hunk(hunk.line, [(undo[sign], text) for sign, text in hunk.lines]) for hunk in patch.hunks]
+        for hunks in (patch.hunks, backwards):
+            with contextlib.suppress(ReplaytraceError):
+                apply_hunks(content, hunks, path)
+                return True
+        return False
 
 
-def _unrecorded_path(trace: Trace, patch: FilePatch) -> str | None:
-    """A module that the patch adds, or one on disk that the patched code may be the first to import."""
-    path = os.path.normpath(os.path.join(_cwd(trace), _spellings(patch)[0]))
-    return path if path.endswith(".py") and (patch.old == _NO_FILE or os.path.isfile(path)) else None
+def _apply(content: bytes, hunks: list[Hunk], name: str) -> bytes:
+    with contextlib.suppress(ReplaytraceError):
+        return apply_hunks(content, hunks, name)
+    try:
+        for hunk in hunks:  # In a diff written by hand, a hunk may build on the one before it.
+            content = apply_hunks(content, [hunk], name)
+    except ReplaytraceError as error:
+        raise ReplaytraceError(f"{error} Make the patch against the recorded source, or use --edited.") from None
+    return content
 
 
-def _refuse_if_read(trace: Trace, name: str) -> None:
-    path = os.path.normpath(os.path.join(_cwd(trace), re.sub("^[ab]/", "", name)))
+def _new_name(patch: FilePatch) -> str:
+    """The name of a file that the patch adds, without the folder that `diff -rN old new` puts before it."""
+    endings = (patch.new.split("/", depth)[-1] for depth in range(patch.new.count("/") + 1))
+    return next((name for name in endings if f"/{patch.old}".endswith(f"/{name}")), patch.new)
+
+
+def _refuse_if_read(trace: Trace, path: str) -> None:
     for found in trace.inputs("file.open"):
         if found.ok and found.key and found.key[0] == path:
             raise ReplaytraceError(
@@ -255,7 +191,7 @@ def _refuse_if_read(trace: Trace, name: str) -> None:
 
 
 def _imported(trace: Trace, path: str, tree: ast.Module) -> Iterator[str]:
-    """Where the user's own modules that this one imports could be."""
+    """The paths at which a module's imports of the user's own code could be found."""
     entries = [os.path.join(_cwd(trace), entry) for entry in trace.start.get("path", ())]
     roots = [entry for entry in [_cwd(trace), *entries] if path.startswith(os.path.normpath(entry) + "/")]
     for node in ast.walk(tree):
@@ -278,8 +214,12 @@ def _cwd(trace: Trace) -> str:
     return str(trace.meta.get("cwd") or os.getcwd())
 
 
-def _content(trace: Trace, path: str) -> bytes:
-    return trace.blob(trace.sources[path]) if path in trace.sources else _read(path) or b""
+def _join(folder: str, name: str) -> str:
+    return os.path.normpath(os.path.join(folder, name))
+
+
+def _content(trace: Trace, path: str) -> bytes | None:
+    return trace.blob(trace.sources[path]) if path in trace.sources else _read(path)
 
 
 def _read(path: str) -> bytes | None:
