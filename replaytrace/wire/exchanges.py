@@ -9,11 +9,11 @@ from replaytrace.wire.traffic import STREAM, Channel, Segment
 class Part:
     """One direction of an exchange: its bytes, and the inputs that carried them."""
 
-    __slots__ = ("data", "message", "pieces")
+    __slots__ = ("data", "message", "segments")
 
-    def __init__(self, pieces: list[Segment], message: http.Message | None = None) -> None:
-        self.pieces = pieces
-        self.data = b"".join(piece.data for piece in pieces)
+    def __init__(self, segments: list[Segment], message: http.Message | None = None) -> None:
+        self.segments = segments
+        self.data = b"".join(segment.data for segment in segments)
         self.message = message
 
 
@@ -31,35 +31,35 @@ class Exchange:
     @property
     def asked(self) -> int:
         """When the request was complete, in microseconds."""
-        if self.request.pieces:
-            return self.request.pieces[-1].micros
+        if self.request.segments:
+            return self.request.segments[-1].micros
         return (self.channel.dialed or self.channel.opened).micros
 
     @property
     def secure(self) -> bool:
         session = self.channel.session
-        return bool(session and (self.request.pieces or self.reply.pieces)[0].id > session.opened.id)
+        return bool(session and (self.request.segments or self.reply.segments)[0].id > session.opened.id)
 
 
 class _Direction:
-    """The pieces that went one way, handed out by length."""
+    """The segments that went one way, handed out by length."""
 
     def __init__(self, channel: Channel, outgoing: bool) -> None:
-        self.left = [piece for piece in reversed(channel.pieces) if piece.outgoing is outgoing]
+        self.left = [segment for segment in reversed(channel.segments) if segment.outgoing is outgoing]
         self.stream = channel.stream(outgoing)
         self.offset = 0
 
     def take(self, end: int | None) -> list[Segment]:
-        """The pieces up to that offset, or all that are left, cutting one in two if need be."""
+        """The segments up to that offset, or all that are left, cutting one in two if need be."""
         end = len(self.stream) if end is None else end
         taken = []
         while self.offset < end:
-            piece = self.left.pop()
-            if len(piece.data) > end - self.offset:
-                self.left.append(piece.holding(piece.data[end - self.offset :]))
-                piece = piece.holding(piece.data[: end - self.offset])
-            taken.append(piece)
-            self.offset += len(piece.data)
+            segment = self.left.pop()
+            if len(segment.data) > end - self.offset:
+                self.left.append(segment.holding(segment.data[end - self.offset :]))
+                segment = segment.holding(segment.data[: end - self.offset])
+            taken.append(segment)
+            self.offset += len(segment.data)
         return taken
 
 
@@ -67,7 +67,7 @@ def exchanges(channel: Channel) -> list[Exchange]:
     served = is_served(channel)
     asks, answers = _Direction(channel, not served), _Direction(channel, served)
     found = _http_exchanges(channel, asks, answers) if channel.kind == STREAM else []
-    found += _turns(channel, sorted(asks.left + answers.left, key=lambda piece: piece.id), not served)
+    found += _turns(channel, sorted(asks.left + answers.left, key=lambda segment: segment.id), not served)
     if found:
         found[-1].last = True
     return found
@@ -77,7 +77,7 @@ def is_served(channel: Channel) -> bool:
     """Whether the other side makes the requests."""
     if channel.listener or channel.dialed:
         return channel.listener is not None
-    return bool(channel.pieces) and not channel.pieces[0].outgoing
+    return bool(channel.segments) and not channel.segments[0].outgoing
 
 
 def _http_exchanges(channel: Channel, asks: _Direction, answers: _Direction) -> list[Exchange]:
@@ -99,11 +99,11 @@ def _http_exchanges(channel: Channel, asks: _Direction, answers: _Direction) -> 
             return found
 
 
-def _turns(channel: Channel, pieces: list[Segment], asking: bool) -> list[Exchange]:
+def _turns(channel: Channel, segments: list[Segment], asking: bool) -> list[Exchange]:
     turns: list[tuple[list[Segment], list[Segment]]] = []
-    for piece in pieces:
-        is_request = piece.outgoing is asking
+    for segment in segments:
+        is_request = segment.outgoing is asking
         if not turns or (is_request and (turns[-1][1] or channel.kind != STREAM)):
             turns.append(([], []))
-        turns[-1][0 if is_request else 1].append(piece)
+        turns[-1][0 if is_request else 1].append(segment)
     return [Exchange(channel, Part(request), Part(reply)) for request, reply in turns]

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import errno
 
+from replaytrace.wire import network
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -50,12 +52,6 @@ def error_args(entry: Logged) -> tuple[Any, ...]:
     return tuple(entry.result[2])
 
 
-def label(address: object) -> str:
-    if isinstance(address, tuple) and len(address) >= 2:
-        return f"[{address[0]}]:{address[1]}" if ":" in str(address[0]) else f"{address[0]}:{address[1]}"
-    return address if isinstance(address, str) else repr(address)
-
-
 def reaches(address: Any, bound: Any) -> bool:
     """Whether what is sent to an address arrives at a socket of this process with that local one."""
     if isinstance(address, tuple) and isinstance(bound, tuple):
@@ -88,11 +84,12 @@ class Channel:
         self.number = number
         self.kind = kind
         self.opened = opened
-        self.pieces: list[Segment] = []
+        self.segments: list[Segment] = []
         self.peer: Any = None
         self.local: Any = None
         self.dialed: Logged | None = None
         self.bound: Logged | None = None
+        self.asked_to_bind: Any = None
         self.listened: Logged | None = None
         self.listening = False
         self.listener: Channel | None = None
@@ -108,9 +105,9 @@ class Channel:
         self.last = opened
         self.answers: dict[tuple[Any, ...], Logged] = {}
 
-    def stream(self, outgoing: bool, before: int | None = None) -> bytes:
-        """The bytes that went one way, or only those of the inputs with ids below `before`."""
-        return b"".join(p.data for p in self.pieces if p.outgoing is outgoing and (before is None or p.id < before))
+    def stream(self, outgoing: bool) -> bytes:
+        """Join the bytes that went one way."""
+        return b"".join(segment.data for segment in self.segments if segment.outgoing is outgoing)
 
 
 class Session:
@@ -118,8 +115,7 @@ class Session:
 
     def __init__(self, opened: Logged) -> None:
         self.opened = opened
-        self.terms = tuple(opened.key[2:])
-        self.server_side, self.hostname = self.terms[:2]
+        self.terms = network.Terms(*opened.key[2:])
         self.channel: Channel | None = None
         self.handshake: Logged | None = None
         self.answers: dict[tuple[Any, ...], Logged] = {}
@@ -130,57 +126,58 @@ class Traffic:
         self.channels: dict[int, Channel] = {}
         self.sessions: dict[int, Session] = {}
         for entry in inputs:
-            kind, _, operation = entry.name.partition(".")
-            if kind == "tls":
-                self._add_tls(operation, entry)
-            elif kind == "socket":
-                self._add_socket(operation, entry)
+            kind = entry.name.partition(".")[0]
+            if kind == network.TLS:
+                self._add_tls(entry)
+            elif kind == network.SOCKET:
+                self._add_socket(entry)
 
     def _open(self, number: int, kind: int, entry: Logged) -> Channel:
         return self.channels.setdefault(number, Channel(number, kind, entry))
 
-    def _add_socket(self, operation: str, entry: Logged) -> None:
-        if operation in ("open", "adopt", "pair"):
+    def _add_socket(self, entry: Logged) -> None:
+        if entry.name in (network.OPEN, network.ADOPT, network.PAIR):
             if entry.ok:
                 (_, kind, _), *ends = entry.result
                 channels = [self._open(number, kind, entry) for number, _ in ends]
-                if operation == "pair":
+                if entry.name == network.PAIR:
                     channels[0].twin, channels[1].twin = channels[1], channels[0]
             return
-        if operation == "dup":
+        if entry.name == network.DUP:
             return
         number = entry.key[0]
         # A forked child uses sockets that its parent's log opened.
         channel = self.channels.get(number) or self._open(number, STREAM, entry)
         channel.last = entry
-        if operation in ("recv", "recvfrom", "recvmsg", "recv_sealed"):
-            self._add_received(channel, operation, entry)
-        elif operation in ("send", "sendmsg") and entry.ok:
+        if entry.name in (network.RECV, network.RECVFROM, network.RECVMSG, network.RECV_SEALED):
+            self._add_received(channel, entry)
+        elif entry.name in (network.SEND, network.SENDMSG) and entry.ok:
             if entry.result or channel.kind != STREAM:
-                channel.pieces.append(Segment(True, entry.sent[: entry.result], entry, entry.key[3]))
-        elif operation == "send_sealed":
+                channel.segments.append(Segment(True, entry.sent[: entry.result], entry, entry.key[3]))
+        elif entry.name == network.SEND_SEALED:
             self._bind(self.sessions.get(entry.key[2]), channel)
-        elif operation in ("connect", "connect_ex"):
+        elif entry.name in (network.CONNECT, network.CONNECT_EX):
             self._add_dialed(channel, entry)
-        elif operation in ("getsockname", "getpeername", "getsockopt"):
-            self._add_answer(channel, operation, entry)
-        elif operation == "bind":
+        elif entry.name in (network.GETSOCKNAME, network.GETPEERNAME, network.GETSOCKOPT):
+            self._add_answer(channel, entry)
+        elif entry.name == network.BIND:
             channel.bound, channel.local = entry, entry.result if entry.ok else None
+            channel.asked_to_bind = entry.key[2]
         elif entry.ok:
-            self._add_change(channel, operation, entry)
+            self._add_change(channel, entry)
 
-    def _add_change(self, channel: Channel, operation: str, entry: Logged) -> None:
-        if operation == "accept":
+    def _add_change(self, channel: Channel, entry: Logged) -> None:
+        if entry.name == network.ACCEPT:
             number, _, address = entry.result
             accepted = self._open(number, channel.kind, entry)
             accepted.peer, accepted.local, accepted.listener = address, channel.local, channel
             channel.listening = True
             channel.accepted.append(accepted)
-        elif operation == "listen":
+        elif entry.name == network.LISTEN:
             channel.listening, channel.listened = True, channel.listened or entry
-        elif operation == "shutdown" and entry.key[2] != 0:
+        elif entry.name == network.SHUTDOWN and entry.key[2] != 0:
             channel.shut = entry
-        elif operation == "close":
+        elif entry.name == network.CLOSE:
             channel.closed = entry
 
     def _add_dialed(self, channel: Channel, entry: Logged) -> None:
@@ -190,16 +187,16 @@ class Traffic:
         failed = code not in _CONNECTING
         channel.refusal = (code if isinstance(code, int) else 0, entry) if failed else None
 
-    def _add_answer(self, channel: Channel, operation: str, entry: Logged) -> None:
-        channel.answers[(operation, *entry.key[2:])] = entry
+    def _add_answer(self, channel: Channel, entry: Logged) -> None:
+        channel.answers[(entry.name, *entry.key[2:])] = entry
         if not entry.ok:
             return
-        if operation == "getsockname":
+        if entry.name == network.GETSOCKNAME:
             channel.local = entry.result
-        elif operation == "getsockopt" and entry.key[2:] == SO_ERROR and entry.result and not channel.pieces:
+        elif entry.name == network.GETSOCKOPT and entry.key[2:] == SO_ERROR and entry.result and not channel.segments:
             channel.refusal = (entry.result, entry)
 
-    def _add_received(self, channel: Channel, operation: str, entry: Logged) -> None:
+    def _add_received(self, channel: Channel, entry: Logged) -> None:
         if not entry.ok:
             self._add_failure(channel, entry)
             return
@@ -208,10 +205,10 @@ class Traffic:
         if not data and channel.kind == STREAM:
             if size:
                 channel.end = channel.end or entry
-        elif operation != "recv_sealed" and not flags & MSG_PEEK:
-            channel.pieces.append(Segment(False, data, entry, address))
-            if operation == "recvmsg":
-                channel.pieces[-1].control = entry.result[1]
+        elif entry.name != network.RECV_SEALED and not flags & MSG_PEEK:
+            channel.segments.append(Segment(False, data, entry, address))
+            if entry.name == network.RECVMSG:
+                channel.segments[-1].control = entry.result[1]
 
     def _add_failure(self, channel: Channel, entry: Logged) -> None:
         name, arguments = error_name(entry), error_args(entry)
@@ -224,14 +221,14 @@ class Traffic:
         if session is None or session.channel is channel:
             return
         session.channel, channel.session = channel, session
-        if session.server_side:  # the client's hello was read before anything showed it to be cipher text
-            for index, piece in enumerate(channel.pieces):
-                if not piece.outgoing and piece.data.startswith(TLS_HANDSHAKE_RECORD):
-                    del channel.pieces[index:]
+        if session.terms.server_side:  # the client's hello was read before anything showed it to be cipher text
+            for index, segment in enumerate(channel.segments):
+                if not segment.outgoing and segment.data.startswith(TLS_HANDSHAKE_RECORD):
+                    del channel.segments[index:]
                     break
 
-    def _add_tls(self, operation: str, entry: Logged) -> None:
-        if operation == "open":
+    def _add_tls(self, entry: Logged) -> None:
+        if entry.name == network.TLS_OPEN:
             if entry.ok:
                 self.sessions[entry.result] = Session(entry)
                 if entry.key[0] in self.channels:
@@ -240,16 +237,16 @@ class Traffic:
         session = self.sessions.get(entry.key[0])
         if session is None:
             return
-        if operation == "handshake" and (entry.ok or error_name(entry) not in _RETRY):
+        if entry.name == network.TLS_HANDSHAKE and (entry.ok or error_name(entry) not in _RETRY):
             session.handshake = entry
-        elif operation == "query":
+        elif entry.name == network.TLS_QUERY:
             session.answers[entry.key[2:]] = entry
-        elif operation in ("read", "write"):
+        elif entry.name in (network.TLS_READ, network.TLS_WRITE):
             if session.channel is None:  # its cipher text travels by some way that we did not see
                 self._bind(session, self._open(entry.key[0], STREAM, session.opened))
             assert session.channel
             session.channel.last = entry
-            if operation == "read":
-                self._add_received(session.channel, operation, entry)
+            if entry.name == network.TLS_READ:
+                self._add_received(session.channel, entry)
             elif entry.ok and entry.result:
-                session.channel.pieces.append(Segment(True, entry.sent[: entry.result], entry))
+                session.channel.segments.append(Segment(True, entry.sent[: entry.result], entry))

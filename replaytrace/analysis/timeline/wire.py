@@ -11,7 +11,8 @@ from replaytrace.log.text import count, size_text
 from replaytrace.log.trace import Trace
 from replaytrace.wire import http
 from replaytrace.wire.exchanges import Exchange, Part, exchanges, is_served
-from replaytrace.wire.traffic import Channel, Traffic, error_name, label
+from replaytrace.wire.network import TRAFFIC_KINDS, label
+from replaytrace.wire.traffic import Channel, Traffic, error_name
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Located:
 
 def _channels(trace: Trace) -> list[Channel]:
     # A socket pair stays within the program, as an event loop's does.
-    return [channel for channel in Traffic(trace.inputs("socket", "tls")).channels.values() if not channel.twin]
+    return [channel for channel in Traffic(trace.inputs(*TRAFFIC_KINDS)).channels.values() if not channel.twin]
 
 
 def read_exchanges(trace: Trace) -> tuple[list[Located], list[str]]:
@@ -58,14 +59,14 @@ def outgoing(trace: Trace) -> list[HttpExchange | bytes]:
     for channel in _channels(trace):
         for exchange in exchanges(channel):
             part = exchange.reply if is_served(channel) else exchange.request
-            if part.pieces:
+            if part.segments:
                 request = exchange.request.message
-                sent.append((part.pieces[0].id, _locate(exchange, request).exchange if request else part.data))
+                sent.append((part.segments[0].id, _locate(exchange, request).exchange if request else part.data))
     return [item for _, item in sorted(sent, key=lambda pair: pair[0])]
 
 
 def _peer(exchange: Exchange) -> str:
-    first = (exchange.request.pieces or exchange.reply.pieces)[0]
+    first = (exchange.request.segments or exchange.reply.segments)[0]
     return label(exchange.channel.peer or first.address or "an inherited socket")
 
 
@@ -103,10 +104,10 @@ def _locate(exchange: Exchange, request: http.Message) -> Located:
         served=served,
         error=error,
     )
-    first = exchange.request.pieces[0]
-    last = exchange.reply.pieces[-1] if exchange.reply.pieces else channel.last
+    first = exchange.request.segments[0]
+    last = exchange.reply.segments[-1] if exchange.reply.segments else channel.last
     incoming = exchange.request if served else exchange.reply
-    editable = incoming.pieces[0].id if incoming.message else None
+    editable = incoming.segments[0].id if incoming.message else None
     return Located(decoded, first.id, last.id, first.micros, last.micros, editable)
 
 

@@ -11,6 +11,7 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.location import locate, spelled
 from replaytrace.runtime.capture.network.endpoints import plain
 from replaytrace.runtime.core import journal, scope
+from replaytrace.wire import network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,12 +99,12 @@ def _load(operation: str) -> Real:
                     _missing[id(context)] = str(key[1] or key[-1])
 
         def simulate() -> None:
-            if any(entry.key == key for entry in journal.recorded("tls.load")):
-                apply_on_replay(journal.recorded_answer("tls.load", key))
+            if any(entry.key == key for entry in journal.recorded(network.TLS_LOAD)):
+                apply_on_replay(journal.recorded_answer(network.TLS_LOAD, key))
             else:
                 load_again()
 
-        journal.intercept("tls.load", key, perform, simulate, apply_on_replay)
+        journal.intercept(network.TLS_LOAD, key, perform, simulate, apply_on_replay)
         _loaded[id(context)] = (*_loaded.get(id(context), ()), key)
 
     return handle
@@ -115,7 +116,10 @@ def _fact(what: str, skip: int) -> Real:
     def handle(real: Real, *arguments: Any, **keywords: Any) -> Any:
         key = (what, *plain((*arguments[skip:], *keywords.values())))
         return journal.intercept(
-            "tls.fact", key, lambda: real(*arguments, **keywords), lambda: journal.recorded_answer("tls.fact", key)
+            network.TLS_FACT,
+            key,
+            lambda: real(*arguments, **keywords),
+            lambda: journal.recorded_answer(network.TLS_FACT, key),
         )
 
     return handle
@@ -126,7 +130,7 @@ def _key_log(set_real: Real) -> Real:
 
     def handle(context: Any, path: Any) -> None:
         name = spelled(path)
-        journal.intercept("tls.key_log", (plain(name),), lambda: set_real(context, name), lambda: None)
+        journal.intercept(network.TLS_KEY_LOG, (plain(name),), lambda: set_real(context, name), lambda: None)
         _key_logs[id(context)] = path
 
     return handle

@@ -7,6 +7,7 @@ import _socket
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture.network.endpoints import load_host_codec, plain
 from replaytrace.runtime.core import journal
+from replaytrace.wire import network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,17 +16,6 @@ if TYPE_CHECKING:
 
     Real = Callable[..., Any]
 
-# These may ask a name server. The others read only this machine's own tables, which a fork may do too.
-_REMOTE = ("getaddrinfo", "getnameinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr")
-_LOCAL = (
-    "gethostname",
-    "getservbyname",
-    "getservbyport",
-    "getprotobyname",
-    "if_nameindex",
-    "if_nametoindex",
-    "if_indextoname",
-)
 _inet_pton = _socket.inet_pton
 
 
@@ -41,8 +31,8 @@ def _is_address(host: object) -> bool:
     return True
 
 
-def _look_up(operation: str) -> Real:
-    name = f"dns.{operation}"
+def _look_up(name: str) -> Real:
+    operation, is_remote = network.operation(name), name in network.REMOTE_LOOK_UPS
 
     def handle(real: Real, *arguments: Any, **keywords: Any) -> Any:
         key = plain((*arguments, *sorted(keywords.items())))
@@ -57,11 +47,11 @@ def _look_up(operation: str) -> Real:
                 return journal.recorded_answer(name, key)
             forward = operation in ("getaddrinfo", "gethostbyname") and key
             is_here = forward and (_is_address(key[0]) or key[0] in ("localhost", b"localhost"))
-            if operation in _REMOTE and not journal.live and not is_here:
+            if is_remote and not journal.live and not is_here:
                 journal.inconclusive(f"the recording never looked up the address {key[0] if key else ''!r}")
             return real(*arguments, **keywords)
 
-        if operation in _REMOTE:
+        if is_remote:
             load_host_codec()
         return journal.intercept(name, key, perform, simulate)
 
@@ -69,10 +59,10 @@ def _look_up(operation: str) -> Real:
 
 
 def _rename_host(real: Real, name: Any) -> None:
-    journal.intercept("dns.sethostname", (plain(name),), lambda: real(name), lambda: None)
+    journal.intercept(network.SETHOSTNAME, (plain(name),), lambda: real(name), lambda: None)
 
 
 def install(module: Any) -> None:
-    for operation in _REMOTE + _LOCAL:
-        _native.swap(module, operation, _look_up(operation))
+    for name in network.REMOTE_LOOK_UPS + network.LOCAL_LOOK_UPS:
+        _native.swap(module, network.operation(name), _look_up(name))
     _native.swap(module, "sethostname", _rename_host)

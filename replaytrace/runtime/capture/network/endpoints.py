@@ -10,7 +10,9 @@ import _socket
 from posix import get_blocking, read, write
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture.network import simulator
 from replaytrace.runtime.core import descriptors, journal, scope
+from replaytrace.wire import network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +20,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-    from replaytrace.runtime.capture.network.tls import Session
-    from replaytrace.runtime.simulate.network.sockets import SimulatedNetwork
-
-    Shape = tuple[int, int, int]
+    from replaytrace.runtime.capture.network import Tls
 
 Socket = _socket.socket
 fileno, timeout_of = Socket.fileno, Socket.gettimeout
@@ -30,23 +29,23 @@ fileno, timeout_of = Socket.fileno, Socket.gettimeout
 HELLO_PREFIX = 48
 
 # The hellos that memory BIOs have put out. The socket that sends one carries that session.
-hellos: dict[bytes, Session] = {}
+hellos: dict[bytes, TlsSession] = {}
 
 _count = 0
-_world: SimulatedNetwork | None = None
 
 
 class Endpoint(descriptors.Resource):
-    kind = "socket"
+    kind = network.SOCKET
 
-    def __init__(self, number: int, shape: Shape, label: str = "") -> None:
+    def __init__(self, number: int, shape: tuple[int, int, int], label: str = "") -> None:
         super().__init__(label)
         self.number = number
-        self.shape = shape
+        self.shape = network.Shape(*shape)
+        self.is_stream = shape[1] == _socket.SOCK_STREAM
         self.twin: Endpoint | None = None
         # The descriptors that the twin has sent and this end has not yet received.
         self.passed: list[descriptors.Resource] = []
-        self.carries: Session | None = None
+        self.carries: TlsSession | None = None
         reserve_numbers(number + 1)
 
     def read(self, fd: int, size: int) -> bytes:
@@ -55,10 +54,10 @@ class Endpoint(descriptors.Resource):
 
     def write(self, fd: int, data: bytes) -> int:
         timeout = self._timeout(fd)
-        return transmit(self, "socket.send", data, 0, None, timeout, lambda: call(timeout, write, fd, data))
+        return transmit(self, network.SEND, data, 0, None, timeout, lambda: call(timeout, write, fd, data))
 
     def feed(self, data: bytes) -> None:
-        world().send(self, data, None)
+        simulator.get().send(self, data, None)
 
     def _timeout(self, fd: int) -> float | None:
         return None if get_blocking(fd) else 0.0
@@ -73,14 +72,36 @@ class Endpoint(descriptors.Resource):
         pass
 
     def readable(self) -> bool:
-        return self.carries.simulated().ringing() if self.carries else world().line(self).readable()
+        return simulator.get().readable(self)
 
     def close(self) -> None:
         for resource in self.passed:
             let_go(resource)
         self.passed.clear()
-        if _world:
-            _world.close(self)
+        if simulator.made:
+            simulator.made.close(self)
+
+
+class TlsSession:
+    def __init__(self, number: int, terms: network.Terms, carrier: Endpoint | None) -> None:
+        self.number = number
+        self.terms = terms
+        self.label: str = terms.hostname or (carrier.label if carrier else "")
+        self.carrier = carrier
+        self.pumped = carrier is None
+        self.private = True
+        self.hello: bytes | None = None
+        self._simulated: Tls | None = None
+
+    def timeout(self, ssl: Any) -> float | None:
+        if self.pumped:
+            return 0.0
+        return None if ssl.owner is None else timeout_of(ssl.owner)
+
+    def simulated(self) -> Tls:
+        if self._simulated is None:
+            self._simulated = simulator.get().start_tls(self)
+        return self._simulated
 
 
 def let_go(resource: descriptors.Resource) -> None:
@@ -101,22 +122,12 @@ def reserve_numbers(count: int) -> None:
     _count = max(_count, count)
 
 
-def world() -> SimulatedNetwork:
-    """The network as a fork simulates it. It is built from the parent's log at first need."""
-    global _world
-    if _world is None:
-        from replaytrace.runtime.simulate.network.sockets import SimulatedNetwork
-
-        _world = SimulatedNetwork()
-    return _world
-
-
 def stand_in() -> int:
     """The descriptor of a new socket that leads nowhere. Any family can be laid over it."""
     return Socket(_socket.AF_UNIX, _socket.SOCK_STREAM).detach()
 
 
-def shape_of(sock: Socket) -> Shape:
+def shape_of(sock: Socket) -> tuple[int, int, int]:
     return tuple(vars(Socket)[name].__get__(sock) for name in ("family", "type", "proto"))
 
 
@@ -209,9 +220,11 @@ def receive(end: Endpoint, size: int, flags: int, timeout: float | None, fetch: 
     # With the time-out in the key, a fork that changes it is not handed the recorded outcome.
     key = (end.number, end.label, size, flags, timeout)
     if end.carries:
-        hide, model = end.carries.private and called_by_library(), end.carries.simulated
-        return ask_cipher_text("socket.recv_sealed", key, hide, fetch, lambda: model().ring(timeout))
-    data: bytes = journal.intercept("socket.recv", key, fetch, lambda: world().receive(end, size, flags, timeout)[0])
+        hide, tls = end.carries.private and called_by_library(), end.carries.simulated
+        return ask_cipher_text(network.RECV_SEALED, key, hide, fetch, lambda: tls().read_carrier(timeout))
+    data: bytes = journal.intercept(
+        network.RECV, key, fetch, lambda: simulator.get().receive(end, size, flags, timeout)[0]
+    )
     return data
 
 
@@ -230,8 +243,10 @@ def transmit(
     count: int
     if end.carries:
         key: tuple[Any, ...] = (end.number, end.label, end.carries.number, len(data))
-        count = journal.intercept("socket.send_sealed", key, perform, lambda: len(data))
+        count = journal.intercept(network.SEND_SEALED, key, perform, lambda: len(data))
     else:
         key = (end.number, end.label, flags, address, *details)
-        count = journal.intercept(name, key, perform, lambda: world().send(end, data, address), None, data)
+        count = journal.intercept(
+            name, key, perform, lambda: simulator.get().send(end, data, address, *details), None, data
+        )
     return count

@@ -8,7 +8,9 @@ from errno import EBADF, EEXIST, ENOENT, EPERM
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.calls import number_of
 from replaytrace.runtime.capture.files.fileio import index
+from replaytrace.runtime.capture.network import simulator
 from replaytrace.runtime.core import descriptors, journal, scheduler
+from replaytrace.wire import network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Epoll(descriptors.Resource):
     def __init__(self) -> None:
         super().__init__("epoll")
         self.watched: dict[int, tuple[int, descriptors.Resource | None]] = {}
-        # For edge-triggered watches: the events reported, and the state of the world then.
+        # For edge-triggered watches: the events reported, and the network's count of changes then.
         self.reported: dict[int, tuple[int, int]] = {}
 
     def masks(self) -> dict[int, int]:
@@ -69,9 +71,9 @@ def _events(masks: dict[int, int]) -> list[tuple[int, int]]:
 def _wait(masks: Callable[[], dict[int, int]], ready: Callable[[], Any], timeout: float | None) -> Any:
     """Simulate a wait on these descriptors, and return what `ready` says after it."""
     if "_socket" in sys.modules:
-        from replaytrace.runtime.capture.network.endpoints import world
-
-        world().wait_on(lambda: [descriptors.lookup(fd) for fd, mask in masks().items() if mask & IN], ready, timeout)
+        simulator.get().wait_on(
+            lambda: [descriptors.lookup(fd) for fd, mask in masks().items() if mask & IN], ready, timeout
+        )
     else:
         scheduler.wait(ready, timeout)
     return ready()
@@ -95,7 +97,9 @@ def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any =
             raise descriptors.error(EBADF)
         return [fd for fd, event in events if event & IN], [fd for fd, event in events if event & OUT], []
 
-    result = journal.intercept("poll.select", (*fds, timeout), lambda: _call(timeout, real, *fds, timeout), simulate)
+    result = journal.intercept(
+        network.POLL_SELECT, (*fds, timeout), lambda: _call(timeout, real, *fds, timeout), simulate
+    )
     return tuple(
         [target for target, fd in group if fd in ready] for group, ready in zip(groups, map(set, result), strict=True)
     )
@@ -121,7 +125,7 @@ def _poll(real: Real, poll: Any, timeout: Any = None, /) -> Any:
     masks, timeout = _polls.get(id(poll), {}), _seconds(timeout)
     seconds = None if timeout is None or timeout < 0 else timeout / 1000
     return journal.intercept(
-        "poll.poll",
+        network.POLL_POLL,
         (tuple(masks.items()), timeout),
         lambda: _call(timeout, real, poll, timeout),
         lambda: _wait(lambda: masks, lambda: _events(masks), seconds),
@@ -139,7 +143,7 @@ def _new_epoll(real: Real, kind: Any, *arguments: Any, **keywords: Any) -> Any:
         descriptors.occupy(fd)
         made.append(kind.fromfd(fd))
 
-    fd = journal.intercept("poll.create", (), perform, perform, apply_on_replay)
+    fd = journal.intercept(network.EPOLL_CREATE, (), perform, perform, apply_on_replay)
     descriptors.adopt(fd, Epoll())
     return made[0]
 
@@ -152,12 +156,10 @@ def _epoll_of(epoll: Any) -> Epoll:
     return resource
 
 
-def _epoll_control(operation: str) -> Real:
-    name = f"poll.{operation}"
-
+def _epoll_control(name: str) -> Real:
     def control(real: Real, epoll: Any, fd: Any, eventmask: Any = _POLL_DEFAULT) -> None:
         state, fd = _epoll_of(epoll), number_of(fd)
-        arguments = (fd,) if operation == "unregister" else (fd, eventmask)
+        arguments = (fd,) if name == network.EPOLL_UNREGISTER else (fd, eventmask)
         if fd < 0 or not isinstance(eventmask, int):
             real(epoll, *arguments)
             return
@@ -167,12 +169,12 @@ def _epoll_control(operation: str) -> Real:
                 raise descriptors.error(EBADF)
             if descriptors.lookup(fd).kind in ("file", "library"):
                 raise descriptors.error(EPERM)
-            if (fd in state.masks()) == (operation == "register"):
-                raise descriptors.error(EEXIST if operation == "register" else ENOENT)
+            if (fd in state.masks()) == (name == network.EPOLL_REGISTER):
+                raise descriptors.error(EEXIST if name == network.EPOLL_REGISTER else ENOENT)
 
         journal.intercept(name, tuple(map(int, arguments)), lambda: real(epoll, *arguments), simulate)
         state.reported.pop(fd, None)
-        if operation == "unregister":
+        if name == network.EPOLL_UNREGISTER:
             state.watched.pop(fd, None)
         else:
             state.watched[fd] = int(eventmask), descriptors.table.get(fd)
@@ -183,7 +185,7 @@ def _epoll_control(operation: str) -> Real:
 def _epoll_poll(real: Real, epoll: Any, timeout: Any = None, maxevents: Any = -1) -> Any:
     state, timeout = _epoll_of(epoll), _seconds(timeout)
     events = journal.intercept(
-        "poll.epoll",
+        network.EPOLL_POLL,
         (timeout, maxevents),
         lambda: _call(timeout, real, epoll, timeout, maxevents),
         lambda: _simulate_epoll(state, None if timeout is None or timeout < 0 else timeout, maxevents),
@@ -195,17 +197,18 @@ def _epoll_poll(real: Real, epoll: Any, timeout: Any = None, maxevents: Any = -1
 
 
 def _simulate_epoll(state: Epoll, timeout: float | None, most: int) -> Any:
-    from replaytrace.runtime.simulate.network import connections as lines
+    def changes() -> int:
+        return simulator.made.changes() if simulator.made else 0
 
     def ready() -> list[tuple[int, int]]:
         return [
             (fd, events)
             for fd, events in _events(state.masks())
-            if not (state.watched[fd][0] & _EDGE and state.reported.get(fd) == (events, lines.changes()))
+            if not (state.watched[fd][0] & _EDGE and state.reported.get(fd) == (events, changes()))
         ]
 
     found = _wait(state.masks, ready, timeout)[: most if most > 0 else None]
-    state.reported.update((fd, (events, lines.changes())) for fd, events in found)
+    state.reported.update((fd, (events, changes())) for fd, events in found)
     return found
 
 
@@ -230,8 +233,8 @@ def install(module: Any) -> None:
     _objects.forget_on_dealloc(poll, _polls)
     if hasattr(module, "epoll"):
         _native.swap(module.epoll, "__new__", _new_epoll)
-        for operation in ("register", "modify", "unregister"):
-            _native.swap(module.epoll, operation, _epoll_control(operation))
+        for name in (network.EPOLL_REGISTER, network.EPOLL_MODIFY, network.EPOLL_UNREGISTER):
+            _native.swap(module.epoll, network.operation(name), _epoll_control(name))
         _native.swap(module.epoll, "poll", _epoll_poll)
         _native.swap(module.epoll, "close", _close_epoll)
     if hasattr(module, "kqueue"):

@@ -10,7 +10,7 @@ from errno import ENOTSOCK
 
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import location, paths
-from replaytrace.runtime.capture.network import dns, transfers
+from replaytrace.runtime.capture.network import dns, simulator, transfers
 from replaytrace.runtime.capture.network.endpoints import (
     Endpoint,
     Socket,
@@ -22,18 +22,17 @@ from replaytrace.runtime.capture.network.endpoints import (
     shape_of,
     stand_in,
     timeout_of,
-    world,
 )
 from replaytrace.runtime.core import descriptors, journal
-from replaytrace.wire.traffic import label
+from replaytrace.wire import network
+from replaytrace.wire.network import label
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from replaytrace.runtime.capture.network.endpoints import Shape
-
+    Shape = tuple[int, int, int]
     Real = Callable[..., Any]
 
 _TYPE_FLAGS = getattr(_socket, "SOCK_NONBLOCK", 0) | getattr(_socket, "SOCK_CLOEXEC", 0)
@@ -49,9 +48,11 @@ def _requested(family: int, kind: int, proto: int, default_family: int) -> Shape
     return default_family if family == -1 else family, kind, max(proto, 0)
 
 
-def _place(result: Any) -> None:
+def _place(result: Any) -> Any:
+    """Put a stand-in at each recorded descriptor of a call that made sockets, and return that call's result."""
     for _, fd in result[1:]:
         descriptors.occupy(fd, stand_in())
+    return result
 
 
 def _own(sock: Socket, fd: int, end: Endpoint) -> None:
@@ -82,12 +83,15 @@ def _open(real: Real, sock: Socket, asked: Shape) -> None:
         real(sock, *asked)
         return shape_of(sock), (new_number(), fileno(sock))
 
-    def simulate() -> Any:
-        return _requested(*asked, _socket.AF_INET), (world().new_number(), stand_in())
+    def attach(result: Any) -> Any:
+        (family, kind, proto), (_, fd) = result
+        real(sock, family, kind | (max(asked[1], 0) & _TYPE_FLAGS), proto, fd)
+        return result
 
-    shape, (number, fd) = journal.intercept("socket.open", asked, perform, simulate, _place)
-    if journal.mode != journal.RECORDING:
-        real(sock, shape[0], shape[1] | (max(asked[1], 0) & _TYPE_FLAGS), shape[2], fd)
+    def simulate() -> Any:
+        return attach((_requested(*asked, _socket.AF_INET), (simulator.get().new_number(), stand_in())))
+
+    shape, (number, fd) = journal.intercept(network.OPEN, asked, perform, simulate, lambda made: attach(_place(made)))
     _own(sock, fd, Endpoint(number, shape))
 
 
@@ -104,22 +108,20 @@ def _adopt(real: Real, sock: Socket, asked: Shape, fd: int) -> None:
         real(sock, *asked, fd)
         return shape_of(sock), (known.number if known else new_number(), fd)
 
-    def apply_on_replay(result: Any) -> None:
-        if not known:
-            _place(result)
+    def attach(result: Any) -> Any:
+        shape, _ = result if known else _place(result)
+        real(sock, *shape, fd)
+        return result
 
     def simulate() -> Any:
         if known:
-            return tuple(b if a == -1 else a for a, b in zip(asked, known.shape, strict=True)), (known.number, fd)
+            shape = tuple(b if a == -1 else a for a, b in zip(asked, known.shape, strict=True))
+            return attach((shape, (known.number, fd)))
         if resource and resource.kind != "descriptor":
             raise descriptors.error(ENOTSOCK)
-        result = journal.recorded_answer("socket.adopt", (fd, *asked))
-        _place(result)
-        return result
+        return attach(journal.recorded_answer(network.ADOPT, (fd, *asked)))
 
-    shape, (number, _) = journal.intercept("socket.adopt", (fd, *asked), perform, simulate, apply_on_replay)
-    if journal.mode != journal.RECORDING:
-        real(sock, *shape, fd)
+    shape, (number, _) = journal.intercept(network.ADOPT, (fd, *asked), perform, simulate, attach)
     _own(sock, fd, known or Endpoint(number, shape))
 
 
@@ -135,25 +137,17 @@ def _socketpair(real: Real, *arguments: Any) -> Any:
 
     def simulate() -> Any:
         family, kind, proto = (*asked, -1, -1, -1)[:3]
-        return _requested(family, kind, proto, _socket.AF_UNIX), *((world().new_number(), stand_in()) for _ in "ab")
+        return _requested(family, kind, proto, _socket.AF_UNIX), *(
+            (simulator.get().new_number(), stand_in()) for _ in "ab"
+        )
 
-    shape, *pair = journal.intercept("socket.pair", asked, perform, simulate, _place)
+    shape, *pair = journal.intercept(network.PAIR, asked, perform, simulate, _place)
     made = made or [Socket(shape[0], shape[1], shape[2], fd) for _, fd in pair]
     first, second = (Endpoint(number, shape, "socket pair") for number, _ in pair)
     first.twin, second.twin = second, first
     _own(made[0], pair[0][1], first)
     _own(made[1], pair[1][1], second)
     return tuple(made)
-
-
-def _go_live_unless_http(end: Endpoint) -> None:
-    """Only HTTP can change from recorded to real replies midway. Any other session must be real from its start."""
-    from replaytrace.runtime.simulate.network.edits import recorded_traffic
-    from replaytrace.wire.exchanges import exchanges
-
-    channel = recorded_traffic().channels.get(end.number)
-    if not (channel and any(exchange.request.message for exchange in exchanges(channel))):
-        journal.simulate_now()
 
 
 def _connector(name: str, raises: bool) -> Real:
@@ -164,12 +158,16 @@ def _connector(name: str, raises: bool) -> Real:
         target, timeout = plain(address), timeout_of(sock)
         end.label = label(target)
         if journal.live and journal.diverged and journal.mode == journal.REPLAYING:
-            _go_live_unless_http(end)
+            from replaytrace.runtime.capture.network.recorded import carried_http
+
+            # Only HTTP can change from recorded to real replies midway. Any other session must be real from its start.
+            if not carried_http(end.number):
+                journal.simulate_now()
         return journal.intercept(
             name,
             (end.number, end.label, target, timeout),
             lambda: _native.blocking(real, sock, address),
-            lambda: world().connect(end, target, timeout, raises),
+            lambda: simulator.get().connect(end, target, timeout, raises),
         )
 
     return connect
@@ -187,10 +185,10 @@ def _bind(real: Real, sock: Socket, address: Any) -> None:
         return _getsockname(sock)
 
     end.label = label(
-        journal.intercept("socket.bind", (end.number, "", target), perform, lambda: world().bind(end, target))
+        journal.intercept(network.BIND, (end.number, "", target), perform, lambda: simulator.get().bind(end, target))
     )
-    if end.shape[0] == _socket.AF_UNIX and isinstance(target, (str, bytes)) and target[:1] not in _NO_FILE:
-        # Binding made a file, which a fork's overlay must have for the program to find and remove.
+    if end.shape.family == _socket.AF_UNIX and isinstance(target, (str, bytes)) and target[:1] not in _NO_FILE:
+        # Binding made a file, which a fork's simulated file system must have for the program to find and remove.
         paths.intercept("mksocket", (location.locate(target),), _nothing, target)
 
 
@@ -205,21 +203,21 @@ def _accept(real: Real, sock: Socket) -> Any:
         return new_number(), fd, address
 
     def simulate() -> Any:
-        number, address = world().accept(end, timeout)
+        number, address = simulator.get().accept(end, timeout)
         return number, stand_in(), address
 
     def apply_on_replay(result: Any) -> None:
         descriptors.occupy(result[1], stand_in())
 
     key = (end.number, end.label, timeout)
-    number, fd, address = journal.intercept("socket.accept", key, perform, simulate, apply_on_replay)
+    number, fd, address = journal.intercept(network.ACCEPT, key, perform, simulate, apply_on_replay)
     descriptors.adopt(fd, Endpoint(number, end.shape, label(address)))
     return fd, address
 
 
-def _setting(operation: str) -> Real:
+def _setting(name: str) -> Real:
     """A handler for a call that takes and gives plain data, and that the world's method of that name simulates."""
-    name = f"socket.{operation}"
+    operation = network.operation(name)
 
     def handle(real: Real, sock: Socket, *arguments: Any) -> Any:
         end = endpoint_of(sock)
@@ -230,7 +228,7 @@ def _setting(operation: str) -> Real:
             name,
             (end.number, end.label, *asked),
             lambda: real(sock, *arguments),
-            lambda: getattr(world(), operation)(end, *asked),
+            lambda: getattr(simulator.get(), operation)(end, *asked),
         )
 
     return handle
@@ -240,7 +238,7 @@ def _close_socket(real: Real, sock: Socket) -> None:
     end, fd = endpoint_of(sock), fileno(sock)
     if end and end.shares == 1:
         # This tells a fork for how long the program waited for a reply that never came.
-        journal.intercept("socket.close", (end.number, end.label), _nothing, _nothing)
+        journal.intercept(network.CLOSE, (end.number, end.label), _nothing, _nothing)
     _owned.pop(id(sock), None)
     descriptors.release(fd)
     real(sock)
@@ -263,21 +261,22 @@ def _close_descriptor(real: Real, fd: Any) -> None:
 def _dup(real: Real, fd: Any) -> Any:
     source = plain(fd)
     copy = journal.intercept(
-        "socket.dup", (source,), lambda: real(fd), lambda: real(fd), lambda new: descriptors.occupy(new, real(fd))
+        network.DUP, (source,), lambda: real(fd), lambda: real(fd), lambda new: descriptors.occupy(new, real(fd))
     )
     return descriptors.adopt(copy, descriptors.lookup(source))
 
 
 def install(module: Any) -> None:
     _native.swap(Socket, "__init__", _init)
-    _native.swap(Socket, "connect", _connector("socket.connect", True))
-    _native.swap(Socket, "connect_ex", _connector("socket.connect_ex", False))
+    _native.swap(Socket, "connect", _connector(network.CONNECT, True))
+    _native.swap(Socket, "connect_ex", _connector(network.CONNECT_EX, False))
     _native.swap(Socket, "bind", _bind)
     _native.swap(Socket, "_accept", _accept)
     _native.swap(Socket, "close", _close_socket)
     _native.swap(Socket, "detach", _detach_socket)
-    for operation in ("listen", "shutdown", "getsockname", "getpeername", "getsockopt", "setsockopt"):
-        _native.swap(Socket, operation, _setting(operation))
+    queries = network.GETSOCKNAME, network.GETPEERNAME, network.GETSOCKOPT
+    for name in (network.LISTEN, network.SHUTDOWN, network.SETSOCKOPT, *queries):
+        _native.swap(Socket, network.operation(name), _setting(name))
     _native.swap(module, "socketpair", _socketpair)
     _native.swap(module, "close", _close_descriptor)
     _native.swap(module, "dup", _dup)

@@ -8,10 +8,11 @@ unless recorded code handles those bytes.
 from __future__ import annotations
 
 from replaytrace.runtime import _native, _objects
-from replaytrace.runtime.capture.network import certificates
+from replaytrace.runtime.capture.network import certificates, simulator
 from replaytrace.runtime.capture.network.endpoints import (
     HELLO_PREFIX,
     Endpoint,
+    TlsSession,
     as_bytes,
     ask_cipher_text,
     call,
@@ -22,17 +23,14 @@ from replaytrace.runtime.capture.network.endpoints import (
     new_number,
     plain,
     room_in,
-    timeout_of,
-    world,
 )
 from replaytrace.runtime.core import journal
+from replaytrace.wire import network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-    from replaytrace.runtime.simulate.network.secure import Secure
 
     Real = Callable[..., Any]
 
@@ -50,39 +48,15 @@ _QUERIES = (
 )
 
 # By the address of the SSL object, and of each BIO with whether it is the outgoing one.
-_sessions: dict[int, Session] = {}
-_bios: dict[int, tuple[Session, bool]] = {}
+_sessions: dict[int, TlsSession] = {}
+_bios: dict[int, tuple[TlsSession, bool]] = {}
 
 
-class Session:
-    def __init__(self, number: int, terms: tuple[Any, ...], carrier: Endpoint | None) -> None:
-        self.number = number
-        self.terms = terms
-        self.label: str = terms[1] or (carrier.label if carrier else "")
-        self.carrier = carrier
-        self.pumped = carrier is None
-        self.private = True
-        self.hello: bytes | None = None
-        self.model: Secure | None = None
-
-    def timeout(self, ssl: Any) -> float | None:
-        if self.pumped:
-            return 0.0
-        return None if ssl.owner is None else timeout_of(ssl.owner)
-
-    def simulated(self) -> Secure:
-        if self.model is None:
-            from replaytrace.runtime.simulate.network.secure import Secure
-
-            self.model = Secure(self)
-        return self.model
-
-
-def _open(context: Any, ssl: Any, carrier: Endpoint | None) -> Session:
-    terms = (ssl.server_side, ssl.server_hostname, *certificates.terms(context, ssl.server_side))
+def _open(context: Any, ssl: Any, carrier: Endpoint | None) -> TlsSession:
+    terms = network.Terms(ssl.server_side, ssl.server_hostname, *certificates.terms(context, ssl.server_side))
     key = (carrier and carrier.number, carrier.label if carrier else "", *terms)
-    number = journal.intercept("tls.open", key, new_number, lambda: world().new_number())
-    _sessions[id(ssl)] = Session(number, terms, carrier)
+    number = journal.intercept(network.TLS_OPEN, key, new_number, lambda: simulator.get().new_number())
+    _sessions[id(ssl)] = TlsSession(number, terms, carrier)
     return _sessions[id(ssl)]
 
 
@@ -107,7 +81,7 @@ def _handshake(real: Real, ssl: Any) -> None:
         return
     timeout = session.timeout(ssl)
     journal.intercept(
-        "tls.handshake",
+        network.TLS_HANDSHAKE,
         (session.number, session.label),
         lambda: call(timeout, real, ssl),
         lambda: session.simulated().handshake(ssl.context),
@@ -121,7 +95,7 @@ def _write(real: Real, ssl: Any, buffer: Any, /) -> Any:
         return real(ssl, buffer)
     timeout = session.timeout(ssl)
     return journal.intercept(
-        "tls.write",
+        network.TLS_WRITE,
         (session.number, session.label),
         lambda: call(timeout, real, ssl, data),
         lambda: session.simulated().write(ssl.context, data),
@@ -139,7 +113,7 @@ def _read(real: Real, ssl: Any, size: Any, *into: Any) -> Any:
         size = room
     timeout = session.timeout(ssl)
     data = journal.intercept(
-        "tls.read",
+        network.TLS_READ,
         (session.number, session.label, size, 0, timeout),
         lambda: call(timeout, real, ssl, size),
         lambda: session.simulated().read(ssl.context, size, timeout),
@@ -157,7 +131,9 @@ def _shutdown(real: Real, ssl: Any) -> Any:
     def perform() -> None:
         call(timeout, real, ssl)
 
-    journal.intercept("tls.shutdown", (session.number, session.label), perform, lambda: session.simulated().shutdown())
+    journal.intercept(
+        network.TLS_SHUTDOWN, (session.number, session.label), perform, lambda: session.simulated().shutdown()
+    )
     return None if session.pumped else ssl.owner
 
 
@@ -172,7 +148,7 @@ def _query(what: str, convert: Callable[[Any], Any] = lambda result: result) -> 
             return convert(real(target, *arguments, **keywords))
 
         return journal.intercept(
-            "tls.query",
+            network.TLS_QUERY,
             (session.number, session.label, *question),
             lambda: fetch(ssl),
             lambda: session.simulated().query(question, fetch),
@@ -215,7 +191,7 @@ def _bio_read(real: Real, bio: Any, size: Any = -1, /) -> Any:
     if outgoing and session.private and not called_by_library():
         session.private = False
     data = ask_cipher_text(
-        "tls.bio_read",
+        network.TLS_BIO_READ,
         (session.number, session.label, outgoing, plain(size)),
         outgoing and session.private and session.carrier is not None,
         lambda: real(bio, size),
@@ -234,16 +210,14 @@ def _bio_write(real: Real, bio: Any, buffer: Any, /) -> Any:
     return count
 
 
-def _bio_state(what: str) -> Real:
-    name = f"tls.bio_{what}"
-
+def _bio_state(name: str) -> Real:
     def handle(real: Real, bio: Any) -> Any:
         if id(bio) not in _bios:
             return real(bio)
         session, outgoing = _bios[id(bio)]
 
         def simulate() -> Any:
-            return len(session.simulated().unsent) if outgoing and what == "pending" else real(bio)
+            return len(session.simulated().unsent) if outgoing and name == network.TLS_BIO_PENDING else real(bio)
 
         return journal.intercept(name, (session.number, session.label, outgoing), lambda: real(bio), simulate)
 
@@ -265,8 +239,8 @@ def install(module: Any) -> None:
         _native.swap(ssl, what, _chain(what))
     _native.swap(bio, "read", _bio_read)
     _native.swap(bio, "write", _bio_write)
-    for what in ("pending", "eof"):
-        _native.swap(bio, what, _bio_state(what))
+    _native.swap(bio, "pending", _bio_state(network.TLS_BIO_PENDING))
+    _native.swap(bio, "eof", _bio_state(network.TLS_BIO_EOF))
     _objects.forget_on_dealloc(ssl, _sessions)
     _objects.forget_on_dealloc(bio, _bios)
     certificates.install(module)

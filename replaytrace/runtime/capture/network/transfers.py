@@ -6,6 +6,7 @@ import _socket
 import sys
 
 from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.capture.network import simulator
 from replaytrace.runtime.capture.network.endpoints import (
     Endpoint,
     Socket,
@@ -21,9 +22,9 @@ from replaytrace.runtime.capture.network.endpoints import (
     stand_in,
     timeout_of,
     transmit,
-    world,
 )
 from replaytrace.runtime.core import descriptors, journal, session
+from replaytrace.wire import network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def _send_limit(end: Endpoint, timeout: float | None) -> int | None:
     A program offers all it has left each time, and what it offers is logged: unbounded, that would be quadratic.
     Only sends that may be partial anyway are cut, and with a time-out no lower than the kernel's own buffer.
     """
-    if timeout is None or end.shape[1] != _socket.SOCK_STREAM:
+    if timeout is None or not end.is_stream:
         return None
     return 1 << 22 if timeout else 1 << 18
 
@@ -60,7 +61,7 @@ def _at_once(real: Real, sock: Socket, argument: Any, flags: Any, timeout: float
 
 
 def _fetch(end: Endpoint, sock: Socket, size: Any, flags: Any, timeout: float | None) -> Any:
-    data = _at_once(_recv, sock, size, flags, timeout) if end.shape[1] == _socket.SOCK_STREAM else None
+    data = _at_once(_recv, sock, size, flags, timeout) if end.is_stream else None
     return call(timeout, _recv, sock, size, flags) if data is None else data
 
 
@@ -69,7 +70,7 @@ def _send(real: Real, sock: Socket, buffer: Any, flags: Any = 0, /) -> Any:
     if end is None or (data := as_bytes(buffer, _send_limit(end, timeout))) is None:
         return real(sock, buffer, flags)
     return transmit(
-        end, "socket.send", data, plain(flags), None, timeout, lambda: call(timeout, real, sock, data, flags)
+        end, network.SEND, data, plain(flags), None, timeout, lambda: call(timeout, real, sock, data, flags)
     )
 
 
@@ -80,12 +81,12 @@ def _sendall(real: Real, sock: Socket, buffer: Any, flags: Any = 0, /) -> None:
         return
 
     def perform() -> int:
-        sent = _at_once(_send_once, sock, data, flags, timeout) if end.shape[1] == _socket.SOCK_STREAM else None
+        sent = _at_once(_send_once, sock, data, flags, timeout) if end.is_stream else None
         if sent != len(data):
             call(timeout, real, sock, memoryview(data)[sent:], flags)
         return len(data)
 
-    transmit(end, "socket.send", data, plain(flags), None, timeout, perform)
+    transmit(end, network.SEND, data, plain(flags), None, timeout, perform)
 
 
 def _sendto(real: Real, sock: Socket, *arguments: Any) -> Any:
@@ -93,7 +94,7 @@ def _sendto(real: Real, sock: Socket, *arguments: Any) -> Any:
     if end is None or len(arguments) not in (2, 3) or (data := as_bytes(arguments[0])) is None:
         return real(sock, *arguments)
     flags, address = plain((0, *arguments[1:])[-2:])
-    return transmit(end, "socket.send", data, flags, address, timeout, lambda: call(timeout, real, sock, *arguments))
+    return transmit(end, network.SEND, data, flags, address, timeout, lambda: call(timeout, real, sock, *arguments))
 
 
 def _sendmsg(real: Real, sock: Socket, buffers: Any, ancillary: Any = (), flags: Any = 0, address: Any = None) -> Any:
@@ -116,18 +117,15 @@ def _sendmsg(real: Real, sock: Socket, buffers: Any, ancillary: Any = (), flags:
     # The receiver may be logged first, so the descriptors are handed over before the call.
     passed = _hand_over(end, control)
     try:
-        count = transmit(end, "socket.sendmsg", data, plain(flags), plain(address), timeout, perform, control)
+        return transmit(end, network.SENDMSG, data, plain(flags), plain(address), timeout, perform, control)
     except OSError:
         for _ in range(passed):
             assert end.twin
             let_go(end.twin.passed.pop())
         raise
-    if control and journal.mode == journal.SIMULATING:
-        world().attach(end, control)
-    return count
 
 
-def passed_descriptors(control: Any) -> list[int]:
+def _passed_descriptors(control: Any) -> list[int]:
     return [
         int.from_bytes(item[2][at : at + 4], sys.byteorder, signed=True)
         for item in control
@@ -140,7 +138,7 @@ def _hand_over(end: Endpoint, control: Any) -> int:
     """Queue at the other end of a pair, if it is open here, what the descriptors in a message stand for."""
     if not (end.twin and end.twin.shares):
         return 0
-    resources = [descriptors.lookup(fd) for fd in passed_descriptors(control)]
+    resources = [descriptors.lookup(fd) for fd in _passed_descriptors(control)]
     for resource in resources:
         resource.shares += 1
     end.twin.passed += resources
@@ -177,10 +175,10 @@ def _receive_from(real: Real, sock: Socket, size: Any, flags: Any = 0, /) -> Any
         return real(sock, size, flags)
     size, flags = plain(size), plain(flags)
     return journal.intercept(
-        "socket.recvfrom",
+        network.RECVFROM,
         (end.number, end.label, size, flags, timeout),
         lambda: call(timeout, real, sock, size, flags),
-        lambda: world().receive(end, size, flags, timeout)[:2],
+        lambda: simulator.get().receive(end, size, flags, timeout)[:2],
     )
 
 
@@ -199,24 +197,24 @@ def _receive_message(real: Real, sock: Socket, size: Any, control_size: Any = 0,
     size, control_size, flags = plain((size, control_size, flags))
 
     def simulate() -> Any:
-        data, address, control = world().receive(end, size, flags, timeout)
+        data, address, control = simulator.get().receive(end, size, flags, timeout)
         padded = sum(_socket.CMSG_SPACE(len(item[2])) for item in control[:-1])
         if control and padded + _socket.CMSG_LEN(len(control[-1][2])) > control_size:
             journal.inconclusive("recvmsg has too little room for the control messages that were sent")
         return data, [_with_new_descriptors(item) for item in control], 0, address
 
     def apply_on_replay(result: Any) -> None:
-        for fd in passed_descriptors(result[1]):
+        for fd in _passed_descriptors(result[1]):
             descriptors.occupy(fd, stand_in(), inheritable=True)
 
     result = journal.intercept(
-        "socket.recvmsg",
+        network.RECVMSG,
         (end.number, end.label, size, flags, timeout, control_size),
         lambda: call(timeout, real, sock, size, control_size, flags),
         simulate,
         apply_on_replay,
     )
-    for fd in passed_descriptors(result[1]):
+    for fd in _passed_descriptors(result[1]):
         if end.passed:
             descriptors.adopt(fd, end.passed[0])
             let_go(end.passed.pop(0))
@@ -228,7 +226,7 @@ def _receive_message(real: Real, sock: Socket, size: Any, control_size: Any = 0,
 def _with_new_descriptors(item: Any) -> Any:
     if item[:2] != _RIGHTS:
         return item
-    return *_RIGHTS, b"".join(stand_in().to_bytes(4, sys.byteorder) for _ in passed_descriptors([item]))
+    return *_RIGHTS, b"".join(stand_in().to_bytes(4, sys.byteorder) for _ in _passed_descriptors([item]))
 
 
 def _receive_message_into(real: Real, sock: Socket, buffers: Any, control_size: Any = 0, flags: Any = 0, /) -> Any:

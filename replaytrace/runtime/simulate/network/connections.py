@@ -4,34 +4,18 @@ from __future__ import annotations
 
 from errno import ENOTCONN, EPIPE
 
-from replaytrace.runtime.core import descriptors, journal, scheduler
+from replaytrace.runtime.core import descriptors, journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from replaytrace.runtime.simulate.network.context import Context
     from replaytrace.runtime.simulate.network.upstream import Upstream
     from replaytrace.wire.traffic import Channel, Logged, Segment
 
 # For how long, in microseconds, the rest of an unfinished message is awaited.
-PATIENCE = 2_000_000
-
-_changes = 0
-
-
-def now() -> int:
-    """Virtual time, on the scale of the parent's inputs."""
-    return scheduler.micros()
-
-
-def changes() -> int:
-    """A count that moves whenever something may have become due at another time."""
-    return _changes
-
-
-def changed() -> None:
-    global _changes
-    _changes += 1
+GRACE_MICROS = 2_000_000
 
 
 class Arrival:
@@ -53,13 +37,14 @@ class Connection:
     connected = False
     whole_messages = False
 
-    def __init__(self, channel: Channel | None = None) -> None:
+    def __init__(self, context: Context, channel: Channel | None = None) -> None:
+        self.context = context
         self.channel = channel
         self.arrivals: list[Arrival] = []
         self.gap: tuple[int, str] | None = None
         self.end: tuple[int, Logged | None] | None = None
         # Like a gap, but only for a call that would block: being polled says nothing of expecting a reply.
-        self.doubt: str | None = None
+        self.unanswered: str | None = None
         self.local: Any = None
         self.peer: Any = None
         self.error = 0
@@ -67,13 +52,15 @@ class Connection:
         self.upstream: Upstream | None = None
         self.awaits_handshake = False
 
-    def deliver(self, pieces: list[Segment], shift: int) -> None:
-        self.arrivals += [Arrival(piece.micros + shift, piece.data, piece.address, piece.control) for piece in pieces]
-        changed()
+    def deliver(self, segments: list[Segment], shift: int) -> None:
+        self.arrivals += [
+            Arrival(segment.micros + shift, segment.data, segment.address, segment.control) for segment in segments
+        ]
+        self.context.changed()
 
     def hang_up(self, due: int | None = None, cause: Logged | None = None) -> None:
-        self.end = self.end or (now() if due is None else due, cause)
-        changed()
+        self.end = self.end or (self.context.now() if due is None else due, cause)
+        self.context.changed()
 
     def refresh(self) -> None:
         """Take in what the passing of time, or a live server, has brought."""
@@ -88,20 +75,20 @@ class Connection:
         return following[0] if following else None
 
     def wake(self) -> int | None:
-        """When to look at this line again."""
+        """When to look at this connection again."""
         return self.due()
 
     def readable(self) -> bool:
         self.refresh()
         due = self.due()
-        return due is not None and due <= now()
+        return due is not None and due <= self.context.now()
 
     def take(self, size: int, peek: bool = False) -> tuple[bytes, Any, Any]:
-        """Read from a line that is readable: the data, its sender and its control messages."""
-        changed()
+        """Read from a connection that is readable: the data, its sender and its control messages."""
+        self.context.changed()
         if not self.arrivals:
             if self.gap:
-                journal.inconclusive(self.gap[1])
+                self.context.inconclusive(self.gap[1])
             assert self.end
             due, cause = self.end
             if cause and not cause.ok:
@@ -134,13 +121,13 @@ def fail_as(entry: Logged) -> None:
     entry.value()
 
 
-class Linked(Connection):
+class Loopback(Connection):
     """One end of a connection whose other end is in this process too, so that nothing need be made up."""
 
     connected = True
 
-    def __init__(self, channel: Channel | None, whole_messages: bool) -> None:
-        super().__init__(channel)
+    def __init__(self, context: Context, channel: Channel | None, whole_messages: bool) -> None:
+        super().__init__(context, channel)
         self.whole_messages = whole_messages
         self.other = self
         self.closed = False
@@ -157,7 +144,7 @@ class Linked(Connection):
             queue[-1].data += data[skipped:]
         elif len(data) > skipped or (self.whole_messages and not skipped):
             queue.append(Arrival(0, data[skipped:]))
-        changed()
+        self.context.changed()
 
     def shut(self) -> None:
         self.other.hang_up()
@@ -167,22 +154,24 @@ class Linked(Connection):
         self.shut()
 
 
-def link(first: Channel | None, second: Channel | None, whole_messages: bool) -> tuple[Linked, Linked]:
-    one, other = Linked(first, whole_messages), Linked(second, whole_messages)
+def loopback_pair(
+    context: Context, first: Channel | None, second: Channel | None, whole_messages: bool
+) -> tuple[Loopback, Loopback]:
+    one, other = Loopback(context, first, whole_messages), Loopback(context, second, whole_messages)
     one.other, other.other = other, one
     return one, other
 
 
 class Listening(Connection):
-    def __init__(self, channel: Channel | None) -> None:
-        super().__init__(channel)
-        # When each client connects, with its line, or its channel if it is a recorded one from outside.
+    def __init__(self, context: Context, channel: Channel | None) -> None:
+        super().__init__(context, channel)
+        # When each client connects, with its connection, or its channel if it is a recorded one from outside.
         self.clients: list[tuple[int, Connection | Channel]] = []
 
     def expect(self, due: int, client: Connection | Channel) -> None:
         self.clients.append((due, client))
         self.clients.sort(key=lambda waiting: waiting[0])
-        changed()
+        self.context.changed()
 
     def due(self) -> int | None:
         return self.clients[0][0] if self.clients else super().due()

@@ -4,39 +4,31 @@ from __future__ import annotations
 
 import sys
 
+from replaytrace.runtime.capture.network.recorded import recorded_traffic
 from replaytrace.runtime.core import journal
 from replaytrace.wire import http
 from replaytrace.wire.exchanges import Exchange, Part, exchanges, is_served
-from replaytrace.wire.traffic import Traffic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 # The new messages, by the number of the socket and the position of the exchange on it.
-_replacements: dict[tuple[int, int], bytes] = {}
-_traffic: Traffic | None = None
-
-
-def recorded_traffic() -> Traffic:
-    global _traffic
-    if _traffic is None:
-        _traffic = Traffic(sorted([*journal.recorded("socket"), *journal.recorded("tls")], key=lambda entry: entry.id))
-    return _traffic
+replacements: dict[tuple[int, int], bytes] = {}
 
 
 def edit(input_id: int, evaluate: Callable[[bytes | None], object]) -> bool:
     """Give the message a new body, computed from the old one. False if that input brought no HTTP message."""
     for channel in recorded_traffic().channels.values():
-        if not any(piece.id == input_id for piece in channel.pieces):
+        if not any(segment.id == input_id for segment in channel.segments):
             continue
         for index, exchange in enumerate(exchanges(channel)):
             part = exchange.request if is_served(channel) else exchange.reply
-            if part.message and any(piece.id == input_id for piece in part.pieces):
+            if part.message and any(segment.id == input_id for segment in part.segments):
                 body = _new_body(part.message, part.data, evaluate)
-                _replacements[channel.number, index] = http.reframed(part.message, body)
+                replacements[channel.number, index] = http.reframed(part.message, body)
                 # The new message may need more or fewer reads than the recorded one.
-                journal.simulate_at(part.pieces[0].id)
+                journal.simulate_at(part.segments[0].id)
                 return True
     return False
 
@@ -62,15 +54,15 @@ def _as_body(value: object) -> bytes:
     raise TypeError(f"an HTTP body must be bytes, text, or a dict or list for JSON, not {type(value).__name__}")
 
 
-def applied(script: list[Exchange]) -> list[Exchange]:
+def applied(script: list[Exchange], messages: dict[tuple[int, int], bytes]) -> list[Exchange]:
     for index, exchange in enumerate(script):
-        data = _replacements.get((exchange.channel.number, index))
+        data = messages.get((exchange.channel.number, index))
         if data is None:
             continue
         if is_served(exchange.channel):
-            exchange.request = Part([exchange.request.pieces[0].holding(data)], http.request_at(data))
+            exchange.request = Part([exchange.request.segments[0].holding(data)], http.request_at(data))
         else:
             assert exchange.request.message
             message = http.response_at(data, 0, exchange.request.message)
-            exchange.reply = Part([exchange.reply.pieces[0].holding(data)], message)
+            exchange.reply = Part([exchange.reply.segments[0].holding(data)], message)
     return script

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from replaytrace.runtime.core import journal
-from replaytrace.runtime.simulate.network.connections import PATIENCE, Arrival, Connection, changed, now
+from replaytrace.runtime.simulate.network.connections import GRACE_MICROS, Arrival, Connection
+from replaytrace.runtime.simulate.network.context import Context
 from replaytrace.runtime.simulate.network.replies import Replies, http_key
 from replaytrace.runtime.simulate.network.upstream import Upstream
 from replaytrace.wire import http
 from replaytrace.wire.exchanges import Exchange
-from replaytrace.wire.traffic import Channel, Segment, label
+from replaytrace.wire.network import label
+from replaytrace.wire.traffic import Channel, Segment
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from replaytrace.runtime.capture.network.endpoints import Shape
+    from replaytrace.wire.network import Shape
 
 # A fork that waits as long as its parent did must time out, and not fall into the gap behind the time-out.
 _MARGIN = 250_000
-
-
-def unseen(pieces: list[Segment]) -> list[Segment]:
-    """Those that the fork had not reached when it began to simulate."""
-    return [piece for piece in pieces if piece.id >= journal.position]
-
-
-def _seen(pieces: list[Segment]) -> bytes:
-    return b"".join(piece.data for piece in pieces if piece.id < journal.position)
 
 
 def excerpt(data: bytes | bytearray) -> str:
@@ -38,8 +30,10 @@ class Server(Connection):
 
     connected = True
 
-    def __init__(self, channel: Channel | None, script: list[Exchange], replies: Replies, to: Any, shape: Shape):
-        super().__init__(channel)
+    def __init__(
+        self, context: Context, channel: Channel | None, script: list[Exchange], replies: Replies, to: Any, shape: Shape
+    ):
+        super().__init__(context, channel)
         self.to = to
         self.shape = shape
         self.secure = False
@@ -58,39 +52,39 @@ class Server(Connection):
         """The connection is new."""
         assert self.channel
         first = self._script[0] if self._script else None
-        if first and not first.request.pieces:
+        if first and not first.request.segments:
             self.awaits_handshake = first.secure
-            self._answer(self._script.pop(0), now() - first.asked)
+            self._answer(self._script.pop(0), self.context.now() - first.asked)
         elif not first and (end := self.channel.end):
-            self.hang_up(now() + end.micros - (self.channel.dialed or self.channel.opened).micros, end)
+            self.hang_up(self.context.now() + end.micros - (self.channel.dialed or self.channel.opened).micros, end)
 
     def resume(self) -> None:
         """The connection was open when the fork began to simulate."""
         assert self.channel
         if not self._script and self.channel.end:
             self.hang_up(self.channel.end.micros, self.channel.end)
-        while self._script and not unseen(self._script[0].request.pieces):
+        while self._script and not self.context.unseen(self._script[0].request.segments):
             exchange = self._script.pop(0)
-            self.awaits_handshake = not exchange.request.pieces and exchange.secure and not self.secure
-            self._answer(exchange, 0, unseen(exchange.reply.pieces))
+            self.awaits_handshake = not exchange.request.segments and exchange.secure and not self.secure
+            self._answer(exchange, 0, self.context.unseen(exchange.reply.segments))
         if self._script:
-            self._pending += _seen(self._script[0].request.pieces)
+            self._pending += self.context.seen(self._script[0].request.segments)
 
-    def _answer(self, exchange: Exchange, shift: int, pieces: list[Segment] | None = None) -> None:
-        self.gap = self.doubt = None
-        self.deliver(exchange.reply.pieces if pieces is None else pieces, shift)
+    def _answer(self, exchange: Exchange, shift: int, segments: list[Segment] | None = None) -> None:
+        self.gap = self.unanswered = None
+        self.deliver(exchange.reply.segments if segments is None else segments, shift)
         request, response, channel = exchange.request.message, exchange.reply.message, exchange.channel
         if request and request.words[0] == b"CONNECT":
             self._tunnel = exchange.request.data
-        self._has_state |= bool(exchange.reply.pieces) and (
+        self._has_state |= bool(exchange.reply.segments) and (
             request is None or bool(response and response.status == 101)
         )
         if response and response.end is not None and not response.open_ended:
             if response.closes and response.status != 101 and not self._tunnel:
-                self.hang_up(exchange.reply.pieces[-1].micros + shift)
+                self.hang_up(exchange.reply.segments[-1].micros + shift)
         elif exchange.last and channel.end:
             self.hang_up(channel.end.micros + shift, channel.end)
-        elif request or (exchange.last and channel.timed_out and not exchange.reply.pieces):
+        elif request or (exchange.last and channel.timed_out and not exchange.reply.segments):
             what = self._name(request) if request else excerpt(exchange.request.data)
             message = f"the recorded program stopped waiting for the reply to {what}, and this fork waits longer"
             self.gap = channel.last.micros + shift + _MARGIN, message
@@ -105,7 +99,7 @@ class Server(Connection):
         self._pending += data
         while self._pending and not self._stuck and self._match():
             pass
-        changed()
+        self.context.changed()
 
     def _match(self) -> bool:
         """Answer the request at the front of what is pending, and say whether there was a whole one."""
@@ -113,7 +107,7 @@ class Server(Connection):
         if expected and expected.request.message is None and expected.secure == self.secure:
             if self._pending.startswith(expected.request.data):
                 del self._pending[: len(expected.request.data)]
-                self._answer(self._replies.use(self._script.pop(0)), now() - expected.asked)
+                self._answer(self._replies.use(self._script.pop(0)), self.context.now() - expected.asked)
                 return True
             if expected.request.data.startswith(self._pending):
                 return self._wait_for_more()
@@ -130,7 +124,7 @@ class Server(Connection):
         return self._match_raw()
 
     def _wait_for_more(self) -> bool:
-        self.gap = now() + PATIENCE, self._unanswerable(excerpt(self._pending))
+        self.gap = self.context.now() + GRACE_MICROS, self._unanswerable(excerpt(self._pending))
         return False
 
     def _unanswerable(self, what: str) -> str:
@@ -142,13 +136,16 @@ class Server(Connection):
         del self._pending[: request.end]
         self._request = self.gap = None
         if exchange := self._replies.find(key):
-            self._answer(exchange, now() - exchange.asked)
-        elif journal.live and self.peer is not None:
+            self._answer(exchange, self.context.now() - exchange.asked)
+        elif self.context.live and self.peer is not None:
             self.connect().send(data)
             self.direct = bool(request.header(b"upgrade"))
         else:
             # The fork ends at the next read, so that the whole request is in its log.
-            self.gap = now(), f"the recording has no reply to {self._name(request)}: {self._replies.difference(key)}"
+            self.gap = (
+                self.context.now(),
+                f"the recording has no reply to {self._name(request)}: {self._replies.difference(key)}",
+            )
             self._stuck = True
         return True
 
@@ -156,26 +153,28 @@ class Server(Connection):
         data = bytes(self._pending)
         if exchange := self._replies.find((self.to, self.secure, data)):
             self._pending.clear()
-            self._answer(exchange, now() - exchange.asked)
-        elif journal.live and self.peer is not None and not self._has_state:
+            self._answer(exchange, self.context.now() - exchange.asked)
+        elif self.context.live and self.peer is not None and not self._has_state:
             self._pending.clear()
             self.gap, self.direct = None, True
             self.connect().send(data)
         elif self._replies.never_answers(self.to):
             self._pending.clear()
-            self.gap, self.doubt = None, self._unanswerable(excerpt(data))
+            self.gap, self.unanswered = None, self._unanswerable(excerpt(data))
         elif self._replies.begins_a_request(self.to, data):
             self._wait_for_more()
         else:
-            reason = ", and a session that is not HTTP cannot be resumed live in the middle" if journal.live else ""
-            self.gap = now(), self._unanswerable(excerpt(data)) + reason
+            reason = (
+                ", and a session that is not HTTP cannot be resumed live in the middle" if self.context.live else ""
+            )
+            self.gap = self.context.now(), self._unanswerable(excerpt(data)) + reason
         return False
 
     def connect(self) -> Upstream:
         """The real connection, opened now if need be, and brought to where the program believes its own to be."""
         if self.upstream is None or (self.upstream.ended and not self.direct):
             self.end = None
-            self.upstream = Upstream(self.shape, self.peer, self._tunnel)
+            self.upstream = Upstream(self.context, self.shape, self.peer, self._tunnel)
         if self.tls and not self.upstream.secured:
             self.upstream.secure(*self.tls)
         return self.upstream
@@ -194,31 +193,32 @@ class Server(Connection):
             self.hang_up()
 
 
-class Order:
+class RequestOrder:
     """Keeps a request back until the program has given the answers that came before it in the recording.
 
     Whoever sent it may have waited for those on another connection, and the request may make sense only after them.
     """
 
-    def __init__(self) -> None:
-        self._owed: dict[int, int] = {}  # by exchange: the id of the input that ended its answer
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._unanswered: dict[int, int] = {}  # by exchange: the id of the input that ended its answer
         self._earliest: int | None = None
 
-    def owe(self, exchange: Exchange) -> None:
-        if unseen(exchange.reply.pieces):
-            self._owed[id(exchange)] = exchange.reply.pieces[-1].id
+    def expect_answer(self, exchange: Exchange) -> None:
+        if self.context.unseen(exchange.reply.segments):
+            self._unanswered[id(exchange)] = exchange.reply.segments[-1].id
 
-    def settle(self, exchange: Exchange) -> None:
-        if self._owed.pop(id(exchange), None) is not None:
+    def mark_answered(self, exchange: Exchange) -> None:
+        if self._unanswered.pop(id(exchange), None) is not None:
             self._earliest = None
-            changed()
+            self.context.changed()
 
     def holds_back(self, exchange: Exchange) -> bool:
-        if not self._owed or not exchange.request.pieces:
+        if not self._unanswered or not exchange.request.segments:
             return False
         if self._earliest is None:
-            self._earliest = min(self._owed.values())
-        return self._earliest < exchange.request.pieces[0].id
+            self._earliest = min(self._unanswered.values())
+        return self._earliest < exchange.request.segments[0].id
 
 
 class Client(Connection):
@@ -226,8 +226,8 @@ class Client(Connection):
 
     connected = True
 
-    def __init__(self, channel: Channel, script: list[Exchange], order: Order) -> None:
-        super().__init__(channel)
+    def __init__(self, context: Context, channel: Channel, script: list[Exchange], order: RequestOrder) -> None:
+        super().__init__(context, channel)
         self._recorded = channel
         self._order = order
         self._script = list(script)
@@ -237,25 +237,32 @@ class Client(Connection):
 
     def begin(self) -> None:
         self.awaits_handshake = bool(self._script) and self._script[0].secure
-        self._ask(now() - self._recorded.opened.micros)
+        self._ask(self.context.now() - self._recorded.opened.micros)
 
     def resume(self, secure: bool) -> None:
         script = self._script
-        while script and script[0].reply.pieces and not unseen(script[0].request.pieces + script[0].reply.pieces):
+        while (
+            script
+            and script[0].reply.segments
+            and not self.context.unseen(script[0].request.segments + script[0].reply.segments)
+        ):
             del script[0]
         self.awaits_handshake = bool(script) and script[0].secure and not secure
         self._ask(0, resuming=True)
         if script:
-            self._answer += _seen(script[0].reply.pieces)
+            self._answer += self.context.seen(script[0].reply.segments)
 
     def _ask(self, shift: int, resuming: bool = False) -> None:
         end = self._recorded.end
         if self._script:
             request, reply = self._script[0].request, self._script[0].reply
-            self.deliver(unseen(request.pieces) if resuming else request.pieces, shift)
+            self.deliver(self.context.unseen(request.segments) if resuming else request.segments, shift)
             if request.message and request.message.end is None and not end:
-                self.gap = now() + PATIENCE, f"the recorded program never read the rest of {excerpt(request.data)}"
-            if reply.pieces and not (reply.message and reply.message.end is None):
+                self.gap = (
+                    self.context.now() + GRACE_MICROS,
+                    f"the recorded program never read the rest of {excerpt(request.data)}",
+                )
+            if reply.segments and not (reply.message and reply.message.end is None):
                 return
         if end:  # the client left without waiting for the end of an answer, or had no more to ask
             self.hang_up(end.micros + shift, end)
@@ -277,26 +284,26 @@ class Client(Connection):
             except http.NotHttp:
                 return len(self._answer)
         if len(self._answer) < len(exchange.reply.data) and exchange.reply.data.startswith(self._answer):
-            self._gives_up = now() + PATIENCE
-            changed()
+            self._gives_up = self.context.now() + GRACE_MICROS
+            self.context.changed()
             return None
         return len(self._answer)
 
     def _go_on(self, length: int) -> None:
         done = self._script.pop(0)
-        self._order.settle(done)
+        self._order.mark_answered(done)
         del self._answer[:length]
         self._response = self._gives_up = None
-        self._ask(now() - (done.reply.pieces or done.request.pieces)[-1].micros)
+        self._ask(self.context.now() - (done.reply.segments or done.request.segments)[-1].micros)
 
     def refresh(self) -> None:
-        if self._gives_up is not None and self._gives_up <= now():
+        if self._gives_up is not None and self._gives_up <= self.context.now():
             self._go_on(len(self._answer))
 
     def due(self) -> int | None:
         due = super().due()
         held = due is not None and self.arrivals and self._script and self._order.holds_back(self._script[0])
-        return due + PATIENCE if held and due is not None else due
+        return due + GRACE_MICROS if held and due is not None else due
 
     def wake(self) -> int | None:
         due = self.due()
@@ -305,7 +312,7 @@ class Client(Connection):
     def shut(self) -> None:
         self.hang_up()
         while self._script:
-            self._order.settle(self._script.pop())
+            self._order.mark_answered(self._script.pop())
 
     def close(self) -> None:
         self.shut()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from replaytrace.runtime.core import journal
+from replaytrace.runtime.simulate.network.context import Context
 from replaytrace.wire import http
 from replaytrace.wire.exchanges import Exchange
 from replaytrace.wire.traffic import Channel
@@ -23,16 +23,17 @@ def http_key(to: Any, secure: bool, request: http.Message, stream: bytes | bytea
 
 
 class Replies:
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self.context = context
         self._by_key: dict[tuple[Any, ...], list[Exchange]] = {}
         self._raw: dict[Any, list[Exchange]] = {}
         self._used: set[int] = set()
 
     def add(self, exchange: Exchange) -> None:
         request = exchange.request
-        if not request.pieces:
+        if not request.segments:
             return
-        to = request.pieces[0].address or destination(exchange.channel)
+        to = request.segments[0].address or destination(exchange.channel)
         if request.message is None:
             key = (to, exchange.secure, request.data)
             self._raw.setdefault(to, []).append(exchange)
@@ -41,23 +42,20 @@ class Replies:
         else:
             key = http_key(to, exchange.secure, request.message, request.data)
         self._by_key.setdefault(key, []).append(exchange)
-        if request.pieces[-1].id < journal.position:
+        if self.context.replayed(request.segments[-1]):
             self.use(exchange)
 
     def use(self, exchange: Exchange) -> Exchange:
         self._used.add(id(exchange))
         return exchange
 
-    def unused(self, exchange: Exchange) -> bool:
-        return id(exchange) not in self._used
-
     def find(self, key: tuple[Any, ...]) -> Exchange | None:
         """The first unused exchange for a request; then the last one again, unless the server can be asked."""
         candidates = self._by_key.get(key, ())
         for exchange in candidates:
-            if self.unused(exchange):
+            if id(exchange) not in self._used:
                 return self.use(exchange)
-        return candidates[-1] if candidates and not journal.live else None
+        return candidates[-1] if candidates and not self.context.live else None
 
     def begins_a_request(self, to: Any, data: bytes) -> bool:
         return any(len(e.request.data) > len(data) and e.request.data.startswith(data) for e in self._raw.get(to, ()))
@@ -65,7 +63,7 @@ class Replies:
     def never_answers(self, to: Any) -> bool:
         """Whether this destination only ever listened, as a collector of logs or metrics does."""
         recorded = self._raw.get(to, ())
-        return bool(recorded) and not any(e.reply.pieces or e.channel.timed_out for e in recorded)
+        return bool(recorded) and not any(e.reply.segments or e.channel.timed_out for e in recorded)
 
     def difference(self, key: tuple[Any, ...]) -> str:
         """How an HTTP request differs from the recorded one that is most like it."""

@@ -10,13 +10,13 @@ import _socket
 from errno import EAGAIN
 
 from replaytrace.runtime.capture.network import certificates
-from replaytrace.runtime.core import journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from replaytrace.runtime.capture.network.endpoints import Shape
+    from replaytrace.runtime.simulate.network.context import Context
+    from replaytrace.wire.network import Shape
 
 _TIMEOUT = 60.0
 _TLS_RETRIES = ("SSLWantReadError", "SSLWantWriteError")
@@ -27,10 +27,11 @@ class _Socket(_socket.socket):
 
 
 class Upstream:
-    def __init__(self, shape: Shape, peer: Any, tunnel: bytes = b"") -> None:
+    def __init__(self, context: Context, shape: Shape, peer: Any, tunnel: bytes = b"") -> None:
+        self._context = context
         self.ended = False
         self.secured: Any = None
-        self._stream = shape[1] == _socket.SOCK_STREAM
+        self._stream = shape.kind == _socket.SOCK_STREAM
         self._socket = _Socket(*shape)
         try:
             self._socket.settimeout(_TIMEOUT)
@@ -48,13 +49,13 @@ class Upstream:
         while not head.endswith(b"\r\n\r\n") and (byte := self._socket.recv(1)):
             head += byte
         if not head[9:].startswith(b"2"):
-            journal.inconclusive(f"the proxy would not open the recorded tunnel again: {head[:60]!r}")
+            self._context.inconclusive(f"the proxy would not open the recorded tunnel again: {head[:60]!r}")
 
-    def secure(self, context: Any, hostname: str | None) -> None:
-        if path := certificates.missing_file(context):
-            journal.inconclusive(f"a live connection to {hostname} needs {path}, which can no longer be loaded")
+    def secure(self, ssl_context: Any, hostname: str | None) -> None:
+        if path := certificates.missing_file(ssl_context):
+            self._context.inconclusive(f"a live connection to {hostname} needs {path}, which can no longer be loaded")
         self._socket.settimeout(_TIMEOUT)
-        ssl = context._wrap_socket(self._socket, False, hostname)
+        ssl = ssl_context._wrap_socket(self._socket, False, hostname)
         ssl.do_handshake()
         self.secured = ssl
 

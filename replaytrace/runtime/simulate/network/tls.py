@@ -1,0 +1,159 @@
+"""A TLS session while a fork simulates. Its plain text travels on its socket's connection, and nothing is encrypted.
+
+A program that pumps memory BIOs waits on the socket, so the socket is a doorbell: it yields one meaningless byte
+whenever the session has something to read.
+"""
+
+from __future__ import annotations
+
+import sys
+from errno import EAGAIN
+
+from replaytrace.runtime.capture.network.endpoints import HELLO_PREFIX, Endpoint, TlsSession
+from replaytrace.runtime.core import descriptors
+from replaytrace.runtime.simulate.network.connections import Connection, fail_as
+from replaytrace.runtime.simulate.network.context import Context
+from replaytrace.runtime.simulate.network.peers import Server
+from replaytrace.wire.traffic import TLS_HANDSHAKE_RECORD
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Protocol
+
+    from replaytrace.wire.traffic import Session, Traffic
+
+    class Transport(Protocol):
+        """The part of the simulated network that a TLS session uses."""
+
+        context: Context
+        traffic: Traffic
+
+        def connection(self, end: Endpoint) -> Connection: ...
+        def await_data(self, end: Endpoint, timeout: float | None) -> None: ...
+        def wait_on(
+            self, watched: Callable[[], list[Any]], ready: Callable[[], Any], timeout: float | None
+        ) -> bool: ...
+
+
+_UNVERIFIED = 0
+
+
+def _want_read() -> Exception:
+    error: Exception = sys.modules["_ssl"].SSLWantReadError(2, "The operation did not complete (read)")
+    return error
+
+
+class SimulatedTls:
+    def __init__(self, session: TlsSession, network: Transport) -> None:
+        self._session = session
+        self._network, self.context = network, network.context
+        self._recorded = self._network.traffic.sessions.get(session.number)
+        self._established = bool(self._recorded and self.context.replayed(self._recorded.handshake))
+        self._signalled = False
+        self.unsent = b""
+
+    def _carrier(self) -> Endpoint:
+        if self._session.carrier is None:
+            self.context.inconclusive(
+                "a fork cannot simulate a TLS session whose cipher text no socket carries directly"
+            )
+        return self._session.carrier
+
+    def _connection(self) -> Connection:
+        return self._network.connection(self._carrier())
+
+    def handshake(self, ssl_context: Any) -> None:
+        if self._established:
+            return
+        self._signalled = False
+        if self._session.pumped and self._session.hello is None:
+            self.unsent = (TLS_HANDSHAKE_RECORD + b"session %d" % self._session.number).ljust(HELLO_PREFIX)
+            raise _want_read()
+        connection = self._connection()
+        server = connection if isinstance(connection, Server) else None
+        self._recorded = self._recorded_like(connection)
+        outcome = self._recorded and self._recorded.handshake
+        if server:
+            server.tls = ssl_context, self._session.terms.hostname
+            if server.upstream or (self.context.live and not (outcome and outcome.ok)):
+                server.connect()
+                outcome = None
+            elif outcome is None:
+                self.context.inconclusive(
+                    f"the recording has no TLS handshake with {self._session.label} under these certificates and checks"
+                )
+            server.secure = True
+        if outcome and not outcome.ok:
+            fail_as(outcome)
+        self._established, connection.awaits_handshake = True, False
+        self.context.changed()
+
+    def _recorded_like(self, connection: Connection) -> Session | None:
+        """The recorded session whose handshake tells how this one goes."""
+        terms = self._session.terms
+        done = [session for session in self._network.traffic.sessions.values() if session.handshake]
+        if isinstance(connection, Server):
+            done = [s for s in done if s.channel and s.channel.peer == connection.peer and s.terms.same_peer(terms)]
+        done.sort(key=lambda session: connection.channel is None or session.channel is not connection.channel)
+        same = next((session for session in done if session.terms == terms), None)
+        if same is None and terms.verify_mode == _UNVERIFIED:
+            return next((s for s in done if s.terms.same_peer(terms) and s.handshake and s.handshake.ok), None)
+        return same
+
+    def write(self, ssl_context: Any, data: bytes) -> int:
+        self.handshake(ssl_context)
+        connection = self._connection()
+        if isinstance(connection, Server):
+            connection.tls = ssl_context, self._session.terms.hostname
+        connection.write(data, None)
+        return len(data)
+
+    def read(self, ssl_context: Any, size: int, timeout: float | None) -> bytes:
+        self.handshake(ssl_context)
+        connection = self._connection()
+        self._signalled = False
+        if not size:
+            return b""
+        if timeout == 0 and not connection.readable():
+            raise _want_read()
+        if timeout != 0:
+            try:
+                self._network.await_data(self._carrier(), timeout)
+            except TimeoutError:
+                raise TimeoutError("The read operation timed out") from None
+        return connection.take(size)[0]
+
+    def shutdown(self) -> None:
+        if self._session.carrier:
+            self._connection().shut()
+
+    def query(self, question: tuple[Any, ...], fetch: Callable[[Any], Any]) -> Any:
+        if question[0] == "pending":
+            return 0
+        upstream = self._session.carrier and self._connection().upstream
+        if upstream and upstream.secured:
+            return fetch(upstream.secured)
+        alike = [s for s in self._network.traffic.sessions.values() if s.terms.same_peer(self._session.terms)]
+        for session in (self._recorded, *alike):
+            if session and (known := session.answers.get(question)):
+                return known.result if known.ok else fail_as(known)
+        self.context.inconclusive(
+            f"the recording never asked a TLS session with {self._session.label} for {question[0]}"
+        )
+
+    def drain(self, size: int) -> bytes:
+        """What the outgoing BIO holds: only ever the hello, by which the carrier is found."""
+        data = self.unsent if size < 0 else self.unsent[:size]
+        self.unsent = self.unsent[len(data) :]
+        return data
+
+    def carrier_readable(self) -> bool:
+        return not self._signalled and (not self._established or self._connection().readable())
+
+    def read_carrier(self, timeout: float | None) -> bytes:
+        """A read of the socket that carries the session."""
+        if not self._network.wait_on(lambda: [self._carrier()], self.carrier_readable, timeout):
+            raise descriptors.error(EAGAIN) if timeout == 0 else TimeoutError("timed out")
+        self._signalled = True
+        return b"\0"
