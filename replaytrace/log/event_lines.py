@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
+from replaytrace.wire import network
+
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
@@ -19,7 +21,7 @@ _CALLED = {
     "entropy": "random|uuid|token|seed|rng",
     "process": "run|call|check_output|open|system|start",
     "sql": "execute|commit|query",
-    **dict.fromkeys(("model", "http", "socket", "tls"), _SENDS),
+    **dict.fromkeys(("model", "http", *network.TRAFFIC_KINDS), _SENDS),
 }
 
 

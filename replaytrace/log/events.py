@@ -12,6 +12,7 @@ from replaytrace.log._decoder import Malformed, scan_events, unpack_all, unpack_
 from replaytrace.log.chunks import Chunk, DamagedError
 from replaytrace.log.model import Failure, Input, Location, Note, TestRun
 from replaytrace.log.text import printable, shorten
+from replaytrace.wire import network
 
 
 class _Indexed(NamedTuple):
@@ -174,8 +175,8 @@ def brief(data: Any) -> str:
 
 def summarize(input: Input) -> str:
     key = () if input.key is None else input.key if isinstance(input.key, tuple) else (input.key,)
-    if input.kind in ("socket", "tls") and len(key) > 1:
-        key = key[1:2]  # The peer says more than the socket's number and the size of a buffer.
+    if input.kind in network.TRAFFIC_KINDS and len(key) > 1:
+        key = (network.SocketKey(*key[:2]).label,)  # The peer says more than a socket's number or a buffer's size.
     text = f"{input.name}({', '.join(map(brief, key[:8]))})"
     if input.sent is not None:
         text += f" sent {brief(input.sent)}"

@@ -150,6 +150,7 @@ def _load(name: str) -> Any:
 
 def fill_slots() -> None:
     """Tell the capture layer of a rerun where its simulators are. Each is loaded when it is first needed."""
+    _load("capture.network").simulator.fill(lambda: _load("simulate.network.sockets").for_this_fork())
     signals.children.fill(lambda: _load("simulate.children"))
 
 

@@ -26,6 +26,7 @@ TLS_OPEN, TLS_HANDSHAKE, TLS_SHUTDOWN = "tls.open", "tls.handshake", "tls.shutdo
 TLS_READ, TLS_WRITE, TLS_QUERY = "tls.read", "tls.write", "tls.query"
 TLS_BIO_READ, TLS_BIO_PENDING, TLS_BIO_EOF = "tls.bio_read", "tls.bio_pending", "tls.bio_eof"
 TLS_LOAD, TLS_FACT, TLS_KEY_LOG = "tls.load", "tls.fact", "tls.key_log"
+READS = (RECV, RECVFROM, RECVMSG, RECV_SEALED, TLS_READ)
 
 POLL_SELECT, POLL_POLL, EPOLL_CREATE, EPOLL_POLL = "poll.select", "poll.poll", "poll.create", "poll.epoll"
 EPOLL_REGISTER, EPOLL_MODIFY, EPOLL_UNREGISTER = "poll.register", "poll.modify", "poll.unregister"

@@ -17,10 +17,11 @@ from replaytrace.engine.verdict import outcome_of, without_frames, without_noise
 from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import Input, Moment
 from replaytrace.log.trace import Trace
+from replaytrace.wire import network
 
 # These carry what the program was told. The rest, such as stat results, descriptors and polls, differ in any two
 # runs, so of them only a failure on one side counts.
-_CONTENT = ("file.open", "file.read", "stdin.", "pipe.read", "socket.recv", "tls.read", "sqlite.fetch", "entropy.")
+_CONTENT = ("file.open", "file.read", "stdin.", "pipe.read", *network.READS, "sqlite.fetch", "entropy.")
 _WIDTH = 200
 
 

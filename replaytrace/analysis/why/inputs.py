@@ -14,6 +14,7 @@ from replaytrace.analysis.why.facts import KEEPING, MOVING, Module
 from replaytrace.analysis.why.runs import Run, Runs
 from replaytrace.analysis.why.syntax import Statement
 from replaytrace.log.model import Input
+from replaytrace.wire import network
 
 # Words in a statement that suggest a kind of input.
 _CLOCK = "time now today utcnow monotonic perf_counter clock"
@@ -26,9 +27,9 @@ _HINTS = {
         "entropy": "random urandom secrets uuid4 token_hex token_bytes seed default_rng",
         "file": "open read load loadtxt read_text read_bytes read_csv readline readlines listdir glob exists stat walk",
         "stdin": "input stdin",
-        "socket": _NETWORK,
-        "tls": _NETWORK,
-        "dns": _NETWORK,
+        network.SOCKET: _NETWORK,
+        network.TLS: _NETWORK,
+        network.DNS: _NETWORK,
         "sqlite": "execute executemany fetchone fetchall fetchmany cursor",
         "process": "subprocess run check_output system communicate popen",
         "pipe": "subprocess run check_output communicate read stdout",
@@ -61,7 +62,7 @@ class Inputs:
         low, high = np.searchsorted(self._steps, [run.start.step, run.end.step + 1]).tolist()
         owned = []
         for each in self.runs.trace.inputs(start=max(low, high - _MOST_INPUTS), stop=high) if low < high else ():
-            if each.kind in ("output", "poll", "select") or (each.sent is not None and each.kind != "sqlite"):
+            if each.kind in ("output", network.POLL) or (each.sent is not None and each.kind != "sqlite"):
                 continue
             if self._is_incidental(each, run):
                 continue
@@ -83,7 +84,7 @@ class Inputs:
             return _fit(run.statement, each) < 2
         if each.kind in ("system", "pipe", "process") and not _fit(run.statement, each):
             return True
-        if each.kind in ("socket", "tls", "dns") and each.ok and not _size(each.result):
+        if each.kind in (*network.TRAFFIC_KINDS, network.DNS) and each.ok and not _size(each.result):
             return True
         path = each.key[0] if isinstance(each.key, tuple) and each.key else None
         if isinstance(path, str) and path in self.runs.trace.sources:

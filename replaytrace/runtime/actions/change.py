@@ -8,6 +8,7 @@ from replaytrace.runtime import _native
 from replaytrace.runtime.actions import branches, calls, expressions, stops
 from replaytrace.runtime.capture import clock
 from replaytrace.runtime.core import journal, scheduler, session
+from replaytrace.wire import network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def _edit_whole(change: dict[str, Any], evaluate: Any) -> bool:
         from replaytrace.runtime.actions import file_edit
 
         return file_edit.edit(change["id"], evaluate)
-    if kind in ("socket", "tls"):
+    if kind in network.TRAFFIC_KINDS:
         from replaytrace.runtime.simulate.network import edits
 
         return edits.edit(change["id"], evaluate)

@@ -157,7 +157,7 @@ def _connector(name: str, raises: bool) -> Real:
             return real(sock, address)
         target, timeout = plain(address), timeout_of(sock)
         end.label = label(target)
-        if journal.live and journal.diverged and journal.mode == journal.REPLAYING:
+        if journal.live and journal.diverged and journal.is_replaying():
             from replaytrace.runtime.capture.network.recorded import carried_http
 
             # Only HTTP can change from recorded to real replies midway. Any other session must be real from its start.

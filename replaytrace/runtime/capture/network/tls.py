@@ -24,7 +24,7 @@ from replaytrace.runtime.capture.network.endpoints import (
     plain,
     room_in,
 )
-from replaytrace.runtime.core import journal
+from replaytrace.runtime.core import journal, session
 from replaytrace.wire import network
 
 TYPE_CHECKING = False
@@ -69,78 +69,76 @@ def _wrap_socket(real: Real, context: Any, sock: Any, *arguments: Any, **keyword
 
 def _wrap_bio(real: Real, context: Any, incoming: Any, outgoing: Any, *arguments: Any, **keywords: Any) -> Any:
     ssl = real(context, incoming, outgoing, *arguments, **keywords)
-    session = _open(context, ssl, None)
-    _bios[id(incoming)], _bios[id(outgoing)] = (session, False), (session, True)
+    tls = _open(context, ssl, None)
+    _bios[id(incoming)], _bios[id(outgoing)] = (tls, False), (tls, True)
     return ssl
 
 
 def _handshake(real: Real, ssl: Any) -> None:
-    session = _sessions.get(id(ssl))
-    if session is None:
+    tls = _sessions.get(id(ssl))
+    if tls is None:
         real(ssl)
         return
-    timeout = session.timeout(ssl)
+    timeout = tls.timeout(ssl)
     journal.intercept(
         network.TLS_HANDSHAKE,
-        (session.number, session.label),
+        (tls.number, tls.label),
         lambda: call(timeout, real, ssl),
-        lambda: session.simulated().handshake(ssl.context),
+        lambda: tls.simulated().handshake(ssl.context),
     )
-    hellos.pop(session.hello or b"", None)
+    hellos.pop(tls.hello or b"", None)
 
 
 def _write(real: Real, ssl: Any, buffer: Any, /) -> Any:
-    session, data = _sessions.get(id(ssl)), as_bytes(buffer)
-    if session is None or data is None:
+    tls, data = _sessions.get(id(ssl)), as_bytes(buffer)
+    if tls is None or data is None:
         return real(ssl, buffer)
-    timeout = session.timeout(ssl)
+    timeout = tls.timeout(ssl)
     return journal.intercept(
         network.TLS_WRITE,
-        (session.number, session.label),
+        (tls.number, tls.label),
         lambda: call(timeout, real, ssl, data),
-        lambda: session.simulated().write(ssl.context, data),
+        lambda: tls.simulated().write(ssl.context, data),
         None,
         data,
     )
 
 
 def _read(real: Real, ssl: Any, size: Any, *into: Any) -> Any:
-    session, size = _sessions.get(id(ssl)), plain(size)
+    tls, size = _sessions.get(id(ssl)), plain(size)
     room = room_in(into[0]) if into else None
-    if session is None or type(size) is not int or (room is None if into else size < 0):
+    if tls is None or type(size) is not int or (room is None if into else size < 0):
         return real(ssl, size, *into)
     if room is not None and not 0 < size <= room:
         size = room
-    timeout = session.timeout(ssl)
+    timeout = tls.timeout(ssl)
     data = journal.intercept(
         network.TLS_READ,
-        (session.number, session.label, size, 0, timeout),
+        (tls.number, tls.label, size, 0, timeout),
         lambda: call(timeout, real, ssl, size),
-        lambda: session.simulated().read(ssl.context, size, timeout),
+        lambda: tls.simulated().read(ssl.context, size, timeout),
     )
     return fill(into[0], data) if into else data
 
 
 def _shutdown(real: Real, ssl: Any) -> Any:
-    session = _sessions.get(id(ssl))
-    if session is None:
+    tls = _sessions.get(id(ssl))
+    if tls is None:
         return real(ssl)
-    timeout = session.timeout(ssl)
-    session.private = False  # what comes after the closing alert is plain text
+    timeout = tls.timeout(ssl)
+    tls.private = False  # what comes after the closing alert is plain text
 
     def perform() -> None:
         call(timeout, real, ssl)
 
-    journal.intercept(
-        network.TLS_SHUTDOWN, (session.number, session.label), perform, lambda: session.simulated().shutdown()
-    )
-    return None if session.pumped else ssl.owner
+    journal.intercept(network.TLS_SHUTDOWN, (tls.number, tls.label), perform, lambda: tls.simulated().shutdown())
+    return None if tls.pumped else ssl.owner
 
 
 def _query(what: str, convert: Callable[[Any], Any] = lambda result: result) -> Real:
     def handle(real: Real, ssl: Any, *arguments: Any, **keywords: Any) -> Any:
-        session = _sessions.get(id(ssl))
-        if session is None:
+        tls = _sessions.get(id(ssl))
+        if tls is None:
             return real(ssl, *arguments, **keywords)
         question = (what, *plain((*arguments, *keywords.values())))
 
@@ -149,9 +147,9 @@ def _query(what: str, convert: Callable[[Any], Any] = lambda result: result) -> 
 
         return journal.intercept(
             network.TLS_QUERY,
-            (session.number, session.label, *question),
+            (tls.number, tls.label, *question),
             lambda: fetch(ssl),
-            lambda: session.simulated().query(question, fetch),
+            lambda: tls.simulated().query(question, fetch),
         )
 
     return handle
@@ -164,7 +162,7 @@ def _chain(what: str) -> Real:
         if id(ssl) not in _sessions:
             return real(ssl)
         chain = query(real, ssl)
-        if journal.mode == journal.RECORDING:
+        if not session.rerun:
             return real(ssl)
         return chain and [certificates.Certificate(*entry) for entry in chain]
 
@@ -187,25 +185,25 @@ def _caller_of_caller() -> Any:
 def _bio_read(real: Real, bio: Any, size: Any = -1, /) -> Any:
     if id(bio) not in _bios:
         return real(bio, size)
-    session, outgoing = _bios[id(bio)]
-    if outgoing and session.private and not called_by_library():
-        session.private = False
+    tls, outgoing = _bios[id(bio)]
+    if outgoing and tls.private and not called_by_library():
+        tls.private = False
     data = ask_cipher_text(
         network.TLS_BIO_READ,
-        (session.number, session.label, outgoing, plain(size)),
-        outgoing and session.private and session.carrier is not None,
+        (tls.number, tls.label, outgoing, plain(size)),
+        outgoing and tls.private and tls.carrier is not None,
         lambda: real(bio, size),
-        lambda: session.simulated().drain(size) if outgoing else b"",
+        lambda: tls.simulated().drain(size) if outgoing else b"",
     )
-    if outgoing and data and session.hello is None:
-        session.hello = data[:HELLO_PREFIX]
-        hellos[session.hello] = session
+    if outgoing and data and tls.hello is None:
+        tls.hello = data[:HELLO_PREFIX]
+        hellos[tls.hello] = tls
     return data
 
 
 def _bio_write(real: Real, bio: Any, buffer: Any, /) -> Any:
     count = real(bio, buffer)
-    if journal.mode != journal.RECORDING and id(bio) in _bios:
+    if session.rerun and id(bio) in _bios:
         bio.read()
     return count
 
@@ -214,12 +212,12 @@ def _bio_state(name: str) -> Real:
     def handle(real: Real, bio: Any) -> Any:
         if id(bio) not in _bios:
             return real(bio)
-        session, outgoing = _bios[id(bio)]
+        tls, outgoing = _bios[id(bio)]
 
         def simulate() -> Any:
-            return len(session.simulated().unsent) if outgoing and name == network.TLS_BIO_PENDING else real(bio)
+            return len(tls.simulated().unsent) if outgoing and name == network.TLS_BIO_PENDING else real(bio)
 
-        return journal.intercept(name, (session.number, session.label, outgoing), lambda: real(bio), simulate)
+        return journal.intercept(name, (tls.number, tls.label, outgoing), lambda: real(bio), simulate)
 
     return handle
 
