@@ -26,6 +26,7 @@ from replaytrace.assistant.tools import Toolbox
 from replaytrace.cli import model_options
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
+from replaytrace.query import Session
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ def record(row: dict[str, str], folder: Path) -> Trace:
 
 
 def with_evidence(trace: Trace, options: ModelOptions, plan: Plan) -> Score:
-    found = diagnose(Toolbox(trace), options, plan)
+    found = diagnose(Toolbox(Session(trace)), options, plan)
     return Score(found.patch is not None, found.tokens, found.cost)
 
 
 def without_evidence(trace: Trace, options: ModelOptions, plan: Plan) -> Score:
-    toolbox = Toolbox(trace)
+    toolbox = Toolbox(Session(trace))
     subject, model = toolbox.subject(), Model(options, toolbox.masker)
     sections = {"The run": list(views.summary(subject))}
     for source in subject.sources:

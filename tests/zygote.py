@@ -20,7 +20,7 @@ from pathlib import Path
 
 # `record` must see a fresh process. The others spend their time elsewhere, or hold a terminal.
 COLD_VERBS = ("record", "tui", "mcp")
-_NOT_IMPORTED = {"__main__", "runtime", "tui", "mcp", "mcp_server", "pytest_plugin"}
+_NOT_IMPORTED = {"__main__", "runtime", "tui", "mcp", "pytest_plugin"}
 # An interpreter reads these variables as it starts, so a fork cannot take other values for them.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 

@@ -6,7 +6,8 @@ from itertools import islice
 
 from replaytrace.assistant.patches import Patch
 from replaytrace.assistant.subject import Subject
-from replaytrace.log.text import count
+from replaytrace.query import lookups
+from replaytrace.query.text import count
 
 _CALLS_READ = 5000
 _UNSEEN = "by name; not seen in this run"
@@ -37,11 +38,8 @@ def _recorded(subject: Subject, file: str, function: str) -> Counter[tuple[str, 
     if not any((code.file, code.function) == (file, function) for code in trace.codes):
         return places
     for call in islice(trace.calls(function=function), _CALLS_READ):
-        if call.code.file == file and call.parent_id is not None:
-            step = trace.find_step(call.call_id, backwards=True, call_id=call.parent_id)
-            if step is not None:
-                block = trace.step(step).block
-                places[block.code.file, block.last_line] += 1
+        if call.code.file == file and (block := lookups.calling_block(trace, call)):
+            places[block.code.file, block.last_line] += 1
     return places
 
 

@@ -7,8 +7,6 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from replaytrace.analysis.diff import diff
-from replaytrace.analysis.diff.result import Diff
 from replaytrace.assistant import messages as chat
 from replaytrace.assistant import prose, views
 from replaytrace.assistant.client import Cancelled, Model, ModelError
@@ -20,8 +18,9 @@ from replaytrace.assistant.schema import MOMENTS, TOOLS
 from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.tools import Toolbox
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.text import count, shorten
-from replaytrace.log.trace import Moment, Trace
+from replaytrace.query import Session
+from replaytrace.query.results import Diff, Moment
+from replaytrace.query.text import count, shorten
 
 DECLARATIONS = [tool.declaration() for tool in TOOLS.values()]
 _TOOL_TURNS = 12
@@ -79,14 +78,16 @@ class _Answer:
 class Conversation:
     """`other` is the second run of a side-by-side view. It may be set and cleared between questions."""
 
-    def __init__(self, trace: Trace, options: ModelOptions, other: Trace | None = None, *, dry_run: bool = False):
+    def __init__(
+        self, session: Session, options: ModelOptions, other: Session | None = None, *, dry_run: bool = False
+    ) -> None:
         self.other = other
-        self._toolbox = Toolbox(trace)
+        self._toolbox = Toolbox(session)
         self._model = Model(options, self._toolbox.masker, dry_run=dry_run)
         self._checker = prose.Checker(self._toolbox)
         self._history: list[Message] = [chat.system(_INSTRUCTIONS)]
         self._citations: dict[tuple[str, str, str], Citation] = {}
-        self._diff: tuple[Trace, Diff] | None = None
+        self._diff: tuple[Session, Diff] | None = None
 
     def ask(
         self, question: str, moment: Moment | str | int | None = None, cancel: threading.Event | None = None
@@ -101,7 +102,7 @@ class Conversation:
         if self.other is None:
             raise ReplaytraceError("There is no second run to compare with. Fork this one first.")
         if self._diff is None or self._diff[0] is not self.other:
-            self._diff = self.other, diff(subject.trace, self.other, cancel=subject.cancel)
+            self._diff = self.other, subject.detailed.diff(self.other)
         found = self._diff[1].divergences
         if not 0 <= index < len(found):
             raise ReplaytraceError(
@@ -144,7 +145,7 @@ class Conversation:
 
     def _moment(self, subject: Subject, moment: Moment, title: str) -> str:
         where = subject.trace.location(moment)
-        lines = list(views.state(subject, subject.state(moment)))[:40]
+        lines = list(views.state(subject, subject.detailed.view(moment).state))[:40]
         if source := subject.sources.find(where.file):
             lines += views.listing(source, range(max(where.line - 12, 1), min(where.line + 5, len(source.lines)) + 1))
         return self._show(subject, lines, title)

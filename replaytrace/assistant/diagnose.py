@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from replaytrace.analysis.localize.result import Suspect as RankedLine
-from replaytrace.assistant import notebook, views
+from replaytrace.assistant import proposals, views
 from replaytrace.assistant.client import DryRun, LimitReached, Model, ModelError
 from replaytrace.assistant.consult import Consultant, Unusable
 from replaytrace.assistant.experiments import put_to_test
@@ -18,10 +17,11 @@ from replaytrace.assistant.patches import PatchLimits
 from replaytrace.assistant.regression import write_regression
 from replaytrace.assistant.roles import codepath, synthesize
 from replaytrace.assistant.roles.draw import draw
-from replaytrace.assistant.scratch import project_root
 from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.tools import Toolbox
-from replaytrace.log.text import count, short_path
+from replaytrace.assistant.user_tests import project_root
+from replaytrace.query.results import Suspect as RankedLine
+from replaytrace.query.text import count, short_path
 
 _CUT = " Its reply was cut off: raise --reply-tokens."
 
@@ -120,7 +120,7 @@ class _Loop:
         ]
 
     def converge(self) -> None:
-        rejected = [one.reason for one in notebook.decisions(self._subject) if one.decision == "rejected"]
+        rejected = [one.reason for one in proposals.decisions(self._subject) if one.decision == "rejected"]
         self._sections["Why the user rejected earlier patches"] = rejected
         history, tested = synthesize.begin(self._context()), self._found.hypotheses
         tried: set[str] = set()
@@ -147,7 +147,7 @@ class _Loop:
         plan, found, subject = self._plan, self._found, self._subject
         if not plan.fix:
             return
-        notebook.withdraw(subject)
+        proposals.withdraw(subject)
         self._sections.pop("Why the user rejected earlier patches", None)
         self._sections["The hypotheses, as the experiments left them"] = synthesize.described(found.hypotheses[:4])
         # The model may have found its cause with the tools, in code that the observation did not show.
@@ -165,7 +165,7 @@ class _Loop:
             return
         patch, fix = result
         found.patch, found.fix = patch.diff, fix
-        fix.patch_file = short_path(str(notebook.propose(subject, patch, None)[0]))
+        fix.patch_file = short_path(str(proposals.propose(subject, patch, None)[0]))
         self._consultant.status("Asking for a regression test")
         try:
             context = self._context("The question", "The run", "The code", "At the symptom", "The blocks")
@@ -175,7 +175,7 @@ class _Loop:
                 f"There is no regression test: the model's two tries did not hold. {error}{_CUT * error.cut}"
             )
         else:
-            fix.regression_file = short_path(str(notebook.propose(subject, patch, fix.regression.source)[1]))
+            fix.regression_file = short_path(str(proposals.propose(subject, patch, fix.regression.source)[1]))
 
     def _context(self, *titles: str) -> list[str]:
         chosen = {title: lines for title, lines in self._sections.items() if not titles or title.startswith(titles)}

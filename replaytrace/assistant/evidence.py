@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from replaytrace.assistant.subject import Subject
-from replaytrace.engine.evaluate import evaluate
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.trace import Change, Moment
 from replaytrace.masking import MASK
+from replaytrace.query import lookups
+from replaytrace.query.results import Change, Moment
 
 LINE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9})(?P<hit>@\w+)?")
 _VARIABLE = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\[\]]+\])*")
@@ -170,9 +170,9 @@ def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tup
 
     "`total` is 7 at line 12" may mean before that line or what the line made of it, and without `@N` any of its runs.
     """
-    trace = subject.trace
+    trace, session = subject.trace, subject.detailed
     if at is None:
-        yield from (_changed(subject, change) for change in islice(trace.history(expression), _CHANGES_SEARCHED))
+        yield from (_changed(subject, change) for change in islice(session.history(expression), _CHANGES_SEARCHED))
         return
     place = _place(subject, at)
     if place.step is None:
@@ -180,9 +180,10 @@ def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tup
     line = LINE.fullmatch(at)
     any_hit = line is not None and not line["hit"] and "::" not in at
     if _VARIABLE.fullmatch(expression):
-        stop = None if any_hit else _line_end(subject, place.step, place.file, place.line) if line else place.step + 1
+        last = lookups.end_of_line(trace, place.step, place.file, place.line) if line else place.step
         with contextlib.suppress(ReplaytraceError):
-            for change in islice(trace.history(expression, start=place.step, stop=stop), _CHANGES_SEARCHED):
+            changes = session.history(expression, start=place.step, stop=None if any_hit else last)
+            for change in islice(changes, _CHANGES_SEARCHED):
                 if line is None or (change.file, change.line) == (place.file, place.line):
                     yield _changed(subject, change)
     moments = [trace.resolve(at)]
@@ -194,20 +195,12 @@ def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tup
         state = trace.state(moment)
         if not state.approximate and state.stack and (value := state.stack[-1].locals.get(expression)):
             yield _evaluated(subject, moment, expression, value.text)
-    found = evaluate(trace, moments, expression, cancel=subject.cancel)
+    found = session.eval(expression, moments)
     if found and all(one.error for one in found):
         raise Unfounded(f"evaluating it there gives {(found[0].error or '').rstrip('.')}.")
     for one in found:
         if one.value is not None:
             yield _evaluated(subject, moments[one.hit - 1], expression, one.value)
-
-
-def _line_end(subject: Subject, step: int, file: str, line: int) -> int:
-    """The step by which one run of a line is over. If it calls recorded code, it assigns in a later step."""
-    trace = subject.trace
-    call_id = trace.step(step).call_id
-    again = trace.find_step(step, blocks=trace.blocks_at(file, line), call_id=call_id)
-    return trace.call(call_id).last_step + 1 if again is None else again
 
 
 def _changed(subject: Subject, change: Change) -> tuple[Fact, str]:

@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass
 
-from replaytrace.assistant import notebook, views
+from replaytrace.assistant import proposals, views
 from replaytrace.assistant.evidence import LINE, same_shown
 from replaytrace.assistant.findings import Evidence, Hypothesis, Idea, Probe, Status
 from replaytrace.assistant.observe import Observation
@@ -12,10 +12,9 @@ from replaytrace.assistant.roles.synthesize import PROBES
 from replaytrace.assistant.schema import AT_A_MOMENT
 from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.tools import fork_changes, run_fork
-from replaytrace.engine.changes import ForkChange
-from replaytrace.engine.evaluate import evaluate
-from replaytrace.engine.results import Forked
 from replaytrace.errors import ReplaytraceError
+from replaytrace.query.changes import ForkChange
+from replaytrace.query.results import Forked
 
 _HITS = 200
 
@@ -94,7 +93,7 @@ def run_probe(subject: Subject, probe: Probe) -> Evidence:
     at = f"{probe.at}@all" if line and not line["hit"] else probe.at
     command = subject.command("eval", "--at", at, probe.expression)
     try:
-        found = evaluate(subject.trace, at, probe.expression, limit=_HITS, cancel=subject.cancel)
+        found = subject.detailed.eval(probe.expression, at, limit=_HITS)
     except ReplaytraceError as error:
         return Evidence("probe", f"A probe at {probe.at} could not run: {error}", command)
     values = [one.value for one in found if one.value is not None]
@@ -142,7 +141,7 @@ def _experiment(subject: Subject, idea: Idea, limits: PatchLimits) -> _Experimen
         patch = checked(Patch((edit,)), limits)
     elif "patch" in wanted:
         patch = read_patch(wanted.pop("patch"), subject.sources, subject.masker.text, limits)
-    changes: list[ForkChange] = [notebook.keep_patch(subject, patch)] if patch else []
+    changes: list[ForkChange] = [proposals.keep_patch(subject, patch)] if patch else []
     places = [(edit.old.path, line) for edit in patch.edits for line in edit.touched()] if patch else []
     if wanted and (patch is None or set(wanted) != {"at"}):
         changes += fork_changes(subject, wanted)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from replaytrace.analysis.why.result import Link
+from replaytrace.query.results import Link
 
 Status = Literal["confirmed", "refuted", "untested"]
 

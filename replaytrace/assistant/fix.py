@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 
 from replaytrace.assistant import messages as chat
-from replaytrace.assistant import notebook, views
+from replaytrace.assistant import proposals, views
 from replaytrace.assistant.callers import affected_callers
 from replaytrace.assistant.consult import Complaints, Consultant, Unusable
 from replaytrace.assistant.experiments import fork_summary, removes_symptom
 from replaytrace.assistant.findings import Attempt, Evidence, Fix
 from replaytrace.assistant.patches import Patch, PatchLimits, Refused, read_function, read_patch
-from replaytrace.assistant.scratch import run_tests
 from replaytrace.assistant.tools import run_fork
+from replaytrace.assistant.user_tests import run_tests
 from replaytrace.errors import ReplaytraceError
 
 # There is no sample diff here, because small models copy a sample in the place of an answer.
@@ -89,7 +89,7 @@ class Repair:
 
     def _rejections(self) -> list[str]:
         parts = []
-        for one in notebook.decisions(self._subject):
+        for one in proposals.decisions(self._subject):
             if one.decision == "rejected":
                 self._tried[one.fingerprint] = f"The user rejected it: {one.reason}"
                 parts += [chat.data(one.diff, "The user rejected this patch"), chat.data(one.reason, "Their reason")]
@@ -121,7 +121,7 @@ class Repair:
     def _verify(self, patch: Patch, offer: _Offer) -> list[Evidence]:
         subject = self._subject
         self._consultant.status("Running the patch on the recorded inputs")
-        change = notebook.keep_patch(subject, patch)
+        change = proposals.keep_patch(subject, patch)
         try:
             forked = run_fork(subject, [change], keep=False)
         except ReplaytraceError as error:

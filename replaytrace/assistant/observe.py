@@ -3,10 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from replaytrace.analysis.localize import localize
-from replaytrace.analysis.localize.result import Localization, Suspect
-from replaytrace.analysis.why import why
-from replaytrace.analysis.why.result import Link
 from replaytrace.assistant import messages as chat
 from replaytrace.assistant import views
 from replaytrace.assistant.roles import codepath
@@ -14,6 +10,8 @@ from replaytrace.assistant.roles.output import analyse_inputs, analyse_output
 from replaytrace.assistant.roles.question import Focus, read_question
 from replaytrace.assistant.subject import Subject
 from replaytrace.errors import ReplaytraceError
+from replaytrace.query import lookups
+from replaytrace.query.results import Link, Localization, Suspect
 
 CODE = "The code, with how often each line ran"
 _SLICE_LINKS = 200
@@ -46,14 +44,14 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
     if focus.moment is not None:
         status("Following the symptom back")
         try:
-            chain = why(trace, focus.name, focus.moment, cancel=subject.cancel).chain
-            sliced = why(trace, focus.name, focus.moment, limit=_SLICE_LINKS, cancel=subject.cancel).chain
+            chain = subject.detailed.why(focus.name, focus.moment).chain
+            sliced = subject.detailed.why(focus.name, focus.moment, limit=_SLICE_LINKS).chain
         except ReplaytraceError as error:
             notices.append(f"There is no chain of causes: {error}")
         if subject.failed and budget > 0:
             status("Ranking suspect lines by experiment")
             try:
-                ranked = localize(subject.origin, budget=budget, limit=5, cancel=subject.cancel)
+                ranked = subject.session.localize(budget=budget, limit=5)
             except ReplaytraceError as error:
                 notices.append(f"No lines were ranked: {error}")
     suspects = ranked.suspects if ranked else []
@@ -70,7 +68,9 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
         "The run": analyse_output(subject, focus),
         "Its inputs": analyse_inputs(subject, focus, sliced),
         CODE: codepath.executed_code(subject, places),
-        "At the symptom": [line for moment in here for line in views.state(subject, subject.state(moment))][:40],
+        "At the symptom": [
+            line for moment in here for line in views.state(subject, subject.detailed.view(moment).state)
+        ][:40],
         "What the symptom depends on, newest first": [views.link(subject, link) for link in chain],
         "Suspect lines, ranked by experiment": list(views.suspects(subject, ranked)) if ranked else [],
         "The blocks of the suspect calls": [line for path in paths for line in path.lines()],
@@ -89,7 +89,7 @@ def _last_run(subject: Subject, focus: Focus, suspect: Suspect) -> int | None:
     test = next((one for one in trace.tests if one.id == focus.test), None)
     if test is None or focus.moment is None or test.first_step <= suspect.step <= focus.moment.step:
         return suspect.step
-    step = trace.find_step(focus.moment.step, backwards=True, blocks=trace.blocks_at(suspect.file, suspect.line))
+    step = lookups.previous_run(trace, focus.moment.step, suspect.file, suspect.line)
     return step if step is not None and step >= test.first_step else None
 
 

@@ -14,9 +14,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from replaytrace.assistant.sources import Source, Sources
-from replaytrace.engine.unified_diff import Hunk, apply_hunks, parse_leniently
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import MASK
+from replaytrace.query.patches import Hunk, apply_hunks, parse_leniently
 
 _NO_DIFF = "There is no unified diff: it needs `--- FILE` and `+++ FILE` lines, and a hunk after `@@`."
 

@@ -12,7 +12,6 @@ from replaytrace.assistant.findings import Regression
 from replaytrace.assistant.patches import Patch
 from replaytrace.assistant.sources import parse
 from replaytrace.assistant.subject import Subject
-from replaytrace.engine.evaluate import evaluate
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import MASK
 
@@ -61,7 +60,7 @@ def run_test(subject: Subject, test: str, replaced: dict[str, bytes]) -> str:
     code = f"{inspect.getsource(harness)}\nprint('outcome:' + run({modules!r}, {test!r}), end='')"
     expression = f"__import__('builtins').exec({code!r}, {{}})"
     try:
-        (found,) = evaluate(subject.trace, 0, expression, timeout=_SECONDS, cancel=subject.cancel)
+        (found,) = subject.detailed.eval(expression, 0, timeout=_SECONDS)
     except ReplaytraceError as error:
         return f"{_UNFINISHED}: {error}"
     _, finished, outcome = found.output.partition("outcome:")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from replaytrace.analysis.why.result import Link
 from replaytrace.assistant import views
 from replaytrace.assistant.findings import Diagnosis
 from replaytrace.assistant.subject import Subject
-from replaytrace.log.text import count, printable
 from replaytrace.masking import MASK
+from replaytrace.query.results import Link
+from replaytrace.query.text import count, printable
 
 # A kind (`heading`, `item`, `text`, `detail`, `command`, or the language of a listing) and its plain text.
 Part = tuple[str, str]

@@ -4,7 +4,6 @@ import ast
 import io
 import os
 import re
-import tokenize
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from functools import cached_property
 from pathlib import PurePath
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.query.patches import decode
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _TEST_FILE = re.compile(r"(?:^|/)(?:tests?/|(?:test_[^/]*|[^/]*_tests?|tests?|conftest)\.py$)")
@@ -26,16 +26,9 @@ class Source:
     data: bytes
 
     @cached_property
-    def encoding(self) -> str:
-        try:
-            return tokenize.detect_encoding(io.BytesIO(self.data).readline)[0]
-        except SyntaxError:
-            return "utf-8"
-
-    @cached_property
     def raw_lines(self) -> list[str]:
         """With their endings. Unlike `str.splitlines`, this splits only where Python does."""
-        return io.StringIO(self.data.decode(self.encoding, "replace"), newline="").readlines()
+        return io.StringIO(decode(self.data)[0], newline="").readlines()
 
     @cached_property
     def lines(self) -> list[str]:

@@ -9,13 +9,12 @@ import threading
 from functools import cached_property
 from itertools import islice
 
-from replaytrace.analysis.looking import with_steps
 from replaytrace.assistant.sources import Sources
-from replaytrace.engine.evaluate import exact_state
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.text import encodable, short_path, shorten
-from replaytrace.log.trace import Moment, State, Trace
 from replaytrace.masking import Masker, is_secret_name
+from replaytrace.query import Session
+from replaytrace.query.results import Trace
+from replaytrace.query.text import encodable, short_path, shorten
 
 # The search for secrets reads every change of this many steps, and past them only variables with a telling name.
 _STEPS_READ = 20_000
@@ -24,18 +23,30 @@ _TELLING = re.compile(r"pass|pw|secret|token|key|auth|cookie|credential|session"
 
 
 class Subject:
-    def __init__(self, trace: Trace, masker: Masker | None = None, *, replay: bool = True) -> None:
-        self.origin = trace
-        self._replay = replay and not trace.meta.get("timed_out")
+    """One process of a recording as the assistant sees it: its Session, its sources and its secrets."""
+
+    def __init__(self, session: Session, masker: Masker | None = None) -> None:
+        self.origin = session.trace
+        """The log as it was recorded, which may lack steps."""
         self.cancel = threading.Event()
         self.masker = masker or Masker(os.environ)
+        self._session = session
         self._learnt = False
-        self._states: dict[Moment, State] = {}
+
+    @property
+    def session(self) -> Session:
+        """The Session of the recording itself, for forks and `localize`."""
+        return self._session.using(cancel=self.cancel)
+
+    @property
+    def detailed(self) -> Session:
+        """The Session of `trace`, for questions about steps and values."""
+        return self.session.open(self.trace)
 
     @cached_property
     def trace(self) -> Trace:
-        """The one to look in: `origin`, or a replay of it where it lacks its steps."""
-        return with_steps(self.origin) if self._replay else self.origin
+        """The log with every step. A run that was stopped by --timeout is not replayed for them: it may never end."""
+        return self.origin if self.origin.meta.get("timed_out") else self.session.detailed()
 
     @cached_property
     def sources(self) -> Sources:
@@ -57,7 +68,7 @@ class Subject:
             if trace.steps > _STEPS_READ and _TELLING.search(text):
                 names.update(_secret_variables(source.tree))
         changes = [trace.changes(0, min(trace.steps, _STEPS_READ))]
-        changes += [islice(trace.history(name, start=_STEPS_READ), 500) for name in sorted(names)]
+        changes += [islice(self.detailed.history(name, start=_STEPS_READ, replay=False), 500) for name in sorted(names)]
         for found in changes:
             with contextlib.suppress(ReplaytraceError):
                 for text in {f"{change.name} = {change.value}" for change in found if change.number is None}:
@@ -94,16 +105,6 @@ class Subject:
         """The command that repeats a finding."""
         process = () if self.origin.process == "main" else ("--process", self.origin.process)
         return shlex.join(["replaytrace", verb, self.name, *process, *map(str, arguments)])
-
-    def state(self, moment: Moment) -> State:
-        """Exact if it can be replayed; else from the log, saying what is approximate."""
-        if moment not in self._states:
-            state = self.trace.state(moment)
-            if state.approximate:
-                with contextlib.suppress(ReplaytraceError):
-                    state = exact_state(self.trace, moment, cancel=self.cancel)
-            self._states[moment] = state
-        return self._states[moment]
 
 
 def _secret_variables(tree: ast.AST) -> set[str]:

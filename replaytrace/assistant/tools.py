@@ -8,24 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from replaytrace.analysis.diff import diff
-from replaytrace.analysis.localize import localize
-from replaytrace.analysis.looking import pair
-from replaytrace.analysis.why import why
-from replaytrace.assistant import notebook, views
+from replaytrace.assistant import proposals, views
 from replaytrace.assistant.patches import PatchLimits, read_patch
 from replaytrace.assistant.schema import AT_A_MOMENT, RECORDINGS, TOOLS
 from replaytrace.assistant.subject import Subject
-from replaytrace.engine import changes
-from replaytrace.engine.evaluate import evaluate
-from replaytrace.engine.fork import fork
-from replaytrace.engine.results import Forked
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.places import recordings_in
-from replaytrace.log.text import short_path
-from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
-from replaytrace.store.query import query
+from replaytrace.query import Session, changes, lookups
+from replaytrace.query.library import recordings_in
+from replaytrace.query.results import Forked
+from replaytrace.query.text import short_path
 
 PAGE_CHARACTERS = 5000
 _LINE_CHARACTERS = 600
@@ -47,23 +39,26 @@ class Result:
 class Toolbox:
     """`find` opens a process of a recording by name. Without it, only those added and their forks can be reached."""
 
-    def __init__(self, trace: Trace | None = None, find: Callable[[str, str | None], Trace] | None = None) -> None:
+    def __init__(
+        self, session: Session | None = None, find: Callable[[str, str | None], Session] | None = None
+    ) -> None:
         self.masker = Masker(os.environ)
         self.cancel = threading.Event()
         self.shown: list[str] = []
         """What the engine has told the model."""
         self._find = find
         self._subjects: dict[tuple[str, str], Subject] = {}
-        self._first = self.add(trace) if trace else None
+        self._first = self.add(session) if session else None
         self._pages: dict[str, _Pages] = {}
         self._forked: Forked | None = None
 
-    def add(self, trace: Trace) -> Subject:
-        key = (trace.folder, trace.process)
+    def add(self, session: Session) -> Subject:
+        key = (session.folder, session.process)
         known = self._subjects.get(key)
         # `record --force` may have put another run in the same folder.
-        if known is None or known.origin.meta != trace.meta:
-            known = self._subjects[key] = Subject(trace, self.masker)
+        if known is None or known.origin.meta != session.trace.meta:
+            known = self._subjects[key] = Subject(session, self.masker)
+        known.cancel = self.cancel
         return known
 
     @property
@@ -93,6 +88,8 @@ class Toolbox:
                 raise ReplaytraceError(f"There is no tool {name!r}. The tools are {', '.join(TOOLS)}.")
             checked = TOOLS[name].check(arguments)
             subject = self.subject(checked.pop("recording", None), process)
+            if "at" in checked:
+                subject = self.add(subject.session.for_moment(checked["at"]))
             subject.learn_secrets()
             text = self._paged(name, subject, checked.pop("page", 1), checked)
         except ReplaytraceError as error:
@@ -116,7 +113,7 @@ class Toolbox:
     def _recordings(self) -> Iterator[str]:
         for folder in reversed(recordings_in()):
             try:
-                subject = Subject(Trace(folder), self.masker, replay=False)
+                subject = Subject(Session(folder, replays=False), self.masker)
                 parent = subject.trace.meta.get("parent")
                 origin = (
                     f"fork of {short_path(parent)}" if parent else " ".join(subject.trace.meta.get("command") or ())
@@ -141,29 +138,29 @@ class Toolbox:
         return views.listing(source, range(first, len(source.lines) + 1), subject.trace.line_counts(source.path))
 
     def _state(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
-        return views.state(subject, subject.state(subject.trace.resolve(arguments["at"])))
+        return views.state(subject, subject.detailed.view(arguments["at"]).state)
 
     def _blocks(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
         trace = subject.trace
         call = trace.call(trace.step(trace.resolve(arguments["at"]).step).call_id)
         yield views.call_heading(subject, call)
-        for step in views.own_steps(subject, call):
+        for step in lookups.own_steps(trace, call):
             yield from views.block(subject, step).text
 
     def _history(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
-        for change in subject.trace.history(arguments["name"], function=arguments.get("function")):
+        for change in subject.detailed.history(arguments["name"], function=arguments.get("function")):
             place = f"step {change.step} {subject.place(change.file, change.line)} in {change.function}"
             yield f"{place}: {change.name} = {change.value}" + (f" ({change.note})" if change.note else "")
 
     def _why(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
-        found = why(subject.trace, arguments.get("name"), arguments.get("at"), limit=40, cancel=self.cancel)
+        found = subject.detailed.why(arguments.get("name"), arguments.get("at"), limit=40)
         return views.chain(subject, found)
 
     def _localize(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
-        return views.suspects(subject, localize(subject.origin, cancel=self.cancel))
+        return views.suspects(subject, subject.session.localize())
 
     def _sql(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
-        found = query([subject.trace.folder], arguments["query"], limit=_ROWS, timeout=20, cancel=self.cancel)
+        found = subject.detailed.sql(arguments["query"], limit=_ROWS, timeout=20)
         yield " | ".join(found.columns)
         for row in found.rows:
             cells = dict(zip(found.columns, row, strict=True))
@@ -175,26 +172,23 @@ class Toolbox:
 
     def _eval(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
         expression, condition = arguments["expression"], arguments.get("if")
-        found = evaluate(
-            subject.trace, arguments["at"], expression, condition=condition, limit=_ROWS, cancel=self.cancel
-        )
+        found = subject.detailed.eval(expression, arguments["at"], condition=condition, limit=_ROWS)
         yield from (views.evaluated(subject, expression, one) for one in found)
         if len(found) == _ROWS:
             yield f"Only the first {_ROWS} hits are given."
 
     def _fork(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
         found = self._forked = run_fork(subject, fork_changes(subject, arguments), keep=True)
-        self.add(Trace(found.recording))
+        self.add(subject.session.open(found.recording))
         yield f"Recording: {short_path(found.recording)}"
         yield from views.forked(subject, found)
         yield f"Repeat it with: {found.command}"
 
     def _diff(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
         folder = self.subject(arguments["other"]).origin.folder
-        ours, theirs = pair(subject.origin.folder, folder, subject.origin.process)
-        subject, other = self.add(ours), self.add(theirs)
+        subject, other = map(self.add, subject.session.pair(folder))
         other.learn_secrets()
-        return views.divergences(subject, diff(subject.trace, other.trace, cancel=self.cancel))
+        return views.divergences(subject, subject.detailed.diff(other.detailed))
 
 
 def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkChange]:
@@ -202,7 +196,7 @@ def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkCha
     found: list[changes.ForkChange] = []
     if "patch" in arguments:
         patch = read_patch(arguments["patch"], subject.sources, subject.masker.text, _EXPERIMENT_LIMITS)
-        found.append(notebook.keep_patch(subject, patch))
+        found.append(proposals.keep_patch(subject, patch))
     at_a_moment = "schedule" in arguments or any(arguments.get(name) for name in AT_A_MOMENT)
     found += changes.from_options(
         arguments.get("at") if at_a_moment else None,
@@ -221,9 +215,9 @@ def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkCha
 def run_fork(subject: Subject, wanted: list[changes.ForkChange], *, keep: bool) -> Forked:
     """Every fork that a model asks for starts here, and so none is live."""
     if keep:
-        return fork(subject.origin, wanted, output=notebook.fork_place(subject), live=False, cancel=subject.cancel)
+        return subject.session.fork(wanted, output=proposals.fork_place(subject), live=False, compare=False)
     with tempfile.TemporaryDirectory(prefix="replaytrace-") as scratch:
-        return fork(subject.origin, wanted, output=os.path.join(scratch, "fork"), live=False, cancel=subject.cancel)
+        return subject.session.fork(wanted, output=os.path.join(scratch, "fork"), live=False, compare=False)
 
 
 class _Pages:

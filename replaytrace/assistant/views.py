@@ -4,16 +4,22 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from replaytrace.analysis.diff.result import Diff, Divergence
-from replaytrace.analysis.localize.result import Localization
-from replaytrace.analysis.why.result import Explanation, Link
 from replaytrace.assistant.sources import Source
 from replaytrace.assistant.subject import Subject
-from replaytrace.engine.results import Evaluated, Forked
-from replaytrace.log.text import count
-from replaytrace.log.trace import Call, State, TestRun, Value
+from replaytrace.query.results import (
+    Call,
+    Diff,
+    Divergence,
+    Evaluated,
+    Explanation,
+    Forked,
+    Link,
+    Localization,
+    State,
+    TestRun,
+    Value,
+)
+from replaytrace.query.text import count
 
 _TRACEBACK = "stderr: Traceback (most recent call last):"
 _UNTELLING = ("function", "module", "type", "builtin_function_or_method")
@@ -191,11 +197,6 @@ def call_heading(subject: Subject, call: Call) -> str:
     result = call.result.text if call.result else "?"
     ending = {True: f"returned {result}", False: f"raised {result}", None: "never returned"}[call.ok]
     return f"Call {call.call_id}: {call.code.function}({arguments}) {ending}"
-
-
-def own_steps(subject: Subject, call: Call) -> Iterator[int]:
-    for steps in subject.trace.scan(call.call_id, min(call.last_step + 1, subject.trace.steps)):
-        yield from (np.flatnonzero(steps.call == call.call_id) + steps.first).tolist()
 
 
 def block(subject: Subject, step: int) -> ShownBlock:

@@ -24,21 +24,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.analysis.looking import process_for
     from replaytrace.assistant.client import DryRun
     from replaytrace.assistant.conversation import Conversation
     from replaytrace.assistant.options import NO_MODEL
+    from replaytrace.query import Session
 
     if not args.question.strip():
         raise ReplaytraceError('The question is empty. Ask something, such as "Why did it fail?"')
     if args.interactive and args.json:
         raise ReplaytraceError("--json prints one answer. Leave out --interactive or --json.")
-    trace, options = common.open_trace(args), model_options.chosen(args)
+    session, options = Session(common.open_trace(args)), model_options.chosen(args)
     if args.at is None:
-        trace = process_for(trace, "failure")
+        session = session.for_moment("failure")
     if options is None:
         raise ReplaytraceError(f"{NO_MODEL} `replaytrace why` and `replaytrace diagnose` work without one.")
-    conversation = Conversation(trace, options, dry_run=args.dry_run)
+    conversation = Conversation(session, options, dry_run=args.dry_run)
     try:
         _show(args, conversation.ask(args.question, args.at))
     except DryRun as stopped:

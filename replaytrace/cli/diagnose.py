@@ -50,13 +50,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.analysis.looking import process_for
-    from replaytrace.assistant import notebook, report
+    from replaytrace.assistant import proposals, report
     from replaytrace.assistant.diagnose import diagnose, opening_requests
     from replaytrace.assistant.tools import Toolbox
+    from replaytrace.query import Session
 
     _check(args)
-    toolbox = Toolbox(process_for(common.open_trace(args), "failure"))
+    toolbox = Toolbox(Session(common.open_trace(args)).for_moment("failure"))
     subject = toolbox.subject()
     if not args.fix and (args.accept or args.reject):
         written = _decide(subject, args.reject)
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     options, plan = model_options.chosen(args), _plan(args)
     if args.reject:
-        notebook.reject(subject, args.reject)
+        proposals.reject(subject, args.reject)
 
     def status(text: str) -> None:
         common.notice(args, subject.masker.text(text))
@@ -121,12 +121,12 @@ def _plan(args: argparse.Namespace) -> Plan:
 
 def _decide(subject: Subject, rejection: str | None) -> list[str]:
     """Gives the files that were written."""
-    from replaytrace.assistant import notebook
+    from replaytrace.assistant import proposals
 
     if rejection:
-        notebook.reject(subject, rejection)
+        proposals.reject(subject, rejection)
         return []
-    return [common.short_path(str(path)) for path in notebook.accept(subject)]
+    return [common.short_path(str(path)) for path in proposals.accept(subject)]
 
 
 def _decided(subject: Subject, written: list[str]) -> str:

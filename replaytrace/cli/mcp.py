@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     if args.directory:
         os.chdir(args.directory)
 
-    from replaytrace.mcp_server import serve
+    from replaytrace.mcp.server import serve
 
     serve()
     return 0

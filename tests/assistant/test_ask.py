@@ -10,6 +10,7 @@ from replaytrace.assistant.events import Citation, Done, Forked, Move, Text
 from replaytrace.assistant.options import ModelOptions, configured_model
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
+from replaytrace.query import Session
 from tests.assistant.scripted_model import ScriptedModel, call, refuse, say
 from tests.assistant.shop import SECRETS, TOKEN, Shop, model
 from tests.conftest import Workspace
@@ -20,7 +21,7 @@ FALSE = 'It began as <cite at="cart.py:9">amount = 77</cite>. '
 
 
 def talk(shop: Shop, server: ScriptedModel) -> Conversation:
-    return Conversation(Trace(shop.recording), ModelOptions("openai/scripted", server.url))
+    return Conversation(Session(shop.recording), ModelOptions("openai/scripted", server.url))
 
 
 def test_the_installed_command_answers_with_evidence_and_takes_a_follow_up(shop: Shop) -> None:
@@ -69,7 +70,7 @@ def test_it_forks_and_then_walks_through_the_divergences(shop: Shop) -> None:
     with ScriptedModel([call("fork", at="cart.py:4@2", set=["saving=40"]), say("It differs here.")]) as server:
         conversation = talk(shop, server)
         (forked,) = (event for event in conversation.ask("What if?") if isinstance(event, Forked))
-        conversation.other = Trace(forked.recording)
+        conversation.other = Session(forked.recording)
         first, second = list(conversation.explain(0)), list(conversation.explain(1))
         with pytest.raises(ReplaytraceError, match="no divergence 100"):
             list(conversation.explain(99))

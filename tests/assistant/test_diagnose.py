@@ -11,9 +11,10 @@ from typing import Any
 
 import pytest
 
-from replaytrace.assistant import notebook
+from replaytrace.assistant import proposals
 from replaytrace.assistant.subject import Subject
 from replaytrace.log.trace import Trace
+from replaytrace.query import Session
 from tests.assistant.scripted_model import Line, Reply, ScriptedModel, call, refuse, say
 from tests.assistant.shop import CART, CAUSE, DECOY, FILES, HYPOTHESES, REGRESSION, SECRETS, Shop, fix, model, verdicts
 from tests.conftest import BIN, Workspace
@@ -145,8 +146,8 @@ def test_at_a_terminal_it_asks_what_to_do_with_the_patch(shop: Shop, typed: str,
             before = shop.tree()
             terminal.write(typed.encode())
     assert b"Apply the patch?" in shown and (before, process.returncode) == (FILES, 0)
-    subject = Subject(Trace(shop.recording))
-    assert [(one.decision, one.reason) for one in notebook.decisions(subject)] == decisions
+    subject = Subject(Session(shop.recording))
+    assert [(one.decision, one.reason) for one in proposals.decisions(subject)] == decisions
     assert ("// 100" in shop.tree()["cart.py"]) == (typed == "y\n")
     assert (shop.recording / "assistant" / "fix.patch").exists() == (not decisions)
 

@@ -3,13 +3,13 @@ import pytest
 from replaytrace.assistant import prose
 from replaytrace.assistant.evidence import same_value
 from replaytrace.assistant.tools import Toolbox
-from replaytrace.log.trace import Trace
+from replaytrace.query import Session
 from tests.assistant.shop import Shop
 
 
 @pytest.fixture(scope="module")
 def checker(recorded_shop: Shop) -> prose.Checker:
-    return prose.Checker(Toolbox(Trace(recorded_shop.recording)))
+    return prose.Checker(Toolbox(Session(recorded_shop.recording)))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_model_cannot_write_the_mark_of_a_checked_claim(checker: prose.Checker
 
 
 def test_what_holds_only_in_a_fork_or_in_the_models_own_words_is_not_true_of_the_run(shop: Shop) -> None:
-    toolbox = Toolbox(Trace(shop.recording))
+    toolbox = Toolbox(Session(shop.recording))
     toolbox.call("fork", {"at": "cart.py:4@2", "set": ["saving=40"]})
     toolbox.call("eval", {"at": "cart.py:4", "expression": "dict(amount = 77)"})
     checker = prose.Checker(toolbox)

@@ -7,13 +7,14 @@ from replaytrace.assistant.roles.draw import draw
 from replaytrace.assistant.roles.question import read_question
 from replaytrace.assistant.subject import Subject
 from replaytrace.log.trace import Trace
+from replaytrace.query import Session
 from tests.assistant.shop import Shop
 from tests.conftest import Workspace
 
 
 @pytest.fixture
 def subject(shop: Shop) -> Subject:
-    return Subject(Trace(shop.recording))
+    return Subject(Session(shop.recording))
 
 
 def test_a_traceback_from_another_machine_is_matched_to_the_recording(subject: Subject) -> None:
@@ -30,7 +31,7 @@ def test_a_traceback_from_another_machine_is_matched_to_the_recording(subject: S
 
 def test_a_question_about_a_run_that_passed_finds_its_variable_or_caught_exception(ws: Workspace) -> None:
     source = "try:\n    rate = {}['tax']\nexcept KeyError:\n    rate = 0\ndue = 100 * rate\nprint('due', due)\n"
-    subject = Subject(Trace(ws.record_source(source)))
+    subject = Subject(Session(ws.record_source(source)))
     focuses = [read_question(subject, text) for text in ("Why is due zero?", "The log had a KeyError")]
     assert [focus.name for focus in focuses] == ["due", None]
     assert subject.trace.location(focuses[1].moment).line == 2
@@ -48,7 +49,7 @@ def test_a_pasted_traceback_finds_an_exception_of_any_name(ws: Workspace) -> Non
         """
     trace = Trace(ws.record_source(source, code=1))
     pasted = "Seen in the log:\n" + "".join(one.text for one in trace.output if one.stream == "stdout")
-    subject = Subject(trace)
+    subject = Subject(Session(trace))
     focus = read_question(subject, pasted)
     where = trace.location(focus.moment)
     assert (subject.code(where.file, where.line), focus.notices) == ('raise SoldOut("tea")', [])
@@ -57,7 +58,7 @@ def test_a_pasted_traceback_finds_an_exception_of_any_name(ws: Workspace) -> Non
 def test_where_the_slice_ends_early_the_functions_that_ran_are_listed(ws: Workspace) -> None:
     stages = "".join(f"def stage{n}(x):\n    return x + {n}\nstage{n}(0)\n" for n in range(9))
     source = f"{stages}import io\nout = io.StringIO()\nprint(stage7(stage7(1)), file=out)\nassert not out.getvalue()\n"
-    sections = observe(Subject(Trace(ws.record_source(source, code=1))), "", 0, lambda text: None).sections
+    sections = observe(Subject(Session(ws.record_source(source, code=1))), "", 0, lambda text: None).sections
     (listed,) = (lines for title, lines in sections.items() if title.startswith("The functions that ran"))
     assert len(listed) == 10 and listed[-1].endswith(" stage7 3x -> 15")
 

@@ -6,14 +6,14 @@ from typing import Any
 import pytest
 
 from replaytrace.assistant.tools import PAGE_CHARACTERS, Toolbox
-from replaytrace.log.trace import Trace
+from replaytrace.query import Session
 from tests.assistant.shop import SECRETS, Shop
 from tests.conftest import Workspace
 
 
 @pytest.fixture
 def toolbox(shop: Shop) -> Toolbox:
-    return Toolbox(Trace(shop.recording))
+    return Toolbox(Session(shop.recording))
 
 
 @pytest.mark.parametrize(
@@ -86,13 +86,13 @@ def test_a_secret_is_masked_in_errors_cuts_and_nested_values(toolbox: Toolbox, t
 
 
 def test_a_short_secret_is_masked_in_a_row_by_its_name(ws: Workspace) -> None:
-    toolbox = Toolbox(Trace(ws.record_source("password = str(4321)\nuser = 'ann'\n")))
+    toolbox = Toolbox(Session(ws.record_source("password = str(4321)\nuser = 'ann'\n")))
     text = toolbox.call("sql", {"query": "SELECT name, value FROM changes"}).text
     assert "password | '<secret>'" in text and "user | 'ann'" in text
 
 
 def test_a_long_result_comes_in_pages_that_lose_nothing(ws: Workspace) -> None:
-    toolbox = Toolbox(Trace(ws.record_source("for n in range(500):\n    square = n * n\n")))
+    toolbox = Toolbox(Session(ws.record_source("for n in range(500):\n    square = n * n\n")))
     values, page = [], 1
     while page:
         text = toolbox.call("history", {"name": "square", "page": page}).text

@@ -20,7 +20,7 @@ import replaytrace
 from replaytrace import settings
 from replaytrace.assistant.schema import RECORDINGS, TOOLS
 from replaytrace.cli.main import VERBS, parser_for
-from replaytrace.mcp_server import _declared
+from replaytrace.mcp.server import _declared
 from tests.conftest import BIN, Workspace
 
 ROOT = Path(__file__).parents[2]

@@ -8,14 +8,14 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 
-from replaytrace.analysis.why.result import Link
 from replaytrace.assistant import messages as chat
 from replaytrace.assistant import views
 from replaytrace.assistant.consult import Complaints, Consultant, Unusable
 from replaytrace.assistant.findings import BlockVerdict
 from replaytrace.assistant.roles.question import Focus
 from replaytrace.assistant.subject import Subject
-from replaytrace.log.trace import Call
+from replaytrace.query import lookups
+from replaytrace.query.results import Call, Link
 
 # How many blocks are shown of the most suspect call, and of the next.
 _BLOCKS = (10, 5)
@@ -99,7 +99,7 @@ def suspect_calls(subject: Subject, steps: list[int], chain: list[Link]) -> list
     paths, lines = [], {link.step: link.line for link in chain}
     for step, limit in zip(by_code.values(), _BLOCKS, strict=False):
         call = trace.call(trace.step(step).call_id)
-        own = list(islice(views.own_steps(subject, call), _STEPS_CONSIDERED))
+        own = list(islice(lookups.own_steps(trace, call), _STEPS_CONSIDERED))
         blocks = [views.block(subject, one) for one in choose_blocks(own, [step, *lines], lines, limit)]
         paths.append(CallPath(views.call_heading(subject, call), blocks, len(own)))
     return paths

@@ -2,9 +2,9 @@
 
 import re
 
-from replaytrace.analysis.why.result import Link
 from replaytrace.assistant.findings import Hypothesis
 from replaytrace.assistant.subject import Subject
+from replaytrace.query.results import Link
 
 _NODES = 10
 

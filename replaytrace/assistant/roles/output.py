@@ -4,11 +4,10 @@ import re
 from collections import Counter, deque
 from itertools import islice
 
-from replaytrace.analysis.why.result import Link
 from replaytrace.assistant import views
 from replaytrace.assistant.roles.question import Focus
 from replaytrace.assistant.subject import Subject
-from replaytrace.log.trace import Input
+from replaytrace.query.results import Input, Link
 
 _ROUTINE = ("clock", "time", "output", "entropy", "random")
 # What Python, gettext and pytest read for themselves.

@@ -11,7 +11,8 @@ from pathlib import PurePosixPath
 from replaytrace.assistant.sources import Source
 from replaytrace.assistant.subject import Subject
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.trace import Moment
+from replaytrace.query import lookups
+from replaytrace.query.results import Moment
 
 _PLACE = re.compile(r'File "(?P<quoted>[^"\n]+)", line (?P<number>\d{1,9})|(?P<file>[\w./\\-]+\.py):(?P<line>\d{1,9})')
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Interrupt|Exit)\b")
@@ -100,7 +101,7 @@ def _wrong_value(subject: Subject, question: str, places: list[tuple[str, int]])
     for name in list(dict.fromkeys(name for name in names if not keyword.iskeyword(name)))[:40]:
         if any(re.search(rf"\b{re.escape(name)} *[-+*/]?=", "\n".join(s.lines)) for s in subject.sources):
             with contextlib.suppress(ReplaytraceError):
-                if change := next(trace.history(name, backwards=True), None):
+                if change := lookups.last_change(trace, name):
                     return _raising(subject, change.step), name
     for file, line in reversed(places):
         with contextlib.suppress(ReplaytraceError):

@@ -76,8 +76,10 @@ class AssistantPane(Console):
 
         def work(job: Job) -> str:
             from replaytrace.assistant.conversation import Conversation
+            from replaytrace.query import Session
 
-            self._conversation = self._conversation or Conversation(traces[0], model, *traces[1:])
+            first, *others = map(Session, traces)
+            self._conversation = self._conversation or Conversation(first, model, *others)
             for event in events(self._conversation, job.cancel):
                 jobs.deliver(job, partial(self._take, turn, event))
             return ""

@@ -10,11 +10,9 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from replaytrace.analysis.looking import process_for
 from replaytrace.assistant.schema import MOMENTS, RECORDINGS, TOOLS, Tool
 from replaytrace.assistant.tools import Result, Toolbox
-from replaytrace.log.places import resolve
-from replaytrace.log.trace import Trace
+from replaytrace.query import Session
 
 _INSTRUCTIONS = (
     "These tools look inside recorded runs of Python programs, and replay them with changes in a sandbox. Make a "
@@ -26,6 +24,7 @@ _PROCESS = {"type": "string", "description": "Such as main.1; by default the one
 
 
 def serve() -> None:
+    """Answer an MCP client on stdin and stdout, until it disconnects."""
     anyio.run(_serve)
 
 
@@ -67,8 +66,8 @@ async def _serve() -> None:
         await server.run(reading, writing, server.create_initialization_options())
 
 
-def _open(name: str, process: str | None) -> Trace:
-    return Trace(resolve(name), process) if process else process_for(Trace(resolve(name)), "failure")
+def _open(name: str, process: str | None) -> Session:
+    return Session(name, process) if process else Session(name).for_moment("failure")
 
 
 def _declared(tool: Tool) -> types.Tool:

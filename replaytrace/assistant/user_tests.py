@@ -12,8 +12,8 @@ from pathlib import Path
 
 from replaytrace.assistant.messages import clip
 from replaytrace.assistant.patches import Patch
-from replaytrace.engine.unified_diff import apply_hunks, parse_leniently
 from replaytrace.errors import ReplaytraceError
+from replaytrace.query.patches import apply_hunks, parse_leniently
 
 _SKIPPED = {".git", ".hg", ".replaytrace", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox"}
 _PROJECT_SIGNS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 from replaytrace.assistant.patches import Patch, PatchLimits, read_patch
-from replaytrace.assistant.scratch import patched_on_disk
 from replaytrace.assistant.subject import Subject
-from replaytrace.engine import changes
+from replaytrace.assistant.user_tests import patched_on_disk
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.places import HOME
-from replaytrace.log.text import short_path
+from replaytrace.query import changes
+from replaytrace.query.library import HOME
+from replaytrace.query.text import short_path
 
 _PROPOSAL = "fix.patch"
 _REGRESSION = "regression.py"

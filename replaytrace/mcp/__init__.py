@@ -1,0 +1,1 @@
+"""The MCP front end, through which coding agents open, query and fork recordings."""
