@@ -33,10 +33,10 @@ def build(args: Namespace) -> ReplaytraceApp:
     from replaytrace.assistant.options import configured_model
     from replaytrace.log.places import is_recording, recordings_in, resolve
     from replaytrace.log.trace import Trace
+    from replaytrace.query.pair import Pair, open_pair
+    from replaytrace.query.run import Run, open_run
     from replaytrace.store.catalog import failing_process
     from replaytrace.tui.app import ReplaytraceApp
-    from replaytrace.tui.model.pair import Pair, open_pair
-    from replaytrace.tui.model.run import Run, open_run
 
     start: Run | Pair | None = None
     home, replays = None, not args.no_replay

@@ -1,1 +1,1 @@
-"""The terminal UI. `model` knows recordings and no Textual; `widgets` and `screens` show what it finds."""
+"""The terminal UI, built with Textual. It draws what `replaytrace.query` finds, and runs slow queries as jobs."""

@@ -1,4 +1,4 @@
-"""The application: what the screens share, and the ways from one screen to another."""
+"""The Textual application: holds the state that screens share, and opens and closes the screens."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment
 from replaytrace.log.text import printable
 from replaytrace.log.trace import Trace
+from replaytrace.query.breakpoints import Breakpoints
+from replaytrace.query.library import listed, relatives
+from replaytrace.query.pair import Pair, open_pair
+from replaytrace.query.run import Run, open_run
 from replaytrace.store.catalog import Entry, failing_process
 from replaytrace.tui import keys
-from replaytrace.tui.model.breakpoints import Breakpoints
-from replaytrace.tui.model.jobs import Job, Jobs, explain
-from replaytrace.tui.model.library import listed, relatives
-from replaytrace.tui.model.pair import Pair, open_pair
-from replaytrace.tui.model.run import Run, open_run
+from replaytrace.tui.jobs import Job, Jobs, explain
 from replaytrace.tui.palette import DARK, LIGHT, Palette
-from replaytrace.tui.screens.base import Base
+from replaytrace.tui.screens.base import BaseScreen
 from replaytrace.tui.screens.browser import BrowserScreen, recording_line
 from replaytrace.tui.screens.compare import CompareScreen
 from replaytrace.tui.screens.dialogs import Choice, Picker
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 
 class ReplaytraceApp(App[None]):
+    """The terminal UI. Screens and panes see it as an `interfaces.Application`."""
+
     TITLE = "replaytrace"
     CSS_PATH = "app.tcss"
 
@@ -55,12 +57,10 @@ class ReplaytraceApp(App[None]):
         self.home = home
         self.model = model
         self.replays = replays
-        """Whether to replay unasked, to make approximate values exact."""
         self.by_line = True
         self.breakpoints = Breakpoints()
-        self.jobs = Jobs(self._hand_over, self._report, self._is_open)
+        self.jobs = Jobs(self._post_to_ui, self._report, self._is_open)
         self.seen: set[str] = set()
-        """Recordings that were opened or made here, which the browser lists wherever they lie."""
         self._forks = 0
         self._left_at: dict[tuple[str, str], Moment] = {}
         self._start = start
@@ -86,15 +86,15 @@ class ReplaytraceApp(App[None]):
     def action_switch_theme(self) -> None:
         self.theme = LIGHT.name if self.current_theme.dark else DARK.name
 
-    def _hand_over(self, callback: Callable[[], object]) -> None:
-        """From a worker: run this on the UI's thread, unless the application has ended."""
+    def _post_to_ui(self, callback: Callable[[], object]) -> None:
+        """Run a worker's callback on the UI's thread, unless the application has ended."""
         assert self._event_loop is not None
         with contextlib.suppress(RuntimeError):
-            self._event_loop.call_soon_threadsafe(self.call_later, self._take_over, callback)
+            self._event_loop.call_soon_threadsafe(self.call_later, self._run_callback, callback)
 
-    def _take_over(self, callback: Callable[[], object]) -> None:
+    def _run_callback(self, callback: Callable[[], object]) -> None:
         callback()
-        if self._is_open(self) and isinstance(self.screen, Base):
+        if self._is_open(self) and isinstance(self.screen, BaseScreen):
             self.screen.show_status()
 
     def _is_open(self, owner: object) -> bool:
@@ -113,11 +113,12 @@ class ReplaytraceApp(App[None]):
             self.notify(printable(explain(error)), severity="error", timeout=20, markup=False)
 
     def tell(self, message: str) -> None:
-        screen = next(screen for screen in reversed(self.screen_stack) if isinstance(screen, Base))
+        """Show a message on the topmost full screen."""
+        screen = next(screen for screen in reversed(self.screen_stack) if isinstance(screen, BaseScreen))
         screen.tell(message)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        if isinstance(screen, Base):
+        if isinstance(screen, BaseScreen):
             for title, key, action in keys.commands(*screen.TABLES.values()):
                 yield SystemCommand(f"{title}  ({key})", "", partial(screen.run_action, action))
         yield from (
@@ -137,23 +138,23 @@ class ReplaytraceApp(App[None]):
             self.push_screen(RunScreen(what))
 
     def _open_when_free(self, what: Run | Pair) -> None:
-        """A new screen must not take keys that were meant for a dialog or a prompt."""
-        if isinstance(self.screen, Base) and not self.screen.typing:
+        """Open a screen once no dialog is open and nothing is being typed, so that it takes no stray keys."""
+        if isinstance(self.screen, BaseScreen) and not self.screen.typing:
             self._open(what)
         else:
             self.set_timer(0.2, partial(self._open_when_free, what))
 
     def leave(self) -> None:
-        """Go to the screen below. The browser lies below them all, though it is built only when it is needed."""
+        """Close the current screen. Closing the last one opens the browser."""
         if isinstance(screen := self.screen, RunScreen):
             self._left_at[screen.run.origin.folder, screen.run.origin.process] = screen.run.moment
-        if sum(isinstance(screen, Base) for screen in self.screen_stack) > 1:
+        if sum(isinstance(screen, BaseScreen) for screen in self.screen_stack) > 1:
             self.pop_screen()
         else:
             self.switch_screen(BrowserScreen())
 
     def open_recording(self, folder: str, process: str | None = None, at: str | int | Moment | None = None) -> None:
-        """Without a process, the one that failed. Without a moment, where the user left it."""
+        """Open a recording on a new screen: by default the process that failed, where the user last left it."""
 
         def work(job: Job) -> Run:
             trace = Trace(folder, process) if process else failing_process(Trace(folder))
@@ -163,6 +164,8 @@ class ReplaytraceApp(App[None]):
         self.jobs.start(self, "open", "Opening", work, self._open_when_free)
 
     def compare(self, a: Trace | str, b: Trace | str) -> None:
+        """Open two recordings side by side."""
+
         def work(job: Job) -> Pair:
             first, second = (Trace(each) if isinstance(each, str) else each for each in (a, b))
             return open_pair(first, second, job.cancel, job.advance, self.replays)
@@ -170,13 +173,18 @@ class ReplaytraceApp(App[None]):
         self.jobs.start(self, "open", "Aligning the runs", work, self._open_when_free)
 
     def compare_with_relative(self, folder: str) -> None:
+        """Ask which recording to compare this one with, then open the two."""
+
         def choose(chosen: tuple[str, Entry] | None) -> None:
             if chosen is not None:
-                kin, entry = chosen
-                self.compare(*((entry.path, folder) if kin == "parent" else (folder, entry.path)))
+                relation, entry = chosen
+                self.compare(*((entry.path, folder) if relation == "parent" else (folder, entry.path)))
 
         def offer(found: list[tuple[str, Entry]]) -> None:
-            choices = [Choice([(f"{kin:<7}", "dim"), *recording_line(entry)], (kin, entry)) for kin, entry in found]
+            choices = [
+                Choice([(f"{relation:<7}", "dim"), *recording_line(entry)], (relation, entry))
+                for relation, entry in found
+            ]
             if choices:
                 self.push_screen(Picker("Compare with", choices), choose)
             else:
@@ -184,7 +192,7 @@ class ReplaytraceApp(App[None]):
 
         seen = list(self.seen)
         self.jobs.start(
-            self, "kin", "Listing recordings", lambda job: relatives(folder, listed(self.home, seen)), offer
+            self, "relation", "Listing recordings", lambda job: relatives(folder, listed(self.home, seen)), offer
         )
 
     def fork(self, trace: Trace, change: ForkChange, live: bool, refused: Callable[[str], object]) -> None:

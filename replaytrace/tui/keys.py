@@ -21,6 +21,8 @@ _NAMES = {
 
 @dataclass(frozen=True)
 class Key:
+    """One command: its keys, separated by commas, the Textual action that they run, and its title in the help."""
+
     keys: str
     action: str
     title: str
@@ -33,12 +35,13 @@ class Key:
 
 
 def name(keys: str) -> str:
+    """Return how the first of some comma-separated keys is shown, such as `←`."""
     first = keys.split(",")[0]
     return _NAMES.get(first, first)
 
 
 def event_name(key: str) -> str:
-    """What Textual calls a key, such as `question_mark`."""
+    """Return Textual's name for a key, such as `question_mark`."""
     return next(iter(Binding.make_bindings([Binding(key, "")]))).key
 
 
@@ -103,6 +106,7 @@ ANYWHERE = (
 
 
 def bindings(*tables: tuple[Key, ...]) -> list[BindingType]:
+    """Return the Textual bindings for tables of keys."""
     made: list[BindingType] = []
     for key in (key for table in tables for key in table):
         if key.reverse:
@@ -113,7 +117,7 @@ def bindings(*tables: tuple[Key, ...]) -> list[BindingType]:
 
 
 def commands(*tables: tuple[Key, ...]) -> list[tuple[str, str, str]]:
-    """Title, key and action of each command, for the palette."""
+    """Return the title, key and action of each command, for the command palette."""
     made = []
     for key in (key for table in tables for key in table):
         if key.reverse:

@@ -10,7 +10,7 @@ from textual.color import Color
 from textual.strip import Strip
 from textual.theme import Theme
 
-from replaytrace.tui.model.text import Piece, fit
+from replaytrace.tui.text import Piece, fit
 
 DARK = Theme(
     name="replaytrace-dark",

@@ -21,7 +21,7 @@ from replaytrace.cli import tui
 from replaytrace.cli.main import parser_for
 from replaytrace.tui import keys
 from replaytrace.tui.app import ReplaytraceApp
-from replaytrace.tui.screens.stage import Stage
+from replaytrace.tui.screens.debugger import DebuggerScreen
 from tests.conftest import Workspace
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -49,18 +49,18 @@ class User:
         self.pilot = pilot
 
     @property
-    def stage(self) -> Stage:
-        assert isinstance(self.app.screen, Stage), self.screen()
+    def debugger(self) -> DebuggerScreen:
+        assert isinstance(self.app.screen, DebuggerScreen), self.screen()
         return self.app.screen
 
     @property
     def code(self) -> str:
         """The line that the leading run stands on."""
-        run = self.stage.run
+        run = self.debugger.run
         return run.listing(run.frame.file).text(run.frame.line).strip()
 
     def value(self, name: str) -> str:
-        return self.stage.run.frame.locals[name].text
+        return self.debugger.run.frame.locals[name].text
 
     async def settle(self, replay: bool = False) -> None:
         """Wait for all work to end; with `replay`, also for the replay that follows a pause."""
@@ -69,7 +69,7 @@ class User:
             assert time.monotonic() < deadline, self.screen()
             await self.pilot.pause(0.01)
             screen = self.app.screen
-            done = screen.settled if replay and isinstance(screen, Stage) else self.app.jobs.idle
+            done = screen.settled if replay and isinstance(screen, DebuggerScreen) else self.app.jobs.idle
             quiet = quiet + 1 if done else 0
 
     async def until(self, holds: Callable[[], object]) -> None:
@@ -120,13 +120,13 @@ class User:
     def matches(self, name: str, *masks: tuple[str, str]) -> None:
         """Compare with a snapshot. `UPDATE_SNAPSHOTS=1` writes it instead."""
         lines = self.screen().splitlines()
-        if isinstance(stage := self.app.screen, Stage):
+        if isinstance(debugger := self.app.screen, DebuggerScreen):
             # The traceback that is still to be printed has paths in it.
-            drawer = stage.drawer.region
+            drawer = debugger.drawer.region
             rule = next((y for y in range(drawer.y, drawer.bottom) if "┄┄ now" in lines[y]), drawer.bottom)
             lines[rule : drawer.bottom] = ["(later output)"] * (drawer.bottom - rule)
             # How a run divides into steps depends on the version of Python.
-            region = stage.scrubber.region
+            region = debugger.scrubber.region
             lines[region.y : region.bottom] = ["(the strip)"] * region.height
         text = "".join(line + "\n" for line in lines)
         for pattern, replacement in (

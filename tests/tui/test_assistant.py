@@ -35,7 +35,7 @@ async def test_answers_cite_moments_and_their_forks_reach_the_tree(shop: Path) -
         async with using(shop, "--at", "shop.py:29", "--no-replay", *options) as user:
             await user.press("a")
             await user.enter("Why is it negative?")
-            pane = user.stage.assistant
+            pane = user.debugger.assistant
             user.sees("The [b]discount is too big", "[1]", "fork fixed", "tokens", within=pane)
             assert "The user is looking at" in server.text(0)
             await user.click("[1] s", within=pane)

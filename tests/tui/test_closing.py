@@ -17,7 +17,7 @@ async def test_no_worker_calls_back_a_closing_screen(shop: Path, monkeypatch: py
     posted: Queue[Callable[[], object]] = Queue()
     called: list[object] = []
     async with using(shop, "--no-replay", size=(80, 24)) as user:
-        jobs, screen = user.app.jobs, user.stage
+        jobs, screen = user.app.jobs, user.debugger
 
         def reports_progress(job):
             jobs.deliver(job, lambda: called.append("progress"))
@@ -33,7 +33,7 @@ async def test_no_worker_calls_back_a_closing_screen(shop: Path, monkeypatch: py
         def release(owner: object, name: object = None) -> None:
             """The first pane to be unmounted drops its jobs, when the screen is half taken apart."""
             while held:
-                user.app._take_over(held.pop())
+                user.app._run_callback(held.pop())
 
         monkeypatch.setattr(jobs, "drop", release)
         if not quits:

@@ -23,7 +23,7 @@ async def test_moving_and_going_back(shop: Path) -> None:
         await user.enter("shop.py:13@2")
         user.sees("item={'name': 'kettle'", "total=12", "≈ approximate")
         await user.press("n")
-        user.sees("•  price = 30", within=user.stage.variables)
+        user.sees("•  price = 30", within=user.debugger.variables)
         await user.press("n", "s")
         assert user.code == 'percent = item.get("off", 0)'
         await user.press("u")
@@ -59,7 +59,7 @@ async def test_breakpoints(shop: Path) -> None:
         await user.enter(" 0")
         await user.press("x", "C")
         assert (user.code, user.value("price")) == ("total += price", "-45")
-        await user.click("11", within=user.stage.source)
+        await user.click("11", within=user.debugger.source)
         user.sees("●11", "◆16")
         await user.press("C")
         assert user.code == "total = 0"
@@ -69,7 +69,7 @@ async def test_breakpoints(shop: Path) -> None:
 async def test_history_and_changes(shop: Path) -> None:
     async with using(shop, "--at", "shop.py:17", "--no-replay") as user:
         await user.press("H", "enter")
-        user.sees("total · 4 changes · from -33 to 12", "█", within=user.stage.history)
+        user.sees("total · 4 changes · from -33 to 12", "█", within=user.debugger.history)
         await user.press("up", "enter")
         assert (user.code, user.value("price")) == ("total += price", "-45")
         await user.press("V")
@@ -79,24 +79,24 @@ async def test_history_and_changes(shop: Path) -> None:
 @piloted
 async def test_output_inputs_calls_and_the_strip_lead_to_their_moments(shop: Path) -> None:
     async with using(shop, "--no-replay") as user:
-        stage = user.stage
-        await user.click("items: 3", within=stage.output)
+        debugger = user.debugger
+        await user.click("items: 3", within=debugger.output)
         assert user.code == 'print("items:", len(items))'
-        user.sees("lines to come", within=stage.output)
-        await user.click("Inputs", within=stage.drawer)
-        await user.click("file.open('order.json'", within=stage.inputs)
+        user.sees("lines to come", within=debugger.output)
+        await user.click("Inputs", within=debugger.drawer)
+        await user.click("file.open('order.json'", within=debugger.inputs)
         assert user.code.startswith("with open(")
         await user.press("/")
         await user.enter("FILE.READ(")
         await user.press("enter")
         assert user.code == "items = json.load(file)"
-        await user.click("✗", within=stage.scrubber)
+        await user.click("✗", within=debugger.scrubber)
         assert user.code.startswith("raise ValueError")
         await user.press("3")
-        await user.click("Cart.total() → -21", within=stage.calls)
-        assert stage.run.frame.function == "Cart.total"
-        user.sees("discount(item={'name': 'kettle'", "→ 75", within=stage.calls)
-        await user.click("n N", within=stage.footer)
+        await user.click("Cart.total() → -21", within=debugger.calls)
+        assert debugger.run.frame.function == "Cart.total"
+        user.sees("discount(item={'name': 'kettle'", "→ 75", within=debugger.calls)
+        await user.click("n N", within=debugger.footer)
         assert user.code == "for item in self.items:"
 
 
@@ -110,17 +110,17 @@ async def test_eval_and_sql(shop: Path) -> None:
         user.sees("NameError")
         await user.press("escape", "P")
         await user.enter("price * 2")
-        await user.click("-90", within=user.stage.evaluator)
+        await user.click("-90", within=user.debugger.evaluator)
         assert user.value("price") == "-45"
 
         await user.press(":")
         await user.enter("select step, line, value from changes where name = 'saved'")
-        user.sees("75", "1 row", within=user.stage.sql)
+        user.sees("75", "1 row", within=user.debugger.sql)
         await user.press("enter")
         assert user.code.startswith("saved =")
         await user.press(":")
         await user.enter("drop table steps")
-        user.sees("SELECT", within=user.stage.sql.results)
+        user.sees("SELECT", within=user.debugger.sql.results)
 
 
 @piloted
@@ -131,9 +131,9 @@ async def test_the_palette_zoom_and_themes(shop: Path) -> None:
         wanted = "End or start of the run: backwards  (<)"
         await user.until(lambda: wanted in user.screen() and "Step" not in user.screen())
         await user.press("enter")
-        assert user.stage.run.moment.step == 0
+        assert user.debugger.run.moment.step == 0
         await user.press("z")
-        assert user.stage.source.size == (80, 19)
+        assert user.debugger.source.size == (80, 19)
         dark = user.app.export_screenshot()
         await user.press("D")
         assert not user.app.current_theme.dark
@@ -153,16 +153,16 @@ async def test_a_replay_makes_values_exact_and_reaches_past_the_preview(ws: Work
     )
     async with using(recording, "--at", "app.py:3") as user:
         await user.settle(replay=True)
-        user.sees("exact", within=user.stage.variables)
-        await user.click("numbers", within=user.stage.variables)
+        user.sees("exact", within=user.debugger.variables)
+        await user.click("numbers", within=user.debugger.variables)
         for _ in range(2):
-            more = [index for index, node in enumerate(user.stage.variables.nodes) if node.fetched is not None]
+            more = [index for index, node in enumerate(user.debugger.variables.nodes) if node.fetched is not None]
             if more:
-                user.stage.variables.place(more[0])
+                user.debugger.variables.place(more[0])
                 await user.press("enter")
         await user.press("end")
-        user.sees("[149] = 22201", within=user.stage.variables)
-        await user.click("text =", within=user.stage.variables, times=2)
+        user.sees("[149] = 22201", within=user.debugger.variables)
+        await user.click("text =", within=user.debugger.variables, times=2)
         user.sees("the end")
 
 
@@ -191,15 +191,15 @@ async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
         await user.settle(replay=True)
         await user.press("tab")
         for _ in range(7):
-            user.stage.variables.place(
+            user.debugger.variables.place(
                 max(
                     n
-                    for n, node in enumerate(user.stage.variables.nodes)
+                    for n, node in enumerate(user.debugger.variables.nodes)
                     if node.expression and "nest" in node.expression
                 )
             )
             await user.press("right")
-        user.sees("[0] = 'core'", within=user.stage.variables)
+        user.sees("[0] = 'core'", within=user.debugger.variables)
 
 
 @pytest.mark.slow
@@ -207,7 +207,7 @@ async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
 async def test_localize_lists_suspects_and_forks_with_the_change_it_found(shop: Path) -> None:
     async with using(shop, "--no-replay") as user:
         await user.press("L")
-        first = user.stage.suspects.selected
+        first = user.debugger.suspects.selected
         assert first is not None
         await user.press("enter")
         assert user.code == first.source.strip()
@@ -238,12 +238,12 @@ async def test_forks_of_a_branch_and_a_call(shop: Path, keys: list[str], text: s
 async def test_a_fork_of_an_input(shop: Path) -> None:
     async with using(shop, "--no-replay") as user:
         await user.press("2")
-        await user.click("file.open('order.json'", within=user.stage.inputs)
+        await user.click("file.open('order.json'", within=user.debugger.inputs)
         await user.press("f")
         await user.enter(".replace(b'25', b'5')")
         assert isinstance(user.app.screen, CompareScreen)
         user.sees(" fixed ", "Replaced input")
-        assert not read_meta(user.stage.run.trace.folder)["fork"]["live"]
+        assert not read_meta(user.debugger.run.trace.folder)["fork"]["live"]
 
 
 @piloted

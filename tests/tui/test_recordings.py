@@ -86,7 +86,7 @@ async def test_threads_tasks_and_processes(ws: Workspace) -> None:
         await user.enter("task 'b'")
         assert user.value("name") == "'b'"
         await user.press("9")
-        user.sees("process", "child.py", within=user.stage.timeline)
+        user.sees("process", "child.py", within=user.debugger.timeline)
         await user.press("t")
         await user.enter("main.1")
         assert user.code == "in_child = 2"
@@ -123,7 +123,7 @@ async def test_calls_are_paged(ws: Workspace) -> None:
     async with using(recording, "--at", "double@2501", "--no-replay") as user:
         await user.press("3")
         user.sees("double(n=2500) → 5000")
-        assert user.stage.calls.count < 200
+        assert user.debugger.calls.count < 200
         await user.press("end", "enter")
         user.sees("double(n=2600) → 5200")
         await user.press("home", "down", "enter")
@@ -165,7 +165,7 @@ async def test_two_runs_move_in_step(ws: Workspace) -> None:
         """
     short, long = ws.record_source(source, 1), ws.record_source(source, 3)
     async with using(short, long, "--no-replay") as user:
-        a, b = user.stage.runs
+        a, b = user.debugger.runs
         user.sees("sys.argv ['1'] → ['3']")
         await user.press("]")
         user.sees("≠  limit = 1", "≠  limit = 3")
@@ -176,7 +176,7 @@ async def test_two_runs_move_in_step(ws: Workspace) -> None:
         await user.enter("app.py:7")
         assert a.frame.line == b.frame.line == 7
         await user.press("\\", "S")
-        assert user.stage.run is a
+        assert user.debugger.run is a
         assert a.frame.line == b.frame.line == 6
 
 
@@ -208,7 +208,7 @@ async def test_the_timeline_shows_a_model_call_and_forks_with_another_reply(ws: 
         recording = ws.record_source(source, server.url)
     async with using(recording, "--no-replay") as user:
         await user.press("9")
-        user.sees("model", "It is closed", within=user.stage.timeline)
+        user.sees("model", "It is closed", within=user.debugger.timeline)
         await user.press("enter")
         assert user.code == "reply = json.load(urlopen(request))"
         await user.press("space")
@@ -216,4 +216,4 @@ async def test_the_timeline_shows_a_model_call_and_forks_with_another_reply(ws: 
         await user.press("escape", "f")
         await user.enter(".replace(b'closed', b'open now')")
         await user.press("9")
-        user.sees("It is closed", "≠", "It is open now", within=user.stage.timeline)
+        user.sees("It is closed", "≠", "It is open now", within=user.debugger.timeline)

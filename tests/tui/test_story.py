@@ -36,7 +36,7 @@ async def test_from_the_failure_to_a_fork_that_fixes_it(
         assert user.code == "if amount < 0:"
         await user.press("y")
         await user.enter("amount")
-        user.sees("Why amount = -21", within=user.stage.why)
+        user.sees("Why amount = -21", within=user.debugger.why)
         for _ in range(12):
             await user.press("down")
             if user.code == "return saved":
@@ -51,12 +51,12 @@ async def test_from_the_failure_to_a_fork_that_fixes_it(
         assert isinstance(user.app.screen, CompareScreen)
         user.sees("fixed", "Set percent = 2", "divergence 1 of")
 
-        a, b = user.stage.runs
+        a, b = user.debugger.runs
         seen = []
         for _ in user.app.screen.pair.diff.divergences:
-            assert a.frame.function == b.frame.function or "outcome" in user.screen(user.stage.drawer)
+            assert a.frame.function == b.frame.function or "outcome" in user.screen(user.debugger.drawer)
             seen += [
-                (node.label, node.value.text) for node in user.stage.variables.nodes if node.differs and node.value
+                (node.label, node.value.text) for node in user.debugger.variables.nodes if node.differs and node.value
             ]
             await user.press("]")
         user.sees("There is no later divergence")

@@ -10,11 +10,11 @@ import pytest
 from rich.cells import cell_len
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.query.listing import Listing
 from replaytrace.tui import keys
-from replaytrace.tui.model.jobs import Job, Jobs
-from replaytrace.tui.model.plot import bars, column_of, item_at
-from replaytrace.tui.model.syntax import Listing
-from replaytrace.tui.model.text import apart, clip, fit, short_count, spread, width_of, wrap
+from replaytrace.tui.jobs import Job, Jobs
+from replaytrace.tui.plot import bars, column_of, item_at
+from replaytrace.tui.text import apart, clip, fit, short_count, spread, width_of, wrap
 
 AWKWARD = ["x[/tmp] a[i]", "\x1b[2J\x07", "日本語のテキスト", "a\u202eb\udc80", "e\u0301" * 9, "two\nlines", ""]
 

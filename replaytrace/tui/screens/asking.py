@@ -7,21 +7,23 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from replaytrace.log.model import Moment, Value
-from replaytrace.tui.model import moves, variables
-from replaytrace.tui.model.forking import Form, form_at
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.watch import Watch
+from replaytrace.query import moves, variables
+from replaytrace.query.forking import Form, form_at
+from replaytrace.query.run import Run
+from replaytrace.query.watch import Watch
+from replaytrace.tui.jobs import Job
+from replaytrace.tui.screens.debugger import Destination
 from replaytrace.tui.screens.dialogs import Choice, Picker
 from replaytrace.tui.screens.fork_form import ForkForm
-from replaytrace.tui.screens.moving import Moving
-from replaytrace.tui.screens.stage import Arrival
+from replaytrace.tui.screens.moving import MovingKeys
 
 if TYPE_CHECKING:
     from replaytrace.analysis.localize.result import Suspect
 
 
-class Asking(Moving):
+class AskingKeys(MovingKeys):
+    """Adds the actions for why, history, eval, SQL, localize, the assistant and forks."""
+
     _watched: tuple[Run, Watch] | None = None
 
     def _selected_variable(self) -> tuple[str, Value] | None:
@@ -31,7 +33,7 @@ class Asking(Moving):
         return None
 
     def _with_variable(self, title: str, then: Callable[[str], object], failure: bool = False) -> None:
-        """Use the variable under the cursor, or ask for one. With `failure`, that is on offer too, as ''."""
+        """Call `then` with the variable under the cursor, or ask for one. `failure` adds the failure, as ''."""
         if selected := self._selected_variable():
             then(selected[0])
             return
@@ -67,7 +69,7 @@ class Asking(Moving):
             else:
                 self._with_variable("Why has it this value?", ask, self.run.failure is not None)
 
-        self.in_turn(choose)
+        self.after_move(choose)
 
     def action_history(self) -> None:
         def ask(name: str) -> None:
@@ -75,16 +77,16 @@ class Asking(Moving):
             self.open_tab(self.history)
             self.history.ask(*self._watched)
 
-        self.in_turn(partial(self._with_variable, "History of", ask))
+        self.after_move(partial(self._with_variable, "History of", ask))
 
     def action_change(self, backwards: bool) -> None:
         def go(watch: Watch) -> None:
-            def find(job: Job) -> Arrival:
+            def find(job: Job) -> Destination:
                 moment, change = watch.adjacent(self.run.trace, self.run.moment, backwards)
                 if change.kind == "argument":
-                    return Arrival(moment, f"{watch.name} is passed in as {change.value}")
+                    return Destination(moment, f"{watch.name} is passed in as {change.value}")
                 outcome = "deletes" if change.kind == "deleted" else "makes"
-                return Arrival(moment, f"This line {outcome} {watch.name} {change.note or change.value}")
+                return Destination(moment, f"This line {outcome} {watch.name} {change.note or change.value}")
 
             self._watched = (self.run, watch)
             self.move(find)
@@ -98,7 +100,7 @@ class Asking(Moving):
             else:
                 self._with_variable("Follow the changes of", lambda name: go(Watch.in_frame(self.run.frame, name)))
 
-        self.in_turn(choose)
+        self.after_move(choose)
 
     def action_evaluate(self, every_hit: bool) -> None:
         self.evaluator.aim((self.source.file, self.source.cursor_line) if every_hit else None)
@@ -123,7 +125,7 @@ class Asking(Moving):
             run, build = self._form_builder()
             self.search(lambda job: build(), partial(self._offer, run))
 
-        self.in_turn(prepare)
+        self.after_move(prepare)
 
     def _form_builder(self) -> tuple[Run, Callable[[], Form]]:
         """What the focus points at decides where the fork is made, and which change is offered first."""

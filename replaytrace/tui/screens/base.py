@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar, cast
 
 from textual.screen import Screen
 from textual.widgets import Input
 
 from replaytrace.log.text import printable
+from replaytrace.tui.interfaces import Application
 from replaytrace.tui.keys import Key
-from replaytrace.tui.model.text import Line
 from replaytrace.tui.screens.dialogs import Dialog
 from replaytrace.tui.screens.help import Help
+from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.bars import Banner, KeyBar
-
-if TYPE_CHECKING:
-    from replaytrace.tui.app import ReplaytraceApp
 
 _SPINNER = "◐◓◑◒"
 _SHOW_WORK_AFTER = 0.2
 
 
-class Base(Screen[None]):
+class BaseScreen(Screen[None]):
+    """A full screen. Subclasses supply the text of the status line and the footer."""
+
     TABLES: ClassVar[dict[str, tuple[Key, ...]]] = {}
     """The screen's keys, under the headings of its help."""
     ABOUT: ClassVar[list[tuple[str, str]]] = []
@@ -37,18 +37,19 @@ class Base(Screen[None]):
         self.notice: Line = []
 
     @property
-    def ui(self) -> ReplaytraceApp:
-        return cast("ReplaytraceApp", self.app)
+    def ui(self) -> Application:
+        return cast(Application, self.app)
 
     @property
     def typing(self) -> bool:
         return isinstance(self.focused, Input) and bool(self.focused.value)
 
     def resting_status(self) -> tuple[Line, Line]:
-        """The two ends of the status line when there is no notice and no work."""
+        """Return the left and right text of the status line, for when there is no notice and no work."""
         raise NotImplementedError
 
     def hints(self) -> Sequence[tuple[str, str]]:
+        """Return the footer's hints, each as keys and a label, most useful first."""
         raise NotImplementedError
 
     def on_mount(self) -> None:
@@ -61,7 +62,7 @@ class Base(Screen[None]):
         self.ui.jobs.drop(self)
 
     def tell(self, message: str, role: str = "changed") -> None:
-        """Say something in the status line until the next move; or in a toast, if it would not fit there."""
+        """Show a message in the status line until the next move, or in a toast if it is too long."""
         if len(message) > self.size.width - 4 or "\n" in message:
             self.notify(printable(message, keep="\n"), severity="warning", timeout=12, markup=False)
         else:
@@ -70,6 +71,7 @@ class Base(Screen[None]):
             self.status.refresh()
 
     def show_status(self) -> None:
+        """Redraw the status line, with a spinner if a job is taking a while."""
         left, right = self.resting_status()
         now = time.monotonic()
         if working := [job for job in self.ui.jobs.labelled if now - job.began > _SHOW_WORK_AFTER]:
@@ -81,13 +83,14 @@ class Base(Screen[None]):
         self.status.show(self.notice or left, right)
 
     def cancel_work(self) -> bool:
+        """Cancel the newest visible job, and return whether there was one."""
         job = self.ui.jobs.cancel_newest()
         if job is not None:
             self.tell(f"Cancelled: {job.label}.", "dim")
         return job is not None
 
     def ask[T](self, dialog: Dialog[T], then: Callable[[T], object]) -> None:
-        """Open a dialog, and go on with its answer unless it is cancelled."""
+        """Open a dialog, and call `then` with the answer unless the dialog is cancelled."""
 
         def closed(answer: T | None) -> None:
             if answer is not None:

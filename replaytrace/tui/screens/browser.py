@@ -14,12 +14,12 @@ from textual.widgets import Input
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta
 from replaytrace.log.text import count, short_path, size_text
+from replaytrace.query import library
 from replaytrace.store.catalog import Entry
 from replaytrace.tui import keys
-from replaytrace.tui.model import library
-from replaytrace.tui.model.text import Line, duration, pad, spread
 from replaytrace.tui.palette import VERDICT_INKS
-from replaytrace.tui.screens.base import Base
+from replaytrace.tui.screens.base import BaseScreen
+from replaytrace.tui.text import Line, age, duration, pad, spread
 from replaytrace.tui.widgets.rows import Rows
 
 _OUTCOMES = {"passed": ("✓", "good"), "failed": ("✗", "bad"), "unreadable": ("?", "dim")}
@@ -28,7 +28,7 @@ _NOTHING_YET = "There are no recordings here yet. Make one with\n\n    replaytra
 
 @lru_cache(maxsize=4096)
 def _title(entry_path: str, command: str) -> str:
-    """A fork has its parent's command, so it goes by what was changed."""
+    """Return a recording's command or, for a fork, which has the same command as its parent, its changes."""
     with suppress(ReplaytraceError):
         return "; ".join((read_meta(entry_path).get("fork") or {}).get("changes") or ()) or command
     return command
@@ -41,14 +41,17 @@ def _ending(entry: Entry) -> Line:
 
 
 def recording_line(entry: Entry) -> Line:
+    """Describe a recording in one line: its command, age and outcome."""
     return [
         (pad(_title(entry.path, entry.command), 34), "bold"),
-        (f" {library.age(entry.created):>10}  ", "dim"),
+        (f" {age(entry.created):>10}  ", "dim"),
         *_ending(entry),
     ]
 
 
 class RecordingList(Rows):
+    """The list of recordings."""
+
     def __init__(self) -> None:
         super().__init__("", empty="Looking for recordings…")
         self.always_show_cursor = True
@@ -80,7 +83,7 @@ class RecordingList(Rows):
             (_title(entry.path, entry.command) or entry.name, "" if guide else "bold"),
             ("".join(f" #{tag}" for tag in entry.tags), "accent"),
         ]
-        figures = (entry.name, f"{entry.steps:,}", library.age(entry.created), size_text(entry.size))
+        figures = (entry.name, f"{entry.steps:,}", age(entry.created), size_text(entry.size))
         return self._cells(left, _ending(entry), figures, width)
 
     def choose(self, index: int) -> None:
@@ -94,7 +97,9 @@ class RecordingList(Rows):
         self.call_later(self.run_action, "screen.describe")
 
 
-class BrowserScreen(Base):
+class BrowserScreen(BaseScreen):
+    """Lists and searches recordings, and opens or compares them."""
+
     TABLES: ClassVar[dict[str, tuple[keys.Key, ...]]] = {"Recordings": keys.BROWSING, "Anywhere": keys.ANYWHERE}
     ABOUT: ClassVar[list[tuple[str, str]]] = [
         ("The list", "Enter opens a recording at its failure. Forks stand under the recording that they came from.")

@@ -1,4 +1,4 @@
-"""Two runs side by side, in step with each other."""
+"""The screen that shows two runs side by side, and moves them together."""
 
 from __future__ import annotations
 
@@ -10,22 +10,24 @@ from textual.containers import Horizontal, Vertical
 
 from replaytrace.log.model import Moment
 from replaytrace.log.text import count
+from replaytrace.query.moves import NoSuchMomentError
+from replaytrace.query.pair import Pair
+from replaytrace.query.run import Run, View
 from replaytrace.tui import keys
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.moves import Nowhere
-from replaytrace.tui.model.pair import Pair
-from replaytrace.tui.model.run import Run, View, ending
-from replaytrace.tui.model.text import Line
+from replaytrace.tui.jobs import Job
 from replaytrace.tui.palette import VERDICT_INKS
-from replaytrace.tui.screens.asking import Asking
+from replaytrace.tui.screens.asking import AskingKeys
+from replaytrace.tui.screens.debugger import Destination
 from replaytrace.tui.screens.dialogs import Choice, Picker
-from replaytrace.tui.screens.run import ABOUT, TAB_KEYS
-from replaytrace.tui.screens.stage import Arrival
+from replaytrace.tui.screens.run import ABOUT, TAB_KEYS, ending
+from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.bars import Banner
 from replaytrace.tui.widgets.divergences import DivergencesPane
 
 
-class CompareScreen(Asking):
+class CompareScreen(AskingKeys):
+    """Two runs' source and variables, with their divergences in the drawer."""
+
     TABLES: ClassVar[dict[str, tuple[keys.Key, ...]]] = {
         "Comparing: next, previous": keys.COMPARING + keys.LOOKING,
         "Moving: forwards, backwards": keys.MOVING,
@@ -84,8 +86,8 @@ class CompareScreen(Asking):
         for run in self.runs:
             side = pair.side(divergence, run) if divergence else None
             self.sources[run].divergence = (side.file, side.line) if side else None
-            self.sources[run].follow(pair.twin(run), move)
-            self.variable_panes[run].follow(pair.twin(run))
+            self.sources[run].follow(pair.matching_frame(run), move)
+            self.variable_panes[run].follow(pair.matching_frame(run))
             waits = run is not self.run and divergence is None and not pair.matches(self.run, self.run.moment.step)
             name = (f"{pair.name(run)}  ", "bold accent" if run is self.run else "bold")
             self._titles[run].show([name, *ending(run.origin)], [("waits here", "italic changed")] if waits else [])
@@ -106,9 +108,9 @@ class CompareScreen(Asking):
     def views(self, run: Run, moment: Moment) -> dict[Run, View]:
         return super().views(run, moment) | super().views(self.pair.other(run), self.pair.counterpart(run, moment))
 
-    def arrive(self, arrival: Arrival, views: dict[Run, View], index: int | None = None) -> None:
+    def arrive(self, destination: Destination, views: dict[Run, View], index: int | None = None) -> None:
         self.pair.index = index
-        super().arrive(arrival, views)
+        super().arrive(destination, views)
 
     def lead(self, run: Run) -> None:
         if run is not self.run:
@@ -124,33 +126,33 @@ class CompareScreen(Asking):
                 self.lead(run)
 
     def action_other_side(self) -> None:
-        self.in_turn(lambda: self.lead(self.pair.other(self.run)))
+        self.after_move(lambda: self.lead(self.pair.other(self.run)))
 
     def action_divergence(self, backwards: bool) -> None:
         def go() -> None:
             try:
                 self.action_show_divergence(self.pair.adjacent(self.run, backwards))
-            except Nowhere as error:
+            except NoSuchMomentError as error:
                 self.tell(str(error))
 
-        self.in_turn(go)
+        self.after_move(go)
 
     def action_show_divergence(self, index: int) -> None:
         def work(job: Job) -> dict[Run, View]:
             return {run: run.look(self.pair.moment_of(index, run), self.ui.by_line) for run in self.runs}
 
         def done(views: dict[Run, View]) -> None:
-            self.arrive(Arrival(views[self.run].moment), views, index)
+            self.arrive(Destination(views[self.run].moment), views, index)
 
-        self.in_turn(lambda: self.search(work, done))
+        self.after_move(lambda: self.search(work, done))
 
     def action_explain(self) -> None:
-        """The divergence at hand; or, if that has just been explained, the next."""
+        """Ask the assistant about the current divergence, or the next if this one was just explained."""
         index = self.pair.index
         try:
             if index is None or index == self._explained:
                 index = self.pair.adjacent(self.run, False)
-        except Nowhere as error:
+        except NoSuchMomentError as error:
             self.tell(str(error))
             return
         self.unzoom()

@@ -15,11 +15,12 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 from replaytrace.log.text import printable
-from replaytrace.tui.model.text import Line, paragraph
+from replaytrace.tui.text import Line, paragraph
 from replaytrace.tui.widgets.rows import Entries, Entry
 
 
 def box(title: str, keys: str, classes: str = "") -> Vertical:
+    """Return a dialog's frame, with a title above and a reminder of its keys below."""
     made = Vertical(classes=f"box {classes}")
     made.border_title = Content(printable(title))
     made.border_subtitle = Content(keys)
@@ -27,17 +28,20 @@ def box(title: str, keys: str, classes: str = "") -> Vertical:
 
 
 class Dialog[T](ModalScreen[T | None]):
-    """Closes with None on Escape."""
+    """A modal screen that closes with its answer, or with None on Escape."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
 
-    def complain(self, message: str) -> None:
+    def show_problem(self, message: str) -> None:
+        """Show what is wrong with the answer. An empty message hides the last one."""
         problem = self.query_one(".problem", Static)
         problem.update(printable(message, keep="\n"))
         problem.display = bool(message)
 
 
 class Prompt(Dialog[str]):
+    """Asks for a line of text. `check` returns a message if the text is not acceptable."""
+
     def __init__(self, title: str, hint: str, value: str = "", check: Callable[[str], str | None] | None = None):
         super().__init__()
         self._title, self._hint, self._value, self._check = title, hint, value, check
@@ -51,13 +55,15 @@ class Prompt(Dialog[str]):
     def on_input_submitted(self, event: Input.Submitted) -> None:
         text = event.value.strip()
         if problem := text and self._check and self._check(text):
-            self.complain(problem)
+            self.show_problem(problem)
         else:
             self.dismiss(text)
 
 
 @dataclass(frozen=True)
 class Choice[T]:
+    """One row of a `Picker`, and the value that choosing the row gives."""
+
     line: Line
     value: T
     name: str = ""
@@ -65,7 +71,7 @@ class Choice[T]:
 
 
 class Picker[T](Dialog[T]):
-    """Typing narrows the list. With `typed`, the text itself is a choice too, and comes first unless it is listed."""
+    """Asks for one of a list, which typing narrows. `typed` can make a choice of the typed text itself."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "cursor(-1)"),
@@ -134,7 +140,7 @@ class Page(Entries):
 
 
 class Reader(Dialog[None]):
-    """Labelled texts of any length."""
+    """Shows labelled texts of any length."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("q,?", "dismiss(None)"), Binding("c", "copy")]
     KEYS = "↑↓ scroll · c copies · esc closes"
@@ -157,6 +163,7 @@ class Reader(Dialog[None]):
         return [Entry(line) for line in lines]
 
     def lines(self, width: int) -> list[Line]:
+        """Lay out the texts for a width."""
         lines: list[Line] = []
         for label, text in self._sections:
             lines += [[(label, "bold accent")], *paragraph(text, width, indent=2)]

@@ -13,12 +13,14 @@ from textual.widgets.input import Selection
 from replaytrace.engine.changes import ForkChange
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.text import printable
-from replaytrace.tui.model.forking import Form
+from replaytrace.query.forking import Form
 from replaytrace.tui.screens.dialogs import Dialog, box
 from replaytrace.tui.widgets.rows import Entries, Entry
 
 
 class ForkForm(Dialog[ForkChange]):
+    """Shows a `Form`, and closes with the change that the user filled in."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,shift+tab", "pick(-1)"),
         Binding("down,tab", "pick(1)"),
@@ -45,7 +47,7 @@ class ForkForm(Dialog[ForkChange]):
     def on_mount(self) -> None:
         self._list.styles.height = len(self.form.options) + 1
         self._show(self.form.chosen)
-        self.complain(self.form.problem)
+        self.show_problem(self.form.problem)
 
     def _show(self, chosen: int) -> None:
         form = self.form
@@ -73,7 +75,7 @@ class ForkForm(Dialog[ForkChange]):
             if form.live
             else "Sandboxed, on the recorded inputs. ^l lets it reach the real world."
         )
-        self.complain("")
+        self.show_problem("")
 
     def _keep_text(self) -> None:
         option = self.form.options[self.form.chosen]
@@ -93,4 +95,4 @@ class ForkForm(Dialog[ForkChange]):
         try:
             self.dismiss(self.form.change())
         except ReplaytraceError as error:
-            self.complain(str(error))
+            self.show_problem(str(error))

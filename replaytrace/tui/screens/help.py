@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from itertools import zip_longest
 
 from replaytrace.tui.keys import Key
-from replaytrace.tui.model.text import Line, pad, paragraph
 from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.text import Line, pad, paragraph
 
 _COLUMN = 37
 
 
 class Help(Reader):
+    """Lists a screen's keys in columns, then explains its marks."""
+
     KEYS = "↑↓ scroll · esc closes"
 
     def __init__(self, tables: Mapping[str, tuple[Key, ...]], sections: list[tuple[str, str]]) -> None:

@@ -8,19 +8,21 @@ from itertools import chain, islice, takewhile
 
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
+from replaytrace.query import moves
+from replaytrace.query.breakpoints import check_expression
+from replaytrace.query.calls import signature, tasks
 from replaytrace.store.catalog import outcome
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.breakpoints import check_expression
-from replaytrace.tui.model.calls import signature, tasks
-from replaytrace.tui.model.jobs import Job
+from replaytrace.tui.jobs import Job
+from replaytrace.tui.screens.debugger import DebuggerScreen, Destination
 from replaytrace.tui.screens.dialogs import Choice, Picker, Prompt
-from replaytrace.tui.screens.stage import Arrival, Stage
 from replaytrace.tui.widgets.rows import Rows
 
 _MOST_TASKS = 2000
 
 
-class Moving(Stage):
+class MovingKeys(DebuggerScreen):
+    """Adds the actions for stepping, jumping, breakpoints and searching."""
+
     _searched = ""
 
     def _from_anchor(self, find: Callable[[Trace, Moment], Moment]) -> None:
@@ -45,7 +47,7 @@ class Moving(Stage):
         self.move(lambda job: self.at_cursor())
 
     def at_cursor(self) -> Moment:
-        """The moment that the source's cursor stands for: this one, or the nearest run of its line."""
+        """Return the moment that the source cursor means: the current one, or the nearest hit of its line."""
         if self.source.at_current_line:
             return self.run.anchor()
         return moves.nearest_hit(self.run.trace, self.run.moment, self._cursor(), self.run.frame.call_id)
@@ -54,9 +56,11 @@ class Moving(Stage):
         return self.source.file, self.source.cursor_line
 
     def action_exception(self, backwards: bool) -> None:
-        def find(job: Job) -> Arrival:
+        def find(job: Job) -> Destination:
             moment, raised = moves.exception(self.run.trace, self.run.moment, backwards)
-            return Arrival(moment, f"{'Handled' if raised.handled else 'Unhandled'} {raised.type}: {raised.message}")
+            return Destination(
+                moment, f"{'Handled' if raised.handled else 'Unhandled'} {raised.type}: {raised.message}"
+            )
 
         self.move(find)
 
@@ -67,27 +71,21 @@ class Moving(Stage):
         self.jump(lambda: self.run.trace.resolve("failure"))
 
     def action_continue(self, backwards: bool) -> None:
-        def find(job: Job) -> Arrival:
-            run = self.run
-            stops = (
-                [found] if (found := self.ui.breakpoints.adjacent(run.trace, run.moment, backwards, job.cancel)) else []
-            )
-            if not backwards and run.failure is not None and moves.rank(run.trace, run.failure) > run.view.rank:
-                stops.append((run.failure, "The failure."))
-            if stops:
-                return Arrival(*min(stops, key=lambda stop: moves.rank(run.trace, stop[0])))
+        def find(job: Job) -> Destination:
+            if stop := self.run.next_stop(self.ui.breakpoints, backwards, job.cancel):
+                return Destination(*stop)
             if backwards:
-                return Arrival(Moment(0), "The start of the run: no breakpoint was hit. `b` sets one.")
-            return Arrival(run.end(), "The end of the run: no breakpoint was hit. `b` sets one.")
+                return Destination(Moment(0), "The start of the run: no breakpoint was hit. `b` sets one.")
+            return Destination(self.run.end(), "The end of the run: no breakpoint was hit. `b` sets one.")
 
         self.move(find)
 
     def action_back(self) -> None:
-        def find(job: Job) -> Arrival:
-            if not self.run.trail:
-                raise moves.Nowhere("You have not been anywhere before this.")
-            moment, level = self.run.trail.pop()
-            return Arrival(moment, level=level, remember=False)
+        def find(job: Job) -> Destination:
+            if not self.run.visited:
+                raise moves.NoSuchMomentError("There is no earlier position to go back to.")
+            moment, level = self.run.visited.pop()
+            return Destination(moment, level=level, remember=False)
 
         self.move(find)
 
@@ -96,7 +94,7 @@ class Moving(Stage):
         self.tell("Stepping by line." if self.ui.by_line else "Stepping by block: one step of the log at a time.")
 
     def action_frame(self, by: int) -> None:
-        self.in_turn(lambda: self.action_select_frame(self.run.level + by))
+        self.after_move(lambda: self.action_select_frame(self.run.level + by))
 
     def action_select_frame(self, level: int) -> None:
         if not 0 <= level < len(self.run.view.state.stack):
@@ -120,7 +118,7 @@ class Moving(Stage):
             self.tell("Breakpoint set: `c` runs to it, `C` runs back to it." if is_set else "Breakpoint cleared.")
             self.show_runs(move=False)
 
-        self.in_turn(toggle)
+        self.after_move(toggle)
 
     def action_condition(self) -> None:
         place, conditions = self._cursor(), self.ui.breakpoints.conditions
@@ -130,7 +128,7 @@ class Moving(Stage):
             self.tell("Breakpoint set: `c` runs to it, `C` runs back to it.")
             self.show_runs(move=False)
 
-        hint = "Stop only where this expression is true. One replay settles it for every hit."
+        hint = "Stop only where this expression is true. One replay checks every hit of the line."
         self.ask(Prompt(f"Break at line {place[1]} if", hint, conditions.get(place, ""), check_expression), accept)
 
     def action_go(self) -> None:
@@ -156,10 +154,10 @@ class Moving(Stage):
         self.ask(Picker("Jump to", choices, hint, typed), lambda text: self.jump(partial(trace.resolve, text)))
 
     def action_switch(self) -> None:
-        self.in_turn(lambda: self.search(self._strands, self._offer_strands))
+        self.after_move(lambda: self.search(self._switch_choices, self._offer_switch))
 
-    def _strands(self, job: Job) -> list[Choice[Callable[[], object]]]:
-        """Each thread, task and process, with where it stands at this moment."""
+    def _switch_choices(self, job: Job) -> list[Choice[Callable[[], object]]]:
+        """List each thread, task and process, with where it stands at this moment."""
         trace, moment, state = self.run.trace, self.run.moment, self.run.view.logged
         choices: list[Choice[Callable[[], object]]] = []
 
@@ -194,7 +192,7 @@ class Moving(Stage):
             add("process", process, about, current, (lambda: None) if current else go)
         return choices
 
-    def _offer_strands(self, choices: list[Choice[Callable[[], object]]]) -> None:
+    def _offer_switch(self, choices: list[Choice[Callable[[], object]]]) -> None:
         self.ask(Picker("Switch to", choices), lambda action: action())
 
     def action_list(self) -> None:
@@ -220,7 +218,7 @@ class Moving(Stage):
             for index in chain(range(start, pane.count), range(min(start, pane.count))):
                 if job.cancel.is_set() or text.lower() in pane.plain(index).lower():
                     return index
-            raise moves.Nowhere(f"This pane has no {text}.")
+            raise moves.NoSuchMomentError(f"This pane has no {text}.")
 
         def found(index: int) -> None:
             pane.place(index, margin=2, centre=True)

@@ -1,18 +1,21 @@
-"""The run view."""
+"""The screen that shows one run."""
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
-from replaytrace.store.catalog import command_text
+from replaytrace.log.text import count
+from replaytrace.log.trace import Trace
+from replaytrace.query.run import Run
+from replaytrace.store.catalog import command_text, outcome
 from replaytrace.tui import keys
-from replaytrace.tui.model.run import Run, ending
-from replaytrace.tui.model.text import clip
-from replaytrace.tui.screens.asking import Asking
+from replaytrace.tui.screens.asking import AskingKeys
+from replaytrace.tui.text import Line, clip
 from replaytrace.tui.widgets.stack import StackPane
 
 TAB_KEYS: list[BindingType] = [Binding(key, f"tab('{key}')") for key in "0123456789"]
@@ -20,7 +23,7 @@ ABOUT = [
     (
         "Panes",
         "Tab moves between panes, and 1 to 9 open the tabs. Enter on a row goes to its moment; on a line of source, "
-        "to its nearest run. y, H, v and f act on the variable, line, call or input under the cursor. Shift with ← "
+        "to its nearest hit. y, H, v and f act on the variable, line, call or input under the cursor. Shift with ← "
         "and → scrolls sideways. ^p lists every command.",
     ),
     (
@@ -37,7 +40,9 @@ ABOUT = [
 ]
 
 
-class RunScreen(Asking):
+class RunScreen(AskingKeys):
+    """One run's source, variables and stack."""
+
     TABLES: ClassVar[dict[str, tuple[keys.Key, ...]]] = {
         "Moving: forwards, backwards": keys.MOVING,
         "Asking and forking": keys.ASKING,
@@ -90,3 +95,13 @@ class RunScreen(Asking):
     def action_where(self) -> None:
         self.unzoom(unless=self.stack)
         self.stack.focus()
+
+
+def ending(trace: Trace) -> Line:
+    """Describe in a few words how a run ended."""
+    result, summary = outcome(trace, trace.failure)
+    tests = Counter(test.outcome for test in trace.tests)
+    if result == "passed":
+        return [(f"✓ {count(tests['passed'], 'test')} passed" if tests["passed"] else f"✓ {summary}", "good")]
+    failed = f"{tests['failed']} of {count(len(trace.tests), 'test')} failed · " if tests["failed"] else ""
+    return [("" if trace.complete else "incomplete · ", "changed"), (f"✗ {failed}{summary}", "bad")]

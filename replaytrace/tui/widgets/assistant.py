@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, ClassVar
 from replaytrace.assistant.events import Citation, Done, Event, Forked, Move, Status, Text
 from replaytrace.assistant.options import NO_MODEL
 from replaytrace.log.text import count
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.text import paragraph
+from replaytrace.query import moves
+from replaytrace.tui.jobs import Job
+from replaytrace.tui.text import paragraph
 from replaytrace.tui.widgets.drawer import Console
 from replaytrace.tui.widgets.rows import Entry
 
@@ -34,6 +34,8 @@ class _Turn:
 
 
 class AssistantPane(Console):
+    """A conversation with the model about the runs on the screen."""
+
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (
         ("enter", "ask"),
         ("tab", "citations"),
@@ -47,7 +49,7 @@ class AssistantPane(Console):
         self._conversation: Conversation | None = None
 
     def on_mount(self) -> None:
-        model = self.stage.ui.model
+        model = self.ui.model
         self.results.empty = NO_MODEL
         if model is not None:
             self.results.remark = [(model.model, "dim")]
@@ -57,19 +59,20 @@ class AssistantPane(Console):
             )
 
     def submit(self, text: str) -> None:
-        stage = self.stage
-        moment = stage.runs[0].moment
+        debugger = self.debugger
+        moment = debugger.runs[0].moment
         if self._start(text, lambda conversation, cancel: conversation.ask(text, moment, cancel)):
             self.input.value = ""
 
     def explain(self, index: int, total: int) -> bool:
+        """Ask the model to explain a divergence, and return whether the question could be sent."""
         return self._start(f"Divergence {index + 1} of {total}", lambda talk, cancel: talk.explain(index, cancel))
 
     def _start(self, question: str, events: Callable[[Conversation, Cancel], Iterator[Event]]) -> bool:
-        stage, model = self.stage, self.stage.ui.model
-        jobs, traces = stage.ui.jobs, [run.trace for run in stage.runs]
+        debugger, model = self.debugger, self.ui.model
+        jobs, traces = self.ui.jobs, [run.trace for run in debugger.runs]
         if model is None or jobs.running(self, "answer"):
-            stage.tell("No model is configured." if model is None else "It is still answering; esc stops it.")
+            debugger.tell("No model is configured." if model is None else "The model is still answering; esc stops it.")
             return False
         turn = _Turn(question)
         self._turns.append(turn)
@@ -103,7 +106,7 @@ class AssistantPane(Console):
                 turn.citations.append(event)
             case Forked():
                 turn.forks.append(event)
-                self.stage.ui.seen.add(str(event.recording))
+                self.ui.seen.add(str(event.recording))
             case Move():
                 self.call_later(self.run_action, f"screen.show_divergence({event.index})")
             case Done():
@@ -132,17 +135,21 @@ class AssistantPane(Console):
             entries += map(Entry, paragraph(turn.caveat, width, "dim", 1) if turn.caveat else ())
             for fork in turn.forks:
                 line = [(" fork ", "bold accent"), (f"{fork.verdict}: open it side by side", "underline value")]
-                compare = partial(self.stage.ui.compare, self.stage.runs[0].origin, str(fork.recording))
+                compare = partial(self.ui.compare, self.debugger.runs[0].origin, str(fork.recording))
                 entries.append(Entry(line, compare))
         return entries
 
     def _go(self, cited: Citation) -> None:
         folder = os.path.realpath(cited.recording)
         run = next(
-            (run for run in self.stage.runs if folder in map(os.path.realpath, (run.trace.folder, run.origin.folder))),
+            (
+                run
+                for run in self.debugger.runs
+                if folder in map(os.path.realpath, (run.trace.folder, run.origin.folder))
+            ),
             None,
         )
         if run is None:
-            self.stage.ui.open_recording(folder, "main", cited.moment)
+            self.ui.open_recording(folder, "main", cited.moment)
         else:
-            self.stage.jump(partial(moves.on_line, run.trace, cited.step, cited.line), run)
+            self.debugger.jump(partial(moves.on_line, run.trace, cited.step, cited.line), run)

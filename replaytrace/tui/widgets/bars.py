@@ -9,7 +9,7 @@ from textual import events
 from textual.strip import Strip
 
 from replaytrace.tui import keys
-from replaytrace.tui.model.text import Line, spread, width_of
+from replaytrace.tui.text import Line, spread, width_of
 from replaytrace.tui.widgets.rows import Drawn
 
 
@@ -21,12 +21,14 @@ class Banner(Drawn):
         self._parts: tuple[Line, Line] = ([], [])
 
     def show(self, left: Line, right: Line | None = None) -> None:
+        """Set the text."""
         parts = ([(" ", ""), *left], [*right, (" ", "")] if right else [])
         if parts != self._parts:
             self._parts = parts
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
+        """Draw the text."""
         return self.draw(spread(*self._parts, self.size.width))
 
 
@@ -56,6 +58,8 @@ class _Buttons(Drawn):
 
 
 class TabBar(_Buttons):
+    """The drawer's row of tab titles."""
+
     def __init__(self, titles: dict[str, str], choose: Callable[[str], object]) -> None:
         super().__init__()
         self.titles = titles
@@ -64,6 +68,7 @@ class TabBar(_Buttons):
         self._choose = choose
 
     def render_line(self, y: int) -> Strip:
+        """Draw the titles, shortened to fit."""
         width = self.size.width
         ink = "accent" if self.lit else "faint"
         # Where room is short the gaps go first, and then the ends of the longer titles.
@@ -83,7 +88,7 @@ class TabBar(_Buttons):
 
 
 class KeyBar(_Buttons):
-    """As many hints as fit, most useful first, and always those for help and quitting."""
+    """The footer: as many key hints as fit, and always those for help and quitting."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -97,6 +102,7 @@ class KeyBar(_Buttons):
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
+        """Draw the hints that fit."""
         last = [
             self._hint("f1" if self._typing else "?", "help"),
             self._hint("ctrl+q" if self._typing else "q", "quit"),

@@ -8,13 +8,15 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from replaytrace.log.model import Call, Moment
-from replaytrace.tui.model.calls import CallRow, CallTree, Window, signature
-from replaytrace.tui.model.text import Line, clip, duration, spread
+from replaytrace.query.calls import CallRow, CallTree, Window, signature
+from replaytrace.tui.text import Line, clip, duration, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
 
 
 class CallsPane(Rows, Tab):
+    """The call tree of the run that keys act on."""
+
     TITLE = "Calls"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right", "unfold(True)"),
@@ -38,7 +40,7 @@ class CallsPane(Rows, Tab):
         return self._rows[self.cursor].call if self._rows else None
 
     def follow(self) -> None:
-        run = self.stage.run
+        run = self.debugger.run
         stack = [frame.call_id for frame in run.view.state.stack]
         if self._tree is None or self._tree.trace is not run.trace:
             self._tree, self._rows = CallTree(run.trace), []
@@ -100,7 +102,7 @@ class CallsPane(Rows, Tab):
         assert self._tree is not None
         row = self._rows[index]
         if (call := row.call) is not None:
-            self.stage.jump(lambda: Moment(call.call_id))
+            self.debugger.jump(lambda: Moment(call.call_id))
         else:
             self._read(row.parent, self._tree.next_page if row.later else self._tree.previous_page)
 
@@ -112,13 +114,14 @@ class CallsPane(Rows, Tab):
             tree.windows[parent] = window
             self._rebuild()
 
-        self.ui.jobs.start(self, "calls", "Reading calls", lambda job: page(parent), done, patience=0.02)
+        self.ui.jobs.start(self, "calls", "Reading calls", lambda job: page(parent), done, wait=0.02)
 
     def action_flip(self) -> None:
         if self._tree is not None and (call := self.selected):
             self.action_unfold(call.call_id not in self._tree.opened)
 
     def action_unfold(self, wanted: bool) -> None:
+        """Expand or collapse the call under the cursor."""
         if self._tree is None or (call := self.selected) is None:
             return
         if not wanted:

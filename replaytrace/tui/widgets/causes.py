@@ -9,11 +9,11 @@ from textual.binding import Binding, BindingType
 
 from replaytrace.log.model import Moment
 from replaytrace.log.text import count
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, pad, paragraph, spread
+from replaytrace.query import moves
+from replaytrace.query.run import Run
+from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.text import Line, pad, paragraph, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Entries, Entry
 
@@ -27,6 +27,8 @@ _KINDS = {"assignment": "set", "mutation": "mutated", "argument": "passed", "ret
 
 
 class WhyPane(Entries, Tab):
+    """The chain of causes behind a value or the failure."""
+
     TITLE = "Why"
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("up down", "follow the chain"), ("f", "fork there"))
 
@@ -39,6 +41,8 @@ class WhyPane(Entries, Tab):
         return self._links.get(self.cursor)
 
     def ask(self, run: Run, name: str | None, moment: Moment | None, limit: int = _LINKS) -> None:
+        """Trace a variable back from a moment, or the failure if `name` is None, and show the chain."""
+
         def work(job: Job) -> Explanation:
             from replaytrace.analysis.why import why
 
@@ -56,7 +60,7 @@ class WhyPane(Entries, Tab):
 
     def _entries(self, run: Run, found: Explanation, longer: partial[None], width: int) -> list[Entry]:
         def go(step: int, line: int) -> partial[None]:
-            return partial(self.stage.jump, lambda: moves.on_line(run.trace, step, line), run)
+            return partial(self.debugger.jump, lambda: moves.on_line(run.trace, step, line), run)
 
         sign = ": " if found.chain and found.chain[0].kind == "failure" else " = "
         subject = [(" Why ", "dim"), (found.subject, "bold"), (f"{sign}{found.value}" if found.value else "", "value")]
@@ -100,6 +104,8 @@ def _link(run: Run, link: Link, last: bool, width: int, place_width: int) -> Lin
 
 
 class SuspectsPane(Entries, Tab):
+    """The lines that `localize` suspects, most likely first."""
+
     TITLE = "Suspects"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"), ("space", "evidence"), ("f", "fork there"))
@@ -113,6 +119,8 @@ class SuspectsPane(Entries, Tab):
         return self._suspects.get(self.cursor)
 
     def ask(self, run: Run) -> None:
+        """Run `localize` in the background, and show its suspects."""
+
         def work(job: Job) -> Localization:
             from replaytrace.analysis.localize import localize
 
@@ -128,7 +136,7 @@ class SuspectsPane(Entries, Tab):
         entries: list[Entry] = []
         self._suspects = {}
         for rank, suspect in enumerate(found.suspects, 1):
-            go = partial(self.stage.jump, partial(moves.on_line, run.trace, suspect.step, suspect.line), run)
+            go = partial(self.debugger.jump, partial(moves.on_line, run.trace, suspect.step, suspect.line), run)
             left = [(f"{rank:>3} ", "dim"), (f"{suspect.score:.2f} ", "changed"), (suspect.source.strip(), "bold")]
             place = f"{run.trace.short(suspect.file)}:{suspect.line}"
             lines = [spread(left, [("✓ confirmed  " if suspect.confirmed else "", "good"), (place, "accent")], width)]

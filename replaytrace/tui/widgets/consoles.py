@@ -13,11 +13,11 @@ from replaytrace.engine.evaluate import evaluate
 from replaytrace.engine.results import Evaluated
 from replaytrace.log.model import Moment
 from replaytrace.log.text import count
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.breakpoints import check_expression
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, clip, pad, paragraph, spread
+from replaytrace.query import moves
+from replaytrace.query.breakpoints import check_expression
+from replaytrace.query.run import Run
+from replaytrace.tui.jobs import Job
+from replaytrace.tui.text import Line, clip, pad, paragraph, spread
 from replaytrace.tui.widgets.drawer import Console
 from replaytrace.tui.widgets.rows import Entry
 
@@ -36,6 +36,8 @@ class _Question:
 
 
 class EvalPane(Console):
+    """Evaluates expressions in a replay, at the current moment or at every hit of a line."""
+
     TITLE = "Eval"
 
     def __init__(self) -> None:
@@ -51,7 +53,7 @@ class EvalPane(Console):
         self.input.placeholder = f"An expression to evaluate {where}"
 
     def submit(self, text: str) -> None:
-        run, line = self.stage.run, self._line
+        run, line = self.debugger.run, self._line
         at = f"{line[0]}:{line[1]}@all" if line else run.moment
         frame = -1 if line else -1 - run.level
         file, number = line or (run.frame.file, run.frame.line)
@@ -69,7 +71,7 @@ class EvalPane(Console):
             return
         self.input.value = ""
         show([], "…")
-        self.stage.ui.jobs.start(
+        self.ui.jobs.start(
             self,
             len(self._questions),
             f"Replaying for {clip(text, 20)}",
@@ -85,7 +87,7 @@ class EvalPane(Console):
                 Entry(spread([(" » ", "accent"), (question.text, "bold")], [(question.where, "dim")], width))
             )
             for answer in question.answers:
-                go = partial(self.stage.jump, partial(Moment, answer.step, answer.offset), question.run)
+                go = partial(self.debugger.jump, partial(Moment, answer.step, answer.offset), question.run)
                 text, role = (answer.value, "value") if answer.value is not None else (answer.error or "", "bad")
                 if question.many:
                     lines = [[(f"   @{answer.hit:<4} ", "dim"), (text, role)]]
@@ -99,6 +101,8 @@ class EvalPane(Console):
 
 
 class SqlPane(Console):
+    """Runs SQL on the recording. A row that has a step leads to that step."""
+
     TITLE = "SQL"
 
     def __init__(self) -> None:
@@ -109,7 +113,7 @@ class SqlPane(Console):
         )
 
     def submit(self, text: str) -> None:
-        run = self.stage.run
+        run = self.debugger.run
 
         def work(job: Job) -> Callable[[int], list[Entry]]:
             from replaytrace.store.query import query
@@ -126,7 +130,7 @@ class SqlPane(Console):
                 self.results.focus()
 
         self.results.say("Running…")
-        self.stage.ui.jobs.start(self, "sql", "Running SQL", work, done, self.results.say)
+        self.ui.jobs.start(self, "sql", "Running SQL", work, done, self.results.say)
 
     def _table(self, run: Run, columns: Sequence[str], rows: Sequence[Sequence[Any]], cut: bool) -> list[Entry]:
         def text(name: str, value: object) -> str:
@@ -152,10 +156,10 @@ class SqlPane(Console):
         step = next((row[name] for name in _STEP_COLUMNS if type(row.get(name)) is int), None)
         process = row.get("process", run.trace.process)
         if step is None:
-            self.stage.tell("This row has no step. Select a `step` or `call_id` column to jump from it.")
+            self.debugger.tell("This row has no step. Select a `step` or `call_id` column to jump from it.")
         elif process != run.trace.process:
-            self.stage.ui.open_recording(run.trace.folder, str(process), step)
+            self.ui.open_recording(run.trace.folder, str(process), step)
         elif not -1 <= step < run.trace.steps:
-            self.stage.tell(f"This process has no step {step:,}.")
+            self.debugger.tell(f"This process has no step {step:,}.")
         else:
-            self.stage.jump(partial(moves.on_line, run.trace, step, row.get("line")), run)
+            self.debugger.jump(partial(moves.on_line, run.trace, step, row.get("line")), run)

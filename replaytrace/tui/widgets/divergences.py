@@ -6,14 +6,16 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from replaytrace.tui.model.pair import Pair
-from replaytrace.tui.model.text import Line, apart, clip, pad, spread
+from replaytrace.query.pair import Pair
 from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.text import Line, apart, clip, pad, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
 
 
 class DivergencesPane(Rows, Tab):
+    """The divergences of two runs. Moving the cursor takes both runs to one."""
+
     TITLE = "Divergences"
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("up down", "divergence"), ("space", "read it in full"))
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]

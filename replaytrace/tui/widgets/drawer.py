@@ -3,41 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar, cast
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.widget import Widget
 from textual.widgets import Input
 
 from replaytrace.log.text import count
-from replaytrace.tui.model.text import Line
+from replaytrace.tui.interfaces import Debugger
+from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.bars import TabBar
-from replaytrace.tui.widgets.rows import Entries, Rows
-
-if TYPE_CHECKING:
-    from replaytrace.tui.screens.stage import Stage
+from replaytrace.tui.widgets.rows import Connected, Entries, Rows
 
 
-class Tab(Widget):
+class Tab(Connected):
     """A pane that belongs to a screen with a run in it."""
 
     TITLE: ClassVar[str] = ""
 
     @property
-    def stage(self) -> Stage:
-        return cast("Stage", self.screen)
+    def debugger(self) -> Debugger:
+        return cast(Debugger, self.screen)
 
     def follow(self) -> None:
-        """The moment has changed, or this pane has come into view."""
+        """Update the pane, after the moment has changed or the pane has come into view."""
 
     def enter(self) -> None:
+        """Take the focus."""
         self.focus()
 
 
 class Console(Tab):
-    """A line to type in, under the answers."""
+    """A pane with a prompt, and the results above the prompt."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("up", "recall(-1)"), Binding("down", "recall(1)")]
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (
@@ -54,9 +52,6 @@ class Console(Tab):
         self._entered: list[str] = []
         self._recalled = 0
 
-    def on_unmount(self) -> None:
-        self.results.ui.jobs.drop(self)
-
     def compose(self) -> ComposeResult:
         # The input comes first for the Tab key, and is docked below.
         yield self.input
@@ -66,6 +61,7 @@ class Console(Tab):
         self.input.focus()
 
     def submit(self, text: str) -> None:
+        """Handle the text that the user entered."""
         raise NotImplementedError
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
@@ -82,6 +78,8 @@ class Console(Tab):
 
 
 class Drawer(Vertical):
+    """A row of tabs, of which one is open."""
+
     def __init__(self, tabs: dict[str, Tab], choose: Callable[[str], object]) -> None:
         """Tabs go by their key. The first is open."""
         super().__init__()
@@ -98,6 +96,7 @@ class Drawer(Vertical):
         return self.tabs[self._bar.current]
 
     def open(self, wanted: Tab) -> None:
+        """Show one tab and hide the others."""
         for key, tab in self.tabs.items():
             tab.display = tab is wanted
             if tab is wanted:
@@ -105,12 +104,13 @@ class Drawer(Vertical):
         self._bar.refresh()
 
     def light(self, lit: bool) -> None:
+        """Highlight the row of tabs, to show that the drawer has the focus."""
         if lit != self._bar.lit:
             self._bar.lit = lit
             self._bar.refresh()
 
 
-class Ledger(Rows, Tab):
+class EventList(Rows, Tab):
     """Rows in the order of the run, with a rule between what has happened and what is to come."""
 
     past = 0
@@ -121,7 +121,7 @@ class Ledger(Rows, Tab):
         raise NotImplementedError
 
     def item(self, row: int) -> int | None:
-        """Which of the items a row shows; None for the rule."""
+        """Return the index of the item that a row shows, or None for the rule."""
         return None if row == self.past else row - (row > self.past)
 
     @property
@@ -129,6 +129,7 @@ class Ledger(Rows, Tab):
         return self.total + (self.past < self.total)
 
     def advance(self, past: int) -> None:
+        """Put the rule after the first `past` items, and scroll to it unless the pane has the focus."""
         chosen = self.item(self.cursor)
         self.past = past
         if self.has_focus and chosen is not None:
@@ -142,4 +143,5 @@ class Ledger(Rows, Tab):
         self.place(self.cursor)
 
     def rule(self, noun: str, width: int) -> Line:
+        """Return the rule, which counts the items that are still to come."""
         return [(f" ┄┄ now; {count(self.total - self.past, noun)} to come ".ljust(width, "┄")[:width], "faint")]

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import islice
 
 from replaytrace.log.model import Change
 from replaytrace.log.text import count
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.plot import bars, column_of
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, clip, spread
-from replaytrace.tui.model.watch import Watch
+from replaytrace.query import moves
+from replaytrace.query.run import Run
+from replaytrace.query.watch import History, Watch
+from replaytrace.tui.jobs import Job
+from replaytrace.tui.plot import bars, column_of
+from replaytrace.tui.text import Line, clip, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
 
-_PAGE = 1000
-
 
 class HistoryPane(Rows, Tab):
+    """The changes of one variable."""
+
     TITLE = "History"
 
     def __init__(self) -> None:
@@ -28,27 +26,24 @@ class HistoryPane(Rows, Tab):
         self._run: Run | None = None
         self._name = ""
         self._changes: list[Change] = []
-        self._sources: dict[bool, Iterator[Change] | None] = {}
-        """What is left to read, backwards and forwards."""
+        self._history: History | None = None
         self._now = 0
         self._numeric = False
         self._plot: tuple[object, list[str]] = (None, [])
 
     def ask(self, run: Run, watch: Watch) -> None:
-        """Start with a page either side of the moment, since a long run may have millions."""
+        """Show a variable's history: at first one page either side of the moment, as there may be millions."""
         self._run, self._name, self._changes = run, watch.name, []
         self.empty = f"Reading the history of {watch.name}…"
         self.refresh()
         step = run.moment.step
 
-        def work(job: Job) -> tuple[dict[bool, Iterator[Change] | None], list[Change]]:
-            before, after = watch.changes(run.trace, 0, step, True), watch.changes(run.trace, step, None, False)
-            earlier, later = list(islice(before, _PAGE)), list(islice(after, _PAGE))
-            rest = {True: before if len(earlier) == _PAGE else None, False: after if len(later) == _PAGE else None}
-            return rest, earlier[::-1] + later
+        def work(job: Job) -> tuple[History, list[Change]]:
+            history = History(run.trace, watch, step)
+            return history, history.page(backwards=True) + history.page(backwards=False)
 
-        def done(found: tuple[dict[bool, Iterator[Change] | None], list[Change]]) -> None:
-            self._sources, self._changes = found
+        def done(found: tuple[History, list[Change]]) -> None:
+            self._history, self._changes = found
             self.empty = f"The log has no change to {watch.name}."
             self._loaded()
             self.place(self._now - 1, centre=True)
@@ -78,19 +73,18 @@ class HistoryPane(Rows, Tab):
 
     def cursor_moved(self) -> None:
         """Reaching either end reads another page."""
-        backwards = self.cursor == 0
-        source = self._sources.get(backwards)
-        if source is None or 0 < self.cursor < self.count - 1 or self.ui.jobs.running(self, "history"):
+        backwards, history = self.cursor == 0, self._history
+        busy = self.ui.jobs.running(self, "history")
+        if history is None or backwards not in history.unread or 0 < self.cursor < self.count - 1 or busy:
             return
 
         def done(page: list[Change]) -> None:
-            self._sources[backwards] = source if len(page) == _PAGE else None
-            self._changes = page[::-1] + self._changes if backwards else self._changes + page
+            self._changes = page + self._changes if backwards else self._changes + page
             self._loaded()
             self.top += len(page) * backwards
             self.place(self.cursor + len(page) * backwards)
 
-        self.ui.jobs.start(self, "history", "", lambda job: list(islice(source, _PAGE)), done)
+        self.ui.jobs.start(self, "history", "", lambda job: history.page(backwards), done)
 
     @property
     def count(self) -> int:
@@ -105,7 +99,7 @@ class HistoryPane(Rows, Tab):
     def head(self, y: int, width: int) -> Line:
         numbers = [number for change in self._changes if (number := _number(change)) is not None] if not y else []
         if not y:
-            more = " nearby; the ends of the list load more" if any(self._sources.values()) else ""
+            more = " nearby; the ends of the list load more" if self._history and self._history.unread else ""
             span = f" · from {min(numbers):.6g} to {max(numbers):.6g}" if self._numeric else ""
             return [(f" {self._name}", "bold"), (f" · {count(self.count, 'change')}{more}{span}", "dim")]
         width = min(width - 2, 4 * self.count)
@@ -134,7 +128,9 @@ class HistoryPane(Rows, Tab):
     def choose(self, index: int) -> None:
         run, change = self._run, self._changes[index]
         assert run is not None
-        self.stage.jump(lambda: moves.of_change(run.trace, change), run, f"This line makes {self._name} {change.value}")
+        self.debugger.jump(
+            lambda: moves.of_change(run.trace, change), run, f"This line makes {self._name} {change.value}"
+        )
 
 
 def _number(change: Change) -> float | None:

@@ -11,17 +11,19 @@ from textual.binding import Binding, BindingType
 
 from replaytrace.log.model import Input
 from replaytrace.log.text import shorten
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line
+from replaytrace.query import moves
+from replaytrace.query.run import Run
 from replaytrace.tui.screens.dialogs import Reader
-from replaytrace.tui.widgets.drawer import Ledger
+from replaytrace.tui.text import Line
+from replaytrace.tui.widgets.drawer import EventList
 
 _PAGE = 200
 _LONGEST = 200_000
 
 
-class InputsPane(Ledger):
+class InputsPane(EventList):
+    """The run's inputs in order, read a page at a time."""
+
     TITLE = "Inputs"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"), ("space", "read it"), ("f", "fork: edit it"))
@@ -33,11 +35,11 @@ class InputsPane(Ledger):
         self._pages: dict[int, list[Input]] = {}
 
     def follow(self) -> None:
-        run = self.stage.run
+        run = self.debugger.run
         if run is not self._run:
             self._run, self._steps, self._pages = run, np.zeros(0, np.int64), {}
             self.empty, self.past = "Reading the inputs…", 0
-            self.ui.jobs.start(self, "steps", "", lambda job: run.trace.input_steps(), self._loaded, patience=0.02)
+            self.ui.jobs.start(self, "steps", "", lambda job: run.trace.input_steps(), self._loaded, wait=0.02)
         self.advance(int(np.searchsorted(self._steps, run.moment.step + run.moment.after)))
 
     def _loaded(self, steps: NDArray[np.int64]) -> None:
@@ -56,7 +58,7 @@ class InputsPane(Ledger):
     def _input(self, item: int) -> Input:
         page = item // _PAGE
         if (inputs := self._pages.get(page)) is None:
-            inputs = list(self.stage.run.trace.inputs(start=page * _PAGE, stop=(page + 1) * _PAGE))
+            inputs = list(self.debugger.run.trace.inputs(start=page * _PAGE, stop=(page + 1) * _PAGE))
             self._pages = {**dict(list(self._pages.items())[-3:]), page: inputs}
         return inputs[item % _PAGE]
 
@@ -68,14 +70,14 @@ class InputsPane(Ledger):
         line = [
             (f" {found.id:>{len(str(self.total))}} ", "dim"),
             (found.name, "accent"),
-            (self.stage.run.relative(found.summary).removeprefix(found.name), "" if found.ok else "bad"),
+            (self.debugger.run.relative(found.summary).removeprefix(found.name), "" if found.ok else "bad"),
         ]
         return line if item < self.past else [(text, "faint") for text, _ in line]
 
     def choose(self, index: int) -> None:
         if found := self.selected:
-            trace = self.stage.run.trace
-            self.stage.jump(lambda: moves.of_event(trace, found.step, found.name))
+            trace = self.debugger.run.trace
+            self.debugger.jump(lambda: moves.of_event(trace, found.step, found.name))
 
     def action_read(self) -> None:
         if found := self.selected:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar, cast
 
 from rich.style import Style
 from textual import events
@@ -13,13 +13,22 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from replaytrace.tui.model.text import Line, Piece, fit, paragraph, width_of
-
-if TYPE_CHECKING:
-    from replaytrace.tui.app import ReplaytraceApp
+from replaytrace.tui.interfaces import Application
+from replaytrace.tui.text import Line, Piece, fit, paragraph, width_of
 
 
-class Drawn(Widget):
+class Connected(Widget):
+    """A widget that can reach the application, and whose jobs are cancelled when the widget is removed."""
+
+    @property
+    def ui(self) -> Application:
+        return cast(Application, self.app)
+
+    def on_unmount(self) -> None:
+        self.ui.jobs.drop(self)
+
+
+class Drawn(Connected):
     """A widget made of `Line`s. It has no border or padding, and so can do without Textual's drawing of them."""
 
     ALLOW_SELECT = False
@@ -27,11 +36,8 @@ class Drawn(Widget):
     """The width while it is being drawn. Textual works out its size and style anew each time they are asked for."""
     _base = Style()
 
-    @property
-    def ui(self) -> ReplaytraceApp:
-        return cast("ReplaytraceApp", self.app)
-
     def render_lines(self, crop: Region) -> list[Strip]:
+        """Draw the lines in view, reading the size and style once for all of them."""
         self.columns, self._base, self._palette = self.size.width, self.rich_style, self.ui.palette
         self.prepare()
         strips = [self.render_line(y) for y in crop.line_range]
@@ -40,13 +46,11 @@ class Drawn(Widget):
             strips = [strip.apply_filter(line_filter, background) for strip in strips]
         return strips if crop.column_span == (0, self.columns) else [strip.crop(*crop.column_span) for strip in strips]
 
-    def on_unmount(self) -> None:
-        self.ui.jobs.drop(self)
-
     def prepare(self) -> None:
         """Called once before the lines of a frame are drawn."""
 
     def draw(self, line: Line, width: int | None = None, tint: str = "", end: Piece | None = None) -> Strip:
+        """Turn a line into a Textual strip, with `tint` as its background and `end` in an extra last cell."""
         return self._palette.strip(tuple(line), self.columns if width is None else width, self._base, tint, end)
 
 
@@ -82,22 +86,25 @@ class Rows(Drawn, can_focus=True):
         raise NotImplementedError
 
     def line(self, index: int, width: int) -> Line:
+        """Return the text of a row."""
         raise NotImplementedError
 
     def plain(self, index: int) -> str:
-        """What a search looks in."""
+        """Return the text of a row that a search looks in."""
         return "".join(text for text, _ in self.line(index, 2000))
 
     def choose(self, index: int) -> None:
-        """Enter was pressed on a row."""
+        """Handle Enter on a row."""
 
     def clicked(self, index: int, x: int, double: bool) -> None:
+        """Handle a click at column `x` of a row."""
         self.choose(index)
 
     def cursor_moved(self) -> None:
-        """The user moved the cursor."""
+        """Handle the user's moving the cursor."""
 
     def tint(self, index: int) -> str:
+        """Return the role of a row's background."""
         return "on-cursor" if index == self.cursor and (self.has_focus or self.always_show_cursor) else ""
 
     @property
@@ -109,6 +116,7 @@ class Rows(Drawn, can_focus=True):
         return max(1, self.size.height - self.head_height)
 
     def head(self, y: int, width: int) -> Line:
+        """Return line `y` of the heading."""
         ink = "accent" if self.has_focus else "faint"
         remark = fit([(" ", ""), *self.remark, (" ", "")], width * 2 // 3) if self.remark else []
         title = [(text, role or ("bold accent" if self.has_focus else "bold")) for text, role in self.heading or []]
@@ -124,6 +132,7 @@ class Rows(Drawn, can_focus=True):
         self.scroll_rows(min(max(self.top, self.cursor + margin + 1 - self.room), self.cursor - margin))
 
     def scroll_rows(self, top: int) -> None:
+        """Scroll so that row `top` is the first in view, as far as the list allows."""
         self.top = max(0, min(top, self.count - self.room))
         self.refresh()
 
@@ -134,6 +143,7 @@ class Rows(Drawn, can_focus=True):
         self._thumb = range(start, start + length)
 
     def render_line(self, y: int) -> Strip:
+        """Draw one line of the pane: the heading, a row with the scroll bar, or the text for an empty list."""
         width = self.columns
         if y < self._head:
             return self.draw(self.head(y, width))
@@ -148,6 +158,7 @@ class Rows(Drawn, can_focus=True):
         return strip.crop(self.left) if self.left else strip
 
     def action_cursor(self, by: int) -> None:
+        """Move the cursor down by some rows, or up if `by` is negative."""
         self.place(self.cursor + by)
         self.cursor_moved()
 
@@ -156,6 +167,7 @@ class Rows(Drawn, can_focus=True):
         self.action_cursor(by * self.room)
 
     def action_edge(self, last: bool) -> None:
+        """Move the cursor to the first or last row."""
         self.action_cursor(self.count if last else -self.count)
 
     def action_pan(self, by: int) -> None:
@@ -163,6 +175,7 @@ class Rows(Drawn, can_focus=True):
         self.refresh()
 
     def action_choose(self) -> None:
+        """Choose the row under the cursor."""
         if self.cursor < self.count:
             self.choose(self.cursor)
 
@@ -187,6 +200,7 @@ class Rows(Drawn, can_focus=True):
         self.resized()
 
     def resized(self) -> None:
+        """Handle a change of size, keeping the cursor in view."""
         self.place(self.cursor)
 
 
@@ -207,11 +221,13 @@ class Entries(Rows):
         self._build: Callable[[int], list[Entry]] = lambda width: []
 
     def fill(self, build: Callable[[int], list[Entry]], cursor: int | None = 0) -> None:
+        """Replace the rows by those that `build` makes for a width. A `cursor` of None stays where it is."""
         self._build = build
         self.entries = build(self.size.width - 1 if self.size.width else 79)
         self.place(self.cursor if cursor is None else cursor)
 
     def say(self, message: str) -> None:
+        """Replace the rows by a message."""
         self.empty = message
         self.fill(lambda width: [])
 

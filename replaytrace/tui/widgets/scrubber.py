@@ -9,10 +9,10 @@ import numpy as np
 from textual import events
 from textual.strip import Strip
 
-from replaytrace.tui.model.overview import Overview
-from replaytrace.tui.model.plot import BARS, column_of, item_at
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, Piece
+from replaytrace.query.overview import Overview
+from replaytrace.query.run import Run
+from replaytrace.tui.plot import BARS, column_of, item_at
+from replaytrace.tui.text import Line, Piece
 from replaytrace.tui.widgets.rows import Drawn
 
 # Later kinds cover earlier ones that fall in the same column.
@@ -29,6 +29,8 @@ _TALL = 36
 
 
 class Scrubber(Drawn):
+    """The strip at the foot of the screen."""
+
     def __init__(self, go: Callable[[int, str | None], object]) -> None:
         """`go` gets the step that was clicked, and the kind of its mark if it has one."""
         super().__init__()
@@ -46,6 +48,7 @@ class Scrubber(Drawn):
         return max(1, self.size.width - 2)
 
     def follow(self, run: Run, divergences: list[int] | None = None) -> None:
+        """Show a run's overview and current moment, and mark the steps in `divergences`."""
         if run is not self._run or run.overview is not self._overview or (divergences or []) != self._divergences:
             self._run, self._overview, self._divergences, self._cells = run, run.overview, divergences or [], None
             lanes = len(run.overview.depth) if run.overview and self.app.size.height >= _TALL else 1
@@ -61,6 +64,7 @@ class Scrubber(Drawn):
             self.follow(run, self._divergences)
 
     def render_line(self, y: int) -> Strip:
+        """Draw one lane of stack depths or, on the last line, the marks."""
         if self._run is None:
             return self.draw([])
         if self._cells is None:

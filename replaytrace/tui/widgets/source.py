@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from replaytrace.log.model import Frame
-from replaytrace.tui.model import variables
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, clip, fit, short_count, width_of
+from replaytrace.query import variables
+from replaytrace.query.run import Run
+from replaytrace.tui.text import Line, clip, fit, short_count, width_of
 from replaytrace.tui.widgets.rows import Rows
 
 _NARROW = 64
 
 
 class SourcePane(Rows):
+    """One run's source file. The cursor can move away from the current line."""
+
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     def __init__(self, run: Run, label: str = "") -> None:
@@ -47,6 +49,7 @@ class SourcePane(Rows):
         self.refresh()
 
     def open(self, file: str, line: int) -> None:
+        """Show a file, with the cursor on a line."""
         if file != self.file:
             self.file, self.left, self.top = file, 0, -self.room
         frame = self.run.frame
@@ -56,7 +59,7 @@ class SourcePane(Rows):
         self._count_hits()
 
     def _count_hits(self) -> None:
-        if self.run.surveyed and self.file not in self._counts:
+        if self.run.scanned and self.file not in self._counts:
             counts = self._counts[self.file] = self.run.trace.line_counts(self.file)
             self._count_widths[self.file] = max(len(short_count(hits)) for hits in {10, *counts.values()})
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, spread, width_of
+from replaytrace.query.run import Run
+from replaytrace.tui.text import Line, spread, width_of
 from replaytrace.tui.widgets.rows import Rows
 
 
 class StackPane(Rows):
+    """The frames of the current thread."""
+
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("u d", "frame"), ("enter", "go to that call"))
 
     def __init__(self, run: Run) -> None:
@@ -17,6 +19,7 @@ class StackPane(Rows):
         self.run = run
 
     def follow(self) -> None:
+        """Show the run's current stack, with the cursor on the selected frame."""
         trace, thread = self.run.trace, self.run.view.state.thread
         self.remark = [(trace.threads.get(thread, f"thread {thread}"), "dim")] if len(trace.threads) > 1 else []
         self.place(self.run.level)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import Binding, BindingType
 
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line, duration, pad, spread
+from replaytrace.query import moves
+from replaytrace.query.run import Run
+from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.text import Line, duration, pad, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
 
@@ -24,6 +24,8 @@ _INKS = {"model": "keyword", "tool": "good", "http": "accent", "sql": "value", "
 
 
 class TimelinePane(Rows, Tab):
+    """The timeline of one run, or those of two runs with matching events on one row."""
+
     TITLE = "Timeline"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (
@@ -41,7 +43,7 @@ class TimelinePane(Rows, Tab):
         self.refresh()
         if self._rows is not None or self.ui.jobs.running(self, "timeline"):
             return
-        runs = self.stage.runs
+        runs = self.debugger.runs
 
         def work(job: Job) -> tuple[list[_Row], list[str]]:
             from replaytrace.analysis.timeline import side_by_side, timeline
@@ -71,8 +73,10 @@ class TimelinePane(Rows, Tab):
         """The event under the cursor, of the leading run if that has one there."""
         if self._rows is None or self.cursor >= len(self._rows):
             return None
-        found = [(run, event) for run, event in zip(self.stage.runs, self._rows[self.cursor][0], strict=True) if event]
-        return max(found, key=lambda pair: pair[0] is self.stage.run)
+        found = [
+            (run, event) for run, event in zip(self.debugger.runs, self._rows[self.cursor][0], strict=True) if event
+        ]
+        return max(found, key=lambda pair: pair[0] is self.debugger.run)
 
     def line(self, index: int, width: int) -> Line:
         assert self._rows is not None
@@ -80,7 +84,7 @@ class TimelinePane(Rows, Tab):
             return [(" " + self._notices[index - len(self._rows)], "italic changed")]
         events, same = self._rows[index]
         line: Line = []
-        for side, (run, event) in enumerate(zip(self.stage.runs, events, strict=True)):
+        for side, (run, event) in enumerate(zip(self.debugger.runs, events, strict=True)):
             if side:
                 line.append((" │", "faint") if same else (" ≠", "bold differs"))
             line += _cell(run, event, (width - 2 * (len(events) - 1)) // len(events))
@@ -90,9 +94,9 @@ class TimelinePane(Rows, Tab):
         if found := self.selected:
             run, event = found
             if event.tool is not None and event.tool.moment is not None:
-                self.stage.jump(partial(run.trace.resolve, event.tool.moment), run)
+                self.debugger.jump(partial(run.trace.resolve, event.tool.moment), run)
             else:
-                self.stage.jump(lambda: moves.of_event(run.trace, event.step, event.kind), run)
+                self.debugger.jump(lambda: moves.of_event(run.trace, event.step, event.kind), run)
 
     def action_read(self) -> None:
         from replaytrace.analysis.timeline import details

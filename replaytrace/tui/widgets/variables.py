@@ -9,16 +9,18 @@ from textual.binding import Binding, BindingType
 from replaytrace.engine.evaluate import evaluate, expand
 from replaytrace.engine.results import Page
 from replaytrace.log.model import Frame
-from replaytrace.tui.model.run import Run
-from replaytrace.tui.model.text import Line
-from replaytrace.tui.model.variables import Node, Path, Tree
+from replaytrace.query.run import Run
+from replaytrace.query.variables import Node, Path, Tree
 from replaytrace.tui.screens.dialogs import Reader
+from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.rows import Rows
 
 _PAGE = 100
 
 
 class VariablesPane(Rows):
+    """The variables of one run's selected frame."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right", "unfold(True)"),
         Binding("left", "unfold(False)"),
@@ -55,6 +57,7 @@ class VariablesPane(Rows):
         self._pointed = True
 
     def follow(self, other: Frame | None = None) -> None:
+        """Show the run's current moment, marking the values that differ from those of the frame `other`."""
         run = self.run
         if self._shown != (run.moment, run.level):
             self._shown = (run.moment, run.level)
@@ -108,6 +111,7 @@ class VariablesPane(Rows):
             self._read(node)
 
     def action_unfold(self, wanted: bool) -> None:
+        """Expand or collapse the row under the cursor."""
         node = self.selected
         if node is None:
             return

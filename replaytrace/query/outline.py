@@ -1,4 +1,4 @@
-"""What moving needs to know of a file's syntax."""
+"""Finds the loops and the multi-line asserts of a recorded source file, which stepping treats specially."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _nodes(trace: Trace, file: str) -> list[ast.AST]:
 
 @lru_cache(maxsize=64)
 def loops(trace: Trace, file: str) -> list[tuple[int, int]]:
-    """The first and last line of each loop. A comprehension counts only where no statement loops around it."""
+    """Return the first and last line of each loop. A comprehension counts only if it is outside every loop."""
     nodes = _nodes(trace, file)
     spans = [(node.lineno, node.body[-1].end_lineno or node.lineno) for node in nodes if isinstance(node, _STATEMENTS)]
     inline = [(node.lineno, node.end_lineno or node.lineno) for node in nodes if isinstance(node, _COMPREHENSIONS)]
@@ -33,7 +33,7 @@ def loops(trace: Trace, file: str) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=64)
 def long_asserts(trace: Trace, file: str) -> dict[int, int]:
-    """For each line of an `assert` that has several, its first line."""
+    """Map each line of every multi-line `assert` to the statement's first line."""
     if not any(map(_ASSERT.match, trace.source(file))):
         return {}
     return {

@@ -5,6 +5,7 @@ Nothing here is markup, so a program's brackets stay brackets; `fit` makes its c
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -16,11 +17,12 @@ Line = list[Piece]
 
 
 def width_of(line: Line) -> int:
+    """Return how many terminal cells a line takes."""
     return sum(cell_len(printable(text)) for text, _ in line)
 
 
 def clip(text: str, width: int) -> str:
-    """At most `width` cells, ending in an ellipsis if cut."""
+    """Cut text to at most `width` cells, ending it with an ellipsis if it was cut."""
     if width <= 0:
         return ""
     # Combining marks take no cell, so a few characters a cell are enough to look at.
@@ -29,11 +31,12 @@ def clip(text: str, width: int) -> str:
 
 
 def pad(text: str, width: int) -> str:
+    """Cut or pad text to exactly `width` cells."""
     return set_cell_size(clip(text, width), max(width, 0))
 
 
 def fit(line: Line, width: int) -> Line:
-    """The line made safe to draw and cut to `width` cells."""
+    """Escape a line's control characters, and cut the line to `width` cells."""
     fitted: Line = []
     for text, role in line:
         if not text:
@@ -50,7 +53,7 @@ def fit(line: Line, width: int) -> Line:
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
-    """One line with `right` against the right edge; `left` gives way."""
+    """Join two lines, with `right` against the right edge. If they do not fit, `left` is cut."""
     right = fit(right, width)
     room = width - width_of(right)
     left = fit(left, room - 1)
@@ -76,11 +79,12 @@ def wrap(text: str, width: int) -> Iterator[str]:
 
 
 def paragraph(text: str, width: int, role: str = "", indent: int = 0) -> list[Line]:
+    """Wrap text into indented lines of one role."""
     return [[(" " * indent + part, role)] for part in wrap(text, width - indent)]
 
 
 def apart(a: str, b: str, width: int) -> tuple[str, str]:
-    """Two texts in `width` cells between them, without so much of their common start as would hide the difference."""
+    """Cut two texts to `width` cells in all, dropping their common start if it would hide the difference."""
     common = next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     if len(a) + len(b) > width and common > width // 4:
         a, b = ("…" + text[common - width // 6 :] for text in (a, b))
@@ -89,7 +93,7 @@ def apart(a: str, b: str, width: int) -> tuple[str, str]:
 
 
 def short_count(number: int) -> str:
-    """A count in at most four cells."""
+    """Format a count in at most four cells, such as `12k`."""
     for limit, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
         if number >= limit and number >= 10_000:
             tenths = number * 10 // limit
@@ -98,4 +102,15 @@ def short_count(number: int) -> str:
 
 
 def duration(milliseconds: float) -> str:
+    """Format a duration in milliseconds or seconds."""
     return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
+
+
+def age(created: float) -> str:
+    """Format how long ago a Unix time was, or its date if that is over a day."""
+    seconds = time.time() - created
+    if seconds < 60:
+        return "just now"
+    if seconds < 86400:
+        return f"{seconds // 60:.0f} min ago" if seconds < 3600 else f"{seconds // 3600:.0f} h ago"
+    return time.strftime("%Y-%m-%d", time.localtime(created))

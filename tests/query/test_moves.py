@@ -11,11 +11,11 @@ import pytest
 
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.breakpoints import Breakpoints
-from replaytrace.tui.model.moves import Nowhere
-from replaytrace.tui.model.output import Transcript
-from replaytrace.tui.model.watch import Watch
+from replaytrace.query import moves
+from replaytrace.query.breakpoints import Breakpoints
+from replaytrace.query.moves import NoSuchMomentError
+from replaytrace.query.output import Transcript
+from replaytrace.query.watch import Watch
 from tests.conftest import Workspace
 
 PROGRAM = """
@@ -91,7 +91,7 @@ class Walk:
 
     def all(self, move: Callable[[Trace, Moment], Moment], start: Moment) -> list[Moment]:
         found = [start]
-        with suppress(Nowhere):
+        with suppress(NoSuchMomentError):
             while len(found) < 1000:
                 found.append(move(self.trace, found[-1]))
         return found
@@ -147,7 +147,7 @@ def test_out_goes_to_either_side_of_the_call(walk: Walk) -> None:
 def test_out_of_the_outermost_call_stops_at_its_end(walk: Walk) -> None:
     end = moves.out(walk.trace, Moment(0))
     assert (walk.code(end), end.after) == ('print("done")', True)
-    with pytest.raises(Nowhere, match="end of the call"):
+    with pytest.raises(NoSuchMomentError, match="end of the call"):
         moves.out(walk.trace, end)
 
 
@@ -156,7 +156,7 @@ def test_hits_of_a_line(walk: Walk) -> None:
     hits = walk.all(lambda trace, moment: moves.hit(trace, moment, line), Moment(0))[1:]
     assert [walk.values(hit, "row", "column") for hit in hits] == [("0", "0"), ("0", "2"), ("1", "0"), ("1", "2")]
     assert walk.all(lambda trace, moment: moves.hit(trace, moment, line, True), hits[-1]) == hits[::-1]
-    with pytest.raises(Nowhere, match="never ran"):
+    with pytest.raises(NoSuchMomentError, match="never ran"):
         moves.hit(walk.trace, Moment(0), {(walk.place("def")[0], 4)})
 
 
@@ -172,7 +172,7 @@ def test_iterations_keep_to_the_line_and_to_one_run_of_the_loop(walk: Walk) -> N
 def test_an_iteration_that_skips_the_line_shows_its_first(walk: Walk) -> None:
     skipping = moves.iteration(walk.trace, walk.at("total += square"))
     assert (walk.code(skipping), walk.values(skipping, "column")) == ("if column == 1:", ("1",))
-    with pytest.raises(Nowhere, match="not in a loop"):
+    with pytest.raises(NoSuchMomentError, match="not in a loop"):
         moves.iteration(walk.trace, walk.at("total = 0"))
 
 
@@ -193,7 +193,7 @@ def test_exceptions(walk: Walk) -> None:
     assert (walk.code(moment), raised.type, raised.handled) == ("1 // (left - 1)", "ZeroDivisionError", True)
     assert moves.exception(walk.trace, walk.at("return total"), backwards=True)[0] == moment
     for backwards in (False, True):
-        with pytest.raises(Nowhere):
+        with pytest.raises(NoSuchMomentError):
             moves.exception(walk.trace, moment, backwards)
 
 
@@ -203,7 +203,7 @@ def test_breakpoints_with_conditions_in_both_directions(walk: Walk) -> None:
     def run(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
         found = breakpoints.adjacent(trace, moment, backwards)
         if found is None:
-            raise Nowhere
+            raise NoSuchMomentError
         return found[0]
 
     stops = walk.all(run, Moment(0))[1:]

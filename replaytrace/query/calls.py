@@ -17,7 +17,7 @@ ROOT = -1
 
 @dataclass(frozen=True)
 class Window:
-    """Consecutive calls made by one parent."""
+    """Consecutive calls made by one parent, and whether the parent made earlier or later ones."""
 
     calls: list[Call]
     earlier: bool
@@ -26,6 +26,8 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class CallRow:
+    """One row of the call tree."""
+
     depth: int
     parent: int
     call: Call | None
@@ -35,11 +37,18 @@ class CallRow:
 
 @dataclass
 class CallTree:
+    """The part of a run's call tree that has been read, and which calls are expanded.
+
+    The paging methods change nothing, so a worker thread may call them. The caller stores their result in `windows`,
+    under the parent's call id.
+    """
+
     trace: Trace
     windows: dict[int, Window] = field(default_factory=dict)
     opened: set[int] = field(default_factory=set)
 
     def rows(self) -> list[CallRow]:
+        """Return the visible rows, in order."""
         rows: list[CallRow] = []
         # Not recursive, because the recorded stack may be deeper than ours can be.
         pending = self._children(ROOT, 0)[::-1]
@@ -59,19 +68,22 @@ class CallTree:
         )
 
     def first_page(self, parent: int) -> Window:
+        """Read the first calls that `parent` made."""
         return self._from(parent, max(parent, 0), [], False)
 
     def next_page(self, parent: int) -> Window:
+        """Return the parent's window, extended by a page of later calls."""
         window = self.windows[parent]
         return self._from(parent, window.calls[-1].call_id + 1, window.calls, window.earlier)
 
     def previous_page(self, parent: int) -> Window:
+        """Return the parent's window, extended by a page of earlier calls."""
         window = self.windows[parent]
         calls, earlier = self._before(parent, window.calls[0].call_id, PAGE)
         return Window(calls + window.calls, earlier, window.later)
 
     def reach(self, stack: list[int], cancel: threading.Event) -> dict[int, Window]:
-        """The windows that are needed to show each call of a stack, and the calls that its innermost makes."""
+        """Read the windows needed to show each call of a stack, and the calls that the innermost one makes."""
         found: dict[int, Window] = {}
         for parent, child in zip([ROOT, *stack], [*stack, None], strict=True):
             window = self.windows.get(parent)
@@ -99,11 +111,12 @@ class CallTree:
 
 
 def signature(call: Call) -> str:
+    """Return a call's arguments as `name=value` text, without `self` or `cls`."""
     return ", ".join(f"{name}={value.text}" for name, value in call.arguments.items() if name not in ("self", "cls"))
 
 
 def tasks(trace: Trace, cancel: threading.Event) -> Iterator[Call]:
-    """The coroutines that no recorded coroutine awaits directly: each is where a task enters the recorded code."""
+    """Yield each task's first recorded call: a coroutine that no recorded coroutine awaits directly."""
     functions = {code.function for code in trace.codes if code.flags & inspect.CO_COROUTINE}
     for function in sorted(functions):
         for call in trace.calls(function=function):

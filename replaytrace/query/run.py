@@ -1,47 +1,51 @@
-"""One process of a recording, and where the user stands in it."""
+"""A debugger's position in one process of a recording: the moment, the selected frame and earlier positions."""
 
 from __future__ import annotations
 
 import re
 import threading
 from bisect import bisect_right
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from replaytrace.engine.detailed import detailed
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Block, Frame, Moment, State, TestRun, Value
-from replaytrace.log.text import count, short_path
+from replaytrace.log.text import short_path
 from replaytrace.log.trace import Trace
-from replaytrace.store.catalog import outcome
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.overview import Overview
-from replaytrace.tui.model.syntax import Listing
-from replaytrace.tui.model.text import Line
+from replaytrace.query import moves
+from replaytrace.query.breakpoints import Breakpoints
+from replaytrace.query.listing import Listing
+from replaytrace.query.overview import Overview
 
-# What merely decorates a moment is looked for only this many steps back, so that no key press reads the whole log.
+# Changed values and return values are looked for only this many steps back, so that no move reads the whole log.
 _NEARBY = 100_000
 _DEFINITIONS = re.compile(r"<(?:module|function|class|built-in function|method|bound method|enum) ")
 
 
 @dataclass(frozen=True)
 class View:
-    """All that the panes need to draw one moment."""
+    """Everything that is read from the log to show one moment."""
 
     moment: Moment
     rank: tuple[int, int]
     block: Block
     state: State
     logged: State
-    """As the log has it. `state` starts as this, and a replay may make it exact."""
+    """The state as the log has it. `state` starts as the same object, until a replay makes it exact."""
     earlier: State | None
-    """At the stop before, to tell what just changed."""
+    """The state at the previous stop, which shows what has just changed."""
     returned: tuple[str, Value] | None
     """The function that has just come back, and its result."""
 
 
 class Run:
+    """One process of a recording, open at a moment.
+
+    A move has two parts: `look` reads a moment and may run in a worker thread, then `arrive` makes it current.
+    """
+
     def __init__(self, trace: Trace, origin: Trace | None = None) -> None:
         self.trace = trace
         self.origin = origin or trace
@@ -49,11 +53,11 @@ class Run:
         self.view: View
         self.level = 0
         """The selected frame, counted from the innermost."""
-        self.trail: deque[tuple[Moment, int]] = deque(maxlen=1000)
+        self.visited: deque[tuple[Moment, int]] = deque(maxlen=1000)
         self.replay_problem: str | None = None
         self.overview: Overview | None = None
-        self.surveyed = False
-        """Every step has been read once, so hit counts cost nothing."""
+        self.scanned = False
+        """Whether every step has been read once, after which hit counts cost nothing."""
         self._state = lru_cache(maxsize=8)(trace.state)
         self._listings: dict[str, Listing] = {}
 
@@ -82,7 +86,7 @@ class Run:
         return self.trace.resolve("failure")
 
     def opening(self) -> Moment:
-        """The failure; the end of a run that was cut short or failed without an exception; or else the start."""
+        """Return where to open: the failure; the end, if the run was cut short or failed otherwise; or the start."""
         if self.failure is not None:
             return self.failure
         if not self.trace.exit_code and self.trace.complete:
@@ -93,10 +97,11 @@ class Run:
             return self.end()
 
     def end(self) -> Moment:
+        """Return the moment after the last step."""
         return moves.end_of(self.trace, self.trace.steps - 1)
 
     def look(self, moment: Moment, by_line: bool = True) -> View:
-        """Read a moment from the log. It changes nothing, so a worker may call it."""
+        """Read a moment from the log, without moving there."""
         trace = self.trace
         state = self._state(moment)
         self.listing(state.stack[-1].file).pieces(state.stack[-1].line)
@@ -110,34 +115,45 @@ class Run:
         return View(moment, rank, here.block, state, state, earlier, self._returned(moment, rank))
 
     def arrive(self, view: View, level: int = 0, remember: bool = True) -> None:
+        """Make a view current and select a frame. With `remember`, add the old position to `visited`."""
         if remember and hasattr(self, "view") and (self.moment, self.level) != (view.moment, level):
-            self.trail.append((self.moment, self.level))
+            self.visited.append((self.moment, self.level))
         self.view = view
         self.level = min(level, len(view.state.stack) - 1)
         self.replay_problem = None
 
     def anchor(self) -> Moment:
-        """The moment that moves and questions start from: in the selected frame."""
+        """Return the selected frame's own moment, from which moves and questions start."""
         return moves.in_caller(self.trace, self.moment, self.frame.call_id) if self.level else self.moment
 
+    def next_stop(
+        self, breakpoints: Breakpoints, backwards: bool = False, cancel: threading.Event | None = None
+    ) -> tuple[Moment, str] | None:
+        """Return where "continue" stops and why: at a breakpoint or, going forwards, at the failure."""
+        stops = [found] if (found := breakpoints.adjacent(self.trace, self.moment, backwards, cancel)) else []
+        if not backwards and self.failure is not None and moves.rank(self.trace, self.failure) > self.view.rank:
+            stops.append((self.failure, "The failure."))
+        return min(stops, key=lambda stop: moves.rank(self.trace, stop[0]), default=None)
+
     def test(self) -> TestRun | None:
-        """The test that is running."""
+        """Return the test that is running at this moment, if any."""
         tests = self.trace.tests
         index = bisect_right(tests, self.moment.step, key=lambda test: test.first_step) - 1
         return tests[index] if index >= 0 and self.moment.step < tests[index].end_step else None
 
     def relative(self, summary: str) -> str:
-        """An input's summary without the program's folder, which would take up half of every row."""
+        """Remove the program's folder from the paths in an input's summary."""
         folder = str(self.trace.meta.get("cwd") or "").rstrip("/")
         return summary.replace(f"'{folder}/", "'").replace(f"'{folder}'", "'.'") if folder else summary
 
     def listing(self, file: str) -> Listing:
+        """Return a recorded source file, highlighted."""
         if file not in self._listings:
             self._listings[file] = Listing(self.trace.source(file))
         return self._listings[file]
 
     def own_lines(self, frame: Frame) -> set[int]:
-        """The lines of a frame's function that ever ran, and those of its signature."""
+        """Return the lines of a frame's function that ever ran, and those of its signature."""
         if frame.code is None or frame.function == "<module>":
             return self._lines[frame.code.id] if frame.code else {frame.line}
         lines, first = self._lines[frame.code.id], frame.code.first_line
@@ -175,14 +191,14 @@ class Run:
 
 
 def is_definition(name: str, value: Value) -> bool:
-    """Whether a variable holds code or the interpreter's bookkeeping, and not the program's data."""
+    """Return whether a variable holds code or the interpreter's bookkeeping, and not the program's data."""
     return name.startswith(("__", "@")) or _DEFINITIONS.match(value.text) is not None
 
 
 def open_run(
     trace: Trace, at: str | int | Moment | None = None, cancel: threading.Event | None = None, replays: bool = True
 ) -> Run:
-    """A run that stands at a moment. A recording without steps of its own is replayed for them."""
+    """Open a recording at a moment. If the recording lacks its steps, replay it to get them."""
     if trace.lacks_steps and not trace.steps and not replays:
         raise ReplaytraceError(
             f"{short_path(trace.folder)} holds only inputs, so its steps need a replay. Leave out --no-replay."
@@ -200,13 +216,3 @@ def open_run(
         )
     run.arrive(run.look(run.opening() if at is None else run.trace.resolve(at)))
     return run
-
-
-def ending(trace: Trace) -> Line:
-    """How a run ended, in a few words."""
-    result, summary = outcome(trace, trace.failure)
-    tests = Counter(test.outcome for test in trace.tests)
-    if result == "passed":
-        return [(f"✓ {count(tests['passed'], 'test')} passed" if tests["passed"] else f"✓ {summary}", "good")]
-    failed = f"{tests['failed']} of {count(len(trace.tests), 'test')} failed · " if tests["failed"] else ""
-    return [("" if trace.complete else "incomplete · ", "changed"), (f"✗ {failed}{summary}", "bad")]

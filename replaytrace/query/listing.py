@@ -1,4 +1,4 @@
-"""A source file as highlighted lines."""
+"""Highlights a source file, and finds the names that each line uses and assigns."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from functools import lru_cache
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token, _TokenType
 
-from replaytrace.tui.model.text import Line
+type Line = list[tuple[str, str]]
+"""Pieces of text, each with its role, such as `keyword`, `string` or none."""
 
 _ROLES = {
     Token.Comment: "comment",
@@ -42,7 +43,7 @@ def _role(token: _TokenType) -> str:
 
 
 class Listing:
-    """Lexes a page at a time, when it is first shown: a whole file of thousands of lines would hold up a key press."""
+    """A source file, lexed a page at a time on first use, since lexing a long file would delay a key press."""
 
     def __init__(self, lines: list[str]) -> None:
         self.lines = [line.expandtabs(4) for line in lines]
@@ -54,9 +55,11 @@ class Listing:
         return len(self.lines)
 
     def text(self, number: int) -> str:
+        """Return a line's text, or an empty string if there is no such line. Lines are numbered from 1."""
         return self.lines[number - 1] if 1 <= number <= len(self.lines) else ""
 
     def pieces(self, number: int) -> Line:
+        """Return a line split into highlighted pieces."""
         if not 1 <= number <= len(self.lines):
             return []
         if number not in self._pieces:
@@ -64,11 +67,11 @@ class Listing:
         return self._pieces[number]
 
     def names(self, number: int) -> list[str]:
-        """The names and dotted names on a line, outside strings and comments, in order and once each."""
+        """Return the names and dotted names on a line, outside strings and comments, in order and once each."""
         return list(dict.fromkeys(_NAME.findall(self._code(number))))
 
     def targets(self, number: int) -> list[str]:
-        """The names that a line appears to bind, or to store into."""
+        """Return the names that a line appears to bind, or to store into."""
         code = self._code(number)
         if _DEFINITION.match(code):
             return self.names(number)

@@ -1,4 +1,4 @@
-"""What a run printed, as lines that know their step."""
+"""Splits what a run printed into lines, and links each line to the moment that printed it."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
-from replaytrace.tui.model import moves
+from replaytrace.query import moves
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 @dataclass(slots=True)
 class Printed:
+    """One line of output."""
+
     step: int
     """The step that began the line."""
     stream: str
@@ -22,6 +24,8 @@ class Printed:
 
 
 class Transcript:
+    """All that a run wrote to stdout and stderr, as `lines` in the order in which they were begun."""
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self.lines: list[Printed] = []
@@ -36,12 +40,12 @@ class Transcript:
                     unfinished[output.stream] = line
 
     def moment(self, index: int) -> Moment:
-        """Just before the code that printed a line."""
+        """Return the moment just before the code that printed line number `index`, counted from 0."""
         step = self.lines[index].step
         return moves.of_event(self._trace, step, "output", index - self._first_of(step))
 
     def printed_before(self, moment: Moment) -> int:
-        """How many lines had been begun."""
+        """Return how many lines had been begun at a moment."""
         first, stop = self._first_of(moment.step), self._first_of(moment.step + 1)
         if moment.after or first == stop:
             return stop

@@ -1,7 +1,8 @@
-"""Where each way of moving leads. Every function gives a moment, or raises `Nowhere` with the reason.
+"""Stepping: finds the moment that each debugger command, such as step into or step out, leads to.
 
-By block, the stops are the steps. By line, they are the places where a line begins to run, and the place in a
-caller where a call comes back.
+Every function returns a moment, or raises `NoSuchMomentError` with the reason. A step is one run of a basic block, and
+may cover several lines. When stepping by block, every step is a stop. When stepping by line, the stops are the places
+where a line begins to run, and the place in a caller where a call returns.
 """
 
 from __future__ import annotations
@@ -14,18 +15,21 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import CONTINUES, Block, Change, Moment, Raised, Step
 from replaytrace.log.trace import Trace
-from replaytrace.tui.model import outline
+from replaytrace.query import outline
 
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SUSPENDS = _AWAITS | inspect.CO_GENERATOR
 
 
-class Nowhere(ReplaytraceError):
-    """There is no such place to move to."""
+class NoSuchMomentError(ReplaytraceError):
+    """The run has no moment that the command could move to."""
 
 
 def rank(trace: Trace, moment: Moment) -> tuple[int, int]:
-    """Orders moments: the step, and which of its lines has been reached. -1 is the rest of a line begun earlier."""
+    """Return a key that sorts moments in time: the step, and the index of the line reached within the step.
+
+    The index is -1 for the rest of a line that began in an earlier step.
+    """
     block = trace.step(moment.step).block
     if moment.after:
         return moment.step, len(block.hits)
@@ -38,7 +42,7 @@ def rank(trace: Trace, moment: Moment) -> tuple[int, int]:
 
 
 def into(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = True) -> Moment:
-    """The adjacent stop of this thread, in whatever function."""
+    """Step into: return the next or previous stop of this thread, in whatever function."""
     if found := _within_step(trace, moment, backwards, by_line, returns=True):
         return found
     here = trace.step(moment.step)
@@ -50,7 +54,7 @@ def into(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = 
 
 
 def over(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = True) -> Moment:
-    """The adjacent stop of this call, across its `await`s and `yield`s. Past the call's end it is the caller."""
+    """Step over: return this call's next or previous stop, across `await` and `yield`, or else the caller."""
     if found := along_call(trace, moment, backwards, by_line):
         return found
     here = trace.step(moment.step)
@@ -63,7 +67,7 @@ def over(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = 
 
 
 def along_call(trace: Trace, moment: Moment, backwards: bool = False, by_line: bool = True) -> Moment | None:
-    """The adjacent stop of this call, if it has one."""
+    """Return the next or previous stop of this call, or None if the call has no more."""
     if found := _within_step(trace, moment, backwards, by_line, returns=False):
         return found
     step: int | None = moment.step
@@ -74,9 +78,9 @@ def along_call(trace: Trace, moment: Moment, backwards: bool = False, by_line: b
 
 
 def out(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
-    """The caller, as the call comes back or as it is about to be made.
+    """Step out: return the moment in the caller when this call returns or, backwards, is about to be made.
 
-    Where the caller is not recorded, as with a test or a callback, it is the call's own end or start.
+    If the caller was not recorded, as with a test or a callback, return the call's own end or start.
     """
     here = trace.step(moment.step)
     start = moment.step
@@ -91,33 +95,37 @@ def out(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
         start = here.call_id if backwards else trace.call(here.call_id).last_step
     edge = Moment(start) if backwards else end_of(trace, start)
     if rank(trace, edge) == rank(trace, moment):
-        raise Nowhere(f"This is the {'start' if backwards else 'end'} of the call, and its caller was not recorded.")
+        raise NoSuchMomentError(
+            f"This is the {'start' if backwards else 'end'} of the call, and its caller was not recorded."
+        )
     return edge
 
 
 def hit(trace: Trace, moment: Moment, lines: Collection[tuple[str, int]], backwards: bool = False) -> Moment:
-    """The adjacent moment at which one of these lines is about to run."""
+    """Return the next or previous moment at which one of `lines`, each a file and a number, is about to run."""
     if found := find_hit(trace, moment, lines, backwards):
         return found
     if not any(trace.blocks_at(file, line) for file, line in lines):
-        raise Nowhere("That line never ran.")
-    raise Nowhere(f"That line {'did not run before' if backwards else 'does not run after'} this moment.")
+        raise NoSuchMomentError("That line never ran.")
+    raise NoSuchMomentError(f"That line {'did not run before' if backwards else 'does not run after'} this moment.")
 
 
 def nearest_hit(trace: Trace, moment: Moment, line: tuple[str, int], call_id: int) -> Moment:
-    """The run of a line that the user most likely means: one in this call if there is any, and by choice a past one."""
+    """Return the hit of a line that the user most likely means: preferably in this call, and in the past."""
     for call in (call_id, None):
         for backwards in (True, False):
             if found := find_hit(trace, moment, {line}, backwards, call):
                 return found
     if not trace.blocks_at(*line):
-        raise Nowhere("That line never ran.")
+        raise NoSuchMomentError("That line never ran.")
     return moment
 
 
 def find_hit(
     trace: Trace, moment: Moment, lines: Collection[tuple[str, int]], backwards: bool, call_id: int | None = None
 ) -> Moment | None:
+    """Like `hit`, but return None if there is no such moment. `call_id` limits the search to one call."""
+
     def hits(step: int) -> list[tuple[int, Moment]]:
         block = trace.step(step).block
         found = [(i, _at(step, block, i)) for i, (_, line) in enumerate(block.hits) if (block.code.file, line) in lines]
@@ -133,7 +141,10 @@ def find_hit(
 
 
 def iteration(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
-    """This line in the adjacent iteration of the innermost loop, or that iteration's first line if it skips this."""
+    """Return this line in the innermost loop's next or previous iteration.
+
+    If that iteration skips the line, return the iteration's first line.
+    """
     where = trace.location(moment)
     here = trace.step(moment.step)
     around = [
@@ -142,9 +153,9 @@ def iteration(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
         if span[0] <= where.line <= span[1] and span[0] >= here.block.code.first_line
     ]
     if not around:
-        raise Nowhere("This line is not in a loop. `u` selects the caller, whose line may be.")
+        raise NoSuchMomentError("This line is not in a loop. Select the caller's frame, whose line may be.")
     head, last = max(around)
-    none_left = Nowhere(f"This is the loop's {'first' if backwards else 'last'} iteration.")
+    none_left = NoSuchMomentError(f"This is the loop's {'first' if backwards else 'last'} iteration.")
 
     def header(start: Moment, backwards: bool) -> Moment | None:
         return find_hit(trace, start, {(where.file, head)}, backwards, here.call_id)
@@ -170,65 +181,69 @@ def iteration(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
 
 
 def exception(trace: Trace, moment: Moment, backwards: bool = False) -> tuple[Moment, Raised]:
+    """Return the next or previous exception, handled or not, and the moment at which it is raised."""
     start = moment.step + moment.after
     found = trace.exceptions(0, moment.step, True) if backwards else trace.exceptions(start)
     for raised in found:
         return end_of(trace, raised.step), raised
-    raise Nowhere(f"No exception {'was raised before' if backwards else 'is raised after'} this moment.")
+    raise NoSuchMomentError(f"No exception {'was raised before' if backwards else 'is raised after'} this moment.")
 
 
 def of_change(trace: Trace, found: Change) -> Moment:
+    """Return the moment at the line that makes a change to a variable."""
     return Moment(found.step) if found.kind == "argument" else on_line(trace, found.step, found.line)
 
 
 def on_line(trace: Trace, step: int, line: int | None = None) -> Moment:
-    """Where a step reaches that line, or else where it begins."""
+    """Return the moment at which a step reaches `line`, or the step's start if the step has no such line."""
     step = max(0, min(step, trace.steps - 1))
     block = trace.step(step).block
     return next((_at(step, block, i) for i, (_, at) in enumerate(block.hits) if at == line), Moment(step))
 
 
 def at_rank(trace: Trace, step: int, index: int) -> Moment:
-    """Where a step reaches the line of that rank, or its last line if it has fewer."""
+    """Return the moment at a step's line number `index`, counted from 0, or at its last line if it has fewer."""
     block = trace.step(step).block
     index = min(index, len(block.hits) - 1)
     return Moment(step) if index < 0 else _at(step, block, index)
 
 
 def last_line_of(trace: Trace, step: int) -> Moment:
+    """Return the moment at which a step's last line is about to run."""
     return at_rank(trace, step, sys.maxsize)
 
 
 def end_of(trace: Trace, step: int) -> Moment:
+    """Return the moment just after a step has run."""
     return Moment(step, last_line_of(trace, step).offset, after=True)
 
 
 def of_event(trace: Trace, step: int, kind: str, nth: int = 0) -> Moment:
-    """The line behind a step's `nth` event of a kind, such as `output`, `http` or the input `file.open`."""
+    """Return the moment at the line that caused a step's `nth` event of a kind, such as `output` or `file.open`."""
     step = max(0, min(step, trace.steps - 1))
     calling = likely_lines(trace, step, kind) or calling_lines(trace, step)
     return on_line(trace, step, calling[min(nth, len(calling) - 1)] if calling else None)
 
 
 def in_caller(trace: Trace, moment: Moment, call_id: int) -> Moment:
-    """The last moment at which an outer call was itself running: as its present line began or went on."""
+    """Return the last moment, up to `moment`, at which the outer call `call_id` was the innermost frame."""
     if trace.step(moment.step).call_id == call_id:
         return moment
     step = trace.find_step(moment.step, True, call_id=call_id)
     if step is None:
-        raise Nowhere("That call has no recorded step before this moment.")
+        raise NoSuchMomentError("That call has no recorded step before this moment.")
     return last_line_of(trace, step)
 
 
 def in_thread(trace: Trace, moment: Moment, thread: int) -> Moment:
-    """Where another thread stands at this moment; its first step if it has not begun."""
+    """Return where another thread stands at this moment, or the thread's first step if it has not begun."""
     if trace.step(moment.step).thread == thread:
         return moment
     if (step := trace.find_step(moment.step, True, thread=thread)) is not None:
         return last_line_of(trace, step)
     if (step := trace.find_step(moment.step, thread=thread)) is not None:
         return Moment(step)
-    raise Nowhere("That thread ran none of the recorded code.")
+    raise NoSuchMomentError("That thread ran none of the recorded code.")
 
 
 def _starts_a_line(block: Block) -> bool:
@@ -288,5 +303,5 @@ def _edge(trace: Trace, moment: Moment, backwards: bool) -> Moment:
     if not backwards and not moment.after:
         last = trace.find_step(trace.steps, True, thread=thread)
         return end_of(trace, moment.step if last is None else last)
-    what = "this thread. `t` switches to another" if len(trace.threads) > 1 else "the recording"
-    raise Nowhere(f"This is the {'start' if backwards else 'end'} of {what}.")
+    what = "this thread. Switch to another thread to go further" if len(trace.threads) > 1 else "the recording"
+    raise NoSuchMomentError(f"This is the {'start' if backwards else 'end'} of {what}.")

@@ -1,4 +1,4 @@
-"""A screen with a run in it: the panes, and how a move reaches them."""
+"""The base of the screens that show a run: creates the panes, makes moves in a worker, and redraws after them."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from textual.widgets import Input
 from replaytrace.engine.evaluate import exact_state
 from replaytrace.log.model import Moment, State
 from replaytrace.log.text import printable
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.jobs import Job
-from replaytrace.tui.model.overview import Survey
-from replaytrace.tui.model.run import Run, View
-from replaytrace.tui.model.text import Line, duration
-from replaytrace.tui.screens.base import Base
+from replaytrace.query import moves
+from replaytrace.query.overview import OverviewReader
+from replaytrace.query.run import Run, View
+from replaytrace.tui.jobs import Job
+from replaytrace.tui.screens.base import BaseScreen
+from replaytrace.tui.text import Line, duration
 from replaytrace.tui.widgets.assistant import AssistantPane
 from replaytrace.tui.widgets.calls import CallsPane
 from replaytrace.tui.widgets.causes import SuspectsPane, WhyPane
@@ -38,24 +38,26 @@ from replaytrace.tui.widgets.timeline import TimelinePane
 from replaytrace.tui.widgets.variables import VariablesPane
 
 # How long a key press waits for its answer before the search goes on in the background.
-_PATIENCE = 0.04
+_WAIT = 0.04
 _PAUSE = 0.5
 _TYPE_AHEAD = 8
 
 
 @dataclass(frozen=True)
-class Arrival:
+class Destination:
+    """Where a move leads: the moment, a notice to show, the frame to select, and whether Backspace undoes it."""
+
     moment: Moment
     notice: str = ""
     level: int = 0
     remember: bool = True
 
 
-type Find = Callable[[Job], Moment | Arrival]
+type Find = Callable[[Job], Moment | Destination]
 
 
-class Stage(Base):
-    """Subclasses lay out the source and variables of their one or two runs. `run` is the one that keys act on."""
+class DebuggerScreen(BaseScreen):
+    """A screen with one run or two. Subclasses lay out the source and variables; keys act on `run`."""
 
     HINTS: tuple[tuple[str, str], ...] = ()
 
@@ -88,17 +90,19 @@ class Stage(Base):
         return self.variable_panes[self.run]
 
     def compose_runs(self) -> ComposeResult:
+        """Yield the panes above the drawer."""
         raise NotImplementedError
 
     def show_runs(self, move: bool) -> None:
-        """Bring the panes of `compose_runs` up to date."""
+        """Update the panes of `compose_runs`. With `move`, scroll the source to the current line."""
         raise NotImplementedError
 
     def lead(self, run: Run) -> None:
+        """Make `run` the one that keys act on."""
         self.run = run
 
     def views(self, run: Run, moment: Moment) -> dict[Run, View]:
-        """What every run shows when one of them is at a moment. It is called in a worker."""
+        """Read what each run shows when `run` is at a moment. A worker calls this."""
         return {run: run.look(moment, self.ui.by_line)}
 
     def compose(self) -> ComposeResult:
@@ -114,38 +118,40 @@ class Stage(Base):
     def on_mount(self) -> None:
         self.set_focus(self.source)
         self.show()
-        self.call_after_refresh(self.ui.jobs.start, self, "survey", "", self._survey, self._surveyed)
+        self.call_after_refresh(self.ui.jobs.start, self, "overview", "", self._read_overview, self._overview_read)
 
-    def _survey(self, job: Job) -> None:
+    def _read_overview(self, job: Job) -> None:
         for run in reversed(self.runs):
-            survey, shown = Survey(run.trace), time.monotonic()
-            for _ in survey.read():
+            reader, shown = OverviewReader(run.trace), time.monotonic()
+            for _ in reader.read():
                 # Decoding holds the interpreter's lock, so it waits while keys are being answered.
                 while self._answering(job):
                     time.sleep(0.01)
                 if job.cancel.is_set():
                     return
                 if time.monotonic() > shown + 1:
-                    run.overview, shown = survey.overview(events=False), time.monotonic()
+                    run.overview, shown = reader.overview(events=False), time.monotonic()
                     self.ui.jobs.deliver(job, self.show_overview)
-            run.overview, run.surveyed = survey.overview(events=True), True
+            run.overview, run.scanned = reader.overview(events=True), True
 
-    def _answering(self, survey: Job) -> bool:
+    def _answering(self, job: Job) -> bool:
         drawing = self._undrawn and self.is_active
-        return (drawing or self.ui.jobs.running(self, "move")) and not survey.cancel.is_set()
+        return (drawing or self.ui.jobs.running(self, "move")) and not job.cancel.is_set()
 
     def _drawn(self) -> None:
         self._undrawn = False
 
-    def _surveyed(self, _: None) -> None:
+    def _overview_read(self, _: None) -> None:
         self.show(move=False)
         for problem in dict.fromkeys(problem for run in self.runs for problem in run.trace.problems):
             self.notify(printable(f"{problem}; only the readable part is shown."), severity="warning", markup=False)
 
     def show_overview(self) -> None:
+        """Update the strip at the foot of the screen."""
         self.scrubber.follow(self.run)
 
     def show(self, move: bool = True) -> None:
+        """Update every pane. With `move`, scroll to the current line and schedule a replay for exact values."""
         self._undrawn = True
         self.call_after_refresh(self._drawn)
         self.show_runs(move)
@@ -153,7 +159,7 @@ class Stage(Base):
         self.drawer.current.follow()
         self.show_status()
         if move:
-            self._refine_later()
+            self._replay_after_pause()
 
     def hints(self) -> Sequence[tuple[str, str]]:
         focused = self.focused
@@ -179,32 +185,33 @@ class Stage(Base):
     def on_descendant_focus(self) -> None:
         self.drawer.light(self.drawer.has_focus_within)
 
-    def in_turn(self, action: Callable[[], object]) -> None:
-        """Act now, or once the move in progress has arrived, so that keys typed ahead keep their meaning."""
+    def after_move(self, action: Callable[[], object]) -> None:
+        """Run an action now, or after the move in progress, so that keys typed ahead keep their meaning."""
         if not self.ui.jobs.running(self, "move"):
             action()
         elif len(self._waiting) < _TYPE_AHEAD:
             self._waiting.append(action)
 
     def move(self, find: Find, run: Run | None = None) -> None:
-        """Go where `find` says. It runs in a worker, after the moves before it."""
+        """Move to the moment that `find` returns. `find` runs in a worker, after earlier moves have ended."""
 
-        def work(job: Job) -> tuple[Arrival, dict[Run, View]]:
+        def work(job: Job) -> tuple[Destination, dict[Run, View]]:
             found = find(job)
-            arrival = found if isinstance(found, Arrival) else Arrival(found)
-            return arrival, self.views(self.run, arrival.moment)
+            destination = found if isinstance(found, Destination) else Destination(found)
+            return destination, self.views(self.run, destination.moment)
 
         def start() -> None:
             self.lead(run or self.run)
             self.search(work, lambda found: self.arrive(*found))
 
-        self.in_turn(start)
+        self.after_move(start)
 
     def jump(self, where: Callable[[], Moment], run: Run | None = None, notice: str = "") -> None:
-        self.move(lambda job: Arrival(where(), notice), run)
+        """Move a run to the moment that `where` returns, and show a notice there."""
+        self.move(lambda job: Destination(where(), notice), run)
 
     def search[T](self, work: Callable[[Job], T], done: Callable[[T], object]) -> None:
-        """Look something up in the log, holding back later keys until it is found."""
+        """Run a look-up in a worker, and hold back later keys until it ends."""
 
         def found(result: T) -> None:
             done(result)
@@ -215,12 +222,13 @@ class Stage(Base):
             self._waiting.clear()
             self.tell(message)
 
-        self.ui.jobs.start(self, "move", "Searching", work, found, failed, _PATIENCE)
+        self.ui.jobs.start(self, "move", "Searching", work, found, failed, _WAIT)
 
-    def arrive(self, arrival: Arrival, views: dict[Run, View]) -> None:
+    def arrive(self, destination: Destination, views: dict[Run, View]) -> None:
+        """Finish a move: make the views current, and redraw."""
         for run, view in views.items():
-            run.arrive(view, arrival.level, arrival.remember)
-        self.notice = [(arrival.notice, "changed")] if arrival.notice else []
+            run.arrive(view, destination.level, destination.remember)
+        self.notice = [(destination.notice, "changed")] if destination.notice else []
         self.show()
 
     def _scrub(self, step: int, mark: str | None) -> None:
@@ -231,21 +239,21 @@ class Stage(Base):
         else:
             self.jump(partial(moves.end_of if mark == "failure" else moves.on_line, trace, step))
 
-    def _refine_later(self) -> None:
-        """The log answers at once. Where it is approximate, a replay corrects it once the user pauses."""
-        self.ui.jobs.drop(self, "refine")
+    def _replay_after_pause(self) -> None:
+        """If the values from the log are approximate, schedule a replay for when the user pauses."""
+        self.ui.jobs.drop(self, "exact")
         if self._pause is not None:
             self._pause.stop()
         wanted = self.ui.replays and any(run.approximate for run in self.runs)
-        self._pause = self.set_timer(_PAUSE, self._refine) if wanted else None
+        self._pause = self.set_timer(_PAUSE, self._replay_for_exact_values) if wanted else None
 
     @property
     def settled(self) -> bool:
-        """Nothing more will change until the next key."""
+        """Whether the screen will stay as it is until the next key."""
         return self._pause is None and self.ui.jobs.idle
 
-    def _refine(self) -> None:
-        """Two runs change together, since a replay words some values otherwise than the log does."""
+    def _replay_for_exact_values(self) -> None:
+        """Replace the logged values by exact ones: in both runs at once, as a replay formats some differently."""
         self._pause = None
         views = {run: run.view for run in self.runs}
 
@@ -262,9 +270,10 @@ class Stage(Base):
             for run in views:
                 run.replay_problem = message
 
-        self.ui.jobs.start(self, "refine", "", work, done, failed)
+        self.ui.jobs.start(self, "exact", "", work, done, failed)
 
     def open_tab(self, tab: Tab) -> None:
+        """Show a tab of the drawer, and focus it."""
         self.unzoom(unless=self.drawer)
         if self.has_class("-narrow"):
             self.show_assistant(False)
@@ -277,6 +286,7 @@ class Stage(Base):
             self.open_tab(self.drawer.tabs[key])
 
     def show_assistant(self, shown: bool) -> None:
+        """Show or hide the assistant's pane."""
         self.assistant.display = shown
         self.drawer.set_class(shown, "beside-assistant")
 
@@ -291,6 +301,7 @@ class Stage(Base):
                 sibling.add_class("zoomed-out")
 
     def unzoom(self, unless: Widget | None = None) -> bool:
+        """End the zoom, unless it is on the given widget. Return whether a zoom was ended."""
         zoomed = self.query(".zoomed, .zoomed-out")
         if not zoomed or (unless is not None and unless.has_class("zoomed")):
             return False
@@ -298,7 +309,7 @@ class Stage(Base):
         return True
 
     def action_leave(self) -> None:
-        """Escape undoes the nearest thing first."""
+        """Handle Escape: leave the prompt, cancel work, unzoom, return to the source, or close the screen."""
         if isinstance(self.focused, Input):
             self.unzoom()
             self.source.focus()

@@ -1,4 +1,4 @@
-"""The changes that can be made at a place, as the rows of the fork form."""
+"""Lists the changes that a fork can make at a moment, as a form for the user to fill in."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from replaytrace.engine.changes import Edited, EditInput, Flip, ForkChange, Patc
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment, Value
 from replaytrace.log.trace import Trace
-from replaytrace.tui.model import moves
+from replaytrace.query import moves
 
 _BRANCH = re.compile(r"\b(?:if|elif|while|assert|case)\b")
 _CALL = re.compile(r"[\w\])]\(")
@@ -18,6 +18,8 @@ _CALL = re.compile(r"[\w\])]\(")
 
 @dataclass
 class Option:
+    """One kind of change on offer. `build` turns the user's text into the change."""
+
     kind: str
     title: str
     hint: str
@@ -28,6 +30,8 @@ class Option:
 
 @dataclass
 class Form:
+    """The options at one moment, which of them is chosen, and whether the fork may reach the real world."""
+
     where: str
     options: list[Option]
     chosen: int = 0
@@ -35,9 +39,11 @@ class Form:
     problem: str = ""
 
     def prefer(self, kind: str) -> None:
+        """Choose the option of this kind, if the form has one."""
         self.chosen = next((index for index, option in enumerate(self.options) if option.kind == kind), self.chosen)
 
     def change(self) -> ForkChange:
+        """Return the change that the chosen option describes, or raise an error that says what to fill in."""
         option = self.options[self.chosen]
         if option.text is not None and (not option.text.strip() or option.text.rstrip().endswith("=")):
             raise ReplaytraceError(f"Fill this in first. {option.hint}")
@@ -96,7 +102,7 @@ def form_at(
 
 
 def _on_its_line(trace: Trace, moment: Moment) -> Moment:
-    """With the offset of its line, since a bare step would mean the jump or the call that ends the block."""
+    """Add the line's offset to a moment, since a bare step would mean the jump or call that ends the block."""
     step, index = moves.rank(trace, moment)
     hits = trace.step(step).block.hits
     return Moment(step, hits[min(index, len(hits) - 1)][0]) if hits and index >= 0 else Moment(step)

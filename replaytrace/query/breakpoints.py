@@ -1,4 +1,4 @@
-"""Breakpoints. A condition is settled for every hit of its line by one replay, and the answers are kept."""
+"""Breakpoints on lines. One replay evaluates a condition at every hit of its line, and the results are cached."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from replaytrace.engine.results import Evaluated
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
-from replaytrace.tui.model import moves
+from replaytrace.query import moves
 
 type Place = tuple[str, int]
 
@@ -20,12 +20,14 @@ _MOST_HITS = 100_000
 
 @dataclass
 class Breakpoints:
+    """A set of breakpoints, each at a file and line, which can be used with any recording."""
+
     conditions: dict[Place, str] = field(default_factory=dict)
     """Empty for a breakpoint that always stops."""
     _answers: dict[tuple[str, str, Place, str], list[Evaluated]] = field(default_factory=dict)
 
     def toggle(self, place: Place) -> bool:
-        """Whether there is now a breakpoint there."""
+        """Set or clear the breakpoint at a place, and return whether it is now set."""
         if self.conditions.pop(place, None) is None:
             self.conditions[place] = ""
         return place in self.conditions
@@ -33,19 +35,19 @@ class Breakpoints:
     def adjacent(
         self, trace: Trace, moment: Moment, backwards: bool, cancel: threading.Event | None = None
     ) -> tuple[Moment, str] | None:
-        """The nearest stop in that direction, with a word on why. Like pdb, it stops where a condition raises."""
+        """Return the next or previous breakpoint hit and a message. As in pdb, a condition that raises is a hit."""
         conditions = dict(self.conditions)
         stops = []
         always = {place for place, condition in conditions.items() if not condition}
         if always and (found := moves.find_hit(trace, moment, always, backwards)):
             stops.append((found, "Breakpoint."))
         for place, condition in conditions.items():
-            if condition and (answer := self._holding(trace, moment, backwards, place, condition, cancel)):
+            if condition and (answer := self._nearest_true(trace, moment, backwards, place, condition, cancel)):
                 why = f"`{condition}` raised {answer.error}" if answer.error else f"Breakpoint: {condition}"
                 stops.append((Moment(answer.step, answer.offset), why))
         return (max if backwards else min)(stops, key=lambda stop: moves.rank(trace, stop[0]), default=None)
 
-    def _holding(
+    def _nearest_true(
         self,
         trace: Trace,
         moment: Moment,
@@ -62,7 +64,7 @@ class Breakpoints:
             self._answers[key] = evaluate(trace, at, "None", condition=condition, limit=_MOST_HITS, cancel=cancel)
         answers = self._answers[key]
         if len(answers) >= _MOST_HITS and moment.step >= answers[-1].step:
-            raise ReplaytraceError(f"`{condition}` held over {_MOST_HITS:,} times before here. Narrow it with `B`.")
+            raise ReplaytraceError(f"`{condition}` held over {_MOST_HITS:,} times before here. Narrow the condition.")
         now = moves.rank(trace, moment)
         start = bisect_left(answers, moment.step, key=lambda answer: answer.step)
         stop = bisect_right(answers, moment.step, key=lambda answer: answer.step)
@@ -74,7 +76,7 @@ class Breakpoints:
 
 
 def check_expression(text: str) -> str | None:
-    """What is wrong with an expression, if that can be told without running it."""
+    """Return a message if `text` is not a valid Python expression, or else None."""
     try:
         compile(text.strip(), "<expression>", "eval", dont_inherit=True)
     except (SyntaxError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Long work in threads that can be cancelled, with every result handed back on the UI's thread."""
+"""Runs slow work in threads that can be cancelled, and passes each result to the UI's thread."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from replaytrace.errors import ReplaytraceError
 
 @dataclass(eq=False)
 class Job:
+    """One piece of background work. The work should stop soon after `cancel` is set."""
+
     label: str
-    """What the status bar says meanwhile. A job without one is housekeeping, which Escape leaves alone."""
+    """The status line's text while the job runs. Escape cancels only jobs that have a label."""
     owner: object
     cancel: threading.Event = field(default_factory=threading.Event)
     progress: str = ""
@@ -22,15 +24,17 @@ class Job:
     on_cancel: Callable[[], object] | None = None
 
     def advance(self, done: float, total: float) -> None:
+        """Set the progress that the status line shows."""
         self.progress = f"{done / total:.0%}" if total else ""
 
 
 def explain(error: Exception) -> str:
+    """Return the message to show for an error, marking an unexpected one as internal."""
     return str(error) if isinstance(error, ReplaytraceError) else f"Internal error: {type(error).__name__}: {error}"
 
 
 class Jobs:
-    """At most one job runs for each owner and name: a new one cancels the last, whose result is then dropped."""
+    """The running jobs. Starting a job cancels the one with the same owner and name, and drops its result."""
 
     def __init__(
         self,
@@ -56,11 +60,11 @@ class Jobs:
         work: Callable[[Job], T],
         done: Callable[[T], object],
         failed: Callable[[str], object] | None = None,
-        patience: float = 0.0,
+        wait: float = 0.0,
     ) -> None:
         """Run `work` in a thread, then `done` with its result, or `failed` with a message, also if it is cancelled.
 
-        Work that ends within `patience` seconds is done before this returns, so quick answers cost no extra frame.
+        Work that ends within `wait` seconds is done before this returns, so quick answers cost no extra frame.
         """
         key = (id(owner), name)
         if earlier := self._running.get(key):
@@ -91,8 +95,8 @@ class Jobs:
         thread = threading.Thread(target=run, name=f"tui-{name}", daemon=True)
         self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         thread.start()
-        if patience:
-            thread.join(patience)
+        if wait:
+            thread.join(wait)
             if outcomes:
                 finish()
 
@@ -109,15 +113,17 @@ class Jobs:
         return [job for job in self._running.values() if job.label]
 
     def running(self, owner: object, name: Hashable) -> bool:
+        """Return whether an owner has an unfinished job of this name."""
         return (id(owner), name) in self._running
 
     def drop(self, owner: object, name: Hashable | None = None) -> None:
-        """Cancel an owner's job, or all of them, and tell nobody."""
+        """Cancel an owner's job, or all of its jobs, without calling back."""
         for key, job in list(self._running.items()):
             if job.owner is owner and name in (None, key[1]):
                 self._running.pop(key).cancel.set()
 
     def cancel_newest(self) -> Job | None:
+        """Cancel and return the newest job that has a label, if there is one."""
         for key, job in reversed(self._running.items()):
             if job.label:
                 self._running.pop(key).cancel.set()
@@ -126,10 +132,10 @@ class Jobs:
                 return job
         return None
 
-    def close(self, patience: float = 3.0) -> None:
+    def close(self, wait: float = 3.0) -> None:
         """Cancel everything, and give the threads a moment to stop their replays and remove their scratch folders."""
         while self._running:
             self._running.popitem()[1].cancel.set()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + wait
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))

@@ -1,4 +1,4 @@
-"""A frame's variables as the rows of a tree, and as notes beside its source."""
+"""Lists a frame's variables as the rows of an expandable tree, and picks the values to show beside source lines."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from replaytrace.log.model import Children, Frame, State, Value
-from replaytrace.tui.model.run import Run, is_definition
+from replaytrace.query.run import Run, is_definition
 
 type Path = tuple[str, ...]
 
@@ -16,6 +16,8 @@ _NOTED_LINES = 80
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One row of the tree: a variable, a child of one, a group such as the globals, or a "more" row."""
+
     path: Path
     label: str
     value: Value | None
@@ -33,12 +35,16 @@ class Node:
 
 @dataclass
 class Tree:
-    """What is open outlasts a move. What a replay fetched holds for one moment only."""
+    """Which rows of the variables tree are expanded, and the children that replays have fetched for them.
+
+    `opened` stays valid after a move. `pages` holds for one moment, so the caller clears it after a move.
+    """
 
     opened: set[Path] = field(default_factory=set)
     pages: dict[Path, tuple[Children, int]] = field(default_factory=dict)
 
     def nodes(self, run: Run, other: Frame | None = None) -> list[Node]:
+        """Return the visible rows for the selected frame. `other` is another run's frame to compare values with."""
         frame, view = run.frame, run.view
         logged, earlier = same_call(view.logged, frame), same_call(view.earlier, frame)
         nodes: list[Node] = []
@@ -110,7 +116,7 @@ _ABSENT = Value("", "")
 
 
 def differ(value: Value, twin: Value | None) -> bool:
-    """Whether two runs disagree. Addresses do not count, nor does text past the point where either was cut."""
+    """Return whether two runs' values differ, ignoring addresses and any text past where either was cut."""
     if twin is None:
         return False
     if value.length is not None and twin.length is not None and value.length != twin.length:
@@ -123,15 +129,17 @@ def differ(value: Value, twin: Value | None) -> bool:
 
 
 def same_call(state: State | None, frame: Frame) -> Frame | None:
+    """Return the frame of `state` that belongs to the same call as `frame`, if there is one."""
     return next((other for other in state.stack if other.call_id == frame.call_id), None) if state else None
 
 
 def lookup(frame: Frame, name: str) -> Value | None:
+    """Return the value of a local, or else of a global, with this name."""
     return frame.locals.get(name) or frame.globals.get(name)
 
 
 def follow(frame: Frame, dotted: str) -> tuple[str, Value] | None:
-    """The longest start of a dotted name that is data in this frame: `self.items` of `self.items.append`."""
+    """Return the longest prefix of a dotted name that is data, and its value: `self.items` of `self.items.pop`."""
     name, *attributes = dotted.split(".")
     value = lookup(frame, name)
     if value is None:
@@ -145,13 +153,16 @@ def follow(frame: Frame, dotted: str) -> tuple[str, Value] | None:
 
 
 def on_line(run: Run, line: int) -> dict[str, Value]:
-    """The variables that a line of the selected frame mentions."""
+    """Return the variables that a line of the selected frame mentions, with their values."""
     found = (follow(run.frame, name) for name in run.listing(run.frame.file).names(line))
     return dict(pair for pair in found if pair)
 
 
 def notes(run: Run, other: Frame | None = None) -> Mapping[int, list[tuple[str, str, str]]]:
-    """Name, present value and role, by line: all that the current line uses, and the rest where last assigned."""
+    """Return the values to show beside each line, as (name, text, role); the role is value, changed or differs.
+
+    The current line gets every variable that it uses. Any other variable goes on the line that last assigned it.
+    """
     frame, listing = run.frame, run.listing(run.frame.file)
     logged, earlier = same_call(run.view.logged, frame), same_call(run.view.earlier, frame)
     own = run.own_lines(logged or frame)

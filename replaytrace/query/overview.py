@@ -1,4 +1,4 @@
-"""A whole run in a fixed number of slices, for the strip at the foot of the screen."""
+"""Summarizes a whole run in a fixed number of slices, for a strip or a chart of the run."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _MANY_CHUNKS = 256
 
 @dataclass(frozen=True)
 class Overview:
+    """The stack depth of each thread over a run, and the steps at which something happened."""
+
     steps: int
     depth: NDArray[np.int32]
     """The deepest stack of each thread in each slice; 0 where the thread did not run."""
@@ -30,8 +32,11 @@ class Overview:
         return int(self.depth.shape[1])
 
 
-class Survey:
-    """Reads every step once. That also teaches the trace its hit counts, and which chunks a search can pass by."""
+class OverviewReader:
+    """Builds an `Overview` by reading every step once.
+
+    As a side effect the trace caches its hit counts, and which chunks a search can skip.
+    """
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -40,7 +45,7 @@ class Survey:
         self._raised: list[int] = []
 
     def read(self) -> Iterator[None]:
-        """Yields after each chunk, so that the caller can give way, or show what there is so far."""
+        """Read the steps, yielding after each chunk so that the caller can pause, stop or show progress."""
         trace, log = self._trace, self._trace.step_log
         for index in log.readable():
             steps = log.columns(index)
@@ -56,7 +61,7 @@ class Survey:
             yield
 
     def _note_depths(self, steps: Steps) -> None:
-        """A piece at a time, each of which lies in one slice and one thread."""
+        """Store the deepest stack of each stretch of steps that lies in one slice and one thread."""
         low, high = self._slice(np.array([steps.first, steps.first + len(steps.depth) - 1])).tolist()
         begins = -(-np.arange(low + 1, high + 1) * self._trace.steps // self._slices) - steps.first
         switches = np.flatnonzero(steps.thread[1:] != steps.thread[:-1]) + 1
@@ -65,7 +70,7 @@ class Survey:
         np.maximum.at(self._depth, where, np.maximum.reduceat(steps.depth, starts))
 
     def overview(self, events: bool) -> Overview:
-        """What has been read so far; with `events`, also the inputs and the output."""
+        """Return the overview of the steps read so far; with `events`, also mark the inputs and the output."""
         trace = self._trace
         failures = [test.step for test in trace.tests if test.outcome == "failed"]
         failures += [trace.failure.step] if trace.failure else []
@@ -82,6 +87,6 @@ class Survey:
         return steps * self._slices // self._trace.steps
 
     def _thinned(self, steps: NDArray[np.int64]) -> list[int]:
-        """The first in each slice."""
+        """Keep only the first of the steps in each slice."""
         steps = np.clip(steps, 0, self._trace.steps - 1)
         return [int(step) for step in steps[np.unique(self._slice(steps), return_index=True)[1]]]

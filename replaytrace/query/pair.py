@@ -1,4 +1,4 @@
-"""Two runs that move in step."""
+"""Keeps two runs at matching moments, and moves them from one divergence to the next."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from replaytrace.analysis.diff.result import Diff, Divergence, Side
 from replaytrace.log.model import Frame, Moment
 from replaytrace.log.trace import Trace
-from replaytrace.tui.model import moves
-from replaytrace.tui.model.run import Run, open_run
+from replaytrace.query import moves
+from replaytrace.query.run import Run, open_run
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A fork's verdict, such as `fixed`, with the changes that were made and the reason."""
+
     word: str
     changes: str
     reason: str
@@ -23,6 +25,8 @@ class Verdict:
 
 @dataclass
 class Pair:
+    """Two runs and their diff. Where a method takes `lead`, that is the run which the user moves."""
+
     a: Run
     b: Run
     diff: Diff
@@ -31,7 +35,7 @@ class Pair:
 
     @property
     def verdict(self) -> Verdict | None:
-        """Only a fork has one, and only against its parent."""
+        """The fork's verdict if one run is a fork of the other, or else None."""
         for fork, parent in ((self.b, self.a), (self.a, self.b)):
             about = fork.origin.meta.get("fork") or {}
             if _is_parent(parent.origin, fork.origin) and about.get("verdict"):
@@ -39,22 +43,26 @@ class Pair:
         return None
 
     def name(self, run: Run) -> str:
+        """Return a label for a run: `parent`, `fork`, or the recording's name."""
         mine, theirs = run.origin, self.other(run).origin
         if _is_parent(mine, theirs):
             return "parent"
         return "fork" if _is_parent(theirs, mine) else os.path.basename(mine.folder)
 
     def other(self, run: Run) -> Run:
+        """Return the run that is not `run`."""
         return self.b if run is self.a else self.a
 
     def side(self, divergence: Divergence, run: Run) -> Side:
+        """Return what one run did at a divergence."""
         return divergence.a if run is self.a else divergence.b
 
     def matches(self, lead: Run, step: int) -> bool:
+        """Return whether a step of `lead` has a matching step in the other run."""
         return (self.diff.a_to_b if lead is self.a else self.diff.b_to_a).exact(step) is not None
 
     def counterpart(self, lead: Run, moment: Moment) -> Moment:
-        """The same point in the other run; or, where only `lead` ran, the point at which they parted."""
+        """Return the matching moment of the other run or, if only `lead` ran this code, where the runs parted."""
         trace = self.other(lead).trace
         step = min((self.diff.a_to_b if lead is self.a else self.diff.b_to_a).nearest(moment.step), trace.steps - 1)
         if not self.matches(lead, moment.step):
@@ -63,14 +71,14 @@ class Pair:
             return moves.end_of(trace, step)
         return moves.at_rank(trace, step, moves.rank(lead.trace, moment)[1])
 
-    def twin(self, run: Run) -> Frame | None:
-        """The other run's frame to compare the selected one with, if it is in the same function at the same depth."""
+    def matching_frame(self, run: Run) -> Frame | None:
+        """Return the other run's frame at the selected frame's depth, if both are in the same function."""
         mine, theirs = run.view.state.stack, self.other(run).view.state.stack
         depth = len(mine) - 1 - run.level
         return theirs[depth] if depth < len(theirs) and theirs[depth].function == mine[depth].function else None
 
     def adjacent(self, lead: Run, backwards: bool) -> int:
-        """The index of the next or previous divergence."""
+        """Return the index of the next or previous divergence."""
         steps = [self.side(divergence, lead).step for divergence in self.diff.divergences]
         if self.index is not None:
             index = self.index + (-1 if backwards else 1)
@@ -79,13 +87,13 @@ class Pair:
         else:
             index = min((i for i, step in enumerate(steps) if step >= lead.moment.step), default=len(steps))
         if not steps:
-            raise moves.Nowhere("The two runs do not diverge.")
+            raise moves.NoSuchMomentError("The two runs do not diverge.")
         if not 0 <= index < len(steps):
-            raise moves.Nowhere(f"There is no {'earlier' if backwards else 'later'} divergence.")
+            raise moves.NoSuchMomentError(f"There is no {'earlier' if backwards else 'later'} divergence.")
         return index
 
     def moment_of(self, index: int, run: Run) -> Moment:
-        """Where a divergence shows: just after a line that set a value, and on the line for the other kinds."""
+        """Return the moment that shows a divergence: after the line for a value, and on the line otherwise."""
         divergence = self.diff.divergences[index]
         side = self.side(divergence, run)
         moment = moves.on_line(run.trace, side.step, side.line)
@@ -103,7 +111,7 @@ def open_pair(
     progress: Callable[[float, float], None] | None = None,
     replays: bool = True,
 ) -> Pair:
-    """Two runs, aligned, at their first divergence."""
+    """Compare two recordings, and return both runs positioned at their first divergence."""
     from replaytrace.analysis.diff import diff
 
     first, second = (open_run(trace, None, cancel, replays) for trace in (a, b))
