@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from replaytrace.cli import common
@@ -31,11 +32,10 @@ def configure(parser: ArgumentParser) -> None:
 def build(args: Namespace) -> ReplaytraceApp:
     """Recordings are opened before the screen is taken over, so that a mistake reads like any other command's."""
     from replaytrace.assistant.options import configured_model
-    from replaytrace.log.places import is_recording, recordings_in, resolve
-    from replaytrace.log.trace import Trace
+    from replaytrace.query import Session
+    from replaytrace.query.library import is_recording, recordings_in
     from replaytrace.query.pair import Pair, open_pair
     from replaytrace.query.run import Run, open_run
-    from replaytrace.store.catalog import failing_process
     from replaytrace.tui.app import ReplaytraceApp
 
     start: Run | Pair | None = None
@@ -46,7 +46,8 @@ def build(args: Namespace) -> ReplaytraceApp:
                 "Two recordings open at their first divergence. Leave out --at, and press `j` there."
             )
         with common.progress(args, "Aligning the runs") as update:
-            start = open_pair(common.open_trace(args), Trace(resolve(args.other)), progress=update, replays=replays)
+            first = Session(args.recording, args.process, progress=update, replays=replays)
+            start = open_pair(first, first.open(args.other))
     elif (
         args.recording
         and os.path.isdir(args.recording)
@@ -55,10 +56,9 @@ def build(args: Namespace) -> ReplaytraceApp:
     ):
         home = args.recording
     elif args.recording or args.at or args.process != "main":
-        trace = common.open_trace(args)
-        if trace.lacks_steps and replays:
-            common.notice(args, "Replaying for the steps that the recording left out.")
-        start = open_run(trace if args.at else failing_process(trace), args.at, replays=replays)
+        notify = partial(common.notice, args)
+        session = Session(args.recording or "last", args.process, notify=notify, replays=replays)
+        start = open_run(session.for_moment(args.at or "failure"), args.at)
     model = configured_model(args.model, args.api_base)
     dark = args.theme == "dark" if args.theme else os.environ.get("COLORFGBG", "").rpartition(";")[2] not in ("7", "15")
     return ReplaytraceApp(start, home=home, model=model, replays=replays, dark=dark)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 
-from replaytrace.engine.evaluate import evaluate
 from replaytrace.engine.results import Evaluated
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment
-from replaytrace.log.trace import Trace
 from replaytrace.query import moves
+from replaytrace.query.session import Session
 
 type Place = tuple[str, int]
 
@@ -32,36 +30,29 @@ class Breakpoints:
             self.conditions[place] = ""
         return place in self.conditions
 
-    def adjacent(
-        self, trace: Trace, moment: Moment, backwards: bool, cancel: threading.Event | None = None
-    ) -> tuple[Moment, str] | None:
+    def adjacent(self, session: Session, moment: Moment, backwards: bool) -> tuple[Moment, str] | None:
         """Return the next or previous breakpoint hit and a message. As in pdb, a condition that raises is a hit."""
-        conditions = dict(self.conditions)
+        trace, conditions = session.trace, dict(self.conditions)
         stops = []
         always = {place for place, condition in conditions.items() if not condition}
         if always and (found := moves.find_hit(trace, moment, always, backwards)):
             stops.append((found, "Breakpoint."))
         for place, condition in conditions.items():
-            if condition and (answer := self._nearest_true(trace, moment, backwards, place, condition, cancel)):
+            if condition and (answer := self._nearest_true(session, moment, backwards, place, condition)):
                 why = f"`{condition}` raised {answer.error}" if answer.error else f"Breakpoint: {condition}"
                 stops.append((Moment(answer.step, answer.offset), why))
         return (max if backwards else min)(stops, key=lambda stop: moves.rank(trace, stop[0]), default=None)
 
     def _nearest_true(
-        self,
-        trace: Trace,
-        moment: Moment,
-        backwards: bool,
-        place: Place,
-        condition: str,
-        cancel: threading.Event | None,
+        self, session: Session, moment: Moment, backwards: bool, place: Place, condition: str
     ) -> Evaluated | None:
+        trace = session.trace
         if not trace.blocks_at(*place):
             return None
         key = (trace.folder, trace.process, place, condition)
         if key not in self._answers:
             at = f"{place[0]}:{place[1]}@all"
-            self._answers[key] = evaluate(trace, at, "None", condition=condition, limit=_MOST_HITS, cancel=cancel)
+            self._answers[key] = session.eval("None", at, condition=condition, limit=_MOST_HITS)
         answers = self._answers[key]
         if len(answers) >= _MOST_HITS and moment.step >= answers[-1].step:
             raise ReplaytraceError(f"`{condition}` held over {_MOST_HITS:,} times before here. Narrow the condition.")

@@ -48,8 +48,7 @@ def history(
             controls.check()
 
     changes = read(trace, first, end, call_id)
-    is_short = trace.steps <= _SHORT_RUN_STEPS and trace.millis(trace.steps) <= LONG_REPLAY_MS and trace.complete
-    if replay is False or not (replay or is_short) or trace.meta.get("detail") == "lines":
+    if replay is False or not (replay or is_short(trace)) or trace.meta.get("detail") == "lines":
         return changes
     logged = list(changes)
     if not any(_may_be_merged(trace, change) for change in logged):
@@ -61,6 +60,11 @@ def history(
         low, high = bisect.bisect_left(steps, first), bisect.bisect_left(steps, end)
         found = read(fine, low, high, None if call_id is None else bisect.bisect_left(steps, call_id))
         return iter([dataclasses.replace(c, step=steps[c.step], call_id=steps[c.call_id]) for c in found])
+
+
+def is_short(trace: Trace) -> bool:
+    """Return whether a run is short enough to be replayed line by line without the user's asking."""
+    return trace.steps <= _SHORT_RUN_STEPS and trace.millis(trace.steps) <= LONG_REPLAY_MS and trace.complete
 
 
 def _may_be_merged(trace: Trace, change: Change) -> bool:

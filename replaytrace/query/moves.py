@@ -10,12 +10,15 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Collection
+from typing import Literal
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import CONTINUES, Block, Change, Moment, Raised, Step
 from replaytrace.log.trace import Trace
 from replaytrace.query import outline
+
+type Stepping = Literal["into", "over", "out", "iteration"]
 
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SUSPENDS = _AWAITS | inspect.CO_GENERATOR

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from replaytrace.analysis.diff.result import Diff, Divergence, Side
@@ -12,6 +10,7 @@ from replaytrace.log.model import Frame, Moment
 from replaytrace.log.trace import Trace
 from replaytrace.query import moves
 from replaytrace.query.run import Run, open_run
+from replaytrace.query.session import Session
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Pair:
     def verdict(self) -> Verdict | None:
         """The fork's verdict if one run is a fork of the other, or else None."""
         for fork, parent in ((self.b, self.a), (self.a, self.b)):
-            about = fork.origin.meta.get("fork") or {}
+            about = fork.origin.trace.meta.get("fork") or {}
             if _is_parent(parent.origin, fork.origin) and about.get("verdict"):
                 return Verdict(str(about["verdict"]), " ".join(about.get("changes", ())), str(about.get("reason", "")))
         return None
@@ -104,18 +103,10 @@ class Pair:
         return _after_line(run.trace, moment)
 
 
-def open_pair(
-    a: Trace,
-    b: Trace,
-    cancel: threading.Event | None = None,
-    progress: Callable[[float, float], None] | None = None,
-    replays: bool = True,
-) -> Pair:
+def open_pair(a: Session, b: Session) -> Pair:
     """Compare two recordings, and return both runs positioned at their first divergence."""
-    from replaytrace.analysis.diff import diff
-
-    first, second = (open_run(trace, None, cancel, replays) for trace in (a, b))
-    pair = Pair(first, second, diff(first.trace, second.trace, cancel=cancel, progress=progress))
+    first, second = open_run(a), open_run(b)
+    pair = Pair(first, second, a.open(first.trace).diff(second.session))
     if pair.diff.divergences:
         pair.index = 0
         for run in (first, second):
@@ -125,8 +116,8 @@ def open_pair(
     return pair
 
 
-def _is_parent(parent: Trace, fork: Trace) -> bool:
-    return os.path.basename(fork.meta.get("parent") or "") == os.path.basename(parent.folder)
+def _is_parent(parent: Session, fork: Session) -> bool:
+    return os.path.basename(fork.trace.meta.get("parent") or "") == os.path.basename(parent.folder)
 
 
 def _after_line(trace: Trace, moment: Moment) -> Moment:

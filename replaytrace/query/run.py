@@ -9,7 +9,6 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from replaytrace.engine.detailed import detailed
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Block, Frame, Moment, State, TestRun, Value
 from replaytrace.log.text import short_path
@@ -18,6 +17,7 @@ from replaytrace.query import moves
 from replaytrace.query.breakpoints import Breakpoints
 from replaytrace.query.listing import Listing
 from replaytrace.query.overview import Overview
+from replaytrace.query.session import Session
 
 # Changed values and return values are looked for only this many steps back, so that no move reads the whole log.
 _NEARBY = 100_000
@@ -46,10 +46,12 @@ class Run:
     A move has two parts: `look` reads a moment and may run in a worker thread, then `arrive` makes it current.
     """
 
-    def __init__(self, trace: Trace, origin: Trace | None = None) -> None:
+    def __init__(self, trace: Trace, origin: Session) -> None:
         self.trace = trace
-        self.origin = origin or trace
-        """The recording that the user opened. `trace` is a replay of it if it has no steps of its own."""
+        self.session = Session(trace, replays=origin.replays and not trace.lacks_steps)
+        """Answers questions about `trace`. It has no callbacks: give it those of a request with `Session.using`."""
+        self.origin = Session(origin.trace, replays=origin.replays)
+        """The recording that the user opened. `trace` is a replay of that recording if it lacks steps."""
         self.view: View
         self.level = 0
         """The selected frame, counted from the innermost."""
@@ -84,6 +86,10 @@ class Run:
         if failure is None or failure.step is None or failure.step >= self.trace.steps:
             return None
         return self.trace.resolve("failure")
+
+    @cached_property
+    def outcome(self) -> tuple[str, str]:
+        return self.origin.outcome()
 
     def opening(self) -> Moment:
         """Return where to open: the failure; the end, if the run was cut short or failed otherwise; or the start."""
@@ -130,7 +136,8 @@ class Run:
         self, breakpoints: Breakpoints, backwards: bool = False, cancel: threading.Event | None = None
     ) -> tuple[Moment, str] | None:
         """Return where "continue" stops and why: at a breakpoint or, going forwards, at the failure."""
-        stops = [found] if (found := breakpoints.adjacent(self.trace, self.moment, backwards, cancel)) else []
+        found = breakpoints.adjacent(self.session.using(cancel=cancel), self.moment, backwards)
+        stops = [found] if found else []
         if not backwards and self.failure is not None and moves.rank(self.trace, self.failure) > self.view.rank:
             stops.append((self.failure, "The failure."))
         return min(stops, key=lambda stop: moves.rank(self.trace, stop[0]), default=None)
@@ -195,20 +202,19 @@ def is_definition(name: str, value: Value) -> bool:
     return name.startswith(("__", "@")) or _DEFINITIONS.match(value.text) is not None
 
 
-def open_run(
-    trace: Trace, at: str | int | Moment | None = None, cancel: threading.Event | None = None, replays: bool = True
-) -> Run:
+def open_run(session: Session, at: str | int | Moment | None = None) -> Run:
     """Open a recording at a moment. If the recording lacks its steps, replay it to get them."""
-    if trace.lacks_steps and not trace.steps and not replays:
+    trace = session.trace
+    if trace.lacks_steps and not trace.steps and not session.replays:
         raise ReplaytraceError(
             f"{short_path(trace.folder)} holds only inputs, so its steps need a replay. Leave out --no-replay."
         )
     try:
-        run = Run(detailed(trace, cancel) if replays else trace, trace)
+        run = Run(session.detailed(), session)
     except ReplaytraceError:
         if not trace.steps:
             raise
-        run = Run(trace)
+        run = Run(trace, session)
     if not run.trace.steps:
         raise ReplaytraceError(
             f"{short_path(trace.folder)} has no steps: none of your code ran in process {trace.process}. "

@@ -14,10 +14,13 @@ from replaytrace.log.model import Moment
 from replaytrace.log.moments import StepsNotKeptError
 from replaytrace.log.places import resolve
 from replaytrace.log.trace import Trace
-from replaytrace.query import processes
+from replaytrace.query import moves, processes
+from replaytrace.query.calls import CallTree
 from replaytrace.query.controls import Controls, Notify, Progress
-from replaytrace.query.history import history
+from replaytrace.query.history import history, is_short
+from replaytrace.query.output import Transcript
 from replaytrace.query.views import ExactStates, View
+from replaytrace.query.watch import History, Watch
 from replaytrace.store import catalog
 
 if TYPE_CHECKING:
@@ -208,6 +211,33 @@ class Session:
         from replaytrace.analysis.export import export
 
         return export(self.for_moment(at).trace, output, format, at=at, limit=limit, force=force)
+
+    # Moving through the run. `query.run.open_run` keeps a position, and `query.breakpoints` finds where to stop.
+
+    def move(self, how: moves.Stepping, start: Moment, backwards: bool = False, by_line: bool = True) -> Moment:
+        """Step `into`, `over`, `out` or to another `iteration`. Raise moves.NoSuchMomentError at the run's edge."""
+        if how in ("into", "over"):
+            return (moves.into if how == "into" else moves.over)(self.detailed(), start, backwards, by_line)
+        return (moves.out if how == "out" else moves.iteration)(self.detailed(), start, backwards)
+
+    def changes_around(self, watch: Watch, step: int) -> History:
+        """Return a variable's changes, to read in pages before and after a step.
+
+        A short run gives the answer of `history`. A long one is read from the log, only as far as it is paged.
+        """
+        trace = self.detailed()
+        if not is_short(trace):
+            return History(watch.changes(trace, 0, step, True), watch.changes(trace, step, None, False))
+        changes = list(self.history(watch.name, function=watch.function, call_id=watch.call_id))
+        return History((c for c in reversed(changes) if c.step < step), (c for c in changes if c.step >= step))
+
+    def call_tree(self) -> CallTree:
+        """Return an empty tree of the calls, whose methods read it a page at a time."""
+        return CallTree(self.detailed())
+
+    def transcript(self) -> Transcript:
+        """Return the program's output as lines, each of which leads to the moment that printed it."""
+        return Transcript(self.detailed())
 
     # Questions that run the program again
 

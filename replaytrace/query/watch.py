@@ -28,12 +28,15 @@ class Watch:
         is_global = frame.function == "<module>" or (root not in frame.locals and root in frame.globals)
         return cls(name, None if is_global else frame.call_id)
 
+    @property
+    def function(self) -> str | None:
+        return "<module>" if self.call_id is None else None
+
     def changes(self, trace: Trace, start: int, stop: int | None, backwards: bool) -> Iterator[Change]:
         """Yield the variable's changes from step `start` up to step `stop`."""
-        function = "<module>" if self.call_id is None else None
         start = max(start, self.call_id or 0)
         return trace.history(
-            self.name, function=function, call_id=self.call_id, start=start, stop=stop, backwards=backwards
+            self.name, function=self.function, call_id=self.call_id, start=start, stop=stop, backwards=backwards
         )
 
     def adjacent(self, trace: Trace, moment: Moment, backwards: bool) -> tuple[Moment, Change]:
@@ -52,8 +55,8 @@ class Watch:
 class History:
     """The changes of a watched variable, read a page at a time in both directions from a step."""
 
-    def __init__(self, trace: Trace, watch: Watch, step: int) -> None:
-        self.unread = {True: watch.changes(trace, 0, step, True), False: watch.changes(trace, step, None, False)}
+    def __init__(self, earlier: Iterator[Change], later: Iterator[Change]) -> None:
+        self.unread = {True: earlier, False: later}
         """The changes still to be read, keyed by `backwards`. A direction is removed when it has been read whole."""
 
     def page(self, backwards: bool, size: int = 1000) -> list[Change]:

@@ -13,16 +13,15 @@ from textual.color import Color
 from textual.screen import Screen
 from textual.widget import Widget
 
-from replaytrace.engine.changes import ForkChange
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.model import Moment
-from replaytrace.log.text import printable
-from replaytrace.log.trace import Trace
 from replaytrace.query.breakpoints import Breakpoints
-from replaytrace.query.library import listed, relatives
+from replaytrace.query.changes import ForkChange
+from replaytrace.query.fork_tree import listed, relatives
 from replaytrace.query.pair import Pair, open_pair
+from replaytrace.query.results import Entry, Moment
 from replaytrace.query.run import Run, open_run
-from replaytrace.store.catalog import Entry, failing_process
+from replaytrace.query.session import Session
+from replaytrace.query.text import printable
 from replaytrace.tui import keys
 from replaytrace.tui.jobs import Job, Jobs, explain
 from replaytrace.tui.palette import DARK, LIGHT, Palette
@@ -129,7 +128,7 @@ class ReplaytraceApp(App[None]):
 
     def _open(self, what: Run | Pair | None) -> None:
         for run in (what.a, what.b) if isinstance(what, Pair) else (what,) if what else ():
-            self.seen.update(filter(None, (run.origin.folder, run.origin.meta.get("parent"))))
+            self.seen.update(filter(None, (run.origin.folder, run.origin.trace.meta.get("parent"))))
         if what is None:
             self.push_screen(BrowserScreen())
         elif isinstance(what, Pair):
@@ -157,18 +156,18 @@ class ReplaytraceApp(App[None]):
         """Open a recording on a new screen: by default the process that failed, where the user last left it."""
 
         def work(job: Job) -> Run:
-            trace = Trace(folder, process) if process else failing_process(Trace(folder))
-            moment = self._left_at.get((trace.folder, trace.process)) if at is None else at
-            return open_run(trace, moment, job.cancel, self.replays)
+            session = job.ask(Session(folder, process or "main", replays=self.replays))
+            session = session if process else session.for_moment("failure")
+            return open_run(session, self._left_at.get((session.folder, session.process)) if at is None else at)
 
         self.jobs.start(self, "open", "Opening", work, self._open_when_free)
 
-    def compare(self, a: Trace | str, b: Trace | str) -> None:
+    def compare(self, a: Session | str, b: Session | str) -> None:
         """Open two recordings side by side."""
 
         def work(job: Job) -> Pair:
-            first, second = (Trace(each) if isinstance(each, str) else each for each in (a, b))
-            return open_pair(first, second, job.cancel, job.advance, self.replays)
+            recordings = (each if isinstance(each, str) else each.trace for each in (a, b))
+            return open_pair(*(job.ask(Session(each, replays=self.replays)) for each in recordings))
 
         self.jobs.start(self, "open", "Aligning the runs", work, self._open_when_free)
 
@@ -195,15 +194,15 @@ class ReplaytraceApp(App[None]):
             self, "relation", "Listing recordings", lambda job: relatives(folder, listed(self.home, seen)), offer
         )
 
-    def fork(self, trace: Trace, change: ForkChange, live: bool, refused: Callable[[str], object]) -> None:
+    def fork(self, session: Session, change: ForkChange, live: bool, refused: Callable[[str], object]) -> None:
         """Run a fork in the background, then show it beside its parent."""
 
         def work(job: Job) -> Pair:
-            from replaytrace.engine.fork import fork
 
-            forked = fork(trace, [change], live=live, cancel=job.cancel)
+            parent = job.ask(session)
+            forked = parent.fork([change], live=live, compare=False)
             job.label = "Aligning the runs"
-            return open_pair(trace, Trace(forked.recording), job.cancel, job.advance)
+            return open_pair(parent, parent.open(forked.recording))
 
         self._forks += 1
         self.jobs.start(self, ("fork", self._forks), "Forking", work, self._open_when_free, refused)

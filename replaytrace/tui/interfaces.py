@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Protocol
 
 from replaytrace.assistant.options import ModelOptions
-from replaytrace.engine.changes import ForkChange
-from replaytrace.log.model import Moment
-from replaytrace.log.trace import Trace
 from replaytrace.query.breakpoints import Breakpoints
+from replaytrace.query.changes import ForkChange
+from replaytrace.query.results import Moment
 from replaytrace.query.run import Run
+from replaytrace.query.session import Session
 from replaytrace.tui.jobs import Jobs
 from replaytrace.tui.palette import Palette
 
@@ -40,13 +40,13 @@ class Application(Protocol):
     def open_recording(self, folder: str, process: str | None = None, at: str | int | Moment | None = None) -> None:
         """Open a recording on a new screen."""
 
-    def compare(self, a: Trace | str, b: Trace | str) -> None:
+    def compare(self, a: Session | str, b: Session | str) -> None:
         """Open two recordings side by side."""
 
     def compare_with_relative(self, folder: str) -> None:
         """Ask which recording to compare this one with, then open the two."""
 
-    def fork(self, trace: Trace, change: ForkChange, live: bool, refused: Callable[[str], object]) -> None:
+    def fork(self, session: Session, change: ForkChange, live: bool, refused: Callable[[str], object]) -> None:
         """Run a fork in the background, then show it beside its parent."""
 
 

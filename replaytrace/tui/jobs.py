@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.query.session import Session
 
 
 @dataclass(eq=False)
@@ -22,6 +23,10 @@ class Job:
     progress: str = ""
     began: float = field(default_factory=time.monotonic)
     on_cancel: Callable[[], object] | None = None
+
+    def ask(self, session: Session) -> Session:
+        """Return a session whose questions report their progress to this job, and stop when it is cancelled."""
+        return session.using(progress=self.advance, cancel=self.cancel)
 
     def advance(self, done: float, total: float) -> None:
         """Set the progress that the status line shows."""

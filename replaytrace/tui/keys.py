@@ -33,6 +33,10 @@ class Key:
     def shown(self) -> str:
         return " ".join(name(keys) for keys in (self.keys, self.reverse) if keys)
 
+    def directed(self, backwards: bool) -> str:
+        """Return the action with `backwards` as its last argument."""
+        return self.action.replace(")", f", {backwards})") if "(" in self.action else f"{self.action}({backwards})"
+
 
 def name(keys: str) -> str:
     """Return how the first of some comma-separated keys is shown, such as `←`."""
@@ -46,12 +50,12 @@ def event_name(key: str) -> str:
 
 
 MOVING = (
-    Key("s,right", "into", "Step into", "S,left"),
-    Key("n", "over", "Step over", "N"),
-    Key("r", "out", "Step out to the caller", "R"),
+    Key("s,right", "step('into')", "Step into", "S,left"),
+    Key("n", "step('over')", "Step over", "N"),
+    Key("r", "step('out')", "Step out to the caller", "R"),
     Key("c", "continue", "Continue to a breakpoint", "C"),
     Key(".", "hit", "Hit of the cursor's line", "comma"),
-    Key("i", "iteration", "Iteration of the loop", "I"),
+    Key("i", "step('iteration')", "Iteration of the loop", "I"),
     Key("v", "change", "Change of a variable", "V"),
     Key("e", "exception", "Exception", "E"),
     Key(">", "extreme", "End or start of the run", "<"),
@@ -110,7 +114,7 @@ def bindings(*tables: tuple[Key, ...]) -> list[BindingType]:
     made: list[BindingType] = []
     for key in (key for table in tables for key in table):
         if key.reverse:
-            made += [Binding(key.keys, f"{key.action}(False)"), Binding(key.reverse, f"{key.action}(True)")]
+            made += [Binding(key.keys, key.directed(False)), Binding(key.reverse, key.directed(True))]
         else:
             made.append(Binding(key.keys, key.action))
     return made
@@ -121,8 +125,8 @@ def commands(*tables: tuple[Key, ...]) -> list[tuple[str, str, str]]:
     made = []
     for key in (key for table in tables for key in table):
         if key.reverse:
-            made.append((f"{key.title}: forwards", name(key.keys), f"{key.action}(False)"))
-            made.append((f"{key.title}: backwards", name(key.reverse), f"{key.action}(True)"))
+            made.append((f"{key.title}: forwards", name(key.keys), key.directed(False)))
+            made.append((f"{key.title}: backwards", name(key.reverse), key.directed(True)))
         else:
             made.append((key.title, name(key.keys), key.action))
     return made

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from replaytrace.log.text import printable
+from replaytrace.query.text import printable
 
 Piece = tuple[str, str]
 Line = list[Piece]

@@ -11,7 +11,7 @@ import pytest
 
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
-from replaytrace.query import moves
+from replaytrace.query import Session, moves
 from replaytrace.query.breakpoints import Breakpoints
 from replaytrace.query.moves import NoSuchMomentError
 from replaytrace.query.output import Transcript
@@ -201,7 +201,7 @@ def test_breakpoints_with_conditions_in_both_directions(walk: Walk) -> None:
     breakpoints = Breakpoints({walk.place("result = n"): "n >= 2", walk.place("    fill(bag)"): ""})
 
     def run(trace: Trace, moment: Moment, backwards: bool = False) -> Moment:
-        found = breakpoints.adjacent(trace, moment, backwards)
+        found = breakpoints.adjacent(Session(trace), moment, backwards)
         if found is None:
             raise NoSuchMomentError
         return found[0]
@@ -213,7 +213,7 @@ def test_breakpoints_with_conditions_in_both_directions(walk: Walk) -> None:
 
 
 def test_a_condition_that_raises_stops_and_says_so(walk: Walk) -> None:
-    found = Breakpoints({walk.place("result = n"): "missing"}).adjacent(walk.trace, Moment(0), False)
+    found = Breakpoints({walk.place("result = n"): "missing"}).adjacent(Session(walk.trace), Moment(0), False)
     assert found is not None
     assert "NameError" in found[1]
 

@@ -261,7 +261,7 @@ async def test_the_screen_answers_during_a_fork_and_escape_cancels_it(
 ) -> None:
     cancelled = threading.Event()
 
-    def endless(*arguments: object, live: bool, cancel: threading.Event) -> None:
+    def endless(*arguments: object, cancel: threading.Event, **options: object) -> None:
         cancel.wait(120)
         cancelled.set()
         raise ReplaytraceError("Cancelled.")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from replaytrace.log.model import Moment, Value
 from replaytrace.query import moves, variables
 from replaytrace.query.forking import Form, form_at
+from replaytrace.query.results import Moment, Value
 from replaytrace.query.run import Run
 from replaytrace.query.watch import Watch
 from replaytrace.tui.jobs import Job
@@ -18,7 +18,7 @@ from replaytrace.tui.screens.fork_form import ForkForm
 from replaytrace.tui.screens.moving import MovingKeys
 
 if TYPE_CHECKING:
-    from replaytrace.analysis.localize.result import Suspect
+    from replaytrace.query.results import Suspect
 
 
 class AskingKeys(MovingKeys):

@@ -9,7 +9,7 @@ from typing import ClassVar, cast
 from textual.screen import Screen
 from textual.widgets import Input
 
-from replaytrace.log.text import printable
+from replaytrace.query.text import printable
 from replaytrace.tui.interfaces import Application
 from replaytrace.tui.keys import Key
 from replaytrace.tui.screens.dialogs import Dialog

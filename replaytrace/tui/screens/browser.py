@@ -12,10 +12,10 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.meta import read_meta
-from replaytrace.log.text import count, short_path, size_text
-from replaytrace.query import library
-from replaytrace.store.catalog import Entry
+from replaytrace.query import fork_tree
+from replaytrace.query.library import read_meta
+from replaytrace.query.results import Entry
+from replaytrace.query.text import count, short_path, size_text
 from replaytrace.tui import keys
 from replaytrace.tui.palette import VERDICT_INKS
 from replaytrace.tui.screens.base import BaseScreen
@@ -141,11 +141,11 @@ class BrowserScreen(BaseScreen):
 
         home, seen = self.ui.home, list(self.ui.seen)
         self.banner.show([("replaytrace", "bold")])
-        self.ui.jobs.start(self, "list", "Listing recordings", lambda job: library.listed(home, seen), done)
+        self.ui.jobs.start(self, "list", "Listing recordings", lambda job: fork_tree.listed(home, seen), done)
 
     def _show(self) -> None:
         chosen = self.list.selected
-        rows = library.tree(self._entries, self.search.value)
+        rows = fork_tree.tree(self._entries, self.search.value)
         self.list.rows, self.list.empty = rows, "Nothing matches." if self._entries else _NOTHING_YET
         self.list.place(next((n for n, (_, entry) in enumerate(rows) if chosen and entry.path == chosen.path), 0))
         shown = f"{len(rows):,} of " if self.search.value else ""
@@ -175,7 +175,7 @@ class BrowserScreen(BaseScreen):
     def action_compare(self) -> None:
         if (entry := self.list.selected) is None:
             return
-        parent = library.parent_of(entry, self._entries)
+        parent = fork_tree.parent_of(entry, self._entries)
         marked = None if self.list.marked == entry.path else self.list.marked
         other = marked or (parent.path if parent else None)
         if other is None:

@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 
-from replaytrace.log.model import Moment
-from replaytrace.log.text import count
 from replaytrace.query.moves import NoSuchMomentError
 from replaytrace.query.pair import Pair
+from replaytrace.query.results import Moment
 from replaytrace.query.run import Run, View
+from replaytrace.query.text import count
 from replaytrace.tui import keys
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.palette import VERDICT_INKS
@@ -90,7 +90,7 @@ class CompareScreen(AskingKeys):
             self.variable_panes[run].follow(pair.matching_frame(run))
             waits = run is not self.run and divergence is None and not pair.matches(self.run, self.run.moment.step)
             name = (f"{pair.name(run)}  ", "bold accent" if run is self.run else "bold")
-            self._titles[run].show([name, *ending(run.origin)], [("waits here", "italic changed")] if waits else [])
+            self._titles[run].show([name, *ending(run)], [("waits here", "italic changed")] if waits else [])
         if move:
             leading, following = self.source, self.sources[pair.other(self.run)]
             following.scroll_rows(following.cursor - leading.cursor + leading.top)

@@ -14,12 +14,11 @@ from textual.timer import Timer
 from textual.widget import Widget
 from textual.widgets import Input
 
-from replaytrace.engine.evaluate import exact_state
-from replaytrace.log.model import Moment, State
-from replaytrace.log.text import printable
 from replaytrace.query import moves
 from replaytrace.query.overview import OverviewReader
+from replaytrace.query.results import Moment, State
 from replaytrace.query.run import Run, View
+from replaytrace.query.text import printable
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.base import BaseScreen
 from replaytrace.tui.text import Line, duration
@@ -258,7 +257,7 @@ class DebuggerScreen(BaseScreen):
         views = {run: run.view for run in self.runs}
 
         def work(job: Job) -> dict[Run, State]:
-            return {run: exact_state(run.trace, view.moment, cancel=job.cancel) for run, view in views.items()}
+            return {run: job.ask(run.session).exact_state(view.moment) for run, view in views.items()}
 
         def done(states: dict[Run, State]) -> None:
             if all(len(states[run].stack) == len(view.state.stack) for run, view in views.items()):

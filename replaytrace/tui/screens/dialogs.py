@@ -14,7 +14,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from replaytrace.log.text import printable
+from replaytrace.query.text import printable
 from replaytrace.tui.text import Line, paragraph
 from replaytrace.tui.widgets.rows import Entries, Entry
 
@@ -123,6 +123,7 @@ class Picker[T](Dialog[T]):
         self._list.action_choose()
 
     def action_cursor(self, by: int) -> None:
+        """Move the list's cursor, while the prompt keeps the focus."""
         self._list.action_cursor(by)
 
 

@@ -10,10 +10,10 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input, Static
 from textual.widgets.input import Selection
 
-from replaytrace.engine.changes import ForkChange
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.text import printable
+from replaytrace.query.changes import ForkChange
 from replaytrace.query.forking import Form
+from replaytrace.query.text import printable
 from replaytrace.tui.screens.dialogs import Dialog, box
 from replaytrace.tui.widgets.rows import Entries, Entry
 

@@ -6,12 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from itertools import chain, islice, takewhile
 
-from replaytrace.log.model import Moment
-from replaytrace.log.trace import Trace
 from replaytrace.query import moves
 from replaytrace.query.breakpoints import check_expression
 from replaytrace.query.calls import signature, tasks
-from replaytrace.store.catalog import outcome
+from replaytrace.query.results import Moment
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.debugger import DebuggerScreen, Destination
 from replaytrace.tui.screens.dialogs import Choice, Picker, Prompt
@@ -25,20 +23,12 @@ class MovingKeys(DebuggerScreen):
 
     _searched = ""
 
-    def _from_anchor(self, find: Callable[[Trace, Moment], Moment]) -> None:
-        self.move(lambda job: find(self.run.trace, self.run.anchor()))
+    def action_step(self, how: moves.Stepping, backwards: bool) -> None:
+        def find(job: Job) -> Moment:
+            start = self.run.moment if how == "into" else self.run.anchor()
+            return self.run.session.move(how, start, backwards, self.ui.by_line)
 
-    def action_into(self, backwards: bool) -> None:
-        self.move(lambda job: moves.into(self.run.trace, self.run.moment, backwards, self.ui.by_line))
-
-    def action_over(self, backwards: bool) -> None:
-        self._from_anchor(partial(moves.over, backwards=backwards, by_line=self.ui.by_line))
-
-    def action_out(self, backwards: bool) -> None:
-        self._from_anchor(partial(moves.out, backwards=backwards))
-
-    def action_iteration(self, backwards: bool) -> None:
-        self._from_anchor(partial(moves.iteration, backwards=backwards))
+        self.move(find)
 
     def action_hit(self, backwards: bool) -> None:
         self.move(lambda job: moves.hit(self.run.trace, self.run.moment, {self._cursor()}, backwards))
@@ -184,10 +174,10 @@ class MovingKeys(DebuggerScreen):
             where = partial(moves.in_caller, trace, moment, call.call_id) if begun else partial(Moment, call.call_id)
             name = f"{call.code.function}({signature(call)})"
             add("task", name, "done" if call.last_step < moment.step else about, current, partial(self.jump, where))
-        for process in takewhile(lambda _: not job.cancel.is_set(), self.run.origin.processes):
+        for process in takewhile(lambda _: not job.cancel.is_set(), self.run.origin.trace.processes):
             current = process == self.run.origin.process
-            child = Trace(self.run.origin.folder, process)
-            about = f"{' '.join(map(str, child.start.get('argv', ())))}  {outcome(child, child.failure)[1]}".strip()
+            child = self.run.origin.open(self.run.origin.folder, process)
+            about = f"{' '.join(map(str, child.trace.start.get('argv', ())))}  {child.outcome()[1]}".strip()
             go = partial(self.ui.open_recording, self.run.origin.folder, process)
             add("process", process, about, current, (lambda: None) if current else go)
         return choices

@@ -9,10 +9,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
-from replaytrace.log.text import count
-from replaytrace.log.trace import Trace
 from replaytrace.query.run import Run
-from replaytrace.store.catalog import command_text, outcome
+from replaytrace.query.text import count
 from replaytrace.tui import keys
 from replaytrace.tui.screens.asking import AskingKeys
 from replaytrace.tui.text import Line, clip
@@ -80,11 +78,17 @@ class RunScreen(AskingKeys):
                 yield self.stack
 
     def on_mount(self) -> None:
-        trace = self.run.origin
+        trace = self.run.origin.trace
         kind = ("fork of " if trace.meta.get("parent") else "", "differs")
         process = ("" if trace.process == "main" else f" · process {trace.process}", "accent")
         self.banner.show(
-            [kind, (clip(command_text(trace), self.app.size.width // 3), "bold"), process, ("  ", ""), *ending(trace)]
+            [
+                kind,
+                (clip(self.run.origin.command(), self.app.size.width // 3), "bold"),
+                process,
+                ("  ", ""),
+                *ending(self.run),
+            ]
         )
 
     def show_runs(self, move: bool) -> None:
@@ -97,9 +101,9 @@ class RunScreen(AskingKeys):
         self.stack.focus()
 
 
-def ending(trace: Trace) -> Line:
+def ending(run: Run) -> Line:
     """Describe in a few words how a run ended."""
-    result, summary = outcome(trace, trace.failure)
+    trace, (result, summary) = run.origin.trace, run.outcome
     tests = Counter(test.outcome for test in trace.tests)
     if result == "passed":
         return [(f"✓ {count(tests['passed'], 'test')} passed" if tests["passed"] else f"✓ {summary}", "good")]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from replaytrace.assistant.events import Citation, Done, Event, Forked, Move, Status, Text
 from replaytrace.assistant.options import NO_MODEL
-from replaytrace.log.text import count
 from replaytrace.query import moves
+from replaytrace.query.text import count
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.text import paragraph
 from replaytrace.tui.widgets.drawer import Console

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from replaytrace.log.model import Call, Moment
 from replaytrace.query.calls import CallRow, CallTree, Window, signature
+from replaytrace.query.results import Call, Moment
 from replaytrace.tui.text import Line, clip, duration, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
@@ -43,7 +43,7 @@ class CallsPane(Rows, Tab):
         run = self.debugger.run
         stack = [frame.call_id for frame in run.view.state.stack]
         if self._tree is None or self._tree.trace is not run.trace:
-            self._tree, self._rows = CallTree(run.trace), []
+            self._tree, self._rows = run.session.call_tree(), []
         elif stack == self._stack:
             return
         tree, self._stack = self._tree, stack

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import Binding, BindingType
 
-from replaytrace.log.model import Moment
-from replaytrace.log.text import count
 from replaytrace.query import moves
+from replaytrace.query.results import Moment
 from replaytrace.query.run import Run
+from replaytrace.query.text import count
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.dialogs import Reader
 from replaytrace.tui.text import Line, pad, paragraph, spread
@@ -18,8 +18,7 @@ from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Entries, Entry
 
 if TYPE_CHECKING:
-    from replaytrace.analysis.localize.result import Localization, Suspect
-    from replaytrace.analysis.why.result import Explanation, Link
+    from replaytrace.query.results import Explanation, Link, Localization, Suspect
 
 _LINKS = 12
 _SIGNS = {"failure": ": ", "branch": " was ", "return": " → ", "yield": " → "}
@@ -44,9 +43,8 @@ class WhyPane(Entries, Tab):
         """Trace a variable back from a moment, or the failure if `name` is None, and show the chain."""
 
         def work(job: Job) -> Explanation:
-            from replaytrace.analysis.why import why
 
-            return why(run.trace, name, moment, limit=limit, cancel=job.cancel)
+            return job.ask(run.session).why(name, moment, limit=limit)
 
         def done(found: Explanation) -> None:
             longer = partial(self.ask, run, name, moment, limit * 4)
@@ -122,9 +120,8 @@ class SuspectsPane(Entries, Tab):
         """Run `localize` in the background, and show its suspects."""
 
         def work(job: Job) -> Localization:
-            from replaytrace.analysis.localize import localize
 
-            return localize(run.trace, progress=job.advance, cancel=job.cancel)
+            return job.ask(run.session).localize()
 
         self._suspects = {}
         self.say("Running experiments… You can go on looking around meanwhile; esc cancels.")

@@ -9,13 +9,11 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from replaytrace.engine.evaluate import evaluate
-from replaytrace.engine.results import Evaluated
-from replaytrace.log.model import Moment
-from replaytrace.log.text import count
 from replaytrace.query import moves
 from replaytrace.query.breakpoints import check_expression
+from replaytrace.query.results import Evaluated, Moment
 from replaytrace.query.run import Run
+from replaytrace.query.text import count
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.text import Line, clip, pad, paragraph, spread
 from replaytrace.tui.widgets.drawer import Console
@@ -75,7 +73,7 @@ class EvalPane(Console):
             self,
             len(self._questions),
             f"Replaying for {clip(text, 20)}",
-            lambda job: evaluate(run.trace, at, text, frame=frame, limit=_MOST_ROWS, cancel=job.cancel),
+            lambda job: job.ask(run.session).eval(text, at, frame=frame, limit=_MOST_ROWS),
             lambda answers: show(answers, f"Only the first {_MOST_ROWS:,} hits." * (len(answers) >= _MOST_ROWS)),
             partial(show, []),
         )
@@ -116,9 +114,8 @@ class SqlPane(Console):
         run = self.debugger.run
 
         def work(job: Job) -> Callable[[int], list[Entry]]:
-            from replaytrace.store.query import query
 
-            found = query([run.trace.folder], text, limit=_MOST_ROWS, progress=job.advance, cancel=job.cancel)
+            found = job.ask(run.session).sql(text, limit=_MOST_ROWS)
             entries = self._table(run, found.columns, found.rows, found.truncated)
             return lambda width: entries
 

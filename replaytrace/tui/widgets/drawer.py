@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import Input
 
-from replaytrace.log.text import count
+from replaytrace.query.text import count
 from replaytrace.tui.interfaces import Debugger
 from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.bars import TabBar

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from bisect import bisect_left
 
-from replaytrace.log.model import Change
-from replaytrace.log.text import count
 from replaytrace.query import moves
+from replaytrace.query.results import Change
 from replaytrace.query.run import Run
+from replaytrace.query.text import count
 from replaytrace.query.watch import History, Watch
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.plot import bars, column_of
@@ -39,7 +39,7 @@ class HistoryPane(Rows, Tab):
         step = run.moment.step
 
         def work(job: Job) -> tuple[History, list[Change]]:
-            history = History(run.trace, watch, step)
+            history = job.ask(run.session).changes_around(watch, step)
             return history, history.page(backwards=True) + history.page(backwards=False)
 
         def done(found: tuple[History, list[Change]]) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from textual.binding import Binding, BindingType
 
-from replaytrace.log.model import Input
-from replaytrace.log.text import shorten
 from replaytrace.query import moves
+from replaytrace.query.results import Input
 from replaytrace.query.run import Run
+from replaytrace.query.text import shorten
 from replaytrace.tui.screens.dialogs import Reader
 from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.drawer import EventList

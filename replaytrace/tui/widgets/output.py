@@ -28,7 +28,7 @@ class OutputPane(EventList):
         elif not jobs.running(self, run):
             self.empty, self.past = "Reading the output…", 0
             jobs.start(
-                self, run, "", lambda job: Transcript(run.trace), lambda read: self._loaded(run, read), wait=0.02
+                self, run, "", lambda job: run.session.transcript(), lambda read: self._loaded(run, read), wait=0.02
             )
 
     def _loaded(self, run: Run, transcript: Transcript) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from replaytrace.log.model import Frame
 from replaytrace.query import variables
+from replaytrace.query.results import Frame
 from replaytrace.query.run import Run
 from replaytrace.tui.text import Line, clip, fit, short_count, width_of
 from replaytrace.tui.widgets.rows import Rows

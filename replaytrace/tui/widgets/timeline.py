@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
 from replaytrace.query import moves
+from replaytrace.query.results import Event, details, side_by_side
 from replaytrace.query.run import Run
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.dialogs import Reader
 from replaytrace.tui.text import Line, duration, pad, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
-
-if TYPE_CHECKING:
-    from replaytrace.analysis.timeline.events import Event
 
 type _Row = tuple[tuple[Event | None, ...], bool]
 
@@ -46,9 +44,8 @@ class TimelinePane(Rows, Tab):
         runs = self.debugger.runs
 
         def work(job: Job) -> tuple[list[_Row], list[str]]:
-            from replaytrace.analysis.timeline import side_by_side, timeline
 
-            found = [timeline(run.trace) for run in runs]
+            found = [job.ask(run.session).timeline() for run in runs]
             notices = list(dict.fromkeys(notice for each in found for notice in each.notices))
             if len(found) == 1:
                 return [((event,), True) for event in found[0].events], notices
@@ -99,7 +96,6 @@ class TimelinePane(Rows, Tab):
                 self.debugger.jump(lambda: moves.of_event(run.trace, event.step, event.kind), run)
 
     def action_read(self) -> None:
-        from replaytrace.analysis.timeline import details
 
         if (found := self.selected) and self._rows:
             events = self._rows[self.cursor][0]

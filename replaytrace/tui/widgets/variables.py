@@ -6,9 +6,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from replaytrace.engine.evaluate import evaluate, expand
-from replaytrace.engine.results import Page
-from replaytrace.log.model import Frame
+from replaytrace.query.results import Frame, Page
 from replaytrace.query.run import Run
 from replaytrace.query.variables import Node, Path, Tree
 from replaytrace.tui.screens.dialogs import Reader
@@ -145,8 +143,8 @@ class VariablesPane(Rows):
             self,
             "expand",
             f"Replaying for {expression}",
-            lambda job: expand(
-                run.trace, moment, expression, len(known), start - len(known) + _PAGE, frame=frame, cancel=job.cancel
+            lambda job: job.ask(run.session).expand(
+                expression, moment, len(known), start - len(known) + _PAGE, frame=frame
             ),
             done,
         )
@@ -166,6 +164,6 @@ class VariablesPane(Rows):
             self,
             "expand",
             f"Replaying for {expression}",
-            lambda job: evaluate(run.trace, moment, expression, frame=frame, cancel=job.cancel)[0],
+            lambda job: job.ask(run.session).eval(expression, moment, frame=frame)[0],
             lambda result: show(result.value or result.error or ""),
         )
