@@ -59,6 +59,7 @@ cdef extern from "recorder/native.h":
     int thread_new()
     void thread_abandon(Thread *)
     void run_lock_pass(Thread *, Thread *)
+    void write_switches_to(int, const char *)
     void threads_wake(void *)
     int thread_park(void *, double) except -1
     void follow_native_code()

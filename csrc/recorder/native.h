@@ -55,6 +55,7 @@ int thread_new(void);
 void run_lock_release(Thread *thread);
 void run_lock_take(Thread *thread);
 void run_lock_pass(Thread *thread, Thread *next);
+void write_switches_to(int descriptor, const char *process);
 void run_lock_offer(Thread *thread);
 int run_lock_wanted(void);
 void run_lock_wait(Thread *thread);

@@ -252,10 +252,14 @@ def write_input(name, key, sent, ok, result, int64_t micros=-1):
     log_input(micros, fields.data, fields.size)
 
 
-def write_note(str name, payload):
+def annotate(str name, payload):
     fields.size = 0
     pack_into(&fields, payload, 0)
     log_note(name.encode(), fields.data, fields.size)
+
+
+def write_switches(int descriptor, bytes process):
+    write_switches_to(descriptor, process)
 
 
 def write_event(int kind, int operand):

@@ -165,6 +165,16 @@ void run_lock_wait(Thread *thread)
     pthread_mutex_unlock(&lock);
 }
 
+static int switches_descriptor = -1;
+static char switches_process[128];
+
+/* For REPLAYTRACE_DEBUG=threads. No Python code can run during a switch, so the line is written from here. */
+void write_switches_to(int descriptor, const char *process)
+{
+    switches_descriptor = descriptor;
+    snprintf(switches_process, sizeof switches_process, "%s", process);
+}
+
 /* With the GIL. */
 void run_lock_take(Thread *thread)
 {
@@ -180,6 +190,9 @@ void run_lock_take(Thread *thread)
     }
     if (last != thread) {
         last = thread;
+        if (switches_descriptor >= 0)
+            dprintf(switches_descriptor, "%s thread %d takes over after %lld safepoints\n", switches_process,
+                    thread->number, (long long)events.safepoints);
         log_event(EVENT_SWITCH, thread->number);
         if (events.mode == REPLAYING && events.kind == EVENT_SWITCH && events.operand == thread->number) events_advance();
     }

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 
+from replaytrace.engine.debug import debug_request
 from replaytrace.engine.programs import resolve
 from replaytrace.engine.supervise import Supervised
 from replaytrace.errors import ReplaytraceError
@@ -76,6 +77,7 @@ def record(
         if name.count(":") != 1 or not all(part.isidentifier() for part in name.replace(":", ".").split(".")):
             raise ReplaytraceError(f"An input function is named MODULE:NAME, such as shop.db:query, not {name!r}.")
     executable, called, arguments = resolve(command)
+    debug = debug_request()
     folder = new_folder(output, force)
     meta = describe(folder, command, os.path.abspath(executable), detail, tags)
     job = {
@@ -88,7 +90,7 @@ def record(
         "max_size": max_size or MAX_SIZE,
         "chaos": chaos,
         "input_functions": list(input_functions),
-        "debug": "REPLAYTRACE_DEBUG" in os.environ,
+        "debug": debug,
     }
     argv, environ = recording_command(executable, arguments, dict(os.environ), job, os.urandom(4))
     try:

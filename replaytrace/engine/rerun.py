@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Any
 
+from replaytrace.engine.debug import debug_request
 from replaytrace.engine.programs import which
 from replaytrace.engine.record import MAX_SIZE
 from replaytrace.errors import ReplaytraceError
@@ -101,7 +102,7 @@ def rerun(
             "keep_steps": keep_steps,
             "complete": trace.complete,
             "recorded_steps": trace.steps_run,
-            "debug": "REPLAYTRACE_DEBUG" in os.environ,
+            "debug": debug_request(),
         }
         with open(os.path.join(scratch, "job"), "wb") as file:
             marshal.dump(job, file)

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
+from replaytrace.wire.annotation import Name
+
 def pack(value: object) -> bytes:
     """Encode None, bool, int, float, str, bytes-like, tuple, list and dict; anything else is a TypeError."""
 
@@ -44,7 +46,7 @@ def watch_instructions(code: CodeType, callback: Callable[[CodeType, int], objec
     """Call back, in runtime mode, before each instruction of a recorded code object. It may return DISABLE."""
 
 def refresh() -> None:
-    """Record the variables of every frame of this thread anew, after a probe changed some."""
+    """Record the variables of every frame of this thread anew, after an action changed some."""
 
 def in_scope(code: CodeType) -> bool: ...
 def object_id(value: object) -> int | None:
@@ -103,7 +105,10 @@ def keep_addresses_apart() -> None: ...
 # Events
 
 def write_input(name: str, key: object, sent: object, ok: bool, result: object, micros: int = -1) -> None: ...
-def write_note(name: str, payload: object) -> None: ...
+def annotate(name: Name, payload: object) -> None: ...
+def write_switches(descriptor: int, process: bytes) -> None:
+    """From now on, write a line of text to this descriptor whenever another thread takes over."""
+
 def write_event(kind: int, operand: int) -> None: ...
 def follow(events: bytes, identities: bytes) -> None: ...
 def set_mode(mode: int) -> None: ...

@@ -45,6 +45,8 @@ def main() -> None:
     session.configure(marshal.loads(blobs.read_file(given) if given.startswith("/") else bytes.fromhex(given)))
     if session.job["name"] == "main" or session.rerun:
         _native.die_with_parent()
+    if (request := session.job.get("debug")) and set(request["topics"]) != {"frames"}:
+        _load("debug").install(request)
     prepare_recorder()
     _native.call_runtime(_run)
 
@@ -66,7 +68,7 @@ def prepare_recorder() -> None:
         "lost": journal.lost,
         "ending": session.finish,
     }
-    if session.job.get("debug"):
+    if (request := session.job.get("debug")) and "frames" in request["topics"]:
         services["show_frames"] = True
     _native.prepare(services, sys.monitoring.DISABLE)
 
@@ -81,7 +83,7 @@ def _run() -> None:
     if session.rerun:
         startup.restore()
         session.begin_log({})
-        journal.note("environment", startup.versions(libraries))
+        _native.annotate("environment", startup.versions(libraries))
     else:
         session.begin_log(startup.describe(sys.argv[2:], libraries))
     start = session.start
@@ -158,11 +160,13 @@ def _start_actions() -> None:
     """Apply the job's limits and actions. They are for the target process, unless an action names an ancestor."""
     if not session.rerun:
         return
+    from replaytrace.runtime import actions
+
     is_target = not session.ancestors
     if is_target and session.job["max_steps"] is not None:
         _native.limit_steps(session.job["max_steps"])
     if is_target and session.job["fork"] and session.replaced_sources:
         journal.diverge()
     for action in session.job["probes"]:
-        if action["process"] == session.name if "process" in action else is_target:
-            _load(f"actions.{action['module']}").install(action)
+        if action["process"] == session.name if action["module"] == "ancestor" else is_target:
+            actions.start(action)

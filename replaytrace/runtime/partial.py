@@ -12,11 +12,12 @@ from replaytrace.runtime.core import errors, monitoring, scope, session
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-    from typing import Any
+
+    from replaytrace.wire.job import Job
 
 
-def begin(job: dict[str, Any], frame: FrameType) -> None:
-    """`frame` holds the `with` statement. It is running already, so no start event will bring it into scope."""
+def begin(job: Job, frame: FrameType) -> None:
+    """Start recording. `frame` holds the `with` statement, so no start event will bring it into scope."""
     session.configure(job)
     install.prepare_recorder()
     scope.library_files.clear()
@@ -29,9 +30,10 @@ def begin(job: dict[str, Any], frame: FrameType) -> None:
 
 
 def end(error: BaseException | None) -> None:
+    """Log how the `with` block ended, and close the log."""
     _native.end_steps()
     if error is not None:
-        _native.write_note("uncaught", {**errors.describe(error), "thread": _native.thread_number()})
-    _native.write_note("exit", {"code": int(error is not None)})
+        _native.annotate("uncaught", {**errors.describe(error), "thread": _native.thread_number()})
+    _native.annotate("exit", {"code": int(error is not None)})
     monitoring.stop()
     _native.close_log()

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from replaytrace.runtime.actions import change, stops
+from replaytrace.runtime import actions
+from replaytrace.runtime.actions import stops
 from replaytrace.runtime.core import journal, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from replaytrace.wire.actions import Ancestor
 
 
-def install(probe: dict[str, Any]) -> None:
+def install(action: Ancestor) -> None:
+    """Make the changes in this process, and drop what is left of them when it becomes its child."""
     journal.diverge()
-    for each in probe["probes"]:
-        change.install(each)
+    for each in action["probes"]:
+        actions.start(each)
     session.on_child.append(_replay_strictly)
 
 

@@ -9,9 +9,9 @@ from replaytrace.runtime.actions.bytecode import CONDITIONAL, OP
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-    from typing import Any
 
     from replaytrace.runtime.actions.change import Progress
+    from replaytrace.wire.actions import Change
 
 _HEAP_TYPE = 1 << 9
 
@@ -23,7 +23,7 @@ class Flip:
     settled the condition is inverted, and so is each later one that leads to the side first taken.
     """
 
-    def __init__(self, frame: FrameType, change: dict[str, Any], progress: Progress) -> None:
+    def __init__(self, frame: FrameType, change: Change, progress: Progress) -> None:
         self._frame = id(frame)
         self._code = bytecode.read(frame.f_code)
         self._progress = progress
@@ -35,7 +35,7 @@ class Flip:
         self._avoided: int | None = None
         self._cancel = stops.watch(frame.f_code, self._code.at, self._before)
 
-    def _last_jump(self, change: dict[str, Any]) -> bytecode.Instruction | None:
+    def _last_jump(self, change: Change) -> bytecode.Instruction | None:
         """The final jump of the condition, whose two edges are its two sides."""
         begin, end = tuple(change["span"][:2]), tuple(change["span"][2:])
         jumps = []

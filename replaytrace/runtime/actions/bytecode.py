@@ -121,6 +121,7 @@ _read: dict[int, Bytecode] = {}
 
 
 def read(code: CodeType) -> Bytecode:
+    """Return a code object's instructions, which are decoded once and kept."""
     if id(code) not in _read:
         _read[id(code)] = Bytecode(code)
     return _read[id(code)]

@@ -12,17 +12,18 @@ if TYPE_CHECKING:
     from typing import Any
 
     from replaytrace.runtime.actions.change import Progress
+    from replaytrace.wire.actions import Change
 
 _Method: Any = type((lambda: None).__get__(0))
 
 
-def replace_entry(change: dict[str, Any], progress: Progress) -> None:
+def replace_entry(change: Change, progress: Progress) -> None:
     """The call that begins at the change's step runs a stub in its own frame, so it is recorded as that call.
 
     It works whoever the caller is: a library, an operator or an event loop. The frame must be caught before it
     begins, which is during the step before.
     """
-    step = change["step"]
+    step = change["step"] or 0
     stubs: list[CodeType] = []
 
     def choose(code: CodeType) -> CodeType | None:
@@ -64,7 +65,7 @@ def _stub(code: CodeType, raises: bool) -> CodeType:
     )
 
 
-def replace_on_line(frame: FrameType, change: dict[str, Any], progress: Progress) -> None:
+def replace_on_line(frame: FrameType, change: Change, progress: Progress) -> None:
     """The arguments are evaluated as ever; then a stand-in takes the function's place on the value stack."""
     code = bytecode.read(frame.f_code)
     first, last = change["lines"]
@@ -106,7 +107,7 @@ async def _ready(value: object) -> object:
     return value
 
 
-def _outcome(frame: FrameType, change: dict[str, Any], progress: Progress) -> Any:
+def _outcome(frame: FrameType, change: Change, progress: Progress) -> Any:
     progress.begin()
     try:
         value = expressions.evaluate(frame, change["expression"])

@@ -1,4 +1,4 @@
-"""Applies one change of a fork. `engine/plan.py` writes the descriptions that `install` takes."""
+"""Applies one change of a fork. The engine describes it in `engine/describe.py`."""
 
 from __future__ import annotations
 
@@ -8,37 +8,43 @@ from replaytrace.runtime import _native
 from replaytrace.runtime.actions import branches, calls, expressions, stops
 from replaytrace.runtime.capture import clock
 from replaytrace.runtime.core import journal, scheduler, session
-from replaytrace.wire import network
+from replaytrace.wire import inputs, network
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, NoReturn
 
+    from replaytrace.wire.actions import Change, Target
+
 
 class Progress:
     """Tells the journal and the engine how a change is going."""
 
-    def __init__(self, change: dict[str, Any]) -> None:
-        # A change without a number was made when this recording was: its effects are in the log being followed.
+    def __init__(self, change: Change) -> None:
+        # A change without a number was made when this recording was: its effects are in the log being replayed.
         self._number = change.get("number")
 
     def begin(self) -> None:
+        """Mark the point from which the fork may differ from its parent."""
         if self._number is not None:
             journal.diverge()
 
     def done(self) -> None:
+        """Report that the change was made."""
         if self._number is not None:
             session.report({"applied": self._number})
 
     def fail(self, problem: str, **details: Any) -> NoReturn:
+        """Report why the change cannot be made, and end the run."""
         if self._number is None:
             session.stop("drift", f"an earlier change of this fork could not be made again: {problem}")
         session.report({"refused": self._number, "problem": problem, **details})
         session.stop("done", problem)
 
 
-def install(change: dict[str, Any]) -> None:
+def install(change: Change) -> None:
+    """Arrange for the change to be made at its moment. An edit of an input is made at once."""
     progress = Progress(change)
     kind = change["kind"]
     if kind == "input":
@@ -52,7 +58,7 @@ def install(change: dict[str, Any]) -> None:
         stops.at(change["step"], change["offset"], lambda frame: act(frame, change, progress))
 
 
-def _set(frame: FrameType, change: dict[str, Any], progress: Progress) -> None:
+def _set(frame: FrameType, change: Change, progress: Progress) -> None:
     progress.begin()
     targets = change["targets"]
     try:
@@ -69,7 +75,7 @@ def _set(frame: FrameType, change: dict[str, Any], progress: Progress) -> None:
     progress.done()
 
 
-def _assign(frame: FrameType, target: dict[str, Any], value: object) -> None:
+def _assign(frame: FrameType, target: Target, value: object) -> None:
     text = target["text"]
     if text.isidentifier():
         if not expressions.bind(frame, text, value):
@@ -80,13 +86,14 @@ def _assign(frame: FrameType, target: dict[str, Any], value: object) -> None:
     expressions.run(frame, f"{text} = _replaytrace_value", _replaytrace_value=value)
 
 
-def _reschedule(frame: FrameType | None, change: dict[str, Any], progress: Progress) -> None:
+def _reschedule(frame: FrameType | None, change: Change, progress: Progress) -> None:
     progress.begin()
     scheduler.reseed(change["seed"])
+    journal.simulate_now()
     progress.done()
 
 
-def _edit_input(change: dict[str, Any], progress: Progress) -> None:
+def _edit_input(change: Change, progress: Progress) -> None:
     def evaluate(old: object) -> Any:
         try:
             return expressions.in_globals(change["expression"], {"old": old}, vars(sys.modules["builtins"]))()
@@ -97,21 +104,21 @@ def _edit_input(change: dict[str, Any], progress: Progress) -> None:
     progress.begin()
     try:
         if not _edit_whole(change, evaluate):
-            recorded = next(found for found in journal.recorded(change["name"]) if found.id == change["id"])
+            recorded = next(found for found in journal.recorded(change["name"] or "") if found.id == change["id"])
             old = recorded.result if recorded.ok else None
             new = _like(old, evaluate(old))
             _native.pack(new)
             journal.edit(change["id"], new)
-            if recorded.name.startswith("clock.") and old is not None:
+            if inputs.kind_of(recorded.name) == inputs.CLOCK and old is not None:
                 clock.carry_on(recorded, old)
     except (TypeError, ValueError) as error:
         progress.fail(str(error))
     progress.done()
 
 
-def _edit_whole(change: dict[str, Any], evaluate: Any) -> bool:
+def _edit_whole(change: Change, evaluate: Any) -> bool:
     """A file or an HTTP reply is spread over several inputs, and is edited as one thing."""
-    kind = change["name"].partition(".")[0]
+    kind = inputs.kind_of(change["name"] or "")
     if kind == "file":
         from replaytrace.runtime.actions import file_edit
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
+    from replaytrace.wire.actions import Copies
+
 MAX_ITEMS = 1_000_000
 MAX_DEPTH = 50
 _PLAIN = frozenset(map(id, (type(None), bool, int, float, str, bytes)))
@@ -24,13 +26,13 @@ _BY_TEXT = {
 }
 
 
-def install(probe: dict[str, Any]) -> None:
+def install(action: Copies) -> None:
     """`calls` holds a call id and the names of the arguments wanted, for each call in order."""
     monitoring = sys.monitoring
-    upcoming = iter(probe["calls"])
+    upcoming = iter(action["calls"])
     running: dict[int, int] = {}
     held: dict[int, dict[str, object]] = {}
-    unfinished = len(probe["calls"])
+    unfinished = len(action["calls"])
     tool = next((tool for tool in range(5, -1, -1) if monitoring.get_tool(tool) is None), None)
     if tool is None:
         session.stop("inconclusive", "no sys.monitoring tool id is free")
@@ -44,7 +46,7 @@ def install(probe: dict[str, Any]) -> None:
         variables, copier = frame.f_locals, _Copier()
         session.report({"call": call, "arguments": {name: copier.copy(variables[name]) for name in names}})
         running[id(frame)] = call
-        if probe["after"]:
+        if action["after"]:
             held[call] = {name: variables[name] for name in names}
         monitoring.set_local_events(tool, frame.f_code, monitoring.events.PY_RETURN)
         advance()
@@ -54,7 +56,7 @@ def install(probe: dict[str, Any]) -> None:
         call = running.pop(id(frame), None)
         if call is None:
             return
-        if probe["results"]:
+        if action["results"]:
             after = {name: _Copier().copy(argument) for name, argument in held.pop(call, {}).items()}
             session.report({"call": call, "result": _Copier().copy(value), "after": after})
         unfinished -= 1
@@ -80,6 +82,7 @@ class _Copier:
         self._room = MAX_ITEMS
 
     def copy(self, value: Any, depth: int = 0) -> Any:
+        """Return the value as plain data."""
         self._room -= 1
         kind = type(value)
         if id(kind) in _PLAIN:

@@ -30,12 +30,14 @@ class _Writer:
         self._open: list[int] = []
 
     def put(self, text: str) -> None:
+        """Add text, and raise `_Full` once there is no more room."""
         self.parts.append(text[: self._room])
         if len(text) > self._room:
             raise _Full
         self._room -= len(text)
 
     def value(self, value: Any) -> None:
+        """Add the text of a value."""
         kind = type(value)
         method: object = kind.__repr__
         if kind is str or kind is bytes:

@@ -53,6 +53,7 @@ def evaluate(frame: FrameType, expression: str) -> Any:
 
 
 def run(frame: FrameType, statement: str, **extra: Any) -> Any:
+    """Run a statement with the frame's variables and `extra` in scope, and return what it returns."""
     everything = "locals" in statement or "vars" in statement or not statement.isascii()
     values = local_values(frame) | extra
     names = tuple(name for name in values if everything or name.rpartition("__")[2] in statement)
@@ -102,6 +103,7 @@ def in_globals(expression: str, values: dict[str, Any], builtins: dict[str, Any]
 
 
 def describe_error(error: BaseException) -> str:
+    """Return an exception's type and message, as the last line of a traceback has them."""
     try:
         message = str(error)
     except Exception:

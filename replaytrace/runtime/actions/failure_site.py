@@ -9,37 +9,41 @@ from replaytrace.runtime.core import session
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType, FrameType
-    from typing import Any
+
+    from replaytrace.wire.actions import FailureSites, Site
 
 
-def install(probe: dict[str, Any]) -> None:
-    wanted: dict[tuple[str, str], list[_Witness]] = {}
-    for number, description in enumerate(probe["witnesses"]):
-        wanted.setdefault((description["file"], description["function"]), []).append(_Witness(number, description))
+def install(action: FailureSites) -> None:
+    """Watch each failure site from the action's step on, in code that is loaded now or later."""
+    wanted: dict[tuple[str, str], list[_SiteCheck]] = {}
+    for number, description in enumerate(action["witnesses"]):
+        wanted.setdefault((description["file"], description["function"]), []).append(_SiteCheck(number, description))
 
     def consider(code: CodeType) -> None:
-        for witness in wanted.get((code.co_filename, code.co_qualname), ()):
-            witness.watch(code)
+        for check in wanted.get((code.co_filename, code.co_qualname), ()):
+            check.watch(code)
 
     def begin(frame: FrameType | None = None) -> None:
         for code in _native.codes():
             consider(code)
         session.on_code.append(consider)
 
-    if probe["step"] is None:
+    if action["step"] is None:
         begin()
     else:
-        stops.at(probe["step"], None, begin)
+        stops.at(action["step"], None, begin)
 
 
-class _Witness:
-    def __init__(self, number: int, description: dict[str, Any]) -> None:
+class _SiteCheck:
+    def __init__(self, number: int, description: Site) -> None:
         self._number = number
         self._lines = range(description["first"], description["last"] + 1)
         self._beyond = description["beyond"]
         self._remaining = description["times"]
 
     def watch(self, code: CodeType) -> None:
+        """Count the passes through this site in a code object, and report when there have been enough."""
+
         def passed(frame: FrameType, offset: int) -> None:
             self._remaining -= 1
             if self._remaining == 0:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any, NoReturn
 
+    from replaytrace.wire.actions import Expression, Look
+
 WIDTH = 10_000
 REPR_SECONDS = 5
 # Frames further out than this get short text and no children, so that deep recursion stays quick.
@@ -25,18 +27,19 @@ _CONTAINERS = (list, tuple, set, frozenset, dict)
 _PLAIN = frozenset(map(id, (*display.SCALARS, range)))
 
 
-def install(probe: dict[str, Any]) -> None:
-    moments = zip(probe["steps"], probe["offsets"], strict=True)
+def install(action: Look) -> None:
+    """Stop at each moment in turn and report its answer. The run ends after the last."""
+    moments = zip(action["steps"], action["offsets"], strict=True)
     hits = answers = 0
 
     def visit(frame: FrameType) -> None:
         nonlocal hits, answers
         hits += 1
-        answer = _evaluate(frame, probe) if "expression" in probe else _state(frame)
+        answer = _evaluate(frame, action) if "expression" in action else _state(frame)
         if answer is not None:
             answers += 1
             session.report({"hit": hits, **answer})
-        if answers >= probe["limit"] or (answer or {}).get("ended"):
+        if answers >= action["limit"] or (answer or {}).get("ended"):
             _finish()
         advance()
 
@@ -44,7 +47,7 @@ def install(probe: dict[str, Any]) -> None:
         step, offset = next(moments, (None, None))
         if step is None:
             _finish()
-        if probe["after"]:
+        if action["after"]:
             stops.at(step, None, lambda frame: _when_leaving(frame, visit))
         else:
             stops.at(step, offset, visit)
@@ -74,7 +77,7 @@ def _when_leaving(frame: FrameType, callback: Callable[[FrameType], None]) -> No
     if tool < 0:
         missed(frame)
         return
-    monitoring.use_tool_id(tool, "replaytrace probe")
+    monitoring.use_tool_id(tool, "replaytrace action")
     kinds = (monitoring.events.RAISE, monitoring.events.PY_RETURN, monitoring.events.PY_YIELD)
     for kind in kinds:
         monitoring.register_callback(tool, kind, event)
@@ -135,22 +138,22 @@ def _state(frame: FrameType) -> dict[str, Any]:
     return {"frames": frames[::-1], "spaces": list(spaces.values())}
 
 
-def _evaluate(frame: FrameType, probe: dict[str, Any]) -> dict[str, Any] | None:
-    if probe["frame"] != -1:
+def _evaluate(frame: FrameType, action: Look) -> dict[str, Any] | None:
+    if action["frame"] != -1:
         frames = _stack(frame)
-        if not -len(frames) <= probe["frame"] < len(frames):
+        if not -len(frames) <= action["frame"] < len(frames):
             return {"error": f"the stack has {len(frames)} frames there"}
-        frame = frames[probe["frame"]]
-    condition = probe["condition"]
+        frame = frames[action["frame"]]
+    condition = action["condition"]
 
     def attempt(asks: bool, evaluates: bool) -> dict[str, Any] | None:
         try:
-            if asks and not _native.call_program(bool, expressions.evaluate(frame, condition["text"])):
+            if asks and condition and not _native.call_program(bool, expressions.evaluate(frame, condition["text"])):
                 return None
             if not evaluates:
                 return {}
-            value = expressions.evaluate(frame, probe["expression"]["text"])
-            return {"value": display.node(value, WIDTH, tuple(probe["pages"]), probe["start"])}
+            value = expressions.evaluate(frame, action["expression"]["text"])
+            return {"value": display.node(value, WIDTH, tuple(action["pages"]), action["start"])}
         except BaseException as error:
             return {"error": expressions.describe_error(error), **expressions.choices(frame, error)}
 
@@ -161,17 +164,17 @@ def _evaluate(frame: FrameType, probe: dict[str, Any]) -> dict[str, Any] | None:
 
     # A copy of the process costs milliseconds, which adds up over a loop's hits.
     asks = condition is not None
-    if asks and _harmless(frame, condition):
+    if condition and _harmless(frame, condition):
         asks = False
         if (answer := attempt(True, False)) != {}:
             return answer
-    if not asks and _harmless(frame, probe["expression"]):
+    if not asks and _harmless(frame, action["expression"]):
         return attempt(False, True)
-    answers = isolate.run([lambda: isolated(asks)], probe["seconds"])
+    answers = isolate.run([lambda: isolated(asks)], action["seconds"])
     return answers[0] if answers else {"ended": isolate.last_copy()}
 
 
-def _harmless(frame: FrameType, expression: dict[str, Any]) -> bool:
+def _harmless(frame: FrameType, expression: Expression) -> bool:
     """The engine vouches for the operators. It remains to see that they meet only built-in data."""
     if expression["reads"] is None:
         return False

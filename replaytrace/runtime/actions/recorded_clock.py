@@ -9,8 +9,9 @@ from replaytrace.runtime.capture import clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from replaytrace.wire.actions import RecordedClock
 
 
-def install(probe: dict[str, Any]) -> None:
+def install(action: RecordedClock) -> None:
+    """Lift the limit on how far ahead a recorded reading may lie."""
     clock.NEAR_MICROS = 1 << 62

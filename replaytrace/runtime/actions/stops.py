@@ -1,4 +1,4 @@
-"""Reaching moments. The core holds one stop, and one watcher per code object; here any number of probes share them."""
+"""Reaching moments. The core holds one stop, and one watcher per code object; here any number of actions share them."""
 
 from __future__ import annotations
 
@@ -87,6 +87,7 @@ class _Watchers:
         _native.watch_instructions(code, self._dispatch)
 
     def add(self, offsets: Collection[int], callback: Pass) -> Callable[[], None]:
+        """Add a callback for these instructions, and return the function that removes it."""
         if not self._disabled.isdisjoint(offsets):
             # Turning the event off and on is the only way to undo DISABLE for one code object.
             self._disabled.clear()
@@ -102,6 +103,7 @@ class _Watchers:
         return cancel
 
     def close(self) -> None:
+        """Remove every callback."""
         self._entries.clear()
         _native.watch_instructions(self._code, None)
 

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 from posix import O_APPEND, O_CLOEXEC, O_CREAT, O_WRONLY, close, open, waitpid, waitstatus_to_exitcode, write
 
-from replaytrace.runtime import _frames, _native
-from replaytrace.runtime.actions import change, failure_site, stops
+from replaytrace.runtime import _frames, _native, actions
+from replaytrace.runtime.actions import stops
 from replaytrace.runtime.core import session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
-    from typing import Any
+
+    from replaytrace.wire.actions import Experiment, Sweep
 
 
-def install(probe: dict[str, Any]) -> None:
-    """The experiments come in order of their steps. Each one's end is a line in the file `progress`."""
-    experiments = probe["experiments"][::-1]
+def install(action: Sweep) -> None:
+    """Stop at each experiment's step, and start the experiment there in a copy of the process."""
+    experiments = action["experiments"][::-1]
     running: dict[int, str] = {}
 
     def reap() -> None:
         pid, status = waitpid(-1, 0)
         if pid in running:
             # Open only for a moment, because the program's descriptors must get their recorded numbers.
-            descriptor = open(probe["progress"], O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0o600)
+            descriptor = open(action["progress"], O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0o600)
             write(descriptor, f"{running.pop(pid)} {waitstatus_to_exitcode(status)}\n".encode())
             close(descriptor)
 
     def arrive(frame: FrameType) -> None:
         while experiments and experiments[-1]["step"] == _native.step():
             experiment = experiments.pop()
-            while len(running) >= probe["workers"]:
+            while len(running) >= action["workers"]:
                 reap()
             pid = session.checkpoint(experiment["name"])
             if pid == 0:
@@ -47,8 +48,8 @@ def install(probe: dict[str, Any]) -> None:
     stops.at(experiments[-1]["step"], None, arrive)
 
 
-def _become(experiment: dict[str, Any]) -> None:
+def _become(experiment: Experiment) -> None:
     _frames.die_after(experiment["timeout"])
     _native.limit_steps(experiment["max_steps"])
-    for probe in experiment["probes"]:
-        (failure_site if probe["module"] == "failure_site" else change).install(probe)
+    for action in experiment["probes"]:
+        actions.start(action)

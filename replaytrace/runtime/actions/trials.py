@@ -34,11 +34,14 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
+    from replaytrace.wire.actions import Edit, Trials
+
 _EXTRA_MEMORY = 1 << 30
 _CONTROL = 0
 
 
-def install(job: dict[str, Any]) -> None:
+def install(job: Trials) -> None:
+    """Arrange for the trials to start at the checkpoint that the job names."""
     server = _Server(job)
     if job["tests"] is not None:
         hooks.on_import("_pytest.runner", lambda runner: hooks.wrap(runner, "runtestprotocol", server.at_first_test))
@@ -49,7 +52,7 @@ def install(job: dict[str, Any]) -> None:
 
 
 class _Server:
-    def __init__(self, job: dict[str, Any]) -> None:
+    def __init__(self, job: Trials) -> None:
         self.job = job
         self.trial: int | None = None
         """Set in a child."""
@@ -76,7 +79,7 @@ class _Server:
                 journal.diverge()
                 if self.job["tests"] is None:
                     _native.limit_steps(self.job["steps"])
-                    _observe(index, tuple(self.job["check"]), trial["edit"], self.job["files"])
+                    _observe(index, self.job["check"], trial["edit"], self.job["files"])
                 return
             running[pid] = index
             while len(running) >= (1 if index == _CONTROL else self.job["workers"]):
@@ -97,14 +100,15 @@ class _Server:
         _answer({"trial": index, "status": waitstatus_to_exitcode(status)})
 
     def at_first_test(self, real: object, item: Any, *args: object, **kwargs: object) -> None:
-        if not self.items:
-            self.items = trials_pytest.find(item, [name for name, _ in self.job["tests"]])
-        items = self.items
+        tests = self.job["tests"] or []
+        self.items = self.items or trials_pytest.find(item, [name for name, _ in tests])
         if self.trial is None:
             self.serve()
         assert self.trial is not None
         trial = self.job["trials"][self.trial]
-        failing, passing = ([(i, items[i], self.job["tests"][i][1]) for i in trial[k]] for k in ("failing", "passing"))
+        failing, passing = (
+            [(i, self.items[i], tests[i][1]) for i in chosen] for chosen in (trial["failing"], trial["passing"])
+        )
         trials_pytest.run(
             failing, passing, self.trial == _CONTROL, lambda outcomes: _answer({"trial": self.trial, "tests": outcomes})
         )
@@ -138,7 +142,7 @@ def _time_of_children() -> float:
     return used.children_user + used.children_system
 
 
-def _observe(index: int, check: tuple[str, int], edit: dict[str, Any] | None, files: list[Any]) -> None:
+def _observe(index: int, check: tuple[str, int], edit: Edit | None, files: list[Any]) -> None:
     """Report, when the run ends, which lines it ran and how often it reached the check that had failed."""
     monitoring = sys.monitoring
     tool = next((tool for tool in (5, 2, 1, 0, 4, 3) if monitoring.get_tool(tool) is None), None)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from types import CodeType, FunctionType
     from typing import Any
 
+    from replaytrace.wire.actions import Edit, Unit
+
 # The bits of co_flags that `from __future__ import ...` sets.
 _FUTURE_FLAGS = 0x1FE0000
 
@@ -22,7 +24,7 @@ swapped: dict[int, CodeType] = {}
 class Editor:
     """`files` holds path, text and encoding. A unit is one outermost function, which can be compiled alone."""
 
-    def __init__(self, files: list[tuple[str, str, str]], units: list[dict[str, Any]]) -> None:
+    def __init__(self, files: list[tuple[str, str, str]], units: list[Unit]) -> None:
         self._files = files
         self._units = units
         self._living: dict[int, list[tuple[FunctionType, int]]] = {}
@@ -31,25 +33,25 @@ class Editor:
         everything = gc.get_objects() if units else []
         self._functions: list[Any] = [f for f in everything if type(f) is function and f.__code__.co_filename in paths]
 
-    def prepare(self, edit: dict[str, Any] | None) -> Callable[[], None] | None:
+    def prepare(self, edit: Edit | None) -> Callable[[], None] | None:
         """What a child must call to make the edit; None if it cannot be made."""
         if edit is None:
             return lambda: None
         path, text, encoding = self._files[edit["file"]]
         try:
             if edit["unit"] is not None:
-                return self._swap(edit)
+                return self._swap(edit, edit["unit"])
             data = (text[: edit["start"]] + edit["text"] + text[edit["end"] :]).encode(encoding)
         except (SyntaxError, ValueError):
             return None
         return lambda: session.replaced_sources.update({path: data})
 
-    def _swap(self, edit: dict[str, Any]) -> Callable[[], None] | None:
+    def _swap(self, edit: Edit, number: int) -> Callable[[], None] | None:
         """The file has been loaded already, so its functions get new code."""
-        unit = self._units[edit["unit"]]
-        if edit["unit"] not in self._living:
-            self._living[edit["unit"]] = self._find(unit)
-        living = self._living[edit["unit"]]
+        unit = self._units[number]
+        if number not in self._living:
+            self._living[number] = self._find(unit)
+        living = self._living[number]
         if not living:
             return None
         codes = self._compile(unit, edit["start"], edit["end"], edit["text"], living[0][0].__code__.co_flags)
@@ -66,7 +68,7 @@ class Editor:
 
         return swap if pairs else None
 
-    def _find(self, unit: dict[str, Any]) -> list[tuple[FunctionType, int]]:
+    def _find(self, unit: Unit) -> list[tuple[FunctionType, int]]:
         """The functions that were made from the unit's code, closures included, with the place of their code."""
         path = self._files[unit["file"]][0]
         places = [(c.co_qualname, c.co_firstlineno) for c in self._compile(unit, unit["start"], unit["start"], "", 0)]
@@ -78,7 +80,7 @@ class Editor:
                 found.append((function, places.index(place)))
         return found
 
-    def _compile(self, unit: dict[str, Any], start: int, end: int, new: str, flags: int) -> list[CodeType]:
+    def _compile(self, unit: Unit, start: int, end: int, new: str, flags: int) -> list[CodeType]:
         path, text, _ = self._files[unit["file"]]
         source = unit["header"] + text[unit["start"] : start] + new + text[end : unit["end"]]
         return list(_nested(compile(source, path, "exec", flags & _FUTURE_FLAGS, dont_inherit=True)))

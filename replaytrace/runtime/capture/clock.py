@@ -8,6 +8,7 @@ from _warnings import warn
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import hooks, journal, scheduler, session
+from replaytrace.wire import inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _latest: dict[object, int] = {}  # by clock, in nanoseconds
 
 
 def _family(name: str, key: object) -> object:
-    clock = name.removeprefix("clock.").removesuffix("_ns")
+    clock = name.partition(".")[2].removesuffix("_ns")
     if clock == "clock_gettime":
         return {time.CLOCK_REALTIME: "time", time.CLOCK_MONOTONIC: "monotonic"}.get(key, key)  # type: ignore[call-overload]
     return {"perf_counter": "monotonic", "now_us": "time"}.get(clock, clock)
@@ -45,10 +46,10 @@ def peek_time_ns() -> int:
 
 
 def carry_on(edited: journal.Input, old: float) -> None:
-    """A fork that edits a reading has set the clock, so its later readings move by as much."""
+    """Move the later readings of a clock by as much as a fork has moved this one."""
     family = _family(edited.name, edited.key)
     nanoseconds = round((edited.result - old) * _scale(edited.name))
-    for later in journal.recorded("clock"):
+    for later in journal.recorded(inputs.CLOCK):
         if later.id > edited.id and later.ok and _family(later.name, later.key) == family:
             journal.edit(later.id, later.result + type(later.result)(nanoseconds / _scale(later.name)))
 
@@ -60,9 +61,9 @@ def carry_on(edited: journal.Input, old: float) -> None:
     journal.on_simulate.append(move_origin)
 
 
-def _remember_followed() -> None:
-    for one in journal.recorded("clock"):
-        if one.id < journal.position and one.ok and one.name != "clock.sleep":
+def _remember_replayed() -> None:
+    for one in journal.recorded(inputs.CLOCK):
+        if one.id < journal.position and one.ok and one.name != inputs.SLEEP:
             _latest[_family(one.name, one.key)] = int(one.result * _scale(one.name))
 
 
@@ -99,8 +100,7 @@ def _reader(name: str) -> Callable[..., Any]:
 
 
 def _now_micros() -> int:
-    name = "clock.now_us"
-    return journal.intercept(name, None, lambda: _time_ns() // 1000, lambda: _simulate(name, None))
+    return journal.intercept(inputs.NOW, None, lambda: _time_ns() // 1000, lambda: _simulate(inputs.NOW, None))
 
 
 def _sleep(real: Callable[[Any], None], seconds: Any) -> None:
@@ -114,7 +114,7 @@ def _sleep(real: Callable[[Any], None], seconds: Any) -> None:
     def simulate() -> None:
         scheduler.wait(lambda: False, max(seconds, 1e-6), journal.live)
 
-    return journal.intercept("clock.sleep", seconds, lambda: _native.blocking(real, seconds), simulate)
+    return journal.intercept(inputs.SLEEP, seconds, lambda: _native.blocking(real, seconds), simulate)
 
 
 def _from_seconds(real: Callable[..., Any], *args: Any) -> Any:
@@ -129,17 +129,18 @@ def _formatter(count: int) -> Callable[..., Any]:
 
 
 def _times(real: Callable[[], Any]) -> Any:
-    name = "system.times"
+    name = inputs.TIMES
     return hooks.thaw(
         journal.intercept(name, None, lambda: hooks.freeze(real()), lambda: journal.recorded_answer(name, None))
     )
 
 
 def install() -> None:
+    """Hook the clocks and `sleep` of the `time` module, and `os.times`."""
     _native.swap(posix, "times", _times)
     for clock in _CLOCKS:
         for name in (clock, clock + "_ns"):
-            _native.swap(time, name, _reader("clock." + name))
+            _native.swap(time, name, _reader(f"{inputs.CLOCK}.{name}"))
     _native.swap(time, "sleep", _sleep)
     for name in ("localtime", "gmtime", "ctime"):
         _native.swap(time, name, _from_seconds)
@@ -147,10 +148,11 @@ def install() -> None:
     _native.swap(time, "strftime", _formatter(1))
     for name in ("clock_settime", "clock_settime_ns"):
         _native.swap(time, name, lambda real, *args: journal.unsupported("time.clock_settime") or real(*args))  # type: ignore[func-returns-value]
-    journal.on_simulate.append(_remember_followed)
+    journal.on_simulate.append(_remember_replayed)
 
 
 def install_datetime(module: Any) -> None:
+    """Hook the methods of `datetime` that read the clock in C."""
     from_timestamp = vars(module.datetime)["fromtimestamp"]
 
     def now(real: Any, cls: type, tz: Any = None) -> Any:

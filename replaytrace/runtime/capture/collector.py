@@ -10,6 +10,7 @@ import sys
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import journal
+from replaytrace.wire import events
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 VALVE = 30_000
-COLLECT = 3  # the event's kind
 _UNLIKELY = 0x5EED_1E55
 
 _gc: Any = None
@@ -35,10 +35,10 @@ def _choose() -> int:
 
 
 def collect(generation: int) -> None:
-    """-1 leaves the choice to us."""
+    """Collect a generation and log that. -1 chooses the generation as CPython would."""
     global _blocks_after_full
     generation = _choose() if generation < 0 else generation
-    _native.write_event(COLLECT, generation)
+    _native.write_event(events.COLLECT, generation)
     _native.call_program(_gc.collect, generation)
     if generation == 2:
         _blocks_after_full = sys.getallocatedblocks()
@@ -57,6 +57,7 @@ def _set_threshold(real: Callable[..., None], *thresholds: int) -> None:
 
 
 def install(gc: Any) -> None:
+    """Take over the timing of collections, unless the count of young objects cannot be found."""
     global _gc, _threshold
     _gc, _threshold = gc, gc.get_threshold()[0]
     gc.set_threshold(_UNLIKELY)

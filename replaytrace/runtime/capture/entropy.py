@@ -8,6 +8,7 @@ from posix import urandom
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import blobs, journal, session
+from replaytrace.wire import inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ def _invent(size: int) -> bytes:
 
 
 def draw(name: str, size: int, perform: Callable[[], bytes]) -> bytes:
+    """Return `size` random bytes as an input. While recording, `perform` gets them."""
+
     def simulate() -> Any:
         waiting = journal.unused(name, size)
         return waiting.pop().value() if waiting else _invent(size)
@@ -38,22 +41,23 @@ def _bytes(real: Callable[..., bytes], size: Any, *args: Any, **kwargs: Any) -> 
     size = size.__index__() if hasattr(size, "__index__") else size
     if not isinstance(size, int) or size < 0:
         return real(size, *args, **kwargs)
-    return draw("entropy.bytes", size, lambda: real(size, *args, **kwargs))
+    return draw(inputs.RANDOM_BYTES, size, lambda: real(size, *args, **kwargs))
 
 
 def _seed(real: Callable[..., None], generator: Any, *args: Any, **kwargs: Any) -> None:
     if not args or args[0] is None:
-        args = (int.from_bytes(draw("entropy.seed", SEED_BYTES, lambda: urandom(SEED_BYTES))), *args[1:])
+        args = (int.from_bytes(draw(inputs.RANDOM_SEED, SEED_BYTES, lambda: urandom(SEED_BYTES))), *args[1:])
     real(generator, *args, **kwargs)
 
 
 def reseed() -> None:
-    """`random` seeded itself out of our sight: before we started, or inside a fork."""
+    """Seed `random` from an input. It may have seeded itself unseen, before we started or inside `os.fork`."""
     if "random" in sys.modules and hasattr(sys.modules["random"], "seed"):
         _native.call_program(sys.modules["random"].seed)
 
 
 def install() -> None:
+    """Hook `os.urandom` and `os.getrandom`."""
     _native.swap(posix, "urandom", _bytes)
     if hasattr(posix, "getrandom"):
         _native.swap(posix, "getrandom", _bytes)
@@ -61,16 +65,19 @@ def install() -> None:
 
 
 def install_random(module: Any) -> None:
+    """Make the seed of an unseeded `Random` an input."""
     _native.swap(module.Random, "seed", _seed)
     _native.swap(module.Random, "__init__", _seed)
 
 
 def _safety() -> Any:
     """Whether the machine makes unique UUIDs across processes, or None if the recording does not say."""
-    return next((entry.result for entry in journal.recorded("system.uuid_safety")), None)
+    return next((entry.result for entry in journal.recorded(inputs.UUID_SAFETY)), None)
 
 
 def install_uuid(module: Any) -> None:
+    """Make the time-based UUIDs of the system library an input."""
+
     def generate(real: Callable[[], tuple[bytes, int | None]]) -> tuple[bytes, int | None]:
         safety = None
 
@@ -79,8 +86,8 @@ def install_uuid(module: Any) -> None:
             made, safety = real()
             return made
 
-        data = bytearray(draw("entropy.uuid", 16, perform))
+        data = bytearray(draw(inputs.UUID, 16, perform))
         data[6], data[8] = data[6] & 15 | 16, data[8] & 63 | 128  # the version and variant, which invented bytes lack
-        return bytes(data), journal.intercept("system.uuid_safety", (), lambda: safety, _safety)
+        return bytes(data), journal.intercept(inputs.UUID_SAFETY, (), lambda: safety, _safety)
 
     _native.swap(module, "generate_time_safe", generate)

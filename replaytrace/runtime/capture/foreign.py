@@ -31,6 +31,8 @@ def _keep_handle(library: Any, handle: Any) -> None:
 
 
 def install(ctypes: Any) -> None:
+    """Keep libraries' handles out of the steps, and translate the thread idents that go to C."""
+
     def translated(ident: Any) -> Any:
         """The program knows a thread by its recorded ident. trio, for one, hands that to C to name the thread."""
         if isinstance(ident, (ctypes.c_long, ctypes.c_ulong, ctypes.c_void_p)):

@@ -24,6 +24,7 @@ _BY_MODULE = {"_hashlib": ("HASH", "HMAC"), "_ctypes": ("CFuncPtr",)}
 
 
 def install(gc: Any) -> None:
+    """Make default hashes, `id()`, the addresses in reprs and `os.getpid()` repeat in a rerun."""
     _native.replace_hashes(session.start["seed"], gc.get_objects())
     _native.swap_native(sys.modules["builtins"], "id", "id")
     kinds: list[type] = [object, *object.__subclasses__()]

@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from typing import Any
 
     from replaytrace.runtime.core.command import Command
+    from replaytrace.wire.annotation import Start
 
 _external = sys.modules["_frozen_importlib_external"]
+_compiled: list[object] = []  # `scope.claim` needs the code to stay alive
 
 
-def plan(command: Command) -> dict[str, Any]:
-    """What running the command means here and now. A rerun takes this from the recording."""
+def plan(command: Command) -> Start:
+    """Return the program, `sys.argv` and `sys.path` that the command means. A rerun takes this from the recording."""
     kind, target, first = command.kind, command.target, ""
     argv0 = {"module": "-m", "code": "-c"}.get(kind or "", target)
     if kind == "module":
@@ -33,7 +35,7 @@ def plan(command: Command) -> dict[str, Any]:
         target = getcwd() if target in ("", ".") else join(getcwd(), target)
         kind, first = ("package", target) if _is_package(target) else (kind, dirname(realpath(target)))
     path = [first] if kind == "package" or not sys.flags.safe_path else []
-    return {"kind": kind, "target": target, "argv": [argv0, *command.rest], "path": path + sys.path}
+    return {"kind": kind or "", "target": target, "argv": [argv0, *command.rest], "path": path + sys.path}
 
 
 def _is_package(path: str) -> bool:
@@ -71,7 +73,7 @@ def _read_script(path: str) -> bytes:
 def _compile(source: bytes | str, file: str) -> Any:
     code = _native.call_program(compile, source, file, "exec", dont_inherit=True)
     scope.claim(code)
-    session.job["main_code"] = code  # `claim` needs it to stay alive
+    _compiled.append(code)
     return code
 
 
@@ -120,7 +122,7 @@ def _exit_status(error: SystemExit) -> int:
 def run(kind: str, target: str) -> None:
     """Run the program, annotate how it ended, and end the process in the same way."""
     status, interrupted = _run(kind, target)
-    _native.write_note("exit", {"code": -2 if interrupted else status})
+    _native.annotate("exit", {"code": -2 if interrupted else status})
     _native.exit(status, interrupted)
 
 
@@ -153,7 +155,7 @@ def _run(kind: str, target: str) -> tuple[int, bool]:
 
 def _exit_now(real: Callable[[int], None], status: int) -> None:
     if isinstance(status, int):
-        _native.write_note("exit", {"code": status & 255})
+        _native.annotate("exit", {"code": status & 255})
         session.finish()
         if "forked_from" in session.start:
             _native.close_log()  # It is how such a child is meant to end.

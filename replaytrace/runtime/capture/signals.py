@@ -6,8 +6,9 @@ import _thread
 import sys
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.core import blobs, descriptors, hooks, journal, monitoring, scheduler, session
+from replaytrace.runtime.core import descriptors, hooks, journal, monitoring, scheduler, session
 from replaytrace.runtime.core.slots import Slot
+from replaytrace.wire import events, inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
             """Whether the fork has waited for every child that the parent had waited for before this input."""
 
 
-SIGNAL = 2  # the event's kind
-
 _signal: Any = sys.modules["_signal"]
 _TIMER_SIGNALS = (_signal.SIGALRM, _signal.SIGVTALRM, _signal.SIGPROF)
 _HARMLESS = (_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGURG, _signal.SIGWINCH)
@@ -38,15 +37,17 @@ _raised: list[int] = []  # by a simulating fork, and not yet handled
 _expected: list[tuple[int, int]] = []  # the parent's signals from outside: when each came, and its number
 _from_children: list[tuple[int, int]] | None = None  # the parent's SIGCHLDs: when each came, and before which input
 _delivered = 0
-_followed = 0  # how many had been delivered when the fork began to simulate
+_replayed = 0  # how many had been delivered when the fork began to simulate
 _wakeup = -1
 
 
 def ignored() -> list[int]:
+    """Return the numbers of the signals that this process ignores."""
     return [number for number in range(1, 32) if _signal.getsignal(number) == _signal.SIG_IGN]
 
 
 def deliver(number: int) -> None:
+    """Run the program's handler for a signal. The recorder calls this at a safepoint."""
     global _delivered
     _delivered += 1
     if session.rerun and number in _TIMER_SIGNALS:
@@ -63,23 +64,22 @@ def deliver(number: int) -> None:
 
 
 def raise_virtually(number: int) -> None:
-    """In a simulating fork, the program has signalled itself."""
+    """Deliver a signal that a simulating fork has sent to itself."""
     _raised.append(number)
     _run_due()
 
 
 def _still_to_come() -> list[tuple[int, int, int]]:
     """The parent's signals that it did not raise itself: each one's time, number, and the id of the next input."""
-    events = _native.unpack_all(blobs.read_file(session.job["events"]))
-    inputs = [event for event in events if event[0] == 0]
+    recorded = journal.recorded()
     found, before = [], 0
-    for event in events:
-        before += event[0] == 0
-        if event[0] == SIGNAL:
-            around = inputs[max(before - 1, 0) : before + 1]
-            is_own = any(one[4:6] == ("signal.raise", event[3]) for one in around)
-            found.append((around[-1][3], 0 if is_own else event[3], before))
-    return [one for one in found[_followed:] if one[1]]
+    for event in journal.recorded_events():
+        before += event[0] == events.INPUT
+        if event[0] == events.SIGNAL:
+            around, number = recorded[max(before - 1, 0) : before + 1], event[-1]
+            is_own = any((one.name, one.key) == (inputs.SIGNAL_RAISE, number) for one in around)
+            found.append((around[-1].micros, 0 if is_own else number, before))
+    return [one for one in found[_replayed:] if one[1]]
 
 
 def expect_recorded() -> None:
@@ -101,7 +101,7 @@ def _child_due() -> int | None:
 
 
 def child_killed() -> None:
-    """A simulating fork has ended a child that its parent left running."""
+    """Raise SIGCHLD, as a simulating fork has ended a child that its parent left running."""
     if _signal.SIGCHLD in _handlers:
         _raised.append(_signal.SIGCHLD)
 
@@ -123,8 +123,8 @@ def _run_due() -> int | None:
 
 
 def _stop_replaying() -> None:
-    global _followed
-    _followed = _delivered
+    global _replayed
+    _replayed = _delivered
 
 
 def _fire(number: int) -> None:
@@ -132,7 +132,7 @@ def _fire(number: int) -> None:
         _signal.raise_signal(number)
     if _wakeup >= 0 and number in _handlers:
         descriptors.lookup(_wakeup).feed(bytes([number]))
-    _native.write_event(SIGNAL, number)
+    _native.write_event(events.SIGNAL, number)
     deliver(number)
 
 
@@ -173,18 +173,18 @@ def _arm(which: int, seconds: float, interval: float) -> tuple[float, float]:
 
 def _setitimer(real: Callable[..., Any], which: int, seconds: float, interval: float = 0.0) -> Any:
     key = which, float(seconds), float(interval)
-    return journal.intercept("signal.timer", key, lambda: real(*key), lambda: _arm(*key), lambda _: _arm(*key))
+    return journal.intercept(inputs.SET_TIMER, key, lambda: real(*key), lambda: _arm(*key), lambda _: _arm(*key))
 
 
 def _getitimer(real: Callable[[int], Any], which: int) -> Any:
-    return journal.intercept("signal.remaining", which, lambda: real(which), lambda: _remaining(which))
+    return journal.intercept(inputs.GET_TIMER, which, lambda: real(which), lambda: _remaining(which))
 
 
 def _alarm(real: Callable[[int], int], seconds: int) -> int:
     def arm(_: object = None) -> int:
         return round(_arm(_signal.ITIMER_REAL, seconds, 0)[0])
 
-    return journal.intercept("signal.alarm", int(seconds), lambda: real(seconds), arm, arm)
+    return journal.intercept(inputs.ALARM, int(seconds), lambda: real(seconds), arm, arm)
 
 
 def _sender(place: int, default: int | None = None) -> Callable[..., None]:
@@ -192,7 +192,7 @@ def _sender(place: int, default: int | None = None) -> Callable[..., None]:
         number = args[place] if args[place:] else default
         if not isinstance(number, int):
             return real(*args)
-        return journal.intercept("signal.raise", int(number), lambda: real(*args), lambda: raise_virtually(number))
+        return journal.intercept(inputs.SIGNAL_RAISE, int(number), lambda: real(*args), lambda: raise_virtually(number))
 
     return send
 
@@ -203,7 +203,7 @@ def _pause(real: Callable[[], None]) -> None:
     def simulate() -> None:
         scheduler.wait(lambda: _delivered != before, None)
 
-    journal.intercept("signal.pause", None, lambda: _native.blocking(real), simulate)
+    journal.intercept(inputs.SIGNAL_PAUSE, None, lambda: _native.blocking(real), simulate)
 
 
 def _waiter(name: str) -> Callable[..., Any]:
@@ -221,6 +221,7 @@ def _waiter(name: str) -> Callable[..., Any]:
 
 
 def install() -> None:
+    """Hook the `signal` module. A rerun first ignores the signals that the recorded process did."""
     if session.rerun:
         for number in {*session.start["ignored_signals"], *ignored()}:
             recorded = _signal.SIG_IGN if number in session.start["ignored_signals"] else _signal.SIG_DFL
@@ -238,7 +239,10 @@ def install() -> None:
         "pause": _pause,
         "raise_signal": _sender(0),
         "pthread_kill": _sender(1),
-        **{name: _waiter(f"signal.{name}") for name in ("sigwait", "sigwaitinfo", "sigtimedwait", "sigpending")},
+        **{
+            name: _waiter(f"{inputs.SIGNAL}.{name}")
+            for name in ("sigwait", "sigwaitinfo", "sigtimedwait", "sigpending")
+        },
     }
     for name, handler in handlers.items():
         _native.swap(_signal, name, handler)

@@ -17,20 +17,20 @@ if TYPE_CHECKING:
 
 _external = sys.modules["_frozen_importlib_external"]
 
-_noted: dict[str, str] = {}
+_kept: dict[str, str] = {}
 _written: set[str] = set()  # by the parent, once it is needed
 _from_cache = False
 _loads: list[tuple[str, str]] = []  # in a rerun: each file that was loaded, and its blob, in order
 
 
-def _note(file: str, source: bytes, loaded: bool) -> None:
-    _noted[file] = blobs.put(source)
-    _native.write_note("source", {"file": file, "blob": _noted[file], "loaded": loaded})
+def _store(file: str, source: bytes, loaded: bool) -> None:
+    _kept[file] = blobs.put(source)
+    _native.annotate("source", {"file": file, "blob": _kept[file], "loaded": loaded})
 
 
-def _note_again() -> None:
-    for file, blob in _noted.items():
-        _native.write_note("source", {"file": file, "blob": blob, "loaded": False})
+def _annotate_again() -> None:
+    for file, blob in _kept.items():
+        _native.annotate("source", {"file": file, "blob": blob, "loaded": False})
 
 
 def _recorded(file: str) -> bytes | None:
@@ -51,7 +51,7 @@ def load(file: str, read: Callable[[], bytes]) -> bytes | None:
             return None  # A fork may have written something else there.
         source = blobs.get(entry[1]) if entry and file not in session.replaced_sources else _recorded(file)
     if source is not None:
-        _note(file, source, True)
+        _store(file, source, True)
     return source
 
 
@@ -65,11 +65,11 @@ def _is_generated(file: str) -> bool:
 
 def keep(file: str) -> None:
     """Keep the source of recorded code that came by another way than ours, as pytest's tests do."""
-    if file in _noted:
+    if file in _kept:
         return
     source = _recorded(file) if session.rerun else _find(file)
     if source is not None:
-        _note(file, source, False)
+        _store(file, source, False)
 
 
 def code_added(code: CodeType) -> None:
@@ -81,7 +81,7 @@ def code_added(code: CodeType) -> None:
 
 def keep_afresh(files: Iterable[str]) -> None:
     """For a new recording in a process that has made one before."""
-    _noted.clear()
+    _kept.clear()
     for file in files:
         keep(file)
 
@@ -119,7 +119,7 @@ def _get_code(real: Callable[..., CodeType], loader: Any, fullname: str) -> Code
         return code
     if session.rerun and not was_compiled:
         return marshal.loads(marshal.dumps(code))  # type: ignore[no-any-return]
-    _native.write_note("compiled", {"file": file})
+    _native.annotate("compiled", {"file": file})
     return code
 
 
@@ -143,7 +143,8 @@ def _read_cache(real: Callable[..., CodeType], *args: Any, **kwargs: Any) -> Cod
 
 
 def install() -> None:
+    """Hook the import system's loader of source files."""
     _loads.extend(session.job.get("loads", ()))
-    session.on_log.append(_note_again)
+    session.on_log.append(_annotate_again)
     hooks.wrap(_external.SourceFileLoader, "get_code", _get_code)
     hooks.wrap(_external, "_compile_bytecode", _read_cache)

@@ -16,6 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from replaytrace.wire.annotation import Start
+
 
 def _encode(text: str) -> bytes:
     return text.encode(sys.getfilesystemencoding(), "surrogateescape")
@@ -37,7 +39,7 @@ def _set_environment(changes: dict[str, str | None]) -> None:
             posix.putenv(name, value)
 
 
-def describe(arguments: list[str], libraries: list[str]) -> dict[str, Any]:
+def describe(arguments: list[str], libraries: list[str]) -> Start:
     """Return the start annotation of a process that is being recorded."""
     job = session.job
     _set_environment(job["restore"])
@@ -49,7 +51,10 @@ def describe(arguments: list[str], libraries: list[str]) -> dict[str, Any]:
     plan = program.plan(Command(arguments))
     return {
         **plan,
-        **{key: job[key] for key in ("seed", "include", "exclude", "input_functions")},
+        "seed": job["seed"],
+        "include": job["include"],
+        "exclude": job["exclude"],
+        "input_functions": job["input_functions"],
         "arguments": arguments,
         "called": job.get("called", sys.orig_argv[0]),
         "environ": {_decode(name): _decode(value) for name, value in environ.items()},
@@ -70,7 +75,7 @@ def describe(arguments: list[str], libraries: list[str]) -> dict[str, Any]:
     }
 
 
-def versions(folders: list[str]) -> dict[str, Any]:
+def versions(folders: list[str]) -> Start:
     """Return the versions of Python and of the packages installed in these folders."""
     installed = [
         name.removesuffix(".dist-info").rpartition("-")

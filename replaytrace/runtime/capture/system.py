@@ -1,4 +1,4 @@
-"""Facts about the machine, the user and the process, and the calls that change the process's standing."""
+"""Facts about the machine, the user and the process, and the calls that change a user, group or priority."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import posix
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import hooks, journal, session
+from replaytrace.wire import inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ umask = 0o022
 
 
 def describe() -> dict[str, Any]:
+    """Return the facts that every recording keeps, whether or not the program asks for them."""
     facts = {name: hooks.freeze(getattr(posix, name)()) for name in _ALWAYS}
     facts["umask"] = posix.umask(0o077)
     posix.umask(facts["umask"])
@@ -52,12 +54,12 @@ def _describe_argument(value: Any) -> Any:
 
 
 def _recall(name: str, key: tuple[Any, ...], perform: Callable[[], Any]) -> Any:
-    if all(entry.key != key for entry in journal.recorded(f"system.{name}")):
+    if all(entry.key != key for entry in journal.recorded(f"{inputs.SYSTEM}.{name}")):
         if name in session.start["descriptors"]["system"]:
             return session.start["descriptors"]["system"][name]
         if journal.live or name in ("sysconf", "confstr", "ctermid"):  # constants of the platform
             return perform()
-    return journal.recorded_answer(f"system.{name}", key)
+    return journal.recorded_answer(f"{inputs.SYSTEM}.{name}", key)
 
 
 def _fact(name: str, setting: bool = False) -> Real:
@@ -73,7 +75,7 @@ def _fact(name: str, setting: bool = False) -> Real:
             return sorted(result) if type(result) is set else hooks.freeze(result)
 
         result: Any = journal.intercept(
-            f"system.{name}", key, perform, lambda: None if setting else _recall(name, key, perform)
+            f"{inputs.SYSTEM}.{name}", key, perform, lambda: None if setting else _recall(name, key, perform)
         )
         if name in ("getpwall", "getgrall"):
             return [hooks.thaw(entry) for entry in result]
@@ -107,6 +109,7 @@ def _hook(module: Any, facts: tuple[str, ...], settings: tuple[str, ...] = ()) -
 
 
 def install(module: Any) -> None:
+    """Hook one of `posix`, `pwd`, `grp`, `resource` and `syslog`."""
     global umask
     if module.__name__ == "pwd":
         _hook(module, ("getpwuid", "getpwnam", "getpwall"))

@@ -1,4 +1,4 @@
-"""Notes each test that pytest or unittest runs, with its steps and its outcome."""
+"""Annotates the log with each test that pytest or unittest runs, with its steps and its outcome."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ def _begin(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return _native.call_caller(real, *args, **kwargs)
 
 
-def _note(test: str, phase: str, outcome: str, failure: dict[str, Any]) -> None:
+def _annotate(test: str, phase: str, outcome: str, failure: dict[str, Any]) -> None:
     steps = {"first_step": _first_step, "end_step": _native.step() + 1}
-    _native.write_note("test", {"id": str(test), "phase": phase, "outcome": outcome, **steps, **failure})
+    _native.annotate("test", {"id": str(test), "phase": phase, "outcome": outcome, **steps, **failure})
 
 
 def _pytest_reported(real: Callable[..., Any], call: Any, report: Any) -> Any:
@@ -30,7 +30,7 @@ def _pytest_reported(real: Callable[..., Any], call: Any, report: Any) -> Any:
         error = call.excinfo.value if report.failed and call.excinfo else None
         if report.when == "collect" and error is not None:
             error = error.__cause__ or error
-        _note(report.nodeid, report.when, report.outcome, errors.describe(error) if error is not None else {})
+        _annotate(report.nodeid, report.when, report.outcome, errors.describe(error) if error is not None else {})
     return _native.call_caller(real, call, report)
 
 
@@ -57,7 +57,7 @@ def _unittest_told(outcome: str) -> Callable[..., Any]:
 def _unittest_stopped(real: Callable[..., Any], result: Any, test: Any) -> Any:
     method = getattr(test, "__dict__", {}).get("_testMethodName")
     if type(method) is str:
-        _note(f"{type(test).__module__}::{type(test).__qualname__}::{method}", "call", *_outcome)
+        _annotate(f"{type(test).__module__}::{type(test).__qualname__}::{method}", "call", *_outcome)
     return _native.call_caller(real, result, test)
 
 
@@ -72,5 +72,6 @@ def _watch_unittest(runner: Any) -> None:
 
 
 def install() -> None:
+    """Hook the runners of pytest and unittest when the program imports them."""
     hooks.on_import("_pytest.runner", _watch_pytest)
     hooks.on_import("unittest.runner", _watch_unittest)

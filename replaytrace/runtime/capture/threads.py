@@ -13,6 +13,7 @@ from time import monotonic
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import errors, hooks, journal, monitoring, scheduler, session
+from replaytrace.wire import inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def wait_until(thing: object, attempt: Callable[[], object], timeout: float) -> 
             if timeout == 0:
                 return False
             releases = _native.release_count()
-            timeout = journal.intercept("thread.wait", timeout, perform, simulate)
+            timeout = journal.intercept(inputs.THREAD_WAIT, timeout, perform, simulate)
     except BaseException:
         _native.wake(thing)  # A release wakes one waiter, and that may have been this one.
         raise
@@ -86,16 +87,17 @@ def _start(launch: Callable[[Any], Any], function: Any, args: tuple[Any, ...], k
         raise
     handle, real = (None, started) if isinstance(started, int) else (started, started.ident)
     # The thread waits for the run lock, so it cannot ask who it is before this is settled.
-    known = journal.intercept("thread.start", number, lambda: real, lambda: INVENTED_IDENTS + (number << 12))
+    known = journal.intercept(inputs.THREAD_START, number, lambda: real, lambda: INVENTED_IDENTS + (number << 12))
     _starting[number] = real, known, handle
     real_idents[known] = real
     is_threading = type(function).__name__ == "method" and getattr(function, "__name__", "") == "_bootstrap"
     name = object.__getattribute__(function.__self__, "__dict__").get("_name") if is_threading else None
-    journal.note("thread", {"number": number, "name": name if type(name) is str else f"Thread {number}"})
+    _native.annotate("thread", {"number": number, "name": name if type(name) is str else f"Thread {number}"})
     return known if handle is None else handle
 
 
 def began() -> None:
+    """Give a new thread its recorded ident. The recorder calls this on that thread."""
     number = _native.thread_number()
     real, known, handle = _starting.pop(number)
     _idents[real] = known
@@ -142,7 +144,7 @@ def _set_sentinel(real: Callable[[], Any]) -> Any:
 
 
 def _native_id(real: Callable[[], int]) -> int:
-    return journal.intercept("thread.native_id", None, real, lambda: session.pid + _native.thread_number())
+    return journal.intercept(inputs.THREAD_ID, None, real, lambda: session.pid + _native.thread_number())
 
 
 def _by_known_ident(real: Callable[[], dict[int, Any]]) -> dict[int, Any]:
@@ -170,6 +172,7 @@ def _adopt_main_thread(real: int, known: int) -> None:
 
 
 def install() -> None:
+    """Hook the start of threads, their idents, and every wait for a lock."""
     real, known = _thread.get_ident(), session.start["ident"]
     _idents[real], real_idents[known] = known, real
     _adopt_main_thread(real, known)
@@ -206,6 +209,7 @@ def install() -> None:
 
 
 def install_queue(module: Any) -> None:
+    """Hook the waits of `queue.SimpleQueue`."""
     is_empty = module.SimpleQueue.empty
 
     def get(real: Callable[..., Any], queue: Any, block: bool = True, timeout: Any = None) -> Any:

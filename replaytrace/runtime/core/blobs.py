@@ -52,6 +52,7 @@ def put(data: bytes) -> str:
 
 
 def read_file(path: str) -> bytes:
+    """Return the whole content of a real file."""
     fd = open(path, O_RDONLY | O_CLOEXEC)
     try:
         parts = [pread(fd, fstat(fd).st_size + 1, 0)]
@@ -63,9 +64,11 @@ def read_file(path: str) -> bytes:
 
 
 def path(name: str) -> str:
+    """Return the path of a blob, in this recording or else in the parent's."""
     places = [f"{folder}/{name.rpartition('/')[2]}" for folder in folders]
     return next((place for place in places if access(place, F_OK)), places[0])
 
 
 def get(name: str) -> bytes:
+    """Return the content of a blob."""
     return read_file(path(name))

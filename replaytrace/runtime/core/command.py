@@ -9,7 +9,7 @@ import marshal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from replaytrace.wire.job import Job
 
 BOOT = __file__.rpartition("/core/")[0] + "/boot.py"
 
@@ -66,7 +66,7 @@ class Command:
 
 
 def recording_command(
-    executable: str, arguments: list[str], environ: dict[str, str], job: dict[str, Any], entropy: bytes
+    executable: str, arguments: list[str], environ: dict[str, str], job: Job, entropy: bytes
 ) -> tuple[list[str], dict[str, str]]:
     """How to start `executable arguments` so that it is recorded. `entropy` is four random bytes."""
     command = Command(arguments)

@@ -27,6 +27,7 @@ def _arguments(error: BaseException) -> tuple[Any, ...]:
 
 
 def encode(error: BaseException) -> tuple[str, str, tuple[Any, ...], dict[str, Any]]:
+    """Return the module and name of the type, the arguments, and the attributes that are plain data."""
     attributes = dict(vars(error))
     if isinstance(error, OSError):
         attributes |= {name: value for name in _FIELDS if (value := getattr(error, name, None)) is not None}
@@ -35,6 +36,7 @@ def encode(error: BaseException) -> tuple[str, str, tuple[Any, ...], dict[str, A
 
 
 def decode(data: tuple[str, str, tuple[Any, ...], dict[str, Any]]) -> BaseException:
+    """Rebuild an exception from what `encode` made. A type that is not loaded gets a stand-in of its name."""
     module, qualname, arguments, attributes = data
     kind: Any = None
     for candidate in (module, "_" + module):
@@ -57,7 +59,7 @@ def decode(data: tuple[str, str, tuple[Any, ...], dict[str, Any]]) -> BaseExcept
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """The fields that the `uncaught` and `test` notes share."""
+    """Return the fields that the `uncaught` and `test` annotations share."""
     arguments = _arguments(error)
     if type(type(error).__str__) is _SLOT and _is_plain(vars(BaseException)["args"].__get__(error)):
         message = str(error)
@@ -79,4 +81,4 @@ def describe(error: BaseException) -> dict[str, Any]:
 def annotate_uncaught(error: BaseException) -> None:
     """Log that this exception has ended the current thread."""
     _native.hide_frames(error)
-    _native.write_note("uncaught", {**describe(error), "thread": _native.thread_number()})
+    _native.annotate("uncaught", {**describe(error), "thread": _native.thread_number()})

@@ -45,7 +45,7 @@ def wrap(owner: Any, name: str, handler: Callable[..., Any]) -> None:
 def _load(real: Callable[[Any], Any], spec: Any) -> Any:
     module = _native.call_caller(real, spec)
     if type(spec.origin) is str and spec.origin.endswith(".so"):
-        _native.write_note("module", {"name": spec.name, "file": spec.origin})
+        _native.annotate("module", {"name": spec.name, "file": spec.origin})
         for refresh in on_extension:
             refresh()
     for callback in _waiting.get(spec.name, ()):
@@ -54,6 +54,7 @@ def _load(real: Callable[[Any], Any], spec: Any) -> Any:
 
 
 def install() -> None:
+    """Hook the import system, so that the callbacks of `on_import` run."""
     wrap(sys.modules["_frozen_importlib"], "_load_unlocked", _load)
 
 
@@ -66,6 +67,7 @@ def freeze(value: Any) -> Any:
 
 
 def thaw(data: Any) -> Any:
+    """Rebuild a struct sequence from what `freeze` made. Anything else stays as it is."""
     if type(data) is not dict or _FROZEN not in data:
         return data
     module, name, fields, extra = data[_FROZEN]

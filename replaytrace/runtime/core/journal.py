@@ -1,8 +1,10 @@
-"""The one door through which inputs reach the program.
+"""The journal, through which every input reaches the program. A process is in one of three modes.
 
-Recording, an input is got for real and logged. Following, it is the next one in the parent's log. Once a fork asks for
-something else it simulates, for good: each source then answers from what the recording knows of that file,
-connection or clock.
+Recording, it gets each input for real and logs it. Replaying, it takes the next input from the parent's log. Once a
+fork asks for something else, it is simulating for good: each source then answers from what the recording knows of that
+file, connection or clock.
+
+Other modules read the journal's state, and change it only through the functions here.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from __future__ import annotations
 from replaytrace.runtime import _native
 from replaytrace.runtime._native import match_input, pass_input, write_input
 from replaytrace.runtime.core import blobs, errors, session
+from replaytrace.wire import events, inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ RECORDING, REPLAYING, SIMULATING = range(3)
 mode = RECORDING
 live = False
 diverged = False
-position = 0  # the id of the parent's first input that has not been followed
+position = 0  # the id of the parent's first input that has not been replayed
 micros = 0  # in a rerun, the time since the start as the program knows it
 edits: dict[int, Any] = {}
 _interruption = 0  # the address of an exception that a signal's handler raised, which is no result of the call
@@ -35,10 +38,10 @@ _by_name: dict[str, list[Input]] = {}
 _by_key: dict[tuple[str, bytes], list[Input]] = {}
 _indexed: set[str] = set()
 
-note = _native.write_note
-
 
 class Input:
+    """One input of the parent's log, with this fork's edit of it if there is one."""
+
     __slots__ = ("_ok", "_result", "id", "key", "micros", "name", "sent")
 
     def __init__(self, id: int, name: str, key: Any, sent: Any, ok: bool, result: Any, micros: int) -> None:
@@ -54,13 +57,14 @@ class Input:
         return edits.get(self.id, self._result)
 
     def value(self) -> Any:
+        """Return the result, or raise the recorded exception."""
         if not self.ok:
             raise errors.decode(self.result)
         return self.result
 
 
 def start() -> None:
-    """Also in the child of os.fork, whose log is its own."""
+    """Begin to record or replay. The child of `os.fork` calls this again, as it has a log of its own."""
     global mode, live, position, micros, _inputs
     mode, live = REPLAYING if session.rerun else RECORDING, session.job.get("live", False)
     position = micros = 0
@@ -76,9 +80,14 @@ def intercept(  # noqa: UP047
     apply_on_replay: Callable[[Any], object] | None = None,
     sent: object = None,
 ) -> T:
+    """Get one input, log it, and return it. An exception is logged and replayed like a result.
+
+    `name` and `key` say what is asked, and `sent` what the program gives out; a replay drifts if any of them differs.
+    Recording calls `perform`. Replaying passes the recorded result to `apply_on_replay`. Simulating calls `simulate`.
+    """
     global _interruption
     if mode:
-        found = _follow(name, key, sent) if mode == REPLAYING else None
+        found = _replay(name, key, sent) if mode == REPLAYING else None
         if found is not None:
             if not found[0]:
                 raise errors.decode(found[1])
@@ -97,8 +106,8 @@ def intercept(  # noqa: UP047
     return result
 
 
-def _follow(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
-    """Whether the call succeeded, and its result; or None if it must be simulated."""
+def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
+    """Return whether the recorded call succeeded, and its result; or None if the call must be simulated."""
     global position, micros
     while True:
         found = match_input(name, key, sent)
@@ -110,7 +119,7 @@ def _follow(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
             break
         expected = peek()
         if not diverged:
-            _drift(_describe(name, key, sent), expected)
+            _drift(describe_request(name, key, sent), expected)
         is_output, expects_output = name.startswith("output."), expected and expected.name.startswith("output.")
         if expects_output:
             micros = pass_input(False)
@@ -129,7 +138,8 @@ def _follow(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
     return found
 
 
-def _describe(name: str, key: object, sent: object) -> str:
+def describe_request(name: str, key: object, sent: object) -> str:
+    """Return a request for an input as short text."""
     key, sent = _native.unpack(_native.pack((key, sent)))
     return name + ("" if key is None else f" {key!r:.300}") + ("" if sent is None else f" sending {sent!r:.300}")
 
@@ -137,7 +147,7 @@ def _describe(name: str, key: object, sent: object) -> str:
 def _drift(wanted: str, expected: Input | None) -> NoReturn:
     if not _native.events_left() and not session.job["complete"]:
         session.stop("exhausted", "the recording ends here")
-    recorded = _describe(expected.name, expected.key, expected.sent) if expected else "no input"
+    recorded = describe_request(expected.name, expected.key, expected.sent) if expected else "no input"
     if not expected and _native.events_left():
         recorded = "a turn of another thread, which has ended or was never started"
     message = f"the program asked for {wanted}, where the recording has {recorded}"
@@ -145,7 +155,7 @@ def _drift(wanted: str, expected: Input | None) -> NoReturn:
 
 
 def lost() -> None:
-    """The recorded order of threads or signals cannot be kept."""
+    """Drift, or in a fork begin to simulate, because the recorded order of threads or signals cannot be kept."""
     if not diverged:
         _drift("no input", None)
     simulate_now()
@@ -206,10 +216,12 @@ def diverge() -> None:
 
 
 def simulate_at(input_id: int) -> None:
+    """Begin to simulate when the replay reaches this input."""
     _simulate_at.add(input_id)
 
 
 def simulate_now() -> None:
+    """Stop replaying the parent's log, for good, and run the `on_simulate` callbacks."""
     global mode
     if mode != SIMULATING:
         diverge()
@@ -219,12 +231,17 @@ def simulate_now() -> None:
             callback()
 
 
+def recorded_events() -> list[tuple[Any, ...]]:
+    """Read all the parent's events."""
+    return _native.unpack_all(blobs.read_file(session.events_file))
+
+
 def recorded(name: str = "") -> list[Input]:
     """The parent's inputs with that name, or of that kind; or all of them."""
     global _inputs
     if _inputs is None:
-        events = [event for event in _native.unpack_all(blobs.read_file(session.job["events"])) if event[0] == 0]
-        _inputs = [Input(number, *event[4:], event[3]) for number, event in enumerate(events)]  # type: ignore[call-arg]
+        found = [event for event in recorded_events() if event[0] == events.INPUT]
+        _inputs = [Input(number, *event[4:], event[3]) for number, event in enumerate(found)]  # type: ignore[call-arg]
     if name not in _by_name:
         prefix = name.rstrip(".") + "."
         _by_name[name] = [one for one in _inputs if not name or one.name == name or one.name.startswith(prefix)]
@@ -251,16 +268,17 @@ def recorded_answer(name: str, key: object) -> Any:
         if _native.pack(one.key) == packed:
             _by_key[name, packed] = [one]
             return one.value()
-    inconclusive(f"the fork asked for {_describe(name, key, None)}, which the recording cannot answer")
+    inconclusive(f"the fork asked for {describe_request(name, key, None)}, which the recording cannot answer")
 
 
 def inconclusive(message: str) -> NoReturn:
+    """End a fork that cannot go on without making something up. The message says what."""
     session.stop("inconclusive", message)
 
 
 def unsupported(name: str) -> None:
     """Call this before doing something that cannot be replayed. It returns only where it may be done for real."""
     if mode == RECORDING or (live and diverged):
-        intercept("unsupported.call", name, lambda: None, lambda: None)
+        intercept(inputs.UNSUPPORTED, name, lambda: None, lambda: None)
     else:
         session.stop("inconclusive" if diverged else "drift", f"the program called {name}, which cannot be replayed")

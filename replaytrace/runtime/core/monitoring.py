@@ -27,6 +27,7 @@ _global_events = 0
 
 
 def start(detail: str, count_safepoints: bool) -> None:
+    """Take a tool id, and turn on the events that this level of detail needs."""
     global _tool
     # 0, 1, 2 and 5 belong to debuggers, coverage, profilers and optimizers.
     _tool = next((tool for tool in (4, 3) if _monitoring.get_tool(tool) is None), -1)
@@ -43,6 +44,7 @@ def start(detail: str, count_safepoints: bool) -> None:
 
 
 def stop() -> None:
+    """Turn the events off, and free the tool id."""
     global _global_events
     _native.set_detail(False, False)
     _monitoring.set_events(_tool, _global_events := 0)
@@ -64,6 +66,7 @@ def count_everywhere() -> None:
 
 
 def instrument(code: CodeType, safepoints: bool, steps: bool, lines: bool, instructions: bool) -> None:
+    """Turn on the events that one code object needs."""
     wanted = _SAFEPOINTS * safepoints | (_events.PY_RETURN | _events.PY_YIELD) * steps | _events.LINE * lines
     _monitoring.set_local_events(_tool, code, wanted)
     if instructions:

@@ -10,103 +10,130 @@ from replaytrace.runtime.core import journal, session
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import NoReturn, Protocol
+
+    from replaytrace.wire.annotation import StopReason
+
+    class Threads(Protocol):
+        """The run lock, as `_native` provides it."""
+
+        def thread_number(self) -> int:
+            """Return the number of the running thread."""
+
+        def thread_numbers(self) -> list[int]:
+            """Return the numbers of the living threads, the main thread's first."""
+
+        def pass_to(self, number: int) -> None:
+            """Let another thread run, and return when this one has its next turn."""
+
+        def set_alarm(self, safepoints: int) -> None:
+            """Have `quantum` called after this many safepoints."""
+
+        def add_safepoint(self) -> None:
+            """Count one safepoint."""
+
+    class Clock(Protocol):
+        """The virtual clock, in microseconds, as the journal provides it."""
+
+        micros: int
+
+        def advance_to(self, moment: int) -> None:
+            """Move forward to this time, unless it has passed."""
+
 
 QUANTUM = 20_000  # safepoints, which is about as long as CPython lets a thread run
-TICKS_PER_MICROSECOND = 5
+SAFEPOINTS_PER_MICROSECOND = 5
 POLL_SECONDS = 0.001
 
-# Each returns when its timer is next due, or None; and sets it off if it is due now and this thread may.
-timers: list[Callable[[], int | None]] = []
-live_children: set[int] = set()  # while a real process runs, time passes for real
 
-_waiting: dict[int, tuple[Callable[[], object], int | None, bool]] = {}
-_random: int | None = None
-_quantum = QUANTUM
+class Scheduler:
+    """Chooses the thread that runs next, and moves the clock on when all of them wait. `stop` ends a deadlock."""
+
+    def __init__(self, threads: Threads, clock: Clock, stop: Callable[[StopReason, str], NoReturn]) -> None:
+        self._threads, self._clock, self._stop = threads, clock, stop
+        # Each timer returns when it is next due, or None. It goes off if it is due now and this thread may run it.
+        self.timers: list[Callable[[], int | None]] = []
+        self.live_children: set[int] = set()  # while a real process runs, time passes for real
+        self._waiting: dict[int, tuple[Callable[[], object], int | None, bool]] = {}
+        self._random: int | None = None
+        self._quantum = QUANTUM
+
+    def reseed(self, seed: int) -> None:
+        """Choose threads, and the lengths of their turns, by this seed instead of in rotation."""
+        self._random = seed % (1 << 64)
+
+    def quantum(self) -> None:
+        """End the turn of a thread that has run for its share of safepoints."""
+        self._clock.advance_to(self._clock.micros + self._quantum // SAFEPOINTS_PER_MICROSECOND)
+        # Short turns bring races out and long ones get work done, so a seeded schedule has both.
+        self._quantum = QUANTUM if self._random is None else 1 + self._draw(2 << self._draw(12))
+        self._threads.set_alarm(self._quantum)
+        self._run_timers()
+        chosen = self._choose()
+        if chosen is not None and chosen != self._threads.thread_number():
+            self._threads.pass_to(chosen)
+
+    def wait(self, ready: Callable[[], object], timeout: float | None, real_time: bool = False) -> bool:
+        """Let the other threads run until `ready()`, or until `timeout` seconds of virtual time have passed."""
+        me, clock = self._threads.thread_number(), self._clock
+        deadline = None if timeout is None or timeout < 0 else clock.micros + int(min(timeout, 1e9) * 1e6 + 0.999)
+        while True:
+            self._threads.add_safepoint()  # What happens now must not be replayed at the safepoint before.
+            dues = self._run_timers()
+            if ready():
+                return True
+            if deadline is not None and clock.micros >= deadline:
+                return False
+            self._waiting[me] = ready, deadline, real_time
+            chosen = self._choose()
+            if chosen is None:
+                chosen = self._pass_time(dues)
+            if chosen != me:
+                self._threads.pass_to(chosen)
+            del self._waiting[me]
+
+    def _draw(self, below: int) -> int:
+        self._random = ((self._random or 0) * 6364136223846793005 + 1442695040888963407) % (1 << 64)
+        return (self._random >> 33) % below
+
+    def _can_run(self, number: int) -> bool:
+        if number not in self._waiting:
+            return True
+        ready, deadline, _ = self._waiting[number]
+        return (deadline is not None and self._clock.micros >= deadline) or bool(ready())
+
+    def _choose(self) -> int | None:
+        candidates = [number for number in self._threads.thread_numbers() if self._can_run(number)]
+        if not candidates:
+            return None
+        if self._random is not None:
+            return candidates[self._draw(len(candidates))]
+        return next((number for number in candidates if number > self._threads.thread_number()), candidates[0])
+
+    def _run_timers(self) -> list[int]:
+        return [due for timer in self.timers if (due := timer()) is not None]
+
+    def _pass_time(self, dues: list[int]) -> int:
+        """Move the clock on while every thread waits, and return the thread that should look again."""
+        threads, clock = self._threads.thread_numbers(), self._clock
+        waits = [self._waiting[number] for number in threads]
+        if self.live_children or any(real_time for _, _, real_time in waits):
+            began = monotonic()
+            sleep(POLL_SECONDS)
+            clock.advance_to(clock.micros + int((monotonic() - began) * 1e6))
+        else:
+            times = dues + [deadline for _, deadline, _ in waits if deadline is not None]
+            if not times:
+                self._stop("deadlock", "every thread waits for something that nothing in the fork will bring")
+            clock.advance_to(min(times))
+        # Timers go off on the main thread.
+        return threads[0] if any(due <= clock.micros for due in dues) else self._threads.thread_number()
+
+
+_own = Scheduler(_native, journal, session.stop)  # this process's
+wait, quantum, reseed, timers, live_children = _own.wait, _own.quantum, _own.reseed, _own.timers, _own.live_children
 
 
 def micros() -> int:
+    """Return the virtual time, in microseconds since the start."""
     return journal.micros
-
-
-def reseed(seed: int) -> None:
-    """Leave the recorded order of threads for one that the seed decides."""
-    global _random
-    _random = seed % (1 << 64)
-    journal.simulate_now()
-
-
-def _draw(below: int) -> int:
-    global _random
-    _random = ((_random or 0) * 6364136223846793005 + 1442695040888963407) % (1 << 64)
-    return (_random >> 33) % below
-
-
-def _can_run(number: int) -> bool:
-    if number not in _waiting:
-        return True
-    ready, deadline, _ = _waiting[number]
-    return (deadline is not None and journal.micros >= deadline) or bool(ready())
-
-
-def _choose() -> int | None:
-    me = _native.thread_number()
-    candidates = [number for number in _native.thread_numbers() if _can_run(number)]
-    if not candidates:
-        return None
-    if _random is not None:
-        return candidates[_draw(len(candidates))]
-    return next((number for number in candidates if number > me), candidates[0])
-
-
-def _run_timers() -> list[int]:
-    return [due for timer in timers if (due := timer()) is not None]
-
-
-def quantum() -> None:
-    """A thread has run for its share of safepoints."""
-    global _quantum
-    journal.micros += _quantum // TICKS_PER_MICROSECOND
-    # Short turns bring races out and long ones get work done, so a seeded schedule has both.
-    _quantum = QUANTUM if _random is None else 1 + _draw(2 << _draw(12))
-    _native.set_alarm(_quantum)
-    _run_timers()
-    chosen = _choose()
-    if chosen is not None and chosen != _native.thread_number():
-        _native.pass_to(chosen)
-
-
-def wait(ready: Callable[[], object], timeout: float | None, real_time: bool = False) -> bool:
-    """Let the other threads run until `ready()`, or until `timeout` seconds of virtual time have passed."""
-    me = _native.thread_number()
-    deadline = None if timeout is None or timeout < 0 else journal.micros + int(min(timeout, 1e9) * 1e6 + 0.999)
-    while True:
-        _native.add_safepoint()  # What happens now must not be replayed at the safepoint before.
-        dues = _run_timers()
-        if ready():
-            return True
-        if deadline is not None and journal.micros >= deadline:
-            return False
-        _waiting[me] = ready, deadline, real_time
-        chosen = _choose()
-        if chosen is None:
-            chosen = _pass_time(dues)
-        if chosen != me:
-            _native.pass_to(chosen)
-        del _waiting[me]
-
-
-def _pass_time(dues: list[int]) -> int:
-    """Every thread waits. Returns the one that should look again."""
-    me, threads = _native.thread_number(), _native.thread_numbers()
-    waits = [_waiting[number] for number in threads]
-    if live_children or any(real_time for _, _, real_time in waits):
-        began = monotonic()
-        sleep(POLL_SECONDS)
-        journal.micros += int((monotonic() - began) * 1e6)
-    else:
-        times = dues + [deadline for _, deadline, _ in waits if deadline is not None]
-        if not times:
-            session.stop("deadlock", "every thread waits for something that nothing in the fork will bring")
-        journal.micros = max(journal.micros, min(times))
-    # Timers go off on the main thread.
-    return threads[0] if any(due <= journal.micros for due in dues) else me

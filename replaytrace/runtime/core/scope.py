@@ -28,24 +28,27 @@ def library_folders() -> list[str]:
 
 
 def start(folders: list[str], executable: str) -> None:
+    """Take these folders for those of libraries, and the folder of `executable` for that of installed commands."""
     global roots, _commands
     roots = (*dict.fromkeys(f"{form}/" for folder in folders for form in (folder, realpath(folder))), PACKAGE)
     _commands = (dirname(executable) + "/",)
 
 
 def is_library(path: str) -> bool:
-    """Such files are loaded from the machine in a rerun, and reading them is no input."""
+    """Whether the path is a library's. A rerun loads such files from the machine, so reading them is no input."""
     return f"{path}/".startswith(roots)
 
 
 def is_users(file: str) -> bool:
-    if file.startswith(PACKAGE) or _is_listed(file, "exclude"):
+    """Whether a file is the user's own, by where it lies and by `--include` and `--exclude`."""
+    if file.startswith(PACKAGE) or _is_listed(file, session.job["exclude"]):
         return False
     installed = is_library(file) or file.startswith(_commands) or any(part in file for part in _INSTALLED)
-    return not installed or _is_listed(file, "include")
+    return not installed or _is_listed(file, session.job["include"])
 
 
 def is_recorded(code: CodeType, called_by_recorded: bool) -> bool:
+    """Whether to record the steps of a code object. The recorder asks once for each."""
     file = code.co_filename
     if file.startswith("/"):
         if not is_users(file):
@@ -56,24 +59,25 @@ def is_recorded(code: CodeType, called_by_recorded: bool) -> bool:
         return False
     # Code without a file belongs to whoever runs it: the user's `exec` is theirs, and a dataclass's methods are not.
     is_theirs = id(code) in _nested or (called_by_recorded and code.co_name == "<module>")
-    if (is_theirs or _is_listed(file, "include")) and not _is_listed(file, "exclude"):
+    if (is_theirs or _is_listed(file, session.job["include"])) and not _is_listed(file, session.job["exclude"]):
         claim(code)
         return True
     return False
 
 
 def claim(code: CodeType) -> None:
+    """Count code that has no file, and all code inside it, as the user's."""
     _nested.add(id(code))
     for constant in code.co_consts:
         if type(constant) is type(code):
             claim(constant)
 
 
-def _is_listed(file: str, option: str) -> bool:
+def _is_listed(file: str, patterns: list[str]) -> bool:
     """A pattern may name the whole path, its last parts, or a folder on it."""
     return any(
         matches(file, form)
-        for pattern in session.job[option]
+        for pattern in patterns
         for form in (pattern, f"{pattern}/*", f"*/{pattern}", f"*/{pattern}/*")
     )
 

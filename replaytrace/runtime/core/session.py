@@ -16,16 +16,20 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any, NoReturn
 
-STOPPED = 70  # the exit code of a rerun that we ended
-INHERITED = ("detail", "include", "exclude", "max_size", "chaos", "input_functions")
+    from replaytrace.wire.annotation import Start, StopReason
+    from replaytrace.wire.job import Job, Recorded
 
-job: dict[str, Any] = {}
-start: dict[str, Any] = {}  # the start note; in a rerun, the recorded one
+STOPPED = 70  # the exit code of a rerun that we ended
+INHERITED = ("folder", "detail", "include", "exclude", "max_size", "chaos", "input_functions", "debug")
+
+job: Job = {}
+start: Start = {}  # the start annotation; in a rerun, the recorded one
 folder = ""
 process = ""  # the log being written
 name = ""  # the process as it was first recorded, after which its children are named
 pid = 0  # as the program knows it
 scratch = ""
+events_file = ""  # in a rerun: the recorded events of this process
 rerun = False
 echo = False
 sources: dict[str, str] = {}  # file -> blob, as recorded
@@ -34,19 +38,20 @@ own_descriptors: set[int] = set()
 
 on_code: list[Callable[[CodeType], object]] = []
 on_exit: list[Callable[[], object]] = []
-on_log: list[Callable[[], object]] = []  # a new log has been opened after a fork
+on_log: list[Callable[[], object]] = []  # a new log has been opened after os.fork
 on_child: list[Callable[[], object]] = []
 before_checkpoint: list[Callable[[], object]] = []
 on_checkpoint: list[Callable[[], object]] = []
 
-# In a rerun: the recorded processes still to follow, each an os.fork child of the one before it.
-ancestors: list[dict[str, Any]] = []
+# In a rerun: the recorded processes still to replay, each an os.fork child of the one before it.
+ancestors: list[Recorded] = []
 
 _children = 0
 _executable = realpath(sys.executable)
 
 
-def configure(given: dict[str, Any]) -> None:
+def configure(given: Job) -> None:
+    """Take in the job."""
     global folder, name, scratch, rerun
     job.update(given)
     folder, name, scratch, rerun = job["folder"], job["name"], job.get("scratch", ""), "ancestors" in job
@@ -65,50 +70,53 @@ def _open_log(called: str, keep_steps: bool, from_zero: bool) -> None:
     _native.open_log(prefix, job["max_size"], keep_steps, from_zero)
 
 
-def begin_log(facts: dict[str, Any]) -> None:
-    """Open this process's log. In a rerun, the recorded facts stand and the recorded events are followed."""
-    global pid, echo
+def begin_log(facts: Start) -> None:
+    """Open this process's log. In a rerun, the recorded facts stand and the recorded events are replayed."""
+    global pid, echo, events_file
     if not rerun:
         facts = {**facts, "name": name, "pid": getpid(), "clock": (time_ns(), monotonic_ns())}
         _open_log(name, True, True)
     else:
         recorded = ancestors.pop(0)
         echo = job["echo"] and not ancestors
-        facts = dict(recorded["start"])
+        facts = recorded["start"].copy()
         called = "parent-of-" * len(ancestors) + "main"
         if "forked_from" in facts:
             facts["forked_from"] = "parent-of-" + called
-        job["events"] = recorded["events"]
+        events_file = recorded["events"]
         _open_log(called, job["keep_steps"] and not ancestors, True)
         _native.follow(blobs.read_file(recorded["events"]), blobs.read_file(recorded["identities"]))
     pid = facts["pid"]
     start.update(facts)
-    _native.write_note("start", {**facts, "detail": job["detail"]})
+    _native.annotate("start", {**facts, "detail": job["detail"]})
 
 
 def report(data: object) -> None:
-    _native.write_note("report", data)
+    """Log an action's answer, for the engine to read."""
+    _native.annotate("report", data)
 
 
-def stop(reason: str, message: str, **details: str) -> NoReturn:
-    _native.write_note("stop", {"reason": reason, "message": message, **details})
+def stop(reason: StopReason, message: str, **details: str) -> NoReturn:
+    """End a rerun at once, and log why."""
+    _native.annotate("stop", {"reason": reason, "message": message, **details})
     _exit(STOPPED)
 
 
 def warn(message: str) -> None:
+    """Print a warning for the user while recording."""
     if not rerun:
         write(2, f"replaytrace: {message}\n".encode(errors="backslashreplace"))
 
 
 def finish() -> None:
-    """The last moment at which Python code can run."""
+    """Run the `on_exit` callbacks. This is the last moment at which Python code can run."""
     while on_exit:
         on_exit.pop(0)()
 
 
 def before_exec() -> None:
-    """Nothing need be closed: the tail keeps all that was written, and the log goes on if the exec fails."""
-    _native.write_note("exec", None)
+    """Annotate an exec. The log stays open: the tail keeps what was written, and the exec may fail."""
+    _native.annotate("exec", None)
 
 
 def keep_descriptor(fd: int) -> int:
@@ -131,7 +139,7 @@ def _is_open(fd: int) -> bool:
 
 
 def checkpoint(called: str) -> int:
-    """Fork a rerun. The program's at-fork handlers do not run, because it must not notice."""
+    """Copy a rerun with `os.fork`. The program's at-fork handlers do not run, because it must not notice."""
     global echo
     for callback in before_checkpoint:
         callback()
@@ -141,7 +149,7 @@ def checkpoint(called: str) -> int:
     if child == 0:
         echo = False
         _open_log(called, False, False)
-        _native.write_note("start", start)
+        _native.annotate("start", start)
         _native.intercept()
         for callback in on_log + on_checkpoint:
             callback()
@@ -149,21 +157,20 @@ def checkpoint(called: str) -> int:
 
 
 def child_name() -> str:
+    """Return the name of the next child's log."""
     global _children
     _children += 1
     return f"{name}.{_children}"
 
 
 def child_command(child: str, argv: list[str], environ: dict[str, str]) -> tuple[list[str], dict[str, str]] | None:
-    """`argv[0]` is the path of the program. A script whose first line names this Python counts too."""
+    """Return the command and environment that record a child, or None if `argv[0]` does not run this Python."""
     if realpath(argv[0]) != _executable:
         argv = [*(_interpreter_of(argv[0]) or ["?"]), *argv]
     if realpath(argv[0]) != _executable or command.Command(argv[1:]).kind is None or command.BOOT in argv:
         return None
-    inherited = {key: job[key] for key in INHERITED}
-    return command.recording_command(
-        argv[0], argv[1:], environ, {**inherited, "folder": folder, "name": child}, urandom(4)
-    )
+    inherited: Any = {key: value for key, value in job.items() if key in INHERITED}
+    return command.recording_command(argv[0], argv[1:], environ, inherited | {"name": child}, urandom(4))
 
 
 def _interpreter_of(path: str) -> list[str] | None:
@@ -175,10 +182,12 @@ def _interpreter_of(path: str) -> list[str] | None:
 
 
 def leads_to(child: str) -> bool:
+    """Whether this rerun must go on in that `os.fork` child to reach its target process."""
     return bool(ancestors) and ancestors[0]["start"]["name"] == child
 
 
 def become_child(child: str) -> None:
+    """In the child of `os.fork`, leave the log of the parent and begin a new one."""
     global name, _children
     parent, name, _children = process, child, 0
     if not rerun:

@@ -71,6 +71,7 @@ def _report_unmatched(declared: list[Declared]) -> None:
 
 
 def install(texts: list[str]) -> None:
+    """Wrap each function, given as MODULE:NAME, as soon as it is defined."""
     declared = [Declared(text) for text in dict.fromkeys(texts)]
     for one in declared:
         hooks.on_import(one.module, one.wrap_in)

@@ -8,12 +8,12 @@ from _thread import get_ident
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture.declared import values
 from replaytrace.runtime.core import journal, session
+from replaytrace.wire import inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_NAME = "function.call"
 _LAZY = 0x20 | 0x80 | 0x200  # the flags of a generator, a coroutine and an asynchronous generator
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
 
@@ -21,6 +21,8 @@ _inside: set[int] = set()  # the threads that are running a declared function
 
 
 class Declared:
+    """One function that `--input-function MODULE:NAME` names."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.module, _, self.path = text.partition(":")
@@ -54,6 +56,7 @@ class Declared:
         return True
 
     def warn(self, problem: str) -> None:
+        """Tell the user why this function is not recorded as an input."""
         session.warn(f"--input-function {self.text} {problem}. It is not recorded as an input.")
 
     def _wrapper(self, function: Any) -> Any:
@@ -89,14 +92,14 @@ class Declared:
                 return None, imported, str(problem)
 
         def simulate() -> Any:
-            if not any(entry.key == key for entry in journal.recorded(_NAME)):
+            if not any(entry.key == key for entry in journal.recorded(inputs.DECLARED)):
                 if journal.live:
                     return perform()
                 shown = ", ".join([*map(repr, asked[0]), *(f"{name}=..." for name in keywords)])
                 journal.inconclusive(f"the recording has no result of {self.text}({shown:.200})")
-            return journal.recorded_answer(_NAME, key)
+            return journal.recorded_answer(inputs.DECLARED, key)
 
-        data, imported, problem = journal.intercept(_NAME, key, perform, simulate)
+        data, imported, problem = journal.intercept(inputs.DECLARED, key, perform, simulate)
         if problem:
             journal.unsupported(f"a {problem} returned by the declared input {self.text}")
             if not unrecorded:  # a live fork, which reached the recorded call

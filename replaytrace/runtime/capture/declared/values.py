@@ -127,6 +127,7 @@ def _need(module: str, name: str) -> Any:
 
 
 def decode(data: Any) -> Any:
+    """Rebuild a value from what `encode` made of it."""
     if type(data) is list:
         return [decode(item) for item in data]
     if type(data) is not tuple:

@@ -1,0 +1,162 @@
+"""Descriptions of actions, which inspect or change a rerun. `module` names the one of `runtime/actions` that acts.
+
+A fork keeps its `Change`s in meta.json, so those are part of the recording format. The others are never stored.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any, Literal, NotRequired, TypedDict
+
+    type Action = Change | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock
+
+    class Target(TypedDict):
+        """What `--set` assigns to. `must_exist` marks an attribute that no recorded source mentions."""
+
+        text: str
+        must_exist: bool
+
+    class Change(TypedDict, total=False):
+        """One change of a fork. Its kind decides which of the later fields it has."""
+
+        module: Literal["change"]
+        kind: Literal["set", "flip", "call", "entry", "input", "schedule"]
+        number: int  # absent if the change is inherited from the fork that is being run again
+        change: dict[str, Any]  # the change as the user gave it; the runtime does not read this
+        step: int | None  # None is the start of the run
+        offset: int | None  # None is the start of the step
+        expression: str  # set, call, entry, input
+        targets: list[Target]  # set
+        unpack: bool  # set
+        file: str  # flip, entry
+        line: int  # flip
+        loop: bool  # flip
+        start: int  # flip: the offset at which the condition begins
+        lines: Sequence[int]  # flip, call: the statement's first and last
+        span: Sequence[int]  # flip, call: the expression's first line and column, then its last
+        raises: bool  # call, entry
+        function: str  # entry
+        name: str | None  # call: of the function. input: of the input
+        id: int  # input
+        seed: int  # schedule
+
+    class Expression(TypedDict):
+        """An expression, with the names and attribute paths that it uses. `reads` is None if it may have effects."""
+
+        text: str
+        reads: list[Sequence[str]] | None
+        calls: list[str]
+
+    class Look(TypedDict, total=False):
+        """Report every frame's variables at these moments, or the value of `expression` if there is one."""
+
+        module: Literal["look"]
+        steps: list[int]
+        offsets: list[int | None]
+        after: bool  # look as the step's frame raises or returns
+        limit: int  # on answers
+        expression: Expression
+        condition: Expression | None
+        frame: int
+        seconds: float
+        pages: Sequence[int]  # how many children to report at each depth
+        start: int  # the first child to report
+
+    class Copies(TypedDict):
+        """Report whole copies of arguments, given as a call id and names for each call, in order."""
+
+        module: Literal["copies"]
+        calls: Sequence[tuple[int, tuple[str, ...]]]
+        results: bool
+        after: bool  # copy the arguments again as the call returns
+
+    class Site(TypedDict):
+        """Lines that a fork must get through `times` times. With `beyond`, any later line of the function counts."""
+
+        file: str
+        function: str
+        first: int
+        last: int
+        beyond: bool
+        times: int
+
+    class FailureSites(TypedDict):
+        """From `step` on, report the index of each site that the fork gets through."""
+
+        module: Literal["failure_site"]
+        step: int | None
+        sites: list[Site]
+
+    class Experiment(TypedDict):
+        """One fork of a sweep, which begins as a copy of the replay at `step`, and writes the log `name`."""
+
+        name: str
+        step: int
+        actions: list[Change | FailureSites]
+        max_steps: int
+        timeout: float
+
+    class Sweep(TypedDict):
+        """Run experiments, in order of their steps. The end of each adds a line to the file `progress`."""
+
+        module: Literal["sweep"]
+        experiments: list[Experiment]
+        workers: int
+        progress: str
+
+    class Unit(TypedDict):
+        """An outermost function: a range of a file's text, which compiles alone after `header`."""
+
+        file: int
+        header: str
+        start: int
+        end: int
+
+    class Edit(TypedDict):
+        """Replace a range of a file's text, which adds `added` lines after `line`. `unit` is the function to swap."""
+
+        file: int
+        unit: int | None
+        start: int
+        end: int
+        text: str
+        line: int
+        added: int
+
+    class Trial(TypedDict):
+        """An edit to try, or None for the control, and the indexes of the tests to run with it."""
+
+        edit: Edit | None
+        failing: NotRequired[list[int]]
+        passing: NotRequired[list[int]]
+
+    class Trials(TypedDict):
+        """Try edits of the source, each in a copy of the replay made `at` the start, the first test or a moment."""
+
+        module: Literal["trials"]
+        at: Literal["start", "tests"] | tuple[int, int | None]
+        trials: list[Trial]
+        files: list[tuple[str, str, str]]  # path, text, encoding
+        units: list[Unit]
+        tests: list[tuple[str, int]] | None  # each one's id and limit on steps; None runs the program to its end
+        check: tuple[str, int]  # the file and line that failed
+        steps: int
+        workers: int
+        seconds: float
+        control_seconds: float
+        usual_seconds: float
+        spare_seconds: float
+
+    class Ancestor(TypedDict):
+        """Make a fork's changes in `process`, which is replayed only to reach its `os.fork` child."""
+
+        module: Literal["ancestor"]
+        process: str
+        actions: list[Change]
+
+    class RecordedClock(TypedDict):
+        """Give a fork all its parent's clock readings, in order."""
+
+        module: Literal["recorded_clock"]
