@@ -75,7 +75,7 @@ def recording_command(
     argv, changed = command.start(executable, environ, seed)
     restore = {k: environ.get(k) for k in {*environ, *changed} if environ.get(k) != changed.get(k)}
     job = {**job, "seed": seed, "restore": restore}
-    return [*argv, marshal.dumps(job).hex(), *arguments], changed
+    return [*argv, marshal.dumps({**job}).hex(), *arguments], changed
 
 
 def interpreter_of(first_line: bytes) -> list[str] | None:
