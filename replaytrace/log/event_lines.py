@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from replaytrace.wire import network
+from replaytrace.wire.inputs import CLOCK, ENTROPY
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
@@ -17,8 +18,8 @@ _CALLED = {
     "file.read": "read|load",
     "file.write": "write|dump",
     "stdin": "input|read",
-    "clock": "time|now|today|counter|monotonic|sleep",
-    "entropy": "random|uuid|token|seed|rng",
+    CLOCK: "time|now|today|counter|monotonic|sleep",
+    ENTROPY: "random|uuid|token|seed|rng",
     "process": "run|call|check_output|open|system|start",
     "sql": "execute|commit|query",
     **dict.fromkeys(("model", "http", *network.TRAFFIC_KINDS), _SENDS),

@@ -18,10 +18,11 @@ from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import Input, Moment
 from replaytrace.log.trace import Trace
 from replaytrace.wire import network
+from replaytrace.wire.inputs import CLOCK, ENTROPY
 
 # These carry what the program was told. The rest, such as stat results, descriptors and polls, differ in any two
 # runs, so of them only a failure on one side counts.
-_CONTENT = ("file.open", "file.read", "stdin.", "pipe.read", *network.READS, "sqlite.fetch", "entropy.")
+_CONTENT = ("file.open", "file.read", "stdin.", "pipe.read", *network.READS, "sqlite.fetch", ENTROPY)
 _WIDTH = 200
 
 
@@ -67,7 +68,7 @@ def _on_nth(side: Side, lines: list[int], nth: int) -> Side:
 def _input_difference(a: Trace, b: Trace, ours: Input, theirs: Input, noise: Noise) -> tuple[str, str] | None:
     if ours.ok != theirs.ok:
         return ours.summary, theirs.summary
-    if not ours.name.startswith(_CONTENT) and not (ours.kind == "clock" and noise.clock_matters):
+    if not ours.name.startswith(_CONTENT) and not (ours.kind == CLOCK and noise.clock_matters):
         return None
     if not ours.ok or ours.result == theirs.result:
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from replaytrace.log.trace import Trace
+from replaytrace.wire.inputs import CLOCK, kind_of
 
 _READS_CLOCK = re.compile(r"time|clock|now|today|perf_counter|monotonic", re.IGNORECASE)
 _TAKES_ADDRESS = re.compile(r"\b(?:id|getpid|get_ident|get_native_id)\(")
@@ -20,10 +21,10 @@ class Noise:
 
     def __init__(self, a: Trace, b: Trace) -> None:
         edited = [name for trace in (a, b) for name in trace.meta.get("fork", {}).get("inputs", ())]
-        self.clock_matters = any(name.startswith("clock.") for name in edited)
+        self.clock_matters = any(kind_of(name) == CLOCK for name in edited)
         self.ignored: list[str] = []
         self._trace = a
-        self._clock_steps = set() if self.clock_matters else {each.step for each in a.inputs("clock")}
+        self._clock_steps = set() if self.clock_matters else {each.step for each in a.inputs(CLOCK)}
         self._names: set[tuple[str, str]] = set()
         self._values: set[tuple[str, str]] = set()
 

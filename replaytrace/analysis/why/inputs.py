@@ -15,6 +15,7 @@ from replaytrace.analysis.why.runs import Run, Runs
 from replaytrace.analysis.why.syntax import Statement
 from replaytrace.log.model import Input
 from replaytrace.wire import network
+from replaytrace.wire.inputs import CLOCK, ENTROPY, SYSTEM
 
 # Words in a statement that suggest a kind of input.
 _CLOCK = "time now today utcnow monotonic perf_counter clock"
@@ -22,9 +23,8 @@ _NETWORK = "urlopen request get post put recv send connect client session http c
 _HINTS = {
     kind: frozenset(words.split())
     for kind, words in {
-        "clock": _CLOCK,
-        "time": _CLOCK,
-        "entropy": "random urandom secrets uuid4 token_hex token_bytes seed default_rng",
+        CLOCK: _CLOCK,
+        ENTROPY: "random urandom secrets uuid4 token_hex token_bytes seed default_rng",
         "file": "open read load loadtxt read_text read_bytes read_csv readline readlines listdir glob exists stat walk",
         "stdin": "input stdin",
         network.SOCKET: _NETWORK,
@@ -82,7 +82,7 @@ class Inputs:
         """Libraries look at the machine, and whatever reports an exception reads files, during the program's steps."""
         if each.name.endswith(_HOUSEKEEPING):
             return _fit(run.statement, each) < 2
-        if each.kind in ("system", "pipe", "process") and not _fit(run.statement, each):
+        if each.kind in (SYSTEM, "pipe", "process") and not _fit(run.statement, each):
             return True
         if each.kind in (*network.TRAFFIC_KINDS, network.DNS) and each.ok and not _size(each.result):
             return True
@@ -108,7 +108,7 @@ def _may_ask(statement: Statement, module: Module) -> bool:
 def _fit(statement: Statement, each: Input) -> float:
     operation = each.name.partition(".")[2]
     if isinstance(statement.node, ast.Import | ast.ImportFrom):
-        return 2 if operation in ("stat", "listdir", "getcwd") or each.kind == "entropy" else 0.5
+        return 2 if operation in ("stat", "listdir", "getcwd") or each.kind == ENTROPY else 0.5
     words = {
         called_name(node)
         for node in statement.walk()

@@ -8,8 +8,9 @@ from replaytrace.assistant import views
 from replaytrace.assistant.roles.question import Focus
 from replaytrace.assistant.subject import Subject
 from replaytrace.query.results import Input, Link
+from replaytrace.wire.inputs import CLOCK, ENTROPY
 
-_ROUTINE = ("clock", "time", "output", "entropy", "random")
+_ROUTINE = (CLOCK, "output", ENTROPY)
 # What Python, gettext and pytest read for themselves.
 _HOUSEKEEPING = re.compile(r"^file\.\w+\('[^']*(?:\.pyc?'|\.mo'|__pycache__|pytest.cache)")
 _INPUTS_READ = 50_000

@@ -7,6 +7,7 @@ import sys
 from replaytrace.runtime import _native
 from replaytrace.runtime.actions import display, stops
 from replaytrace.runtime.core import session
+from replaytrace.runtime.core.monitoring import take_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def install(action: Copies) -> None:
     running: dict[int, int] = {}
     held: dict[int, dict[str, object]] = {}
     unfinished = len(action["calls"])
-    tool = next((tool for tool in range(5, -1, -1) if monitoring.get_tool(tool) is None), None)
+    tool = take_tool("replaytrace copies")
     if tool is None:
         session.stop("inconclusive", "no sys.monitoring tool id is free")
 
@@ -66,7 +67,6 @@ def install(action: Copies) -> None:
     def event(code: CodeType, offset: int, value: object) -> None:
         _native.call_runtime(leave, sys._getframe(1), value)
 
-    monitoring.use_tool_id(tool, "replaytrace copies")
     monitoring.register_callback(tool, monitoring.events.PY_RETURN, event)
     monitoring.register_callback(tool, monitoring.events.PY_UNWIND, event)
     monitoring.set_events(tool, monitoring.events.PY_UNWIND)

@@ -8,6 +8,7 @@ from _io import StringIO
 from replaytrace.runtime import _native
 from replaytrace.runtime.actions import display, expressions, isolate, stops
 from replaytrace.runtime.core import session
+from replaytrace.runtime.core.monitoring import take_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,19 +66,18 @@ def _when_leaving(frame: FrameType, callback: Callable[[FrameType], None]) -> No
     monitoring = sys.monitoring
     step = _native.step()
 
+    def missed(frame: FrameType) -> NoReturn:
+        session.stop("done", "the step ended in another way")
+
+    tool = take_tool("replaytrace look")
+    if tool is None:
+        missed(frame)
+
     def event(code: CodeType, offset: int, value: object) -> None:
         if sys._getframe(1) is frame:
             monitoring.set_events(tool, 0)
             _native.call_runtime(callback, frame)
 
-    def missed(frame: FrameType) -> None:
-        session.stop("done", "the step ended in another way")
-
-    tool = next((tool for tool in range(5, -1, -1) if monitoring.get_tool(tool) is None), -1)
-    if tool < 0:
-        missed(frame)
-        return
-    monitoring.use_tool_id(tool, "replaytrace action")
     kinds = (monitoring.events.RAISE, monitoring.events.PY_RETURN, monitoring.events.PY_YIELD)
     for kind in kinds:
         monitoring.register_callback(tool, kind, event)

@@ -28,6 +28,7 @@ from posix import open as open_file
 from replaytrace.runtime import _native
 from replaytrace.runtime.actions import stops, trials_code, trials_pytest
 from replaytrace.runtime.core import hooks, journal, scope, session
+from replaytrace.runtime.core.monitoring import take_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ def _time_of_children() -> float:
 def _observe(index: int, check: tuple[str, int], edit: Edit | None, files: list[Any]) -> None:
     """Report, when the run ends, which lines it ran and how often it reached the check that had failed."""
     monitoring = sys.monitoring
-    tool = next((tool for tool in (5, 2, 1, 0, 4, 3) if monitoring.get_tool(tool) is None), None)
+    tool = take_tool("replaytrace localize")
     if tool is None:
         return
     lines: set[tuple[str, int]] = set()
@@ -165,7 +166,6 @@ def _observe(index: int, check: tuple[str, int], edit: Edit | None, files: list[
     def watch(code: CodeType) -> None:
         monitoring.set_local_events(tool, code, monitoring.events.LINE)
 
-    monitoring.use_tool_id(tool, "replaytrace localize")
     monitoring.register_callback(tool, monitoring.events.LINE, on_line)
     for code in _native.codes():
         watch(code)

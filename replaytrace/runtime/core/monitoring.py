@@ -26,14 +26,21 @@ _tool = -1
 _global_events = 0
 
 
+def take_tool(name: str, choices: tuple[int, ...] = (5, 2, 1, 0, 4, 3)) -> int | None:
+    """Take the first free tool id under this name, and return it; or None if all are taken."""
+    tool = next((tool for tool in choices if _monitoring.get_tool(tool) is None), None)
+    if tool is not None:
+        _monitoring.use_tool_id(tool, name)
+    return tool
+
+
 def start(detail: str, count_safepoints: bool) -> None:
     """Take a tool id, and turn on the events that this level of detail needs."""
     global _tool
     # 0, 1, 2 and 5 belong to debuggers, coverage, profilers and optimizers.
-    _tool = next((tool for tool in (4, 3) if _monitoring.get_tool(tool) is None), -1)
+    _tool = take_tool("replaytrace", (4, 3)) or -1
     if _tool < 0:
         raise RuntimeError("both free sys.monitoring tool ids, 3 and 4, are taken; turn off the other tracing tools")
-    _monitoring.use_tool_id(_tool, "replaytrace")
     for event, name in _CALLBACKS.items():
         _monitoring.register_callback(_tool, getattr(_events, event), _native.callbacks[name])
     _native.set_detail(detail != "inputs", detail == "lines")

@@ -11,6 +11,7 @@ import sys
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture.declared.functions import Declared
 from replaytrace.runtime.core import hooks, session
+from replaytrace.runtime.core.monitoring import take_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,6 @@ class _Watcher:
         self._declared = declared
         self._tool = tool
         self._bodies: list[CodeType] = []
-        _monitoring.use_tool_id(tool, "replaytrace declared inputs")
         self._register(_events.PY_START, self._started)
         self._register(_events.LINE, self._look)
         self._register(_events.PY_RETURN, self._look)
@@ -75,7 +75,7 @@ def install(texts: list[str]) -> None:
     declared = [Declared(text) for text in dict.fromkeys(texts)]
     for one in declared:
         hooks.on_import(one.module, one.wrap_in)
-    tool = next((tool for tool in (5, 2, 1, 0) if _monitoring.get_tool(tool) is None), None)
+    tool = take_tool("replaytrace declared inputs", (5, 2, 1, 0))
     if tool is not None:
         _Watcher(declared, tool)
     session.on_exit.append(lambda: _report_unmatched(declared))
