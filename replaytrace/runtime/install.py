@@ -11,7 +11,7 @@ import posix
 import sys
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.capture import collector, entropy, program, signals, sources, threads
+from replaytrace.runtime.capture import collector, entropy, program, signals, simulators, sources, threads
 from replaytrace.runtime.core import blobs, dataframes, hooks, journal, monitoring, scheduler, scope, session
 
 TYPE_CHECKING = False
@@ -126,9 +126,8 @@ def _hook_inputs() -> None:
         source.install(posix)
     if session.rerun and (session.job["fork"] or session.job["probes"]):
         # Now, because the first need may come while the interpreter shuts down and can import nothing.
-        from replaytrace.runtime.simulate import filesystem
-
-        session.before_checkpoint.append(filesystem.current)
+        _load("simulate.machine")
+        session.before_checkpoint.append(lambda: simulators.files.get().catch_up())
     collector.install(gc)
     for source in (clock, entropy, threads, signals, program):
         source.install()
@@ -153,7 +152,9 @@ def _load(name: str) -> Any:
 def fill_slots() -> None:
     """Tell the capture layer of a rerun where its simulators are. Each is loaded when it is first needed."""
     _load("capture.network").simulator.fill(lambda: _load("simulate.network.sockets").for_this_fork())
-    signals.children.fill(lambda: _load("simulate.children"))
+    simulators.files.fill(lambda: _load("simulate.machine").files())
+    simulators.children.fill(lambda: _load("simulate.machine").children())
+    simulators.databases.fill(lambda: _load("simulate.machine").databases)
 
 
 def _start_actions() -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 FILE, PIPE, STDIN, DEVICE, TERMINAL, OUTPUT = "file", "pipe", "stdin", "device", "terminal", "output"
+PREFIX = "file."
 
 OPEN, READ, PREAD, WRITE, PWRITE, SEEK = (
     "file.open",

@@ -8,12 +8,12 @@ from replaytrace.runtime.capture.files import handles, replacements, streams
 from replaytrace.runtime.core import journal
 from replaytrace.runtime.simulate.filesystem.builder import FileTreeBuilder
 from replaytrace.runtime.simulate.filesystem.tree import Node
+from replaytrace.wire import files
 from replaytrace.wire.status import FOLDER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
 
 def _as_bytes(value: object) -> bytes:
@@ -24,40 +24,42 @@ def _as_bytes(value: object) -> bytes:
     raise TypeError(f"the content of a file must be bytes or str, not {type(value).__name__}")
 
 
-def _content(opening: Any, serial: int, entries: list[Any]) -> bytes:
+def _content(opening: journal.Input, serial: int, entries: list[journal.Input]) -> bytes:
     """What the file held; of a large one, as much from its start as the program read."""
     if not opening.ok:
         return b""
-    if opening.result[2] is not None:
-        return handles.load(opening.result[2])
-    learner = FileTreeBuilder(Node(True, FOLDER))
-    learner.opened = serial - 1
-    learner.learn(opening)
+    if (snapshot := files.Opened(*opening.result).snapshot) is not None:
+        return handles.load(snapshot)
+    builder = FileTreeBuilder(Node(True, FOLDER))
+    builder.opened = serial - 1
+    builder.apply(opening)
     for entry in entries:
-        if entry.name in ("file.read", "file.pread", "file.seek") and entry.key[1] == serial:
-            learner.learn(entry)
-    content = learner.cursors[serial].node.content
+        if entry.name in (*files.READS, files.SEEK) and files.serial_of(entry.key) == serial:
+            builder.apply(entry)
+    content = builder.open_files[serial].node.content
     return (content and content.read(0, content.size or 0)) or b""
 
 
 def edit(input_id: int, evaluate: Callable[[bytes], object]) -> bool:
     """Returns False for an input of any other kind."""
-    typed = [entry for entry in journal.recorded("stdin.read") if entry.ok]
+    typed = [entry for entry in journal.recorded(files.STDIN_READ) if entry.ok]
     if any(entry.id == input_id for entry in typed):
         content = _as_bytes(evaluate(b"".join([entry.result for entry in typed])))
         for entry in typed:
-            journal.edits[entry.id], content = content, b""
+            journal.edit(entry.id, content)
+            content = b""
         streams.ended.add("stdin")
         return True
-    entries = journal.recorded("file")
+    entries = journal.recorded(files.FILE)
     chosen = next((entry for entry in entries if entry.id == input_id), None)
-    if chosen is None or chosen.name not in ("file.open", "file.read", "file.pread"):
+    if chosen is None or chosen.name not in (files.OPEN, *files.READS):
         return False
-    openings = [entry for entry in entries if entry.name == "file.open" and entry.ok]
-    if chosen.name == "file.open":
+    openings = [entry for entry in entries if entry.name == files.OPEN and entry.ok]
+    if chosen.name == files.OPEN:
         opening, serial = chosen, sum([entry.id <= input_id for entry in openings])
     else:
-        opening, serial = openings[chosen.key[1] - 1], chosen.key[1]
+        serial = files.serial_of(chosen.key)
+        opening = openings[serial - 1]
     content = _as_bytes(evaluate(_content(opening, serial, entries)))
-    replacements.edited[normpath(opening.key[0])] = (opening.id, content)
+    replacements.edited[normpath(files.path_of(opening.key))] = (opening.id, content)
     return True

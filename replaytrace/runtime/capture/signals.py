@@ -6,30 +6,19 @@ import _thread
 import sys
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture.simulators import children
 from replaytrace.runtime.core import descriptors, hooks, journal, monitoring, scheduler, session
-from replaytrace.runtime.core.slots import Slot
 from replaytrace.wire import events, inputs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, Protocol
-
-    class Children(Protocol):
-        """What the timing of SIGCHLD needs from the simulator of child processes."""
-
-        def caught_up(self, until: int) -> bool:
-            """Whether the fork has done with its children all that the parent had done before this input."""
-
-        def all_reaped(self, until: int) -> bool:
-            """Whether the fork has waited for every child that the parent had waited for before this input."""
+    from typing import Any
 
 
 _signal: Any = sys.modules["_signal"]
 _TIMER_SIGNALS = (_signal.SIGALRM, _signal.SIGVTALRM, _signal.SIGPROF)
 _HARMLESS = (_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGURG, _signal.SIGWINCH)
-
-children: Slot[Children] = Slot()
 
 _handlers: dict[int, Callable[..., Any]] = {}
 _timers: dict[int, tuple[int, int]] = {}  # in a rerun: which -> when it is due and its interval, in microseconds

@@ -12,6 +12,7 @@ from posix import O_CLOEXEC, O_RDWR, strerror
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import journal, session
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ class Resource:
         self, operation: str, arguments: tuple[Any, ...], perform: Callable[[], Any], sent: Any = None
     ) -> Any:
         """An input that a fork can answer only with what its parent got for the same request."""
-        name, key = f"{self.kind}.{operation}", (self.label, *arguments)
+        name, key = files.name(self.kind, operation), (self.label, *arguments)
         return journal.intercept(name, key, perform, lambda: journal.recorded_answer(name, key), None, sent)
 
 

@@ -14,6 +14,7 @@ from replaytrace.runtime.capture.files.handles import File, open_anonymous, open
 from replaytrace.runtime.capture.files.streams import Stream
 from replaytrace.runtime.core import journal, session
 from replaytrace.runtime.core.descriptors import LIBRARY, adopt, error, is_open, lookup, occupy, release, table
+from replaytrace.wire import files
 from replaytrace.wire.status import freeze, thaw
 
 TYPE_CHECKING = False
@@ -71,7 +72,7 @@ def _close(real: Real, fd: int) -> None:
             if is_open(fd):
                 real(fd)
 
-        journal.intercept("descriptor.close", (fd,), lambda: real(fd), lambda: real(fd), close_here)
+        journal.intercept(files.CLOSE, (fd,), lambda: real(fd), lambda: real(fd), close_here)
 
 
 def _closerange(real: Real, low: int, high: int, /) -> None:
@@ -90,7 +91,7 @@ def duplicate(fd: int, perform: Callable[[], int], inheritable: bool = False) ->
     def apply_on_replay(number: int) -> None:
         occupy(number, perform() if is_open(fd) else None, inheritable)
 
-    number: int = journal.intercept("descriptor.dup", (fd,), perform, perform, apply_on_replay)
+    number: int = journal.intercept(files.DUP, (fd,), perform, perform, apply_on_replay)
     return number if resource is None else adopt(number, resource)
 
 
@@ -108,9 +109,7 @@ def _dup2(real: Real, fd: int, fd2: int, inheritable: bool = True) -> int:
     def perform() -> Any:
         return real(fd, fd2, inheritable)
 
-    journal.intercept(
-        "descriptor.dup2", (fd, fd2), perform, perform, lambda _: perform() if is_open(fd) else occupy(fd2)
-    )
+    journal.intercept(files.DUP2, (fd, fd2), perform, perform, lambda _: perform() if is_open(fd) else occupy(fd2))
     release(fd2)
     return fd2
 
@@ -216,7 +215,7 @@ def _isatty(real: Real, fd: int, /) -> Any:
     fd = index(fd)
     if fd in table:
         return table[fd].tty
-    return journal.intercept("descriptor.isatty", (fd,), lambda: real(fd), lambda: False)
+    return journal.intercept(files.ISATTY, (fd,), lambda: real(fd), lambda: False)
 
 
 def _terminal_size(real: Real, fd: int = 1, /) -> Any:
@@ -233,13 +232,13 @@ def _device_encoding(real: Real, fd: int) -> Any:
 
 def _get_blocking(real: Real, fd: int, /) -> Any:
     resource = lookup(fd)
-    return journal.intercept("descriptor.blocking", (fd,), lambda: real(fd), lambda: resource.blocking)
+    return journal.intercept(files.BLOCKING, (fd,), lambda: real(fd), lambda: resource.blocking)
 
 
 def set_blocking(real: Real, fd: int, blocking: bool, /) -> None:
     resource = lookup(fd)
     # In a rerun our real output belongs to whoever started it.
-    if not session.rerun or (resource.kind != "terminal" and (fd in table or is_open(fd))):
+    if not session.rerun or (resource.kind != files.TERMINAL and (fd in table or is_open(fd))):
         real(fd, blocking)
     if resource is not LIBRARY:
         resource.blocking = bool(blocking)
@@ -271,9 +270,11 @@ def _opening(name: str) -> Real:
         def simulate() -> Any:
             journal.inconclusive(f"the fork calls os.{name}, which only a replay can follow")
 
-        made = journal.intercept(f"device.{name}", (), perform, simulate, lambda made: [occupy(row[0]) for row in made])
+        made = journal.intercept(
+            files.name(files.DEVICE, name), (), perform, simulate, lambda made: [occupy(row[0]) for row in made]
+        )
         for fd, tty, seekable, block_size in made:
-            table[adopt(fd, Stream(f"{name} {fd}", "device", tty, seekable))].block_size = block_size
+            table[adopt(fd, Stream(f"{name} {fd}", files.DEVICE, tty, seekable))].block_size = block_size
         return tuple([row[0] for row in made]) if len(made) > 1 else made[0][0]
 
     return handler
@@ -281,7 +282,7 @@ def _opening(name: str) -> Real:
 
 def _login_tty(real: Real, fd: int, /) -> None:
     resource = lookup(fd)
-    journal.intercept("terminal.login", (fd,), lambda: real(fd), lambda: None)
+    journal.intercept(files.TERMINAL_LOGIN, (fd,), lambda: real(fd), lambda: None)
     for number in range(3):
         adopt(number, resource)
     if fd > 2:

@@ -10,6 +10,7 @@ from replaytrace.runtime.capture.files import calls
 from replaytrace.runtime.capture.files.fileio import index, writable_bytes
 from replaytrace.runtime.core import journal, session
 from replaytrace.runtime.core.descriptors import LIBRARY, error, lookup, table
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def _install_fcntl(module: Any) -> None:
             return calls.duplicate(fd, lambda: real(fd, command, argument), duplicating[command])
         if resource is LIBRARY or (command in (module.F_GETFD, module.F_SETFD) and fd in table):
             return real(fd, command, argument)
-        name, key = "descriptor.fcntl", (resource.label, command, argument)
+        name, key = files.FCNTL, (resource.label, command, argument)
 
         def simulate() -> Any:
             if command == module.F_GETFL:
@@ -56,13 +57,13 @@ def _install_fcntl(module: Any) -> None:
         fd, request = calls.number_of(file), index(request)
         resource = lookup(fd)
         view = writable_bytes(argument) if mutate else None
-        name, key = "descriptor.ioctl", (resource.label, request, _plain(argument))
+        name, key = files.IOCTL, (resource.label, request, _plain(argument))
 
         def perform() -> Any:
             return real(fd, request, argument, mutate), None if view is None else bytes(view)
 
         def simulate() -> Any:
-            if resource.kind == "file" and all(entry.key != key for entry in journal.recorded(name)):
+            if resource.kind == files.FILE and all(entry.key != key for entry in journal.recorded(name)):
                 raise error(ENOTTY)  # as a file system that lacks the feature would
             return journal.recorded_answer(name, key)
 
@@ -91,7 +92,7 @@ def _install_termios(module: Any) -> None:
         def handler(real: Real, file: Any, /, *args: Any) -> Any:
             fd = calls.number_of(file)
             resource = lookup(fd)
-            name, key = "terminal." + function, (resource.label,)
+            name, key = files.name(files.TERMINAL, function), (resource.label,)
 
             def simulate() -> Any:
                 if fd in table and not resource.tty:

@@ -12,6 +12,7 @@ from replaytrace.runtime.capture.files.handles import File, open_path
 from replaytrace.runtime.capture.files.streams import Stream
 from replaytrace.runtime.core import descriptors, session
 from replaytrace.runtime.core.descriptors import LIBRARY, Resource, adopt, error, lookup, release, table
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _fileno, _readable, _writable = FileIO.fileno, FileIO.readable, FileIO.writable
 _closed, _closefd, _mode = (vars(FileIO)[name].__get__ for name in ("closed", "closefd", "mode"))
 
 
-def _meet(fd: int, name: object) -> Resource:
+def _resource_for(fd: int, name: object) -> Resource:
     """The resource of a descriptor that a file object is about to wrap."""
     resource = table.get(fd)
     if resource is None:
@@ -32,7 +33,7 @@ def _meet(fd: int, name: object) -> Resource:
         tty, seekable, block_size = lookup(fd).intercept("traits", (), lambda: terminal.traits(fd))
         if session.rerun and not descriptors.is_open(fd):
             descriptors.occupy(fd)
-        resource = Stream(f"descriptor {fd}", "device", tty, seekable)
+        resource = Stream(f"descriptor {fd}", files.DEVICE, tty, seekable)
         resource.block_size = block_size
         adopt(fd, resource)
     elif type(resource) is File and resource.folder:
@@ -44,18 +45,18 @@ def _meet(fd: int, name: object) -> Resource:
 
 
 def _init(real: Real, self: FileIO, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
-    def open_for_it(name: Any, flags: int) -> Any:
+    def open_through_hooks(name: Any, flags: int) -> Any:
         if opener is None:
             fd = open_path(location.spelled(name), flags, 0o666)
         else:
             fd = _native.call_program(opener, name, flags)
         if isinstance(fd, int) and fd >= 0:
-            _meet(fd, name)
+            _resource_for(fd, name)
         return fd
 
     if isinstance(file, int) and 0 <= file < 1 << 31:
-        _meet(file, file)
-    _native.call_hidden(real, self, file, mode, closefd, open_for_it)
+        _resource_for(file, file)
+    _native.call_hidden(real, self, file, mode, closefd, open_through_hooks)
     fd = _fileno(self)
     resource = lookup(fd)
     if resource is LIBRARY:

@@ -27,10 +27,12 @@ from posix import (
 from posix import open as open_real
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files import location, replacements
 from replaytrace.runtime.capture.files.streams import Stream, Unlogged
 from replaytrace.runtime.core import blobs, journal, session
 from replaytrace.runtime.core.descriptors import LIBRARY, Resource, adopt, error, occupy, placeholder, table
+from replaytrace.wire import files
 from replaytrace.wire.status import BLOCK_SIZE, FIFO, FOLDER, FORMAT, MODE, REGULAR, freeze
 
 TYPE_CHECKING = False
@@ -38,7 +40,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-ANONYMOUS = 0o20000000  # the flag that sets O_TMPFILE apart from O_DIRECTORY
 SNAPSHOT_LIMIT = 1 << 20
 SNAPSHOT_BUDGET = 64 << 20  # past it, a program that peeks into many files stores only the smallest whole
 _INLINE_SNAPSHOT = 4096
@@ -82,7 +83,7 @@ def _read_to_end(fd: int) -> bytes:
 
 
 class File(Resource):
-    kind = "file"
+    kind = files.FILE
     seekable = True
 
     def __init__(self, path: str, serial: int, folder: bool, snapshot: bytes | str | None) -> None:
@@ -99,11 +100,9 @@ class File(Resource):
         key = (self.label, self.serial, *arguments)
 
         def simulate() -> Any:
-            from replaytrace.runtime.simulate import filesystem as overlay
+            return simulators.files.get().on_open_file(operation, key, sent)
 
-            return overlay.answer_open_file(operation, key, sent)
-
-        return journal.intercept("file." + operation, key, perform, simulate, None, sent)
+        return journal.intercept(files.PREFIX + operation, key, perform, simulate, None, sent)
 
     def read(self, fd: int, size: int) -> bytes:
         return self._advance(self._fetch("read", (size,), lambda: read(fd, size), self.offset))
@@ -224,7 +223,7 @@ def open_anonymous(label: str, create: Callable[[], int]) -> int:
         fd = create()
         return (fd, freeze(fstat(fd)), b"", False, False)
 
-    return _open(label, (label, O_RDWR | ANONYMOUS, 0o600), perform)
+    return _open(label, (label, O_RDWR | files.ANONYMOUS, 0o600), perform)
 
 
 def open_path(name: str | bytes, flags: int, mode: int, dir_fd: int | None = None) -> int:
@@ -243,16 +242,14 @@ def _open(name: str | bytes, key: tuple[str, int, int], perform: Callable[[], tu
     path, flags, _ = key
 
     def simulate() -> Any:
-        from replaytrace.runtime.simulate import filesystem as overlay
-
-        found = overlay.answer("open", key, name, opened + 1)
+        found = simulators.files.get().on_path("open", key, name, opened + 1)
         return (placeholder(), *found)
 
-    fd, status, snapshot, _, tty = journal.intercept("file.open", key, perform, simulate, _occupy)
+    fd, status, snapshot, _, tty = journal.intercept(files.OPEN, key, perform, simulate, _occupy)
     opened += 1
     kind = status[MODE] & FORMAT
     resource: Resource
-    if path in _STANDARD and _STANDARD[path] in table and table[_STANDARD[path]].kind == "terminal":
+    if path in _STANDARD and _STANDARD[path] in table and table[_STANDARD[path]].kind == files.TERMINAL:
         return adopt(fd, table[_STANDARD[path]])
     if path == "/dev/null" or (flags & O_ACCMODE == O_WRONLY and ".pyc" in path and "/__pycache__/" in path):
         # Compiled code is no output, and marshal does not write the same bytes twice.
@@ -260,13 +257,13 @@ def _open(name: str | bytes, key: tuple[str, int, int], perform: Callable[[], tu
     elif kind in (REGULAR, FOLDER):
         resource = File(path, opened, kind == FOLDER, snapshot)
     else:
-        resource = Stream(path, "device", tty=tty, seekable=kind != FIFO and not tty)
+        resource = Stream(path, files.DEVICE, tty=tty, seekable=kind != FIFO and not tty)
     resource.block_size = status[BLOCK_SIZE]
     return adopt(fd, resource)
 
 
 def _occupy(result: tuple[Any, ...]) -> None:
-    fd, _, snapshot = result[:3]
+    fd, _, snapshot, _, _ = result
     # Native code that is handed the descriptor can then read it.
     occupy(fd, open_real(blobs.path(snapshot), O_RDONLY | O_CLOEXEC) if type(snapshot) is str else None)
 
@@ -274,10 +271,10 @@ def _occupy(result: tuple[Any, ...]) -> None:
 def _notice_replacement(path: str) -> None:
     """Stop following where the recording would hand back the content that a fork has replaced."""
     content = replacements.content(path)
-    if content is None or journal.mode != journal.REPLAYING:
+    if content is None or not journal.is_replaying():
         return
     upcoming = journal.peek()
-    if upcoming is None or upcoming.name != "file.open" or upcoming.key[0] != path:
+    if upcoming is None or upcoming.name != files.OPEN or files.path_of(upcoming.key) != path:
         journal.diverge()
-    elif not upcoming.ok or upcoming.result[2] is None or load(upcoming.result[2]) != content:
+    elif not upcoming.ok or (snapshot := files.Opened(*upcoming.result).snapshot) is None or load(snapshot) != content:
         journal.simulate_now()

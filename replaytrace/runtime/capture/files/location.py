@@ -7,8 +7,10 @@ from errno import EBADF, ENOENT
 from posix import fspath, getcwd
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.core import journal, scope, session
 from replaytrace.runtime.core.descriptors import LIBRARY, error, table
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ def folder_of(fd: int) -> str:
     resource = table.get(fd)
     if resource is LIBRARY and fd in library_folders:
         return library_folders[fd]
-    if resource is not None and resource.kind == "file":
+    if resource is not None and resource.kind == files.FILE:
         return resource.label
     return f"/proc/self/fd/{fd}"
 
@@ -67,7 +69,7 @@ def passes(path: str, writing: bool) -> bool:
 
 
 def _getcwd(real: Callable[[], Any]) -> str:
-    path: str = journal.intercept("file.getcwd", (), getcwd, lambda: cwd)
+    path: str = journal.intercept(files.GETCWD, (), getcwd, lambda: cwd)
     return path
 
 
@@ -90,15 +92,13 @@ def _chdir(real: Callable[..., Any], path: Any) -> None:
             return target
 
     def simulate() -> Any:
-        from replaytrace.runtime.simulate import filesystem as overlay
-
         if isinstance(name, int) and name not in table:
             raise error(EBADF)
         if not target:
             raise error(ENOENT, name)
-        return target if scope.is_library(target) else overlay.answer("chdir", (target,), name)
+        return target if scope.is_library(target) else simulators.files.get().on_path("chdir", (target,), name)
 
-    cwd = journal.intercept("file.chdir", (target,), perform, simulate)
+    cwd = journal.intercept(files.CHDIR, (target,), perform, simulate)
 
 
 def _fchdir(real: Callable[..., Any], fd: Any) -> None:

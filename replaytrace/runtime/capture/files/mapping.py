@@ -14,9 +14,9 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import pipes
 from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.files.handles import File, open_path
-from replaytrace.runtime.capture.processes import starting
 from replaytrace.runtime.core import journal, session
 from replaytrace.runtime.core.descriptors import release, table
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _SHARED, _WRITE = 1, 2
 _PRESENT = bytes(byte >= 0x40 for byte in range(256))  # the top byte of a page's entry: present or swapped
 
 changes: list[tuple[int, int, int, bytes]] = []
-"""In a rerun, for the overlay: the position among the inputs, the open file, the offset and the bytes written."""
+"""Writes through maps, for the simulated file system: the position among the inputs, open file, offset and bytes."""
 
 
 class Map:
@@ -68,7 +68,7 @@ def _exchange(name: str) -> None:
     """Log how shared memory has changed. Before this process tells another, the changes are most likely its own."""
     for item in list(_maps.values()):
         if item.seen is not None and (
-            starting.any_started or item.file is None or item.file.label.startswith(_SHAREABLE)
+            pipes.has_children or item.file is None or item.file.label.startswith(_SHAREABLE)
         ):
             _exchange_one(name, item, item.seen)
 
@@ -84,7 +84,7 @@ def _exchange_one(name: str, item: Map, seen: bytes) -> None:
     if session.rerun:
         for at, data in journal.intercept(name, key, list, simulate):
             ours = view[at : at + len(data)]
-            if name == "memory.told" and journal.diverged and ours != seen[at : at + len(data)] and ours != data:
+            if name == files.MEMORY_SENT and journal.diverged and ours != seen[at : at + len(data)] and ours != data:
                 journal.inconclusive("the fork puts something else in memory that it shares with a child")
             ours[:] = data
         item.seen = bytes(view)
@@ -122,7 +122,9 @@ def _end(key: int) -> None:
     _flush(item)
     if item.lazy:
         _objects.unguard(item.address)
-        journal.intercept("memory.pages", (item.number,), lambda: _touched(item), lambda: _recorded_pages(item.number))
+        journal.intercept(
+            files.MEMORY_PAGES, (item.number,), lambda: _touched(item), lambda: _recorded_pages(item.number)
+        )
     path = item.file.label if item.file else ""
     if path in _backings and not any(other.file and other.file.label == path for other in _maps.values()):
         session.own_descriptors.discard(_backings[path])
@@ -130,7 +132,7 @@ def _end(key: int) -> None:
 
 
 def _recorded_pages(number: int) -> Any:
-    return next((entry.result for entry in journal.recorded("memory.pages") if entry.key == (number,)), [])
+    return next((entry.result for entry in journal.recorded(files.MEMORY_PAGES) if entry.key == (number,)), [])
 
 
 def _backing(path: str, size: int) -> int:
@@ -168,7 +170,11 @@ def _new(
     def create(fd: int) -> Any:
         return real(cls, fd, length, flags, prot, access, offset, **options)
 
-    if fileno >= 0 and type(file) is not File and (file is None or file.kind in ("pipe", "stdin", "device")):
+    if (
+        fileno >= 0
+        and type(file) is not File
+        and (file is None or file.kind in (files.PIPE, files.STDIN, files.DEVICE))
+    ):
         # It was inherited or passed over a socket. Opening it again shows what it is.
         try:
             twin = open_path(f"/proc/self/fd/{fileno}", (O_RDWR if writes_through else O_RDONLY) | O_CLOEXEC, 0)
@@ -204,7 +210,7 @@ def _new(
     item = _maps[id(made)] = Map(_made, made, file, offset, writes_through)
     if writes_through and file.label.startswith(_SHAREABLE) and item.length > EAGER_LIMIT:
         _share(item, bytes(item.length))
-        _exchange_one("memory.heard", item, bytes(item.length))
+        _exchange_one(files.MEMORY_RECEIVED, item, bytes(item.length))
     elif item.length > EAGER_LIMIT:
         item.lazy = True
         if session.rerun:
@@ -221,9 +227,9 @@ def _new(
             )
     else:
         data = file.read_at(fileno, item.length, offset)
-        if len(data) < item.length and journal.mode == journal.SIMULATING:
+        if len(data) < item.length and journal.is_simulating():
             journal.inconclusive(f"the fork maps a part of {file.label} that the recording does not hold")
-        if session.rerun and (first or journal.mode != journal.SIMULATING):
+        if session.rerun and (first or not journal.is_simulating()):
             pwrite(_backings[file.label], data, offset)
         if writes_through:
             _share(item, data)
@@ -232,9 +238,9 @@ def _new(
 
 def _share(item: Map, content: bytes) -> None:
     item.seen = content
-    if not pipes.after_hearing:
-        pipes.before_telling.append(lambda: _exchange("memory.told"))
-        pipes.after_hearing.append(lambda: _exchange("memory.heard"))
+    if not pipes.after_receive:
+        pipes.before_send.append(lambda: _exchange(files.MEMORY_SENT))
+        pipes.after_receive.append(lambda: _exchange(files.MEMORY_RECEIVED))
 
 
 def _close(real: Real, self: Any, /, *args: Any) -> Any:

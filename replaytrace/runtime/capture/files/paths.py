@@ -6,11 +6,13 @@ from errno import EACCES
 from posix import statvfs_result
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files import calls, replacements
 from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.files.location import decode, encode, locate, passes, spelled
 from replaytrace.runtime.core import journal, scope, session
 from replaytrace.runtime.core.descriptors import error, lookup
+from replaytrace.wire import files
 from replaytrace.wire.status import Status, freeze, thaw
 
 TYPE_CHECKING = False
@@ -20,10 +22,10 @@ if TYPE_CHECKING:
 
     Real = Callable[..., Any]
 
-_FOLLOW = {"follow_symlinks": True}
+_FOLLOW: dict[str, object] = {"follow_symlinks": True}
 
 # For each function: its name as an input, whether it changes anything, and its further parameters with their defaults.
-_ONE_PATH: dict[str, tuple[str, bool, dict[str, Any]]] = {
+_ONE_PATH: dict[str, tuple[str, bool, dict[str, object]]] = {
     "access": ("access", False, {"mode": None, "effective_ids": False, **_FOLLOW}),
     "readlink": ("readlink", False, {}),
     "statvfs": ("statvfs", False, {}),
@@ -50,11 +52,9 @@ def intercept(operation: str, key: tuple[Any, ...], perform: Callable[[], Any], 
     """An input about the path `key[0]`, which the program called `name`."""
 
     def simulate() -> Any:
-        from replaytrace.runtime.simulate import filesystem as overlay
+        return simulators.files.get().on_path(operation, key, name, other=other)
 
-        return overlay.answer(operation, key, name, other=other)
-
-    return journal.intercept("file." + operation, key, perform, simulate)
+    return journal.intercept(files.PREFIX + operation, key, perform, simulate)
 
 
 def _plain(value: Any) -> Any:
@@ -101,7 +101,7 @@ def _stat(real: Real, path: Any, *, dir_fd: int | None = None, follow_symlinks: 
     return calls.fstat(real, name) if isinstance(name, int) else real(name)
 
 
-def _one_path(operation: str, writing: bool, parameters: dict[str, Any]) -> Real:
+def _one_path(operation: str, writing: bool, parameters: dict[str, object]) -> Real:
     def handler(real: Real, /, *args: Any, **kwargs: Any) -> Any:
         if args:
             name, args = spelled(args[0]), args[1:]

@@ -6,43 +6,39 @@ from errno import EAGAIN, EBADF, EPIPE
 from posix import O_CLOEXEC, O_NONBLOCK
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files.streams import Stream
 from replaytrace.runtime.core import journal, scheduler, session
 from replaytrace.runtime.core.descriptors import adopt, error, occupy, placeholder
+from replaytrace.wire import files
 from replaytrace.wire.status import FIFO
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import ModuleType
     from typing import Any
 
 _made = 0
 by_label: dict[str, Pipe] = {}
 """In a rerun, every pipe made so far."""
 
-before_telling: list[Callable[[], None]] = []
-after_hearing: list[Callable[[], None]] = []
-"""Called wherever this process may pass a turn to another or get one back, for the sake of shared memory."""
-
-
-def _script() -> ModuleType:
-    from replaytrace.runtime.simulate import children as script
-
-    return script
+has_children = False
+before_send: list[Callable[[], None]] = []
+after_receive: list[Callable[[], None]] = []
+"""Called before this process lets another go on, and after it has waited for one. Shared memory is logged there."""
 
 
 class Pipe:
     def __init__(self, label: str) -> None:
         self.label = label
-        self.open_ends = {False, True}
+        self.has_reader = self.has_writer = True
         self.held = bytearray()
         self.written = 0
 
 
 class End(Stream):
     def __init__(self, pipe: Pipe, writing: bool, blocking: bool) -> None:
-        super().__init__(pipe.label, "pipe")
+        super().__init__(pipe.label, files.PIPE)
         self.pipe = pipe
         self.writing = writing
         self.blocking = blocking
@@ -51,17 +47,17 @@ class End(Stream):
         data = super().read(fd, size)
         if session.rerun:
             del self.pipe.held[: len(data)]
-        for callback in after_hearing:
+        for callback in after_receive:
             callback()
         return data
 
     def write(self, fd: int, data: bytes) -> int:
-        for callback in before_telling:
+        for callback in before_send:
             callback()
         count = super().write(fd, data)
         if session.rerun:
             self.pipe.written += count
-            if False in self.pipe.open_ends:
+            if self.pipe.has_reader:
                 self.pipe.held += data[:count]
         return count
 
@@ -69,35 +65,37 @@ class End(Stream):
         self.pipe.held += data
 
     def close(self) -> None:
-        self.pipe.open_ends.discard(self.writing)
+        if self.writing:
+            self.pipe.has_writer = False
+        else:
+            self.pipe.has_reader = False
 
     def readable(self) -> bool:
         if self.writing:
             return False
-        outside = _script().outside(self.pipe)
-        return outside.readable() if outside else bool(self.pipe.held) or True not in self.pipe.open_ends
+        far_end = simulators.children.get().far_end(self.label)
+        return far_end.readable() if far_end else bool(self.pipe.held) or not self.pipe.has_writer
 
     def writable(self) -> bool:
         return self.writing
 
-    def invent(self, size: int) -> bytes:
+    def simulate_read(self, size: int) -> bytes:
         if self.writing:
             raise error(EBADF)
         if size and not self.readable():
             if not self.blocking:
                 raise error(EAGAIN)
             scheduler.wait(self.readable, None, real_time=journal.live)
-        outside = _script().outside(self.pipe)
-        return outside.read(size) if outside else bytes(self.pipe.held[:size])
+        far_end = simulators.children.get().far_end(self.label)
+        return far_end.read(size) if far_end else bytes(self.pipe.held[:size])
 
-    def _accept(self, data: bytes) -> int:
+    def _simulate_write(self, data: bytes) -> int:
         if not self.writing:
             raise error(EBADF)
-        outside = _script().outside(self.pipe)
-        if outside:
-            count: int = outside.write(data)
-            return count
-        if False not in self.pipe.open_ends:
+        far_end = simulators.children.get().far_end(self.label)
+        if far_end:
+            return far_end.write(data)
+        if not self.pipe.has_reader:
             raise error(EPIPE)
         return len(data)
 
@@ -107,7 +105,7 @@ class End(Stream):
         if operation != "fstat":
             return super().intercept(operation, arguments, perform, sent)
         status = (FIFO | 0o600, 1, 1, 1, 0, 0, 0, 0, 0, 0, 4096, 0, 0)
-        return journal.intercept("pipe.fstat", (self.label,), perform, lambda: status)
+        return journal.intercept(files.PIPE_FSTAT, (self.label,), perform, lambda: status)
 
 
 def _open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
@@ -118,7 +116,7 @@ def _open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
             occupy(fd, None, not flags & O_CLOEXEC)
 
     reading, writing = journal.intercept(
-        "pipe.open", (flags,), perform, lambda: (placeholder(), placeholder()), apply_on_replay
+        files.PIPE_OPEN, (flags,), perform, lambda: (placeholder(), placeholder()), apply_on_replay
     )
     _made += 1
     pipe = Pipe(f"pipe {_made}")

@@ -23,7 +23,7 @@ def any_replaced() -> bool:
 
 def content(path: str) -> bytes | None:
     path = normpath(path)
-    if path in edited and (journal.mode == journal.SIMULATING or journal.position >= edited[path][0]):
+    if path in edited and (journal.is_simulating() or journal.position >= edited[path][0]):
         return edited[path][1]
     return session.replaced_sources.get(path)
 

@@ -7,12 +7,14 @@ from posix import lseek, read, urandom, write
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.core import journal
 from replaytrace.runtime.core.descriptors import Resource
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from replaytrace.runtime.core.journal import Input
     from replaytrace.wire.status import Status
 
 _ATOMIC_WRITE = 4096  # what a pipe that polls as writable is sure to take
@@ -23,11 +25,11 @@ ended: set[str] = set()
 
 # Handing over to another thread is kept for calls that would block: the caller may hold the lock of a buffered
 # file, which the scheduler cannot see.
-def read_patiently(fd: int, size: int) -> bytes:
+def _read_or_yield(fd: int, size: int) -> bytes:
     return read(fd, size) if _objects.ready(fd, False) else _native.blocking(read, fd, size)
 
 
-def write_patiently(fd: int, data: bytes) -> int:
+def _write_or_yield(fd: int, data: bytes) -> int:
     if len(data) <= _ATOMIC_WRITE and _objects.ready(fd, True):
         return write(fd, data)
     return _native.blocking(write, fd, data)
@@ -36,8 +38,8 @@ def write_patiently(fd: int, data: bytes) -> int:
 class Backlog:
     """What the parent went on to read from one stream, for a fork to read in pieces of any size."""
 
-    def __init__(self, reads: list[Any]) -> None:
-        self.pieces = [(read.id, read.result) for read in reversed(reads) if read.ok and read.id >= journal.position]
+    def __init__(self, reads: list[Input], position: int) -> None:
+        self.pieces = [(read.id, read.result) for read in reversed(reads) if read.ok and read.id >= position]
         self.finished = any(read.ok and not read.result and read.key[-1] for read in reads)
 
     def take(self, size: int) -> bytes | None:
@@ -55,13 +57,15 @@ class Requests:
     """What the parent went on to write to a device or a named pipe, and then read an answer to."""
 
     def __init__(self, kind: str, label: str) -> None:
-        def later(operation: str) -> list[Any]:
-            return [one for one in journal.recorded(f"{kind}.{operation}") if one.ok and one.id >= journal.position]
+        def later(operation: str) -> list[Input]:
+            return [
+                one for one in journal.recorded(files.name(kind, operation)) if one.ok and one.id >= journal.position
+            ]
 
-        self.expected = b"".join([one.sent[: one.result] for one in later("write") if one.key[0] == label])
+        self.expected = b"".join([one.sent[: one.result] for one in later("write") if files.path_of(one.key) == label])
         self.written = 0
         # The two ends of a pseudo-terminal have two labels.
-        heard = {one.key[0] for one in later("read") if one.result}
+        heard = {files.path_of(one.key) for one in later("read") if one.result}
         is_pty = label.startswith("openpty ") and any(other.startswith("openpty ") for other in heard)
         self.answered = is_pty or (label in heard and label != "/dev/tty")
 
@@ -76,12 +80,13 @@ class Stream(Resource):
     def __init__(self, label: str, kind: str, tty: bool = False, seekable: bool = False) -> None:
         self.label = label
         self.kind = kind
+        self.read_name = files.name(kind, "read")
         self.tty = tty
         self.seekable = seekable
 
     def read(self, fd: int, size: int) -> bytes:
         data = self.surplus or journal.intercept(
-            self.kind + ".read", (self.label, size), lambda: read_patiently(fd, size), lambda: self.invent(size)
+            self.read_name, (self.label, size), lambda: _read_or_yield(fd, size), lambda: self.simulate_read(size)
         )
         # An edited input may be longer than what was asked for.
         self.surplus = data[size:]
@@ -89,16 +94,16 @@ class Stream(Resource):
 
     def write(self, fd: int, data: bytes) -> int:
         count: int = journal.intercept(
-            self.kind + ".write",
+            files.name(self.kind, "write"),
             (self.label,),
-            lambda: write_patiently(fd, data),
-            lambda: self._accept(data),
+            lambda: _write_or_yield(fd, data),
+            lambda: self._simulate_write(data),
             None,
             data,
         )
         return count
 
-    def _accept(self, data: bytes) -> int:
+    def _simulate_write(self, data: bytes) -> int:
         if self.label not in _requests:
             _requests[self.label] = Requests(self.kind, self.label)
         requests = _requests[self.label]
@@ -107,10 +112,10 @@ class Stream(Resource):
         requests.written += len(data)
         return len(data)
 
-    def invent(self, size: int) -> bytes:
+    def simulate_read(self, size: int) -> bytes:
         if self.label not in _backlogs:
-            reads = [read for read in journal.recorded(self.kind + ".read") if read.key[0] == self.label]
-            _backlogs[self.label] = Backlog(reads)
+            reads = [read for read in journal.recorded(self.read_name) if files.path_of(read.key) == self.label]
+            _backlogs[self.label] = Backlog(reads, journal.position)
         data = _backlogs[self.label].take(size)
         if data is not None:
             return data
@@ -126,7 +131,7 @@ class Stream(Resource):
 class Unlogged(Resource):
     """A file whose content does not matter: it is used for real when recording, and is /dev/null in a rerun."""
 
-    kind = "device"
+    kind = files.DEVICE
     seekable = True
 
     def __init__(self, label: str, status: Status) -> None:

@@ -12,6 +12,7 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.streams import Stream
 from replaytrace.runtime.core import descriptors, journal, session
 from replaytrace.runtime.core.descriptors import Resource, adopt, occupy, placeholder, table
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _echoes: dict[int, int] = {}
 class Terminal(Resource):
     """The standard output or error that the process started with, under whatever number it has now."""
 
-    kind = "terminal"
+    kind = files.TERMINAL
 
     def __init__(self, stream: int, tty: bool, seekable: bool) -> None:
         self.label = _NAMES[stream]
@@ -46,7 +47,7 @@ class Terminal(Resource):
             callback()
         # No other thread runs meanwhile: it could only wait for the lock of sys.stdout, and the reader is outside.
         count: int = journal.intercept(
-            "output.write", self.stream, lambda: write(fd, data), lambda: len(data), None, data
+            files.OUTPUT_WRITE, self.stream, lambda: write(fd, data), lambda: len(data), None, data
         )
         if session.rerun:
             echo(self.stream, data[:count])
@@ -59,7 +60,7 @@ class Terminal(Resource):
     ) -> Any:
         if operation != "seek":
             return super().intercept(operation, arguments, perform, sent)
-        return journal.intercept("terminal.seek", (self.label, *arguments), perform, lambda: 0)
+        return journal.intercept(files.TERMINAL_SEEK, (self.label, *arguments), perform, lambda: 0)
 
 
 def echo(stream: int, data: bytes) -> None:
@@ -161,10 +162,10 @@ def _input(real: Callable[..., Any], prompt: object = "", /) -> Any:
 
     data = text.encode("utf-8", "surrogateescape")
     if data:
-        journal.intercept("output.write", 1, lambda: len(data), lambda: len(data), None, data)
+        journal.intercept(files.OUTPUT_WRITE, 1, lambda: len(data), lambda: len(data), None, data)
         echo(1, data)
     assert isinstance(typed, Stream)
-    line = journal.intercept(typed.kind + ".read", (typed.label, 1 << 20), perform, lambda: typed.invent(1 << 20))
+    line = journal.intercept(typed.read_name, (typed.label, 1 << 20), perform, lambda: typed.simulate_read(1 << 20))
     if not line:
         raise EOFError
     return line.removesuffix(b"\n").decode("utf-8", "surrogateescape")
@@ -184,7 +185,9 @@ def install() -> None:
             resource = Terminal(fd, tty, seekable)
         else:
             resource = (
-                Stream(f"descriptor {fd}", "pipe", tty, seekable) if fd else Stream("stdin", "stdin", tty, seekable)
+                Stream(f"descriptor {fd}", files.PIPE, tty, seekable)
+                if fd
+                else Stream("stdin", files.STDIN, tty, seekable)
             )
         resource.block_size = block_size
         adopt(fd, resource)

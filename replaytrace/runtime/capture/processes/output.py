@@ -27,12 +27,14 @@ from posix import (
 from posix import open as open_real
 
 from replaytrace.runtime import _objects
+from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files import terminal
 from replaytrace.runtime.capture.files.location import encode
 from replaytrace.runtime.capture.files.terminal import Terminal
 from replaytrace.runtime.capture.processes import relay
 from replaytrace.runtime.core import journal, session
 from replaytrace.runtime.core.descriptors import table
+from replaytrace.wire import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ if TYPE_CHECKING:
 _PYTHON = sys.executable
 
 
-class Side:
+class SideFile:
     """The side file of one real stream, and the relay that feeds it."""
 
     def __init__(self, path: str, flags: int) -> None:
@@ -67,7 +69,7 @@ class Side:
             self.relay = (reading, writing, real, stream)
         return self.relay[1]
 
-    def news(self) -> list[tuple[int, bytes]]:
+    def read_new(self) -> list[tuple[int, bytes]]:
         if self.relay:
             reading, _, real, stream = self.relay
             try:  # noqa: SIM105 - contextlib is not ours to import
@@ -88,7 +90,7 @@ class Side:
         return found
 
 
-_sides: dict[str, Side] = {}
+_sides: dict[str, SideFile] = {}
 _delivered = 0
 
 
@@ -96,12 +98,12 @@ def _terminals() -> list[tuple[int, Terminal]]:
     return [(fd, resource) for fd, resource in sorted(table.items()) if type(resource) is Terminal]
 
 
-def _side(fd: int, create: bool) -> Side | None:
+def _side(fd: int, create: bool) -> SideFile | None:
     status = fstat(fd)
     path = f"{session.folder}/.output-{status.st_dev}-{status.st_ino}"
     for flags in (0, O_CREAT) if create else (0,):
         try:
-            return _sides.get(path) or _sides.setdefault(path, Side(path, flags))
+            return _sides.get(path) or _sides.setdefault(path, SideFile(path, flags))
         except OSError:
             continue
     return None
@@ -149,18 +151,12 @@ def collect(everything: bool = False) -> None:
         return
 
     def perform() -> tuple[tuple[int, bytes], ...]:
-        return tuple([part for side in _sides.values() for part in side.news()])
+        return tuple([part for side in _sides.values() for part in side.read_new()])
 
     def simulate() -> tuple[tuple[int, bytes], ...]:
-        from replaytrace.runtime.simulate import children as script
+        return tuple(simulators.children.get().output(everything)[_delivered:])
 
-        horizon = script.output_horizon(everything)
-        recorded = [
-            part for entry in journal.recorded("output.children") if entry.id <= horizon for part in entry.result
-        ]
-        return tuple(recorded[_delivered:])
-
-    for stream, data in journal.intercept("output.children", (), perform, simulate):
+    for stream, data in journal.intercept(files.OUTPUT_CHILDREN, (), perform, simulate):
         _delivered += 1
         terminal.echo(stream, data)
 

@@ -8,8 +8,8 @@ from posix import O_CLOEXEC, O_NOFOLLOW
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import paths, pipes
 from replaytrace.runtime.capture.files.handles import open_path
-from replaytrace.runtime.capture.processes import starting
 from replaytrace.runtime.core import journal, scheduler, session
+from replaytrace.wire import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,21 +37,19 @@ class Semaphore:
     def mine(self) -> bool:
         return self.count > 0 and self.owner == get_ident()
 
-    def _as_recorded(self, operation: str) -> Any:
+    def _as_recorded(self, name: str) -> Any:
         """The parent's next such input, if children may have had a hand in it. They always give a lock back."""
-        if self.lock or not starting.any_started:
+        if self.lock or not pipes.has_children:
             return None
-        if operation not in self.recorded:
-            entries = journal.recorded("semaphore." + operation)
-            self.recorded[operation] = [e for e in entries if e.key[0] == self.serial and e.id >= journal.position][
-                ::-1
-            ]
-        return self.recorded[operation].pop() if self.recorded[operation] else None
+        if name not in self.recorded:
+            entries = journal.recorded(name)
+            self.recorded[name] = [e for e in entries if e.key[0] == self.serial and e.id >= journal.position][::-1]
+        return self.recorded[name].pop() if self.recorded[name] else None
 
     def acquire(self, block: bool, timeout: float | None) -> Any:
         if self.recursive and self.mine():
             return True
-        entry = self._as_recorded("acquire")
+        entry = self._as_recorded(processes.SEMAPHORE_ACQUIRE)
         if entry and entry.key[1] == block:
             return entry.value()
         return self.value > 0 or (block and scheduler.wait(lambda: self.value > 0, timeout))
@@ -59,11 +57,11 @@ class Semaphore:
     def release(self) -> None:
         if self.recursive and not self.mine():
             raise AssertionError("attempt to release recursive lock not owned by thread")
-        if not self.recursive and self.value >= self.limit and (self.lock or not starting.any_started):
+        if not self.recursive and self.value >= self.limit and (self.lock or not pipes.has_children):
             raise ValueError("semaphore or lock released too many times")
 
     def current(self) -> Any:
-        entry = self._as_recorded("value")
+        entry = self._as_recorded(processes.SEMAPHORE_VALUE)
         return entry.value() if entry else max(self.value, 0)
 
 
@@ -86,11 +84,11 @@ def _install_semaphores(module: Any) -> None:
 
         def simulate() -> tuple[int, int]:
             # The handle is sent to children, so it should be the one that the parent sent.
-            earlier = journal.recorded("semaphore.open")
+            earlier = journal.recorded(processes.SEMAPHORE_OPEN)
             handle, seen = earlier[_made].result if _made < len(earlier) and earlier[_made].ok else (0, limit)
             return handle, seen if value is None else value
 
-        handle, start = journal.intercept("semaphore.open", (kind, value, limit), perform, simulate)
+        handle, start = journal.intercept(processes.SEMAPHORE_OPEN, (kind, value, limit), perform, simulate)
         if made is None:
             made = rebuild(cls, 0, kind, limit, None)
             _objects.set_member(made, lock_type, "handle", handle)
@@ -116,27 +114,27 @@ def _install_semaphores(module: Any) -> None:
             return acquire_real(self, False) or (block and _native.blocking(acquire_real, self, True, timeout))
 
         acquired = journal.intercept(
-            "semaphore.acquire", (state.serial, block), perform, lambda: state.acquire(block, timeout)
+            processes.SEMAPHORE_ACQUIRE, (state.serial, block), perform, lambda: state.acquire(block, timeout)
         )
         if acquired:
             state.value -= not (state.recursive and state.mine())
             state.count += 1
             state.owner = get_ident()
-            for callback in pipes.after_hearing:
+            for callback in pipes.after_receive:
                 callback()
         return acquired
 
     def release(real: Real, self: Any, /, *args: Any) -> None:
         state = _semaphores[id(self)]
-        for callback in pipes.before_telling:
+        for callback in pipes.before_send:
             callback()
-        journal.intercept("semaphore.release", (state.serial,), lambda: real(self, *args), state.release)
+        journal.intercept(processes.SEMAPHORE_RELEASE, (state.serial,), lambda: real(self, *args), state.release)
         state.count -= 1
         state.value += not (state.recursive and state.count > 0)
 
     def value(real: Real, self: Any) -> Any:
         state = _semaphores[id(self)]
-        return journal.intercept("semaphore.value", (state.serial,), lambda: get_value(self), state.current)
+        return journal.intercept(processes.SEMAPHORE_VALUE, (state.serial,), lambda: get_value(self), state.current)
 
     def after_fork(real: Real, self: Any) -> None:
         real(self)

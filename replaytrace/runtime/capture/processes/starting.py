@@ -10,6 +10,7 @@ from errno import EACCES
 from posix import POSIX_SPAWN_DUP2, X_OK, access, environ, execve, get_inheritable, putenv, stat, unsetenv
 
 from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files import location, pipes
 from replaytrace.runtime.capture.files.handles import File
 from replaytrace.runtime.capture.files.location import decode, encode, spelled
@@ -17,6 +18,8 @@ from replaytrace.runtime.capture.files.streams import Stream
 from replaytrace.runtime.capture.processes import output
 from replaytrace.runtime.core import journal, session
 from replaytrace.runtime.core.descriptors import adopt, error, occupy, table
+from replaytrace.wire import processes
+from replaytrace.wire.files import DEVICE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +33,6 @@ _PREEXEC = 21  # the place of `preexec_fn` among the arguments of `fork_exec`
 
 _at_fork: dict[str, list[Callable[[], object]]] = {"before": [], "after_in_parent": [], "after_in_child": []}
 
-any_started = False
 _changed_variables: dict[str, str | None] = {}  # since the start; None for one that was removed
 
 
@@ -84,22 +86,22 @@ def _unsetenv(real: Real, name: Any, /) -> None:
     _change_variable(name, None)
 
 
-def _ask(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], perform: Real, live: Real | None) -> Any:
-    global any_started
-    for callback in pipes.before_telling:
+def _start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], perform: Real, live: Real | None) -> Any:
+    for callback in pipes.before_send:
         callback()
 
     def simulate() -> Any:
-        from replaytrace.runtime.simulate import children as script
-
-        return script.start(name, key, sent, given, live)
+        return simulators.children.get().start(name, key, sent, given, live)
 
     result = journal.intercept(name, key, perform, simulate, None, sent)
-    if result[1] and session.replaced_sources and result[0] and not session.leads_to(result[1]):
-        from replaytrace.runtime.simulate import children as script
-
-        script.check_sources(result[1])
-    any_started = True
+    pid, log, _ = processes.started(result)
+    if log and pid and not session.leads_to(log):
+        for path in session.replaced_sources:
+            if path in session.job["child_sources"].get(log, ()):
+                journal.inconclusive(
+                    f"child process {log} runs {path}, which the fork has changed; fork it with --process {log}"
+                )
+    pipes.has_children = True
     output.watch()
     return result
 
@@ -130,8 +132,8 @@ def _spawn(
         output.prepare()
         return start(*recorded[1:]), recorded[0], labels
 
-    told = _inherited() if env is None else env
-    pid: int = _ask("process.spawn", (tuple(argv), cwd), told, labels, perform, lambda: start(None, None))[0]
+    variables = _inherited() if env is None else env
+    pid: int = _start(processes.SPAWN, (tuple(argv), cwd), variables, labels, perform, lambda: start(None, None))[0]
     return pid
 
 
@@ -205,7 +207,7 @@ def _system(real: Real, command: Any) -> int:
     def live() -> Any:
         return real("cd '" + location.cwd.replace("'", "'\\''") + "' && " + text)
 
-    status: int = _ask("process.system", (text, location.cwd), _inherited(), given, perform, live)[0]
+    status: int = _start(processes.SYSTEM, (text, location.cwd), _inherited(), given, perform, live)[0]
     output.collect()
     return status
 
@@ -232,7 +234,7 @@ def _fork(with_terminal: bool) -> Real:
         labels = tuple(sorted(_pipes(table), key=lambda label: int(label.split()[1]))) + _files(1, 2)
         try:
             if session.rerun:
-                result = _ask("process.fork", (with_terminal,), None, labels, real, None)
+                result = _start(processes.FORK, (with_terminal,), None, labels, real, None)
                 name = result[1] if session.leads_to(result[1]) else None
             else:
                 name = session.child_name()
@@ -240,8 +242,8 @@ def _fork(with_terminal: bool) -> Real:
                 made = _attempt(real)
                 pid, master = made if type(made) is tuple else (made, -1)
                 if pid:
-                    result = _ask(
-                        "process.fork",
+                    result = _start(
+                        processes.FORK,
                         (with_terminal,),
                         None,
                         labels,
@@ -256,7 +258,7 @@ def _fork(with_terminal: bool) -> Real:
             session.become_child(name)
             output.become_child()
             if with_terminal:
-                terminal = Stream("its own terminal", "device", tty=True)
+                terminal = Stream("its own terminal", DEVICE, tty=True)
                 for fd in range(3):
                     adopt(fd, terminal)
             _run_callbacks(_at_fork["after_in_child"].copy())
@@ -265,7 +267,7 @@ def _fork(with_terminal: bool) -> Real:
         if not with_terminal:
             return result[0]
         master = occupy(result[3]) if session.rerun else result[3]
-        return result[0], adopt(master, Stream(f"terminal of {result[0]}", "device", tty=True))
+        return result[0], adopt(master, Stream(f"terminal of {result[0]}", DEVICE, tty=True))
 
     return handler
 
@@ -302,9 +304,9 @@ def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
         return recorded[0] if recorded else None
 
     key = (tuple(words), name)
-    successor = journal.intercept("process.exec", key, check, lambda: journal.recorded_answer("process.exec", key))
-    upcoming = journal.peek() if journal.mode == journal.REPLAYING else None
-    if session.rerun and not (upcoming and upcoming.name == "process.exec_failure"):
+    successor = journal.intercept(processes.EXEC, key, check, lambda: journal.recorded_answer(processes.EXEC, key))
+    upcoming = journal.peek()
+    if session.rerun and not (upcoming and upcoming.name == processes.EXEC_FAILURE):
         where = f"; what followed is process {successor}" if successor else ""
         session.stop(
             "inconclusive" if journal.diverged else "exhausted", f"the program replaces itself with {words[0]}{where}"
@@ -318,7 +320,7 @@ def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
 
     # It is logged only if it comes back.
     journal.intercept(
-        "process.exec_failure", key, replace, lambda: journal.recorded_answer("process.exec_failure", key)
+        processes.EXEC_FAILURE, key, replace, lambda: journal.recorded_answer(processes.EXEC_FAILURE, key)
     )
 
 

@@ -6,36 +6,33 @@ import sys
 from posix import WNOHANG
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.capture import signals
+from replaytrace.runtime.capture import signals, simulators
 from replaytrace.runtime.capture.files import pipes
 from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.processes import output
 from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.runtime.core.descriptors import Resource, adopt, lookup, occupy, placeholder
+from replaytrace.wire import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import ModuleType
     from typing import Any
 
     Real = Callable[..., Any]
 
 
-def _script() -> ModuleType:
-    from replaytrace.runtime.simulate import children as script
-
-    return script
-
-
-def _ask(function: str, pid: int, options: int, perform: Callable[[], Any]) -> Any:
+def _intercept(function: str, pid: int, options: int, perform: Callable[[], Any]) -> Any:
     """The result is the pid that ended (0 if none has), its status, and whatever else that function returns."""
     result = journal.intercept(
-        "process.wait", (function, pid, options), perform, lambda: _script().wait(function, pid, options)
+        processes.WAIT,
+        (function, pid, options),
+        perform,
+        lambda: simulators.children.get().wait(function, pid, options),
     )
     if result[0]:
         output.collect()
-        for callback in pipes.after_hearing:
+        for callback in pipes.after_receive:
             callback()
     return result
 
@@ -46,11 +43,11 @@ def _call(options: int, real: Real, *args: int) -> Any:
 
 def _waitpid(real: Real, pid: int, options: int, /) -> Any:
     pid, options = index(pid), index(options)
-    return _ask("waitpid", pid, options, lambda: (*_call(options, real, pid, options), None))[:2]
+    return _intercept("waitpid", pid, options, lambda: (*_call(options, real, pid, options), None))[:2]
 
 
 def _wait(real: Real) -> Any:
-    return _ask("waitpid", -1, 0, lambda: (*_native.blocking(real), None))[:2]
+    return _intercept("waitpid", -1, 0, lambda: (*_native.blocking(real), None))[:2]
 
 
 def _with_usage(real: Real, pid: int, options: int, *args: int) -> Any:
@@ -60,7 +57,7 @@ def _with_usage(real: Real, pid: int, options: int, *args: int) -> Any:
 
     # The real function imports it too.
     usage_type = _native.call_program(__import__, "resource").struct_rusage
-    ended, status, usage = _ask("wait4", pid, options, perform)
+    ended, status, usage = _intercept("wait4", pid, options, perform)
     return ended, status, usage_type(usage or (0,) * 16)
 
 
@@ -69,7 +66,7 @@ def _waitid(real: Real, kind: int, which: int, options: int, /) -> Any:
         found = _call(options, real, kind, which, options)
         return (0, 0, None) if found is None else (found.si_pid, found.si_status, hooks.freeze(found))
 
-    found = _ask("waitid", which if kind == 1 else -1, index(options), perform)[2]
+    found = _intercept("waitid", which if kind == 1 else -1, index(options), perform)[2]
     return found and hooks.thaw(found)
 
 
@@ -84,29 +81,31 @@ def _kill(name: str) -> Real:
             return
         key = (pid if name == "kill" else -pid, number)
         journal.intercept(
-            "process.kill", key, lambda: real(pid, number), lambda: _script().kill(key, lambda: real(pid, number))
+            processes.KILL,
+            key,
+            lambda: real(pid, number),
+            lambda: simulators.children.get().kill(*key, lambda: real(pid, number)),
         )
 
     return handler
 
 
-class Ending(Resource):
+class ProcessHandle(Resource):
     """A descriptor that becomes readable when a process ends."""
 
-    kind = "process"
+    kind = processes.PROCESS
 
     def __init__(self, pid: int) -> None:
         self.label = f"process {pid}"
         self.pid = pid
 
     def readable(self) -> bool:
-        ended: bool = _script().has_ended(self.pid)
-        return ended
+        return simulators.children.get().has_ended(self.pid)
 
 
 def _pidfd_open(real: Real, pid: int, flags: int = 0) -> int:
-    fd = journal.intercept("process.watch", (pid,), lambda: real(pid, flags), placeholder, occupy)
-    return adopt(fd, Ending(pid))
+    fd = journal.intercept(processes.WATCH, (pid,), lambda: real(pid, flags), placeholder, occupy)
+    return adopt(fd, ProcessHandle(pid))
 
 
 def _pidfd_send_signal(real: Real, fd: int, number: int, info: Any = None, flags: int = 0, /) -> None:

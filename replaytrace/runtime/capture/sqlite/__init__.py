@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from replaytrace.runtime import _native, _objects
+from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.files.location import decode, locate, spelled
 from replaytrace.runtime.capture.sqlite.links import Link, cursors
@@ -10,13 +11,14 @@ from replaytrace.runtime.capture.sqlite.operations import RAW_TEXT, REGISTRATION
 from replaytrace.runtime.capture.sqlite.snapshots import Watch
 from replaytrace.runtime.capture.sqlite.values import plain
 from replaytrace.runtime.core import journal, session
+from replaytrace.wire import sqlite
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from replaytrace.runtime.simulate.databases import ScratchDatabases
+    from replaytrace.runtime.capture.simulators import Databases
 
     Real = Callable[..., Any]
 
@@ -29,7 +31,7 @@ _CONNECT_REST = ("cached_statements", "uri")
 _program = _native.call_program
 
 _library: Library
-_workshop: ScratchDatabases
+_scratch: Databases | None = None  # in a rerun
 _links: dict[int, Link] = {}
 _busy: set[int] = set()  # the cursors whose rows the program is making or converting
 _watches: dict[str, Watch] = {}
@@ -67,18 +69,17 @@ def _connect(real: Real, self: Any, /, *args: Any, **kwargs: Any) -> None:
         real(self, name, **options)
         return found
 
-    found = journal.intercept("sqlite.connect", key, perform, lambda: _workshop.simulate_connect(key, query))
+    found: Any = journal.intercept(sqlite.CONNECT, key, perform, lambda: _scratch and _scratch.simulate_connect(key))
     _connected += 1
-    copy = None
-    if session.rerun:
+    if _scratch:
         real(self, ":memory:", **{**options, "check_same_thread": False})
-        kept: dict[str, Any] = {
+        kept: dict[str, object] = {
             name: options[name] for name in ("detect_types", "isolation_level", "autocommit") if name in options
         }
-        copy = _workshop.connect(label, found, query, {"timeout": options.get("timeout", 5.0), **kept})
+        _scratch.connect(key, found, {"timeout": options.get("timeout", 5.0), **kept})
     elif watch:
         watch.connections += 1
-    _links[id(self)] = Link(_library, label, _connected, options, copy, watch)
+    _links[id(self)] = Link(_library, label, _connected, options, _scratch, watch)
 
 
 def _check_arguments(real: Real, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -288,12 +289,10 @@ def _cursor_freed(key: int) -> None:
 
 
 def install(module: Any) -> None:
-    global _library, _workshop
+    global _library, _scratch
     _library = Library(module)
     if session.rerun:
-        from replaytrace.runtime.simulate.databases import ScratchDatabases
-
-        _workshop = ScratchDatabases(_library)
+        _scratch = simulators.databases.get()(_library)
     connection, cursor = module.Connection, module.Cursor
     on_connections: dict[str, Real] = {
         "__init__": _connect,

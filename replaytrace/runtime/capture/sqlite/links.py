@@ -11,15 +11,16 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.sqlite.operations import AGGREGATES
 from replaytrace.runtime.capture.sqlite.values import plain
 from replaytrace.runtime.core import journal
+from replaytrace.wire import sqlite
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from replaytrace.runtime.capture.simulators import Databases
     from replaytrace.runtime.capture.sqlite.operations import Library
     from replaytrace.runtime.capture.sqlite.snapshots import Watch
-    from replaytrace.runtime.simulate.databases import Copy
 
     Real = Callable[..., Any]
 
@@ -37,7 +38,13 @@ class Link:
     show_tracebacks = False
 
     def __init__(
-        self, library: Library, label: str, number: int, options: dict[str, Any], copy: Copy | None, watch: Watch | None
+        self,
+        library: Library,
+        label: str,
+        number: int,
+        options: dict[str, object],
+        scratch: Databases | None,
+        watch: Watch | None,
     ) -> None:
         self.library = library
         self.label = label
@@ -45,7 +52,7 @@ class Link:
         self.converts = bool(options.get("detect_types"))
         self.one_thread_only = bool(options.get("check_same_thread", True))
         self.thread = get_ident()
-        self.copy = copy
+        self.scratch = scratch
         self.watch = watch
         self.cursors_made = 0
         self.closed = False
@@ -73,43 +80,42 @@ class Link:
                 return real()
             return self.library.perform(connection, cursor, operation, what, sent, self.invoke, _native.blocking)
 
-        if self.copy:
-            return self._rerun(self.copy, operation, key, sent)
+        if self.scratch:
+            return self._rerun(self.scratch, operation, key, sent)
         outcome = self._with_callbacks(operation, key, sent, [], perform) if self.callbacks else perform
-        return journal.intercept("sqlite." + operation, key, outcome, outcome, None, sent)
+        return journal.intercept(sqlite.name(operation), key, outcome, outcome, None, sent)
 
     def fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> Any:
         """A loop over a cursor comes here for each row, so the usual case goes straight to the journal."""
         known = cursors.get(id(cursor))
-        if self.copy or self.callbacks or not known or self.thread != get_ident():
+        if self.scratch or self.callbacks or not known or self.thread != get_ident():
             return self.run(connection, cursor, "fetch", (count, raw))
 
         def perform() -> Any:
             return self.library.fetch(connection, cursor, count, raw)
 
-        return journal.intercept("sqlite.fetch", (self.label, self.number, (count, raw), known[1]), perform, perform)
+        return journal.intercept(sqlite.FETCH, (self.label, self.number, (count, raw), known[1]), perform, perform)
 
-    def _rerun(self, copy: Copy, operation: str, key: tuple[Any, ...], sent: Any) -> Any:
+    def _rerun(self, scratch: Databases, operation: str, key: tuple[Any, ...], sent: Any) -> Any:
         answers: list[Any] = []
         simulated = False
 
         def simulate() -> Any:
             nonlocal simulated
             simulated = True
-            return copy.workshop.simulate(copy, operation, key, sent, answers, self.invoke)
+            return scratch.simulate(operation, key, sent, answers, self.invoke)
 
         result: Any = Exception
         try:
             outcome = self._with_callbacks(operation, key, sent, answers, simulate) if self.callbacks else simulate
-            result = self._ask("sqlite." + operation, key, sent, outcome)
+            result = self._intercept(sqlite.name(operation), key, sent, outcome)
             return result
         finally:
-            copy.workshop.history.append((copy, operation, key, sent, answers, result))
-            copy.workshop.done += simulated
+            scratch.remember(operation, key, sent, answers, result, simulated)
 
-    def _ask(self, name: str, key: tuple[Any, ...], sent: Any, work: Real) -> Any:
+    def _intercept(self, name: str, key: tuple[Any, ...], sent: Any, work: Real) -> Any:
         def as_recorded() -> Any:
-            entry = self.copy and self.copy.workshop.recorded(name, key, sent)
+            entry = self.scratch and self.scratch.recorded(name, key, sent)
             return entry.value() if entry else work()
 
         return journal.intercept(name, key, work, as_recorded, None, sent)
@@ -133,7 +139,7 @@ class Link:
         asked = (self.label, self.number, operation, hash(_native.pack((key, sent))))
         self.calls.append((asked, answers))
         try:
-            while call := self._ask("sqlite.callback", asked, None, attempt):
+            while call := self._intercept(sqlite.CALLBACK, asked, None, attempt):
                 self._answer(*call)
         finally:
             self.calls.pop()
@@ -152,7 +158,7 @@ class Link:
         """The library calls back. That is an input, so that a replay can make the same call."""
         if not self.calls:
             return 0  # the connection is being freed
-        journal.intercept("sqlite.callback", self.calls[-1][0], lambda: call, lambda: call)
+        journal.intercept(sqlite.CALLBACK, self.calls[-1][0], lambda: call, lambda: call)
         ok, value = self._answer(*call)
         if not ok:
             raise value
@@ -169,7 +175,7 @@ class Link:
                 _program(_objects.write_unraisable, problem, registered, "Exception ignored on sqlite3 callback")
         answer = (ok, value if ok else None)
         self.calls[-1][1].append(answer)
-        self._ask("sqlite.answer", (self.label, self.number), answer, type(None))
+        self._intercept(sqlite.ANSWER, (self.label, self.number), answer, type(None))
         return ok, value
 
     def _as_needed(self, value: Any, role: str, method: str, registered: Any) -> Any:
@@ -192,9 +198,9 @@ class Link:
 
     def forget(self, operation: str, what: Any, cursor: int) -> None:
         """Freeing a cursor or a connection gives up its locks, so the copy must do the same."""
-        if self.copy and not self.closed:
+        if self.scratch and not self.closed:
             key = (self.label, self.number, what, cursor)
-            self.copy.workshop.history.append((self.copy, operation, key, None, [], None))
+            self.scratch.remember(operation, key, None, [], None, False)
 
     def leave(self) -> None:
         if self.watch and not self.closed:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    Invoke = Callable[[int, str, tuple[Any, ...]], Any]
+    from replaytrace.runtime.capture.simulators import Invoke
 
 RAW_TEXT = 2  # in a fetch; 1 asks only for converters' tags
 STATEMENTS = ("execute", "executemany", "executescript")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from posix import stat
 
 from replaytrace.runtime.capture.files import handles
+from replaytrace.wire.sqlite import UNCHANGED, UNKNOWN
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 SNAPSHOT_LIMIT = 16 << 20
-UNCHANGED, UNKNOWN = None, False  # in place of a snapshot
 
 
 def _stamp(path: str) -> tuple[int, ...] | None:

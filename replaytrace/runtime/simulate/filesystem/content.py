@@ -22,6 +22,7 @@ class Content:
         self.zero_from = 1 << 62
 
     def copy(self) -> Content:
+        """Return a copy that later writes do not affect."""
         other = Content(bytes(self.whole) if isinstance(self.whole, bytearray) else self.whole, self.size)
         other.pieces, other.zero_from = self.pieces.copy(), self.zero_from
         return other
@@ -32,7 +33,7 @@ class Content:
         return self.whole
 
     def read(self, offset: int, length: int) -> bytes | None:
-        """None if any of it is unknown. A negative length reads to the end."""
+        """Return the bytes at an offset, or None if they are unknown. A negative length reads to the end."""
         if self.size is None:
             return None
         end = self.size if length < 0 else min(self.size, offset + length)
@@ -52,10 +53,11 @@ class Content:
                 reached = max(reached, high)
         if reached >= end:
             return bytes(found)
-        # A buffered reader takes a short read in its stride, and asks again only if it needs the rest.
+        # A buffered reader accepts a short read, and asks again only if it needs the rest.
         return bytes(found[: reached - offset]) if length > 0 and reached > offset else None
 
     def write(self, offset: int, data: bytes) -> None:
+        """Store bytes at an offset, extending the file if need be."""
         if self.size is not None and offset > self.size:
             self.resize(offset)
         whole = self._bytes()
@@ -68,6 +70,7 @@ class Content:
             self.size = max(self.size, offset + len(data))
 
     def resize(self, size: int) -> None:
+        """Truncate the file, or extend it with zeros."""
         whole = self._bytes() if size else b""
         if whole is not None and size - len(whole) <= _DENSE_LIMIT:
             self.whole, self.pieces = whole[:size].ljust(size, b"\0"), []
@@ -80,4 +83,5 @@ class Content:
         self.size = size
 
     def same_as(self, stored: bytes | str) -> bool:
+        """Whether the file holds exactly those bytes, or that blob."""
         return self.whole == stored if type(self.whole) is type(stored) else self.read(0, -1) == load(stored)

@@ -1,4 +1,4 @@
-"""A file system of which only parts are known. It lives in memory, so a checkpoint's children each have their own."""
+"""A tree of files of which only parts are known. It lives in memory, so each copy of a process has its own."""
 
 from __future__ import annotations
 
@@ -10,22 +10,23 @@ from replaytrace.wire.status import FOLDER, LINK, Status
 
 
 class Unknown(Exception):
-    """The recording does not say."""
+    """Raised when the recording does not hold what an operation needs."""
 
 
 class Node:
-    """A name and what it leads to. A link that the program did not make stands for its target, under its own name."""
+    """A file, folder or link. A link that the program did not create stands for its target, under its own name."""
 
     __slots__ = (
-        *("children", "complete", "content", "exists", "first", "kind", "link_status"),
+        *("children", "complete", "content", "exists", "initial", "kind", "link_status"),
         *("made", "modified", "status", "target", "volatile"),
     )
 
-    def __init__(self, exists: bool | None, kind: int = 0, first: Node | None = None) -> None:
+    def __init__(self, exists: bool | None, kind: int = 0, initial: Node | None = None) -> None:
         self.exists = exists
+        """None if the recording does not say."""
         self.kind = kind
-        self.first = first
-        """While the recording is surveyed: the same thing as it was before the program started."""
+        self.initial = initial
+        """During the first pass over the recording: this node as it was before the program started."""
         self.status: Status | None = None
         self.link_status: Status | None = None
         self.target: str | None = None
@@ -36,19 +37,21 @@ class Node:
         self.made = False
         self.modified = False
         self.volatile = False
-        """Whether the program changes it by other means than writes: through a map, or as a database."""
+        """Whether the program changes the file by other means than writes: through a map, or as a database."""
 
     def child(self, name: str) -> Node:
+        """Return the node for a name in this folder, adding one that is missing or unknown if need be."""
         node = self.children.get(name)
         if node is None:
             if self.complete or self.exists is False:
                 node = Node(False)
             else:
-                node = Node(None, 0, self.first.child(name) if self.first else None)
+                node = Node(None, 0, self.initial.child(name) if self.initial else None)
             self.children[name] = node
         return node
 
     def names(self) -> list[str]:
+        """Return the names in this folder that are known to exist."""
         return [name for name, node in self.children.items() if node.exists]
 
 
@@ -64,16 +67,18 @@ class Place:
         self.node = node
 
     def put(self, node: Node) -> Node:
+        """Replace the node at this place, and return the new one."""
         self.folders[-1].children[self.name] = self.node = node
         return node
 
     @property
     def path(self) -> str:
+        """The absolute path, with links and `..` resolved."""
         return "/" + "/".join(self.names)
 
 
 def walk(root: Node, path: str, follow: bool = True, strict: bool = True) -> Place:
-    """Unless `strict`, go on through what is not known to be a folder: the caller has seen that it is one."""
+    """Resolve an absolute path. Without `strict`, pass through nodes that are missing or are not folders."""
     if not path:
         raise error(ENOENT)
     if "\0" in path:
@@ -114,8 +119,8 @@ def walk(root: Node, path: str, follow: bool = True, strict: bool = True) -> Pla
     return Place(folders, names, node)
 
 
-class Cursor:
-    """An open file."""
+class OpenFile:
+    """An open file: its node, the flags that it was opened with, and its offset."""
 
     __slots__ = ("flags", "node", "offset", "snapshot")
 

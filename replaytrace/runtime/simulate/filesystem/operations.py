@@ -1,4 +1,4 @@
-"""The file operations of a fork, carried out on the tree as the kernel would carry them out."""
+"""Carries out a fork's file operations on the tree, with the results and errors that the kernel would give."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ from _stat import S_IFSOCK
 from errno import EACCES, EBADF, EEXIST, EINVAL, EISDIR, ELOOP, ENODATA, ENOENT, ENOTDIR, ENOTEMPTY, EPERM
 from posix import O_ACCMODE, O_APPEND, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_RDONLY, O_TRUNC, O_WRONLY
 
-from replaytrace.runtime.capture import system
-from replaytrace.runtime.capture.files.handles import ANONYMOUS
-from replaytrace.runtime.core import session
 from replaytrace.runtime.core.descriptors import error
-from replaytrace.runtime.simulate.filesystem.builder import made, resize, set_mode, set_times
+from replaytrace.runtime.simulate.filesystem.builder import new_node, resize, set_mode, set_times
 from replaytrace.runtime.simulate.filesystem.content import Content
-from replaytrace.runtime.simulate.filesystem.tree import Cursor, Node, Place, Unknown, walk
+from replaytrace.runtime.simulate.filesystem.tree import Node, OpenFile, Place, Unknown, walk
+from replaytrace.wire.files import ANONYMOUS
 from replaytrace.wire.status import (
     BLOCKS,
     CHANGED,
@@ -39,24 +37,32 @@ _DEVICES = ("/dev/null", "/dev/zero", "/dev/urandom", "/dev/random")
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 
 
-class Answers:
-    """Each public method takes the key of the input of its name, and returns its result or raises."""
+class FileOperations:
+    """Each public method takes the key of the `file` input of its name. It raises `Unknown` if it cannot tell."""
 
-    def __init__(self, root: Node, cursors: dict[int, Cursor], clock: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        root: Node,
+        open_files: dict[int, OpenFile],
+        clock: Callable[[], int],
+        user: int,
+        group: int,
+        umask: Callable[[], int],
+    ) -> None:
         self.root = root
-        self.cursors = cursors
+        self.open_files = open_files
         self.clock = clock
         self.inodes = 1 << 40
-        self.user = session.start["descriptors"]["system"]["getuid"]
+        self.user, self.group, self.umask = user, group, umask
 
     def _new_status(self, kind: int, mode: int) -> Status:
         self.inodes += 1
-        now, group = self.clock(), session.start["descriptors"]["system"]["getgid"]
-        return (kind | mode, self.inodes, 1, 1, self.user, group, 4096, now, now, now, 4096, 8, 0)
+        now = self.clock()
+        return (kind | mode, self.inodes, 1, 1, self.user, self.group, 4096, now, now, now, 4096, 8, 0)
 
     def _make(self, kind: int, mode: int) -> Node:
-        node = made(kind, Content(b"", 0) if kind == REGULAR else None)
-        node.status = self._new_status(kind, mode & 0o7777 & ~(0 if kind == LINK else system.umask))
+        node = new_node(kind, Content(b"", 0) if kind == REGULAR else None)
+        node.status = self._new_status(kind, mode & 0o7777 & ~(0 if kind == LINK else self.umask()))
         return node
 
     def _touch(self, node: Node) -> None:
@@ -77,6 +83,7 @@ class Answers:
             raise error(EACCES)
 
     def find(self, path: str, follow: bool = True) -> Place:
+        """Walk to a path that must exist."""
         place = walk(self.root, path, follow)
         if place.node.exists is None:
             # A cache that is not there is made again, and "<string>" or "<template>" is no file.
@@ -88,7 +95,7 @@ class Answers:
         return place
 
     def _free(self, path: str, follow: bool = False) -> Place:
-        """Where something is about to be made. A name that the parent never met is taken to be free."""
+        """Walk to a path that is about to be created. A name that the parent never met is taken to be free."""
         place = walk(self.root, path, follow)
         if place.node.exists:
             raise error(EEXIST)
@@ -193,21 +200,21 @@ class Answers:
             if flags & O_TRUNC and node.kind in (0, REGULAR):
                 node.kind, node.content, node.volatile = REGULAR, Content(b"", 0), False
                 self._touch(node)
-        self.cursors[serial] = Cursor(node, flags, None)
+        self.open_files[serial] = OpenFile(node, flags, None)
         content = node.content
         status = node.status if node.status and content and content.size is None else self._status(node)
         whole = content.whole if content else None
         return (status, bytes(whole) if isinstance(whole, bytearray) else whole, existed, False)
 
     def _content(self, serial: int, forbidden: int) -> Content:
-        cursor = self.cursors[serial]
-        if cursor.node.kind == FOLDER:
+        file = self.open_files[serial]
+        if file.node.kind == FOLDER:
             raise error(EISDIR)
-        if cursor.flags & O_ACCMODE == forbidden:
+        if file.flags & O_ACCMODE == forbidden:
             raise error(EBADF)
-        if cursor.node.content is None:
+        if file.node.content is None:
             raise Unknown
-        return cursor.node.content
+        return file.node.content
 
     def pread(self, path: str, serial: int, size: int, offset: int) -> bytes:
         data = self._content(serial, O_WRONLY).read(offset, size)
@@ -216,42 +223,42 @@ class Answers:
         return data
 
     def read(self, path: str, serial: int, size: int) -> bytes:
-        data = self.pread(path, serial, size, self.cursors[serial].offset)
-        self.cursors[serial].offset += len(data)
+        data = self.pread(path, serial, size, self.open_files[serial].offset)
+        self.open_files[serial].offset += len(data)
         return data
 
     def pwrite(self, path: str, serial: int, offset: int, data: bytes) -> int:
         self._content(serial, O_RDONLY).write(offset, data)
-        self._touch(self.cursors[serial].node)
+        self._touch(self.open_files[serial].node)
         return len(data)
 
     def write(self, path: str, serial: int, data: bytes) -> int:
-        cursor = self.cursors[serial]
-        if cursor.flags & O_APPEND:
-            cursor.offset = self._content(serial, O_RDONLY).size or 0
-        cursor.offset += self.pwrite(path, serial, cursor.offset, data)
+        file = self.open_files[serial]
+        if file.flags & O_APPEND:
+            file.offset = self._content(serial, O_RDONLY).size or 0
+        file.offset += self.pwrite(path, serial, file.offset, data)
         return len(data)
 
     def seek(self, path: str, serial: int, offset: int, whence: int) -> int:
-        cursor = self.cursors[serial]
-        size = cursor.node.content.size if cursor.node.content else 0
-        if size is None and whence >= 2 and not cursor.flags & O_APPEND:
+        file = self.open_files[serial]
+        size = file.node.content.size if file.node.content else 0
+        if size is None and whence >= 2 and not file.flags & O_APPEND:
             raise Unknown
         # The last two look for data and for a hole, in a file that has no holes.
-        bases = (0, cursor.offset, size or 0, 0, (size or 0) - offset)
+        bases = (0, file.offset, size or 0, 0, (size or 0) - offset)
         if not 0 <= whence < len(bases) or bases[whence] + offset < 0:
             raise error(EINVAL)
-        cursor.offset = bases[whence] + offset
-        return cursor.offset
+        file.offset = bases[whence] + offset
+        return file.offset
 
     def fstat(self, path: str, serial: int) -> Status:
-        return self._status(self.cursors[serial].node)
+        return self._status(self.open_files[serial].node)
 
     def map(self, path: str, serial: int, offset: int, length: int, writes_through: bool) -> int:
-        cursor = self.cursors[serial]
-        if cursor.flags & O_ACCMODE == O_WRONLY or (writes_through and cursor.flags & O_ACCMODE == O_RDONLY):
+        file = self.open_files[serial]
+        if file.flags & O_ACCMODE == O_WRONLY or (writes_through and file.flags & O_ACCMODE == O_RDONLY):
             raise error(EACCES)
-        cursor.node.volatile |= writes_through
+        file.node.volatile |= writes_through
         return self.fstat(path, serial)[SIZE]
 
     def _resize(self, node: Node, size: int) -> None:
@@ -261,7 +268,7 @@ class Answers:
         self._touch(node)
 
     def ftruncate(self, path: str, serial: int, size: int) -> None:
-        self._resize(self.cursors[serial].node, size)
+        self._resize(self.open_files[serial].node, size)
 
     def truncate(self, path: str, size: int) -> None:
         self._resize(self.find(path).node, size)
@@ -275,13 +282,13 @@ class Answers:
         return node
 
     def fchmod(self, path: str, serial: int, mode: int, follow: bool = True) -> None:
-        set_mode(self.cursors[serial].node, mode)
+        set_mode(self.open_files[serial].node, mode)
 
     def chmod(self, path: str, mode: int, follow: bool) -> None:
         set_mode(self._with_status(self.find(path, follow).node), mode)
 
     def futime(self, path: str, serial: int, times: Any, nanoseconds: Any, follow: bool) -> None:
-        set_times(self.cursors[serial].node, times, nanoseconds or (None if times else (self.clock(),) * 2))
+        set_times(self.open_files[serial].node, times, nanoseconds or (None if times else (self.clock(),) * 2))
 
     def utime(self, path: str, times: Any, nanoseconds: Any, follow: bool) -> None:
         node = self._with_status(self.find(path, follow).node)

@@ -1,0 +1,44 @@
+"""Makes the simulators of files, children and databases for the running process, from its journal and its clock."""
+
+from __future__ import annotations
+
+from replaytrace.runtime.capture import clock, signals, system
+from replaytrace.runtime.capture.files import pipes
+from replaytrace.runtime.core import journal, scheduler, session
+from replaytrace.runtime.simulate.children import SimulatedChildren
+from replaytrace.runtime.simulate.databases import ScratchDatabases
+from replaytrace.runtime.simulate.filesystem.simulator import SimulatedFileSystem, Start
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from replaytrace.runtime.capture.sqlite.operations import Library
+
+_children: SimulatedChildren | None = None
+_files: SimulatedFileSystem | None = None
+
+
+def children() -> SimulatedChildren:
+    """Return this process's simulated children."""
+    global _children
+    _children = _children or SimulatedChildren(
+        journal, scheduler.wait, pipes.by_label, lambda until: files().changed_files(until), signals.child_killed
+    )
+    return _children
+
+
+def files() -> SimulatedFileSystem:
+    """Return this process's simulated file system."""
+    global _files
+    if _files is None:
+        inherited = session.start["descriptors"]
+        user, group = inherited["system"]["getuid"], inherited["system"]["getgid"]
+        start = Start(session.start["cwd"], inherited["time"], user, group, inherited["listings"], session.sources)
+        _files = SimulatedFileSystem(journal, clock.peek_time_ns, start, children(), lambda: system.umask)
+    return _files
+
+
+def databases(library: Library) -> ScratchDatabases:
+    """Make the scratch databases for one load of the `_sqlite3` module."""
+    made = ScratchDatabases(journal, scheduler.wait, library, files, lambda: session.scratch)
+    session.on_checkpoint.append(made.abandon_copies)
+    return made
