@@ -87,7 +87,7 @@ class Model:
             self._check_limits(request)
             pieces: list[str] = []
             try:
-                response = _litellm().completion(**request, **self._transport(stream))
+                response = transport().completion(**request, **self._connection_options(stream))
                 reply, usage = (yield from self._follow(response, pieces)) if stream else _whole(response)
             except ReplaytraceError:
                 raise
@@ -114,17 +114,17 @@ class Model:
             request["tools"] = [{"type": "function", "function": tool} for tool in tools]
         return request | {"max_tokens": self.options.reply_tokens}
 
-    def _transport(self, stream: bool) -> dict[str, Any]:
+    def _connection_options(self, stream: bool) -> dict[str, Any]:
         options = self.options
-        transport: dict[str, Any] = {"timeout": options.timeout, "max_retries": 0}
+        connection: dict[str, Any] = {"timeout": options.timeout, "max_retries": 0}
         if stream:
-            transport |= {"stream": True, "stream_options": {"include_usage": True}}
+            connection |= {"stream": True, "stream_options": {"include_usage": True}}
         if options.api_base:
-            transport["api_base"] = options.api_base
+            connection["api_base"] = options.api_base
             # The OpenAI client wants a key even where the server does not.
             if options.model.startswith("openai/") and not os.environ.get("OPENAI_API_KEY"):
-                transport["api_key"] = "unused"
-        return transport
+                connection["api_key"] = "unused"
+        return connection
 
     def _follow(self, response: Any, pieces: list[str]) -> Generator[str, None, tuple[Reply, Any]]:
         calls: dict[int, list[str]] = {}
@@ -167,7 +167,7 @@ class Model:
         self.usage.cost = None if price is None or self.usage.cost is None else self.usage.cost + price
 
     def _price(self, prompt: int, written: int) -> float | None:
-        litellm, name = _litellm(), self.options.model
+        litellm, name = transport(), self.options.model
         # Asked about a model that is not in its table, litellm may call the provider or answer zero.
         if name not in litellm.model_cost and name.partition("/")[2] not in litellm.model_cost:
             return None
@@ -178,7 +178,7 @@ class Model:
 
     def _recover(self, error: Exception, request: dict[str, Any], attempt: int) -> None:
         """Prepare the next attempt, or raise what the user can do about the error."""
-        litellm, options = _litellm(), self.options
+        litellm, options = transport(), self.options
         name, said, status = options.model, self._quote(error), getattr(error, "status_code", None)
         last = attempt >= _ATTEMPTS
         if isinstance(error, litellm.ContextWindowExceededError) or (status in (400, 413) and _OVERFLOW.search(said)):
@@ -244,7 +244,8 @@ def _retry_after(error: Exception) -> float | None:
 
 
 @cache
-def _litellm() -> Any:
+def transport() -> Any:
+    """Import litellm, which carries every request. That takes seconds, so most tests put a stand-in here."""
     # Unless these are set first, importing litellm fetches a price list and reads the project's .env file.
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")

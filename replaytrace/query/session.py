@@ -339,12 +339,12 @@ class Session:
             cancel=cancel,
         )
 
-    def localize(self, *, budget: float = 30.0, limit: int = 10) -> results.Localization:
-        """Rank the lines that may be at fault, by experiments that take about `budget` seconds at most."""
+    def localize(self, *, budget: float = 30.0, trials: int | None = None, limit: int = 10) -> results.Localization:
+        """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
         from replaytrace.analysis.localize import localize
 
         progress, cancel = self.controls.progress, self.controls.cancel
-        return localize(self.trace, budget=budget, limit=limit, progress=progress, cancel=cancel)
+        return localize(self.trace, budget=budget, trials=trials, limit=limit, progress=progress, cancel=cancel)
 
     def check(self, *, contracts: StrPath | None = None, root: StrPath | None = None) -> results.Checked:
         """Replay against today's sources. `root` is today's counterpart of the folder that the program ran in."""

@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from replaytrace.cli.main import main
+from replaytrace.query import Session
 from tests.assistant.shop import Shop
 from tests.conftest import Workspace
 
@@ -17,6 +18,15 @@ def no_outside_model(monkeypatch: pytest.MonkeyPatch) -> None:
         if name in ("REPLAYTRACE_MODEL", "REPLAYTRACE_API_BASE") or name.startswith("OPENAI_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def few_trials(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Bounds `localize` by its number of trials, so that its result does not depend on the machine's speed."""
+    localize = Session.localize
+    monkeypatch.setattr(
+        Session, "localize", lambda self, **options: localize(self, **options | {"budget": 600, "trials": 40})
+    )
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +43,7 @@ def shop(recorded_shop: Shop, monkeypatch: pytest.MonkeyPatch) -> Iterator[Shop]
 
 @pytest.fixture
 def cli(capsys: pytest.CaptureFixture[str]) -> Callable[..., Any]:
-    """Runs a command in this process, so that litellm is imported once. Gives its JSON, or all that it printed."""
+    """Runs a command in this process. Gives its JSON, or all that it printed."""
 
     def run(*arguments: object, code: int = 0) -> Any:
         exit_code = main([str(argument) for argument in arguments])

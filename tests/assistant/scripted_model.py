@@ -2,10 +2,14 @@
 
 import json
 import threading
+import urllib.error
+import urllib.request
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 
 @dataclass
@@ -36,9 +40,13 @@ def refuse(status: int, message: str, code: str | None = None, **headers: str) -
 
 
 class ScriptedModel:
-    """Gives the script's replies in order, and then its last one again and again."""
+    """Gives the script's replies in order, and then its last one again and again.
 
-    def __init__(self, script: Iterable[Line]) -> None:
+    This process reaches the server through `PlainTransport`, unless `litellm` is set.
+    """
+
+    def __init__(self, script: Iterable[Line], *, litellm: bool = False) -> None:
+        self._stand_in = None if litellm else mock.patch("replaytrace.assistant.client.transport", PlainTransport)
         self.script = list(script)
         self.requests: list[dict[str, Any]] = []
         self.headers: list[dict[str, str]] = []
@@ -48,10 +56,14 @@ class ScriptedModel:
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
 
     def __enter__(self) -> "ScriptedModel":
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        if self._stand_in:
+            self._stand_in.start()
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        if self._stand_in:
+            self._stand_in.stop()
         self.closing.set()
         self._server.shutdown()
         self._server.server_close()
@@ -60,6 +72,37 @@ class ScriptedModel:
         """The message contents of one request, or of all of them."""
         requests = self.requests if index is None else [self.requests[index]]
         return "\n".join(message.get("content") or "" for request in requests for message in request["messages"])
+
+
+class PlainTransport:
+    """Stands in for litellm, which takes seconds to import. It posts the request, and knows no prices."""
+
+    model_cost = frozenset()
+    ContextWindowExceededError = Timeout = ()
+
+    def completion(self, api_base: str, **request: Any) -> Any:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(f"{api_base}/chat/completions", json.dumps(request).encode()) as response:
+                body = response.read().decode()
+        except urllib.error.HTTPError as refusal:
+            with refusal:
+                error = RuntimeError(json.load(refusal)["error"]["message"])
+            error.status_code = refusal.code
+            raise error from None
+        if not request.get("stream"):
+            return json.loads(body, object_hook=_Fields)
+        return [json.loads(event.removeprefix("data: "), object_hook=_Fields) for event in body.split("\n\n")[:-2]]
+
+
+class _Fields(SimpleNamespace):
+    """A JSON object whose missing fields read as None, as in litellm's responses."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(**fields)
+
+    def __getattr__(self, name: str) -> None:
+        return None
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -24,6 +24,7 @@ def talk(shop: Shop, server: ScriptedModel) -> Conversation:
     return Conversation(Session(shop.recording), ModelOptions("openai/scripted", server.url))
 
 
+@pytest.mark.slow
 def test_the_installed_command_answers_with_evidence_and_takes_a_follow_up(shop: Shop) -> None:
     with ScriptedModel([call("history", name="saving"), say(TRUE), say("Yes.")]) as server:
         done = shop.ws.run("ask", shop.recording, "Why negative?", "-i", *model(server), stdin="Are you sure?\n")

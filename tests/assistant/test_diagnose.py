@@ -1,23 +1,23 @@
-"""`diagnose`, through real litellm, against a scripted server."""
+"""`diagnose` against a scripted server. The tests marked slow reach it through litellm."""
 
 import json
 import os
-import select
 import shlex
-import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import pytest
 
 from replaytrace.assistant import proposals
 from replaytrace.assistant.subject import Subject
+from replaytrace.cli import diagnose as command
 from replaytrace.log.trace import Trace
 from replaytrace.query import Session
 from tests.assistant.scripted_model import Line, Reply, ScriptedModel, call, refuse, say
 from tests.assistant.shop import CART, CAUSE, DECOY, FILES, HYPOTHESES, REGRESSION, SECRETS, Shop, fix, model, verdicts
-from tests.conftest import BIN, Workspace
+from tests.conftest import Workspace
 
 Cli = Callable[..., Any]
 Run = Callable[..., tuple[Any, ScriptedModel]]
@@ -38,10 +38,11 @@ def statuses(report: dict[str, Any]) -> list[tuple[int, str]]:
     return [(one["line"], one["status"]) for one in report["hypotheses"]]
 
 
+@pytest.mark.slow
 def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
     ws, script = shop.ws, [verdicts, call("state", at="failure"), HYPOTHESES, fix(), REGRESSION]
     with ScriptedModel(script) as server:
-        report = ws.json("diagnose", shop.recording, "--fix", "--budget", 2, "--test", CHECK, *model(server))
+        report = ws.json("diagnose", shop.recording, "--fix", "--budget", 0, "--test", CHECK, *model(server))
     assert statuses(report) == [(3, "confirmed"), (8, "refuted")]
     assert [one["line"] for one in report["blocks"] if not one["correct"]] == [3]
     assert "+    saving = price * percent // 100\n" in report["patch"]
@@ -66,6 +67,7 @@ def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
     assert "No patch is waiting" in ws.run("diagnose", shop.recording, "--accept", code=2).stderr
 
 
+@pytest.mark.usefixtures("few_trials")
 def test_without_a_model_the_engine_reports_alone(shop: Shop, cli: Cli) -> None:
     shown = cli("diagnose", shop.recording, "--fix")
     assert "1. Confirmed, cart.py:" in shown and "replaytrace fork" in shown and "flowchart TD" in shown
@@ -134,18 +136,28 @@ def test_a_rejection_is_kept_and_informs_the_next_round(shop: Shop, diagnose: Ru
     ("typed", "decisions"),
     [("y\n", [("accepted", "")]), ("n\nToo blunt\n", [("rejected", "Too blunt")]), ("\n", [])],
 )
-def test_at_a_terminal_it_asks_what_to_do_with_the_patch(shop: Shop, typed: str, decisions: list[object]) -> None:
+def test_at_a_terminal_it_asks_what_to_do_with_the_patch(
+    shop: Shop, cli: Cli, typed: str, decisions: list[object]
+) -> None:
     ours, theirs = os.openpty()
-    with ScriptedModel([verdicts, HYPOTHESES, fix(), REGRESSION]) as server, open(ours, "r+b", 0) as terminal:
-        command = [BIN / "replaytrace", "diagnose", shop.recording, "--fix", "--budget", "0", *model(server)]
-        with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=shop.ws.env) as process:
-            os.close(theirs)
-            shown = b""
-            while b"Apply the patch?" not in shown and select.select([terminal], [], [], 300)[0]:
-                shown += terminal.read(4096)
-            before = shop.tree()
-            terminal.write(typed.encode())
-    assert b"Apply the patch?" in shown and (before, process.returncode) == (FILES, 0)
+    trees = []
+
+    def typing(prompt: str) -> str:
+        trees.append(shop.tree())
+        return ask(prompt)
+
+    ask = command._typed
+    with (
+        ScriptedModel([verdicts, HYPOTHESES, fix(), REGRESSION]) as server,
+        open(ours, "wb", 0) as keyboard,
+        open(theirs) as stdin,
+        mock.patch.object(sys, "stdin", stdin),
+        mock.patch.object(sys.stdout, "isatty", return_value=True),
+        mock.patch.object(command, "_typed", typing),
+    ):
+        keyboard.write(typed.encode())
+        shown = cli("diagnose", shop.recording, "--fix", "--budget", 0, *model(server))
+    assert "Apply the patch?" in shown and trees[0] == FILES
     subject = Subject(Session(shop.recording))
     assert [(one.decision, one.reason) for one in proposals.decisions(subject)] == decisions
     assert ("// 100" in shop.tree()["cart.py"]) == (typed == "y\n")
@@ -247,6 +259,7 @@ def test_a_wrong_output_is_diagnosed_by_what_the_fork_prints(ws: Workspace, cli:
     assert report["fix"]["regression"], report["notices"]
 
 
+@pytest.mark.slow
 def test_one_of_several_failing_tests_can_be_asked_about(ws: Workspace, cli: Cli) -> None:
     ws.write("src/cart.py", CART)
     ws.write(

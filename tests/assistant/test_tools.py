@@ -35,6 +35,7 @@ def toolbox(shop: Shop) -> Toolbox:
         ("fork", {"at": "cart.py:4@2", "set": "saving=40"}, "Verdict: fixed"),
     ],
 )
+@pytest.mark.usefixtures("few_trials")
 def test_a_tool_answers_and_gives_no_secret_away(
     toolbox: Toolbox, tool: str, arguments: dict[str, Any], expected: str
 ) -> None:

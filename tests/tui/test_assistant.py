@@ -1,4 +1,4 @@
-"""The assistant's pane, through litellm to a scripted server on loopback."""
+"""The assistant's pane, with a scripted server on loopback."""
 
 from __future__ import annotations
 
