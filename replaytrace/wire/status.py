@@ -1,4 +1,4 @@
-"""A file's status as a tuple of thirteen integers, which is how the log and the overlay keep it."""
+"""A file's status as a tuple of thirteen integers, which is how the log and the simulated file system keep it."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ Status = tuple[int, ...]
 
 
 def freeze(status: stat_result) -> Status:
+    """Convert an `os.stat_result` to a `Status`."""
     times = (status.st_atime_ns, status.st_mtime_ns, status.st_ctime_ns)
     return status[:7] + times + (status.st_blksize, status.st_blocks, status.st_rdev)
 
 
 def thaw(status: Status) -> stat_result:
+    """Convert a `Status` to an `os.stat_result`."""
     a, a_rest = divmod(status[7], 1_000_000_000)
     m, m_rest = divmod(status[8], 1_000_000_000)
     c, c_rest = divmod(status[9], 1_000_000_000)
@@ -24,4 +26,5 @@ def thaw(status: Status) -> stat_result:
 
 
 def altered(status: Status, changes: dict[int, int]) -> Status:
+    """Return a status with some fields changed, given by their positions."""
     return tuple([changes.get(field, value) for field, value in enumerate(status)])

@@ -1,4 +1,4 @@
-"""`--input ID=EXPR` where that input opens or reads a file, or reads standard input: the whole content is replaced."""
+"""Applies `--input ID=EXPR` to an input that opens or reads a file, or reads stdin, by replacing the whole content."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _as_bytes(value: object) -> bytes:
 
 
 def _content(opening: journal.Input, serial: int, entries: list[journal.Input]) -> bytes:
-    """What the file held; of a large one, as much from its start as the program read."""
+    """Return what the file held; of a large one, as much from its start as the program read."""
     if not opening.ok:
         return b""
     if (snapshot := files.Opened(*opening.result).snapshot) is not None:
@@ -41,7 +41,7 @@ def _content(opening: journal.Input, serial: int, entries: list[journal.Input]) 
 
 
 def edit(input_id: int, evaluate: Callable[[bytes], object]) -> bool:
-    """Returns False for an input of any other kind."""
+    """Replace the content with `evaluate(old content)`. Return False, and do nothing, for an input of another kind."""
     typed = [entry for entry in journal.recorded(files.STDIN_READ) if entry.ok]
     if any(entry.id == input_id for entry in typed):
         content = _as_bytes(evaluate(b"".join([entry.result for entry in typed])))

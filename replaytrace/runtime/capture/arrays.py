@@ -1,4 +1,4 @@
-"""numpy, where it reaches a file through the C library, and where it hands out memory that it has not cleared."""
+"""Hooks numpy where it reaches a file through the C library, and where it hands out memory that it has not cleared."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _program = _native.call_program
 
 
 def _staging() -> Any:
-    """A real file for numpy to work on. The bytes go to and from the program's file through the usual hooks."""
+    """Open a scratch file for numpy. Its bytes are copied to or from the program's file through the hooks."""
     path = f"{session.scratch if session.rerun else session.folder}/.array-{getpid()}"
     fd = open_real(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0o600)
     unlink(path)
@@ -47,6 +47,8 @@ def _with_file(file: Any, mode: str, work: Callable[[Any, int], Any]) -> Any:
 
 
 def install(module: Any) -> None:
+    """Hook `fromfile`, `tofile`, `empty` and `empty_like`."""
+
     def fromfile(
         real: Real, file: Any, dtype: Any = float, count: int = -1, sep: str = "", offset: int = 0, *, like: Any = None
     ) -> Any:
@@ -93,7 +95,7 @@ def install(module: Any) -> None:
         _with_file(file, "wb", work)
 
     def empty(real: Real, /, *args: Any, **kwargs: Any) -> Any:
-        """Whatever the memory held would be in the recorded preview, and would differ in a replay."""
+        """Clear the first items, whose leftover bytes would be in the recorded preview and would differ in a replay."""
         array = _native.call_original(real, *args, **kwargs)
         if isinstance(array, module.ndarray):
             plain = array if type(array) is module.ndarray else module.ndarray.view(array, module.ndarray)

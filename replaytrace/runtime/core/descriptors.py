@@ -1,7 +1,7 @@
-"""The program's descriptors, and what stands behind each.
+"""The table of the program's descriptors, and the `Resource` behind each.
 
-In a rerun every descriptor is real and has its recorded number, so native code and `close` find something there.
-Most are placeholders: the `Resource` in `table` answers for them.
+In a rerun every descriptor is real and has its recorded number, so that native code and `close` find something there.
+Most are placeholders that lead to /dev/null, and the `Resource` in `table` answers for them.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _read, _write, _lseek, _set_inheritable = posix.read, posix.write, posix.lseek, 
 
 
 def error(number: int, path: object = None, other: object = None) -> OSError:
-    """The exception that the kernel's error would have become."""
+    """Return the OSError that Python raises for this `errno`."""
     if path is None:
         return OSError(number, strerror(number))
     return OSError(number, strerror(number), path, None, other)
@@ -34,8 +34,7 @@ def error(number: int, path: object = None, other: object = None) -> OSError:
 class Resource:
     """One open file description, shared by the descriptors duplicated from it.
 
-    `read`, `write` and `seek` are the whole operation, in every mode: they ask the journal themselves.
-    `readable` and `writable` say, while a fork simulates, whether that operation would return at once.
+    `read`, `write` and `seek` go through the journal, so they serve a recording, a replay and a fork alike.
     """
 
     kind = "descriptor"
@@ -49,11 +48,12 @@ class Resource:
         self.label = label
 
     def read(self, fd: int, size: int) -> bytes:
+        """Read up to `size` bytes."""
         data: bytes = self.intercept("read", (size,), lambda: _native.blocking(_read, fd, size))
         return data
 
     def read_all(self, fd: int) -> bytes | None:
-        """Everything up to the end; None if nothing is there yet and the descriptor does not block."""
+        """Read to the end. Return None if nothing is there yet and the descriptor does not block."""
         parts: list[bytes] = []
         try:
             while part := self.read(fd, 65536):
@@ -64,31 +64,35 @@ class Resource:
         return b"".join(parts)
 
     def write(self, fd: int, data: bytes) -> int:
+        """Write, and return how many bytes were taken."""
         count: int = self.intercept("write", (), lambda: _native.blocking(_write, fd, data), sent=data)
         return count
 
     def seek(self, fd: int, offset: int, whence: int) -> int:
+        """Move the offset, and return the new one."""
         if not self.seekable:
             raise error(ESPIPE)
         position: int = self.intercept("seek", (offset, whence), lambda: _lseek(fd, offset, whence))
         return position
 
     def readable(self) -> bool:
+        """Whether a read would return at once, in a fork that simulates."""
         return True
 
     def writable(self) -> bool:
+        """Whether a write would return at once, in a fork that simulates."""
         return True
 
     def feed(self, data: bytes) -> None:
         """While a fork simulates, write as native code would: no input is logged."""
 
     def close(self) -> None:
-        """The last descriptor is gone."""
+        """Called when the last descriptor of this resource has been closed."""
 
     def intercept(
         self, operation: str, arguments: tuple[Any, ...], perform: Callable[[], Any], sent: Any = None
     ) -> Any:
-        """An input that a fork can answer only with what its parent got for the same request."""
+        """Make an input of any other operation. A fork gets what its parent got for the same request."""
         name, key = files.name(self.kind, operation), (self.label, *arguments)
         return journal.intercept(name, key, perform, lambda: journal.recorded_answer(name, key), None, sent)
 
@@ -116,7 +120,7 @@ table: dict[int, Resource] = {}
 
 
 def lookup(fd: int) -> Resource:
-    """What stands behind a number. One that native code opened, or that is not open, is known by number alone."""
+    """Return a descriptor's resource. One that native code opened, or that is not open, gets a generic one."""
     resource = table.get(fd)
     if resource is None:
         resource = Resource(f"descriptor {fd}")
@@ -142,6 +146,7 @@ def release(fd: int) -> None:
 
 
 def is_open(fd: int) -> bool:
+    """Whether a real descriptor has this number."""
     try:
         _fstat(fd)
     except OSError as problem:
@@ -150,7 +155,7 @@ def is_open(fd: int) -> bool:
 
 
 def placeholder() -> int:
-    """A new descriptor that leads nowhere, at the lowest free number."""
+    """Open a descriptor that leads nowhere, at the lowest free number."""
     return _open("/dev/null", O_RDWR | O_CLOEXEC)
 
 

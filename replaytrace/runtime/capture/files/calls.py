@@ -1,4 +1,4 @@
-"""The functions of `posix` that take a descriptor."""
+"""Hooks the functions of `posix` that take a descriptor."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _OPENING = ("openpty", "posix_openpt", "eventfd", "timerfd_create")
 
 
 def number_of(file: Any) -> int:
-    """A descriptor, given as itself or as an object that has one."""
+    """Return the descriptor that an argument stands for: an integer, or an object with `fileno`."""
     if type(file) is bool and sys.version_info >= (3, 13):
         _native.call_program(warn, "bool is used as a file descriptor", RuntimeWarning)
     if isinstance(file, int):
@@ -83,7 +83,7 @@ def _closerange(real: Real, low: int, high: int, /) -> None:
 
 
 def duplicate(fd: int, perform: Callable[[], int], inheritable: bool = False) -> int:
-    """A further descriptor for the same resource; `perform` makes it, for real in every mode."""
+    """Make another descriptor for the same resource. `perform` makes it, for real, in a rerun too."""
     resource = table.get(fd)
     if resource is LIBRARY:
         return adopt(perform(), LIBRARY)
@@ -125,6 +125,7 @@ def _write(real: Real, fd: int, data: Any, /) -> int:
 
 
 def read_at(fd: int, length: int, offset: int) -> bytes:
+    """Read at an offset, as `os.pread` does."""
     resource = lookup(fd)
     if type(resource) is File:
         return resource.read_at(fd, length, offset)
@@ -170,7 +171,7 @@ def _gather(buffers: Any) -> bytes:
 
 
 def _copy(source: int, target: int, count: int, source_offset: int | None, target_offset: int | None) -> int:
-    """A copy within the kernel, made as a read and a write so that the bytes are seen. Both may stop short."""
+    """Turn a copy within the kernel into a read and a write, so that the bytes are logged. Both may stop short."""
     if count < 0:
         raise ValueError("negative value not allowed")
     origin, count = lookup(source), min(count, _COPY_CHUNK)
@@ -200,6 +201,7 @@ def _copy_range(
 
 
 def fstat(real: Real, fd: int) -> Any:
+    """Return a descriptor's status, as an input. `real` is `os.fstat` or `os.stat`."""
     fd = index(fd)
     resource = lookup(fd)
 
@@ -236,6 +238,7 @@ def _get_blocking(real: Real, fd: int, /) -> Any:
 
 
 def set_blocking(real: Real, fd: int, blocking: bool, /) -> None:
+    """Set whether a descriptor blocks, on its resource and on the real descriptor."""
     resource = lookup(fd)
     # In a rerun our real output belongs to whoever started it.
     if not session.rerun or (resource.kind != files.TERMINAL and (fd in table or is_open(fd))):
@@ -260,7 +263,7 @@ def _plain(name: str, waits: bool) -> Real:
 
 
 def _opening(name: str) -> Real:
-    """A function that makes descriptors of a kind that a fork cannot imitate."""
+    """Return the hook for a function that makes descriptors of a kind that a fork cannot simulate."""
 
     def handler(real: Real, /, *args: Any, **kwargs: Any) -> Any:
         def perform() -> Any:
@@ -297,6 +300,7 @@ def _memfd_create(real: Real, name: Any, flags: int = 1) -> int:
 
 
 def install(posix: Any) -> None:
+    """Hook the descriptor and pipe functions of `posix`."""
     handlers: dict[str, Real] = {
         "open": _open,
         "close": _close,
@@ -337,4 +341,5 @@ def install(posix: Any) -> None:
 
 
 def volume(status: Any) -> tuple[int, ...]:
+    """Return the result of `statvfs` as plain data."""
     return (*status, status.f_fsid)

@@ -1,4 +1,4 @@
-"""`fcntl` and `termios`."""
+"""Hooks `fcntl` and `termios`."""
 
 from __future__ import annotations
 
@@ -109,4 +109,5 @@ def _install_termios(module: Any) -> None:
 
 
 def install(module: Any) -> None:
+    """Hook whichever of the two modules has just been imported."""
     (_install_fcntl if module.__name__ == "fcntl" else _install_termios)(module)

@@ -1,4 +1,4 @@
-"""The raw file object under every `open()`. It keeps its own state; what it would ask the kernel goes to a resource."""
+"""Hooks `FileIO`, the raw file under every `open()`. Its system calls go to the descriptor's `Resource` instead."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _closed, _closefd, _mode = (vars(FileIO)[name].__get__ for name in ("closed", "c
 
 
 def _resource_for(fd: int, name: object) -> Resource:
-    """The resource of a descriptor that a file object is about to wrap."""
+    """Return the resource of a descriptor that a file object is about to wrap, making one if it is new to us."""
     resource = table.get(fd)
     if resource is None:
         # Native code opened it, or nothing did.
@@ -143,6 +143,7 @@ def _close(real: Real, self: FileIO) -> None:
 
 
 def index(value: Any) -> int:
+    """Convert an argument to an exact `int`, as a C function would. An `__index__` runs as the program's code."""
     if type(value) is int:
         return value
     if isinstance(value, int):
@@ -152,6 +153,7 @@ def index(value: Any) -> int:
 
 
 def as_bytes(buffer: Any) -> bytes:
+    """Copy a bytes-like argument to `bytes`, or raise the TypeError that a C function would."""
     if type(buffer) is bytes:
         return buffer
     try:
@@ -163,7 +165,7 @@ def as_bytes(buffer: Any) -> bytes:
 
 
 def writable_bytes(buffer: Any) -> memoryview | None:
-    """A flat view to read into, or None if the real function would refuse the object or has nothing to do."""
+    """Return a flat view to read into, or None if the real function would refuse the object or have nothing to do."""
     try:
         view = memoryview(buffer)
     except TypeError:
@@ -173,6 +175,7 @@ def writable_bytes(buffer: Any) -> memoryview | None:
 
 
 def install(io: Any) -> None:
+    """Hook the methods of `FileIO`."""
     handlers: dict[str, Real] = {
         "__init__": _init,
         "read": _read,

@@ -1,7 +1,7 @@
-"""Opening a path, and the regular files and folders so opened.
+"""Records the opening of a path, and the operations on the regular files and folders so opened.
 
-A small file is stored whole when it is opened, and its reads are logged as places in that snapshot. Of a large
-file, only what the program reads is stored.
+A small file is stored whole when it is opened, and its reads are logged as ranges of that snapshot. Of a large file,
+only what the program reads is stored.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ _latest = ("", b"")  # the last blob and its content: a file is mostly read just
 
 
 def store(data: bytes, inline: int) -> bytes | str:
-    """Bytes as the log holds them: themselves, or the name of a blob."""
+    """Return content as the log holds it: the bytes themselves up to `inline` of them, or else the name of a blob."""
     global _latest
     if len(data) <= inline:
         return data
@@ -68,6 +68,7 @@ def store(data: bytes, inline: int) -> bytes | str:
 
 
 def load(stored: bytes | str) -> bytes:
+    """Return the bytes for what `store` returned."""
     if isinstance(stored, bytes):
         return stored
     return _latest[1] if stored == _latest[0] else blobs.get(stored)
@@ -83,6 +84,8 @@ def _read_to_end(fd: int) -> bytes:
 
 
 class File(Resource):
+    """An open regular file or folder. `serial` is its number among the files opened so far."""
+
     kind = files.FILE
     seekable = True
 
@@ -111,6 +114,7 @@ class File(Resource):
         return self._advance(self._fetch("read", (-1,), lambda: _read_to_end(fd), self.offset))
 
     def read_at(self, fd: int, size: int, offset: int) -> bytes:
+        """Read at an offset, without moving the file's own."""
         return self._fetch("pread", (size, offset), lambda: pread(fd, size, offset), offset)
 
     def write(self, fd: int, data: bytes) -> int:
@@ -133,7 +137,7 @@ class File(Resource):
         return data
 
     def _fetch(self, operation: str, arguments: tuple[int, ...], fetch: Callable[[], bytes], offset: int) -> bytes:
-        """While recording the program gets what was read, even if a full disk has kept it from being stored."""
+        """Read as an input. While recording, the program gets the bytes even if a full disk lost their blob."""
         data: bytes | None = None
 
         def perform() -> Any:
@@ -174,7 +178,7 @@ def _snapshot(fd: int, size: int) -> bytes | str | None:
 
 
 def _snapshot_unreadable(name: str | bytes, dir_fd: int | None, path: str) -> bytes | str | None:
-    """What a file held before the program first wrote to it; a fork may read it back after writing otherwise."""
+    """Store a file's content before the first write-only open of it, since a fork may go on to read it."""
     if path in _written:
         return None
     _written.add(path)
@@ -217,7 +221,7 @@ def _open_library(name: str | bytes, flags: int, mode: int, path: str, writing: 
 
 
 def open_anonymous(label: str, create: Callable[[], int]) -> int:
-    """A new, empty file that has no name."""
+    """Open a new, empty file that has no name. `create` does it for real."""
 
     def perform() -> tuple[Any, ...]:
         fd = create()
@@ -227,6 +231,7 @@ def open_anonymous(label: str, create: Callable[[], int]) -> int:
 
 
 def open_path(name: str | bytes, flags: int, mode: int, dir_fd: int | None = None) -> int:
+    """Open a path as `os.open` does, as an input, and enter the descriptor in the table."""
     path = location.locate(name, dir_fd)
     writing = flags & (O_ACCMODE | O_CREAT | O_TRUNC) != O_RDONLY
     if location.passes(path, writing):
@@ -269,7 +274,7 @@ def _occupy(result: tuple[Any, ...]) -> None:
 
 
 def _notice_replacement(path: str) -> None:
-    """Stop following where the recording would hand back the content that a fork has replaced."""
+    """Start simulating if the recording would hand back content that the fork has replaced."""
     content = replacements.content(path)
     if content is None or not journal.is_replaying():
         return

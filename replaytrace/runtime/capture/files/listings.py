@@ -1,4 +1,4 @@
-"""`listdir` and `scandir`. A folder is listed whole at the call, and its entries are then made from the list."""
+"""Hooks `listdir` and `scandir`. A folder is listed whole at the call, and its entries are made from that list."""
 
 from __future__ import annotations
 
@@ -55,6 +55,7 @@ def _kind(entry: Any) -> int:
 
 
 def scan(name: Any) -> tuple[tuple[str, int, int], ...]:
+    """List a real folder as rows of name, `d_type` and inode."""
     with scandir(name) as entries:
         return tuple([(decode(entry.name), _kind(entry), entry.inode()) for entry in entries])
 
@@ -121,7 +122,7 @@ def _is(kind: int) -> Real:
 
 
 def describe(import_path: list[str]) -> dict[str, tuple[str, ...] | None]:
-    """The user's folders on the import path; None for a missing one. Any import in a fork looks through them."""
+    """List the user's folders on the import path (None for a missing one), so that a fork can import new modules."""
     found: dict[str, tuple[str, ...] | None] = {}
     libraries = scope.library_folders()
     for entry in import_path:
@@ -136,6 +137,7 @@ def describe(import_path: list[str]) -> dict[str, tuple[str, ...] | None]:
 
 
 def install(posix: Any) -> None:
+    """Hook `listdir`, `scandir`, the iterator of `scandir`, and `DirEntry`."""
     iterator = type(_empty_iterator())
     _native.swap(posix, "listdir", _listdir)
     _native.swap(posix, "scandir", _scandir)

@@ -1,4 +1,4 @@
-"""Where a path points. In a rerun the working folder is only a name: the real one is the scratch folder."""
+"""Makes paths absolute, and hooks the working folder. A rerun only tracks its name, and stays in a scratch folder."""
 
 from __future__ import annotations
 
@@ -25,24 +25,26 @@ library_folders: dict[int, str] = {}
 
 
 def decode(name: str | bytes) -> str:
+    """Return a path as an exact `str`, as `os.fsdecode` would."""
     if isinstance(name, str):
         return name if type(name) is str else str.__str__(name)
     return bytes.decode(name, _ENCODING, "surrogateescape")
 
 
 def encode(name: str) -> bytes:
+    """Return a path as `bytes`, as `os.fsencode` would."""
     return name.encode(_ENCODING, "surrogateescape")
 
 
 def spelled(path: Any) -> Any:
-    """The str or bytes of a path-like object; anything else as it is, for the real function to take or refuse."""
+    """Return the str or bytes of a path-like object. Anything else is returned as it is, for the real call to judge."""
     if type(path) is str or getattr(type(path), "__fspath__", None) is None:
         return path
     return _native.call_program(fspath, path)
 
 
 def locate(name: str | bytes, dir_fd: int | None = None) -> str:
-    """The absolute path. `..` stays in it, since a link may come before."""
+    """Return the absolute path for a name. `..` stays in it, since a link may come before."""
     path = name if type(name) is str else decode(name)
     if path[:1] == "/" or not path:
         return path
@@ -55,6 +57,7 @@ def locate(name: str | bytes, dir_fd: int | None = None) -> str:
 
 
 def folder_of(fd: int) -> str:
+    """Return the path of a descriptor that is used as a `dir_fd`."""
     resource = table.get(fd)
     if resource is LIBRARY and fd in library_folders:
         return library_folders[fd]
@@ -64,7 +67,7 @@ def folder_of(fd: int) -> str:
 
 
 def passes(path: str, writing: bool) -> bool:
-    """Whether to leave a call to the machine. Libraries are read from it, and their caches are its business."""
+    """Whether a call goes to the real disk and is no input: a read of a library, or a write to its bytecode cache."""
     return scope.is_library(path) and (not writing or "/__pycache__" in path)
 
 
@@ -106,6 +109,7 @@ def _fchdir(real: Callable[..., Any], fd: Any) -> None:
 
 
 def install(posix: Any) -> None:
+    """Hook `getcwd` and `chdir`, starting from the recorded working folder."""
     global cwd
     cwd = session.start["cwd"]
     for name, handler in (("getcwd", _getcwd), ("getcwdb", _getcwdb), ("chdir", _chdir), ("fchdir", _fchdir)):

@@ -1,8 +1,8 @@
-"""`mmap`. In a rerun a map is of a scratch file that holds what the recorded file held.
+"""Hooks `mmap`. In a rerun the program maps a scratch file that holds what the recorded file held.
 
-A small range is stored when it is mapped. Of a large one, the pages that the program touched are stored when the
-map ends, as the kernel's page table tells them. What other processes write to shared memory is logged wherever
-this process hears from them.
+A small range is stored when it is mapped. Of a large one, only the pages that the program touched are stored, when the
+map ends; the kernel's page table tells which. Changes to shared memory are logged at each point where this process
+communicates with another.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ changes: list[tuple[int, int, int, bytes]] = []
 
 
 class Map:
+    """One of the program's maps. If it is shared, `seen` is its content when changes were last logged."""
+
     def __init__(self, number: int, target: Any, file: File | None, offset: int, writes_through: bool) -> None:
         self.number = number
         self.file = file
@@ -46,9 +48,11 @@ class Map:
         self.locate(target)
 
     def locate(self, target: Any) -> None:
+        """Note the address and length of the `mmap` object's memory."""
         self.address, self.length = _objects.buffer_address(target), len(memoryview(target))
 
     def view(self) -> memoryview:
+        """Return the mapped memory, without locking the `mmap` object against closing."""
         return _objects.memory(self.address, self.length)
 
 
@@ -65,7 +69,7 @@ def _differences(old: bytes, new: bytes) -> list[tuple[int, bytes]]:
 
 
 def _exchange(name: str) -> None:
-    """Log how shared memory has changed. Before this process tells another, the changes are most likely its own."""
+    """Log how shared memory has changed. Changes found before a send are taken to be this process's own."""
     for item in list(_maps.values()):
         if item.seen is not None and (
             pipes.has_children or item.file is None or item.file.label.startswith(_SHAREABLE)
@@ -136,7 +140,7 @@ def _recorded_pages(number: int) -> Any:
 
 
 def _backing(path: str, size: int) -> int:
-    """Maps of one file share a scratch file, and so see each other's writes."""
+    """Return the scratch file for a path. Maps of one file share it, and so see each other's writes."""
     if path not in _backings:
         name = f"{session.scratch}/.map-{getpid()}"
         _backings[path] = session.keep_descriptor(open_real(name, O_RDWR | O_CREAT | O_CLOEXEC, 0o600))
@@ -272,7 +276,7 @@ def _end_all() -> None:
 
 
 def _split() -> None:
-    """The child of a checkpoint must not write to the memory of its parent."""
+    """Make shared maps private after a checkpoint, so that the copy does not write to the original's memory."""
     for item in _maps.values():
         if item.writes_through and not item.lazy:
             _objects.make_private(item.address, item.length)
@@ -280,6 +284,7 @@ def _split() -> None:
 
 
 def install(module: Any) -> None:
+    """Hook the `mmap` type."""
     _native.swap(module.mmap, "__new__", _new)
     _native.swap(module.mmap, "close", _close)
     _native.swap(module.mmap, "__exit__", _close)

@@ -1,4 +1,4 @@
-"""The functions of `posix` that take a path."""
+"""Hooks the functions of `posix` that take a path."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ _ONE_PATH: dict[str, tuple[str, bool, dict[str, object]]] = {
 
 
 def intercept(operation: str, key: tuple[Any, ...], perform: Callable[[], Any], name: Any, other: Any = None) -> Any:
-    """An input about the path `key[0]`, which the program called `name`."""
+    """Make an input of an operation on the path `key[0]`. `name` and `other` are the paths as the program gave them."""
 
     def simulate() -> Any:
         return simulators.files.get().on_path(operation, key, name, other=other)
@@ -71,7 +71,7 @@ def _plain(value: Any) -> Any:
 
 
 def status_of(real: Real, name: Any, path: str, follow: bool, dir_fd: int | None = None) -> Any:
-    """`real` is os.stat."""
+    """Return the status of `path`, as an input unless it is in a library. `real` is `os.stat`."""
     if scope.is_library(path):
         return real(path, follow_symlinks=follow)
     seen = None
@@ -152,6 +152,7 @@ def _two_paths(operation: str) -> Real:
 
 
 def install(posix: Any) -> None:
+    """Hook the path functions of `posix`."""
     stat = posix.stat
 
     def lstat(real: Real, path: Any, *, dir_fd: int | None = None) -> Any:

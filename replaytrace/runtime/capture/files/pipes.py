@@ -1,4 +1,4 @@
-"""Pipes. In a fork, one that stays in the process works as a pipe, and one that a child holds follows the recording."""
+"""Hooks pipes. In a fork, a pipe within the process is a buffer, and one to a child goes to the child's simulator."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ after_receive: list[Callable[[], None]] = []
 
 
 class Pipe:
+    """The state that the two ends of a pipe share. `held` and `written` are kept only in a rerun."""
+
     def __init__(self, label: str) -> None:
         self.label = label
         self.has_reader = self.has_writer = True
@@ -37,6 +39,8 @@ class Pipe:
 
 
 class End(Stream):
+    """The reading or the writing end of a pipe."""
+
     def __init__(self, pipe: Pipe, writing: bool, blocking: bool) -> None:
         super().__init__(pipe.label, files.PIPE)
         self.pipe = pipe
@@ -127,6 +131,7 @@ def _open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
 
 
 def install(posix: Any) -> None:
+    """Hook `pipe` and `pipe2`."""
     _native.swap(posix, "pipe", lambda real: _open_pipe(real, O_CLOEXEC))
     if hasattr(posix, "pipe2"):
         _native.swap(posix, "pipe2", lambda real, flags: _open_pipe(lambda: real(flags), flags))

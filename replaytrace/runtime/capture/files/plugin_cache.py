@@ -1,4 +1,4 @@
-"""pytest keeps bytecode for the plugins whose asserts it rewrites. Whether it finds some must not change a run."""
+"""Keeps pytest's bytecode cache of rewritten plugins out of the inputs, so that its state cannot change a run."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ class _Quiet:
 
 
 def install(module: Any) -> None:
+    """Hook the cache look-up of `_pytest.assertion.rewrite`."""
+
     def read_cache(real: Callable[..., Any], source: Any, cache: Any, *args: Any) -> Any:
         if not scope.is_library(str(source)):
             return _native.call_caller(real, source, cache, *args)

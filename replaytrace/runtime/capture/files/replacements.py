@@ -18,10 +18,12 @@ databases: dict[str, Callable[[], bytes | None]] = {}
 
 
 def any_replaced() -> bool:
+    """Whether this fork has replaced any source or file."""
     return bool(session.replaced_sources or edited)
 
 
 def content(path: str) -> bytes | None:
+    """Return what the fork has put in place of a file's content by now, or None."""
     path = normpath(path)
     if path in edited and (journal.is_simulating() or journal.position >= edited[path][0]):
         return edited[path][1]
@@ -29,7 +31,7 @@ def content(path: str) -> bytes | None:
 
 
 def source_status(path: str, status: Status | None) -> Status | None:
-    """The status of a patched source, or None if it is not one. Its time moves, so that no cache matches it."""
+    """Return the status of a patched source, or None for another file. Its time moves, so that no cache matches it."""
     source = session.replaced_sources.get(normpath(path))
     if source is None:
         return None
@@ -39,7 +41,7 @@ def source_status(path: str, status: Status | None) -> Status | None:
 
 
 def added_entries(folder: str, names: set[str]) -> list[tuple[str, int, int]]:
-    """What a patch adds to a listing of that folder."""
+    """Return the rows that a patch's new files add to a listing of that folder."""
     prefix = normpath(folder).rstrip("/") + "/"
     added = {}
     for path in session.replaced_sources:

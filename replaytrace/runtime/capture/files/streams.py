@@ -1,4 +1,4 @@
-"""Descriptors that can only be read onwards: standard input, devices, and named pipes."""
+"""Records descriptors that can only be read forwards: standard input, devices and named pipes."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ def _write_or_yield(fd: int, data: bytes) -> int:
 
 
 class Backlog:
-    """What the parent went on to read from one stream, for a fork to read in pieces of any size."""
+    """What the parent read from one stream from input `position` on, for a fork to read in pieces of any size."""
 
     def __init__(self, reads: list[Input], position: int) -> None:
         self.pieces = [(read.id, read.result) for read in reversed(reads) if read.ok and read.id >= position]
         self.finished = any(read.ok and not read.result and read.key[-1] for read in reads)
 
     def take(self, size: int) -> bytes | None:
-        """The next bytes, or None where the parent read no further."""
+        """Return the next bytes, or None where the parent read no further."""
         if not self.pieces:
             return b"" if self.finished else None
         number, data = self.pieces.pop()
@@ -54,7 +54,7 @@ class Backlog:
 
 
 class Requests:
-    """What the parent went on to write to a device or a named pipe, and then read an answer to."""
+    """What the parent went on to write to a device or a named pipe, and whether it read an answer."""
 
     def __init__(self, kind: str, label: str) -> None:
         def later(operation: str) -> list[Input]:
@@ -75,6 +75,8 @@ _requests: dict[str, Requests] = {}
 
 
 class Stream(Resource):
+    """A descriptor whose reads and writes are logged as they come, with no snapshot."""
+
     surplus = b""
 
     def __init__(self, label: str, kind: str, tty: bool = False, seekable: bool = False) -> None:
@@ -113,6 +115,7 @@ class Stream(Resource):
         return len(data)
 
     def simulate_read(self, size: int) -> bytes:
+        """Answer a read in a fork that simulates, with the bytes that the parent read next."""
         if self.label not in _backlogs:
             reads = [read for read in journal.recorded(self.read_name) if files.path_of(read.key) == self.label]
             _backlogs[self.label] = Backlog(reads, journal.position)

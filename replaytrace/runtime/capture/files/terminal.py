@@ -1,4 +1,4 @@
-"""The descriptors that a process inherits, and above all its standard streams."""
+"""Records the descriptors that a process inherits, above all its standard streams, and restores them in a rerun."""
 
 from __future__ import annotations
 
@@ -64,6 +64,7 @@ class Terminal(Resource):
 
 
 def echo(stream: int, data: bytes) -> None:
+    """In a rerun, show the program's output to whoever started it, if they asked to see it."""
     while data and session.echo and stream in _echoes:
         try:
             data = data[write(_echoes[stream], data) :]
@@ -73,7 +74,7 @@ def echo(stream: int, data: bytes) -> None:
 
 
 def traits(fd: int) -> tuple[bool, bool, int]:
-    """Whether a descriptor is a terminal, whether it can seek, and its block size."""
+    """Return whether a descriptor is a terminal, whether it can seek, and its block size."""
     block_size = fstat(fd).st_blksize
     try:
         lseek(fd, 0, 1)
@@ -83,6 +84,7 @@ def traits(fd: int) -> tuple[bool, bool, int]:
 
 
 def open_numbers() -> list[int]:
+    """Return the program's open descriptors, without the runtime's own."""
     try:
         listed = [int(name) for name in listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")]
     except OSError:
@@ -98,6 +100,7 @@ def _settings(stream: Any) -> tuple[Any, ...] | None:
 
 
 def describe() -> dict[str, Any]:
+    """Describe the inherited descriptors and the standard streams, for the `start` annotation."""
     return {
         "open": [(fd, *traits(fd)) for fd in open_numbers() if fd < 3 or get_inheritable(fd)],
         "streams": [_settings(getattr(sys, f"__{name}__")) for name in _NAMES],
@@ -106,7 +109,7 @@ def describe() -> dict[str, Any]:
 
 
 def _rebuild(fd: int, settings: tuple[Any, ...], seekable: bool, block_size: int) -> Any:
-    """A standard stream that buffers as the recorded one did. It learns whether it can seek as it is made."""
+    """Make a standard stream that buffers as the recorded one did. A stand-in descriptor makes it seekable or not."""
     encoding, errors, line_buffering, write_through, buffered = settings
     real = dup(fd)
     if seekable:
@@ -142,7 +145,7 @@ def _restore(inherited: dict[str, Any]) -> None:
 
 
 def _input(real: Callable[..., Any], prompt: object = "", /) -> Any:
-    """On a terminal `input` goes to the C library, or to readline, and not through sys.stdin."""
+    """Hook `input`, which on a terminal reads through the C library or readline instead of `sys.stdin`."""
     typed, shown = table.get(0), table.get(1)
     if not (
         typed and typed.tty and isinstance(shown, Terminal) and shown.tty and _is(sys.stdin, 0) and _is(sys.stdout, 1)
@@ -176,6 +179,7 @@ def _is(stream: Any, fd: int) -> bool:
 
 
 def install() -> None:
+    """Enter the inherited descriptors in the table. A rerun first recreates them."""
     inherited = session.start["descriptors"]
     if session.rerun:
         _restore(inherited)

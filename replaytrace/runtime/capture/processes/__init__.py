@@ -1,4 +1,4 @@
-"""Child processes. A rerun starts none: what the parent learnt from them is input."""
+"""Records child processes. A rerun starts none: all that the program learned from them is input."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def install(module: Any) -> None:
+    """Hook the process functions of `posix`, or of `_posixsubprocess`."""
     if module.__name__ == "_posixsubprocess":
         starting.install_subprocess(module)
     else:

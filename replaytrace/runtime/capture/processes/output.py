@@ -1,7 +1,7 @@
-"""What children write to the standard output and error that they inherit.
+"""Records what children write to the standard output and error that they inherit.
 
-It is collected in a side file in the recording, one for each real stream. A recorded child appends to that itself.
-Any other child is given a pipe to a relay instead of the stream, unless the stream is a terminal, which the child
+The output is collected in a side file in the recording, one for each real stream. A recorded child appends to that
+file itself. Any other child writes to a pipe that leads to a relay, unless the stream is a terminal, which the child
 could tell from a pipe. The parent logs what is new before each of its own writes, after a wait, and at its end.
 """
 
@@ -55,12 +55,14 @@ class SideFile:
         self.relay: tuple[int, int, int, int] | None = None
 
     def append(self, stream: int, data: bytes) -> None:
+        """Add one write of this process to the file."""
         try:  # noqa: SIM105 - contextlib is not ours to import
             write(self.fd, relay.entry(session.process, stream, data))
         except OSError:
             pass  # a full disk must not harm the program
 
     def pipe(self, fd: int, stream: int) -> int:
+        """Return the writing end of the relay's pipe, starting the relay if need be."""
         if self.relay is None:
             reading, writing, real = map(session.keep_descriptor, (*pipe(), dup(fd)))
             set_blocking(reading, False)
@@ -70,6 +72,7 @@ class SideFile:
         return self.relay[1]
 
     def read_new(self) -> list[tuple[int, bytes]]:
+        """Return what this process's descendants have written since the last call, as pairs of stream and bytes."""
         if self.relay:
             reading, _, real, stream = self.relay
             try:  # noqa: SIM105 - contextlib is not ours to import
@@ -110,7 +113,7 @@ def _side(fd: int, create: bool) -> SideFile | None:
 
 
 def prepare() -> None:
-    """While recording, before a recorded child starts: give it somewhere to copy its output to."""
+    """Create the side files. Call this while recording, before a recorded child starts."""
     for fd, resource in _terminals():
         if resource.detour is None:
             _side(fd, True)
@@ -140,12 +143,13 @@ def relayed(start: Callable[[], Any]) -> Any:
 
 
 def watch() -> None:
-    """A child has started. Call this in every mode."""
+    """Begin to collect children's output. Call this after a child has started, in a rerun too."""
     if collect not in terminal.before_write:
         terminal.before_write.append(collect)
 
 
 def collect(everything: bool = False) -> None:
+    """Log the children's new output as an input. `everything` is true at the process's end."""
     global _delivered
     if collect not in terminal.before_write:
         return
@@ -168,7 +172,7 @@ def _attach() -> None:
 
 
 def become_child() -> None:
-    """In the child of `os.fork`, which has no children yet."""
+    """Drop the parent's side files in the child of `os.fork`, which has no children yet."""
     terminal.before_write.clear()
     for side in _sides.values():
         for fd in (side.fd, *(side.relay or ())[:3]):
@@ -190,6 +194,7 @@ def _finish() -> None:
 
 
 def install() -> None:
+    """Collect output at exit, and in a recorded child copy each write to the parent's side file."""
     session.on_exit.append(_finish)
     if not session.rerun and session.process != "main":
         _attach()

@@ -10,12 +10,13 @@ HEADER = 8
 
 
 def entry(process: str, stream: int, data: bytes) -> bytes:
+    """Frame one write for the side file: the two lengths, the stream, the process's name, and the bytes."""
     name = process.encode()
     return len(data).to_bytes(4, "little") + len(name).to_bytes(3, "little") + bytes([stream]) + name + data
 
 
 def drain(pipe: int, real: int, copy: int, process: str, stream: int) -> bool:
-    """Move what the pipe holds. The parent does so too, to be sure that nothing is still on its way."""
+    """Pass on what the pipe holds, and return False at its end. The parent calls this too, so as to miss nothing."""
     lseek(copy, 0, 0)
     lockf(copy, F_LOCK, 0)
     try:

@@ -1,4 +1,4 @@
-"""The semaphores and shared memory of `multiprocessing`. In a rerun the system holds neither."""
+"""Hooks the semaphores and shared memory of `multiprocessing`. A rerun creates neither for real."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _RECURSIVE = 0
 
 
 class Semaphore:
-    """What this process alone has done to a semaphore."""
+    """A semaphore's state as far as this process has changed it. A fork that simulates is answered from this."""
 
     def __init__(self, serial: int, kind: int, value: int, limit: int) -> None:
         self.serial = serial
@@ -38,7 +38,7 @@ class Semaphore:
         return self.count > 0 and self.owner == get_ident()
 
     def _as_recorded(self, name: str) -> Any:
-        """The parent's next such input, if children may have had a hand in it. They always give a lock back."""
+        """Return the parent's next such input, if children may have affected it. They always give a lock back."""
         if self.lock or not pipes.has_children:
             return None
         if name not in self.recorded:
@@ -47,6 +47,7 @@ class Semaphore:
         return self.recorded[name].pop() if self.recorded[name] else None
 
     def acquire(self, block: bool, timeout: float | None) -> Any:
+        """Return whether the semaphore can be acquired, waiting for it if `block` is set."""
         if self.recursive and self.mine():
             return True
         entry = self._as_recorded(processes.SEMAPHORE_ACQUIRE)
@@ -55,12 +56,14 @@ class Semaphore:
         return self.value > 0 or (block and scheduler.wait(lambda: self.value > 0, timeout))
 
     def release(self) -> None:
+        """Raise the error that a real release would raise, if any."""
         if self.recursive and not self.mine():
             raise AssertionError("attempt to release recursive lock not owned by thread")
         if not self.recursive and self.value >= self.limit and (self.lock or not pipes.has_children):
             raise ValueError("semaphore or lock released too many times")
 
     def current(self) -> Any:
+        """Return the semaphore's value."""
         entry = self._as_recorded(processes.SEMAPHORE_VALUE)
         return entry.value() if entry else max(self.value, 0)
 
@@ -168,6 +171,7 @@ def _shm_unlink(real: Real, path: str) -> None:
 
 
 def install(module: Any) -> None:
+    """Hook `_multiprocessing` or `_posixshmem`."""
     if module.__name__ == "_multiprocessing":
         _install_semaphores(module)
     else:

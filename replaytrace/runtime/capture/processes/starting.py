@@ -1,8 +1,4 @@
-"""Starting a child: subprocess, posix_spawn, system, fork and exec.
-
-The result of each start is the child's pid, the name of its log if it has one, and what it was given: pipes by
-their labels, open files by their numbers.
-"""
+"""Hooks the ways to start a child: `subprocess`, `posix_spawn`, `system`, `os.fork` and `exec`."""
 
 from __future__ import annotations
 
@@ -42,7 +38,7 @@ def _pipes(numbers: Iterable[int]) -> tuple[Any, ...]:
 
 
 def _files(*numbers: int) -> tuple[int, ...]:
-    """The open files among a child's standard output and error."""
+    """Return the serial numbers of the open files among these descriptors."""
     files = [table.get(fd) for fd in numbers]
     return tuple({file.serial: None for file in files if type(file) is File})
 
@@ -63,7 +59,7 @@ def _environment(mapping: Any) -> Environment:
 
 
 def _inherited() -> tuple[Any, ...] | None:
-    """What the program has done to the environment that a child inherits, which tells the child as much as `env`."""
+    """Return the program's changes to its environment, which a child inherits if it is given no `env`."""
     return tuple(sorted(_changed_variables.items())) or None
 
 
@@ -87,6 +83,7 @@ def _unsetenv(real: Real, name: Any, /) -> None:
 
 
 def _start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], perform: Real, live: Real | None) -> Any:
+    """Make an input of starting a child. `live` starts it for real in a fork with --live."""
     for callback in pipes.before_send:
         callback()
 
@@ -107,7 +104,7 @@ def _start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], p
 
 
 def _recorded_command(executables: list[str], argv: list[str], env: Environment, cwd: str) -> tuple[Any, ...] | None:
-    """If the command starts this Python: the name of its log, and the command and environment that record it."""
+    """If the command starts this Python, return a log name, and the command and environment that record it."""
     found = next((path for path in executables if access(path if path[:1] == "/" else f"{cwd}/{path}", X_OK)), None)
     if found is None:
         return None
@@ -123,7 +120,7 @@ def _recorded_command(executables: list[str], argv: list[str], env: Environment,
 def _spawn(
     executables: list[str], argv: list[str], env: Environment, cwd: str, labels: tuple[Any, ...], start: Real
 ) -> int:
-    """`start(argv, env)` does it for real; with None for both, just as the program asked."""
+    """Start a child. `start(argv, env)` does it for real; with None for both, just as the program asked."""
 
     def perform() -> tuple[Any, ...]:
         recorded = _recorded_command(executables, argv, env, cwd)
@@ -213,7 +210,7 @@ def _system(real: Real, command: Any) -> int:
 
 
 def _register_at_fork(real: Real, /, **callbacks: Any) -> None:
-    """They are the program's code, so they must run where they are recorded, and in a rerun, which does not fork."""
+    """Keep the callbacks and run them ourselves, so that they are recorded, and run in a rerun too."""
     if not callbacks or not all(when in _at_fork and callable(callback) for when, callback in callbacks.items()):
         real(**callbacks)
     for when, callback in callbacks.items():
@@ -273,7 +270,7 @@ def _fork(with_terminal: bool) -> Real:
 
 
 def _attempt(fork: Real) -> Any:
-    """The real fork comes before the input is asked, so that the child does not log it too."""
+    """Call `os.fork`, and return its error instead of raising. It precedes the input, which only the parent logs."""
     try:
         return _native.call_hidden(fork)
     except OSError as problem:
@@ -325,6 +322,7 @@ def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
 
 
 def install(posix: Any) -> None:
+    """Hook the functions of `posix` that start a process or change its environment."""
     _native.swap(posix, "putenv", _putenv)
     _native.swap(posix, "unsetenv", _unsetenv)
     _native.swap(posix, "system", _system)
@@ -338,4 +336,5 @@ def install(posix: Any) -> None:
 
 
 def install_subprocess(module: Any) -> None:
+    """Hook `_posixsubprocess.fork_exec`."""
     _native.swap(module, "fork_exec", _fork_exec)

@@ -1,4 +1,4 @@
-"""Waiting for a child, and sending signals."""
+"""Hooks waiting for a child, and sending signals."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _intercept(function: str, pid: int, options: int, perform: Callable[[], Any]) -> Any:
-    """The result is the pid that ended (0 if none has), its status, and whatever else that function returns."""
+    """Make an input of a wait, and return the fields of `Waited`."""
     result = journal.intercept(
         processes.WAIT,
         (function, pid, options),
@@ -120,6 +120,7 @@ def _pidfd_send_signal(real: Real, fd: int, number: int, info: Any = None, flags
 
 
 def install(posix: Any) -> None:
+    """Hook the `wait`, `kill` and `pidfd` functions."""
     handlers: dict[str, Real] = {
         "waitpid": _waitpid,
         "wait": _wait,

@@ -1,4 +1,4 @@
-"""sqlite3. Each operation is an input. In a rerun the program's connection is an empty one in memory."""
+"""Hooks `sqlite3`. Each operation is an input. In a rerun the program's connection is an empty one in memory."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _connected = 0
 
 
 def _address(name: str, uri: bool) -> tuple[str, str]:
-    """A database's label, which for a file is its path, and the query of its URI."""
+    """Return a database's label, which for a file is its path, and the query of its URI."""
     query = ""
     if uri and name.startswith("file:"):
         name, _, query = name[5:].partition("#")[0].partition("?")
@@ -177,7 +177,7 @@ def _run(link: Link, connection: Any, cursor: Any, operation: str, sql: str, sen
 
 
 def _run_many(link: Link, connection: Any, cursor: Any, sql: str, rows: Any) -> None:
-    """Rows that are at hand go in one input. Any other source is asked for a row only once the last is written."""
+    """Run `executemany`. A list or tuple is one input. An iterator gives a row only once the last is written."""
     parameters, changed = _library.values.parameters, -1
     _busy.add(id(cursor))
     try:
@@ -289,6 +289,7 @@ def _cursor_freed(key: int) -> None:
 
 
 def install(module: Any) -> None:
+    """Hook the connections and cursors of `_sqlite3`."""
     global _library, _scratch
     _library = Library(module)
     if session.rerun:

@@ -1,7 +1,4 @@
-"""One of the program's connections: its operations as inputs, and the calls that the library makes back.
-
-The key of an operation is the database, the connection's number, what was asked, and the cursor's number.
-"""
+"""Makes inputs of the operations on one connection, and of the calls that SQLite makes back into the program."""
 
 from __future__ import annotations
 
@@ -33,7 +30,7 @@ cursors: dict[int, tuple[Link, int]] = {}
 
 
 class Link:
-    """`copy` is there in a rerun, and `watch` while a file is recorded."""
+    """The runtime's state for one connection. `scratch` is set in a rerun, and `watch` while a file is recorded."""
 
     show_tracebacks = False
 
@@ -63,7 +60,7 @@ class Link:
         """The operations under way: the key of their callbacks, and the answers so far."""
 
     def check_thread(self) -> None:
-        """The library would go by real thread ids, which in a rerun are not those that the program is shown."""
+        """Raise SQLite's error for a use from another thread. Its own check sees real ids, which differ in a rerun."""
         if self.one_thread_only and self.thread != get_ident():
             raise self.library.module.ProgrammingError(
                 "SQLite objects created in a thread can only be used in that same thread. "
@@ -71,6 +68,7 @@ class Link:
             )
 
     def run(self, connection: Any, cursor: Any, operation: str, what: Any, sent: Any = None, real: Any = None) -> Any:
+        """Make an input of one operation, and return its result. `what` is the `request` of its key."""
         if self.thread != get_ident() and operation not in _FROM_ANY_THREAD:
             self.check_thread()
         key = (self.label, self.number, what, 0 if cursor is None else self._number_of(cursor))
@@ -86,7 +84,7 @@ class Link:
         return journal.intercept(sqlite.name(operation), key, outcome, outcome, None, sent)
 
     def fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> Any:
-        """A loop over a cursor comes here for each row, so the usual case goes straight to the journal."""
+        """Fetch rows. A loop over a cursor comes here for each row, so the usual case goes straight to the journal."""
         known = cursors.get(id(cursor))
         if self.scratch or self.callbacks or not known or self.thread != get_ident():
             return self.run(connection, cursor, "fetch", (count, raw))
@@ -121,7 +119,7 @@ class Link:
         return journal.intercept(name, key, work, as_recorded, None, sent)
 
     def _with_callbacks(self, operation: str, key: tuple[Any, ...], sent: Any, answers: list[Any], work: Real) -> Real:
-        """Go through the callbacks of an operation, up to one that is None. Returns what gives its outcome."""
+        """Run an operation's callbacks, each an input, until one is None. Return a function that gives the result."""
         outcome: list[tuple[bool, Any]] = []
 
         def attempt() -> None:
@@ -146,16 +144,18 @@ class Link:
         return finish
 
     def keep(self, target: Any, role: str, registered: Any) -> int:
+        """Register one of the program's callables, and return the number by which inputs refer to it."""
         self.callbacks_made += 1
         self.callbacks[self.callbacks_made] = target, role, registered
         return self.callbacks_made
 
     def invoke(self, *call: Any) -> Any:
+        """Call a registered callable on SQLite's behalf, given its number, a method and the arguments."""
         # By way of the program, which takes the thread's turn back if the statement gave it up.
         return _program(_native.call_runtime, self._called, *call)
 
     def _called(self, *call: Any) -> Any:
-        """The library calls back. That is an input, so that a replay can make the same call."""
+        """Log a call from SQLite as an input, so that a replay can make the same call, and then make it."""
         if not self.calls:
             return 0  # the connection is being freed
         journal.intercept(sqlite.CALLBACK, self.calls[-1][0], lambda: call, lambda: call)
@@ -179,7 +179,7 @@ class Link:
         return ok, value
 
     def _as_needed(self, value: Any, role: str, method: str, registered: Any) -> Any:
-        """As much of a callback's result as the library uses, as plain data."""
+        """Return as much of a callback's result as SQLite uses, as plain data."""
         if method == "create":
             missing = tuple([name for name in _AGGREGATE_METHODS if not _program(hasattr, value, name)])
             return self.keep(value, role, registered), missing
@@ -197,12 +197,13 @@ class Link:
         return known[1]
 
     def forget(self, operation: str, what: Any, cursor: int) -> None:
-        """Freeing a cursor or a connection gives up its locks, so the copy must do the same."""
+        """Tell the scratch copy that a cursor or the connection was freed, which releases its locks."""
         if self.scratch and not self.closed:
             key = (self.label, self.number, what, cursor)
             self.scratch.remember(operation, key, None, [], None, False)
 
     def leave(self) -> None:
+        """Mark the connection as closed."""
         if self.watch and not self.closed:
             self.watch.leave()
         self.closed = True

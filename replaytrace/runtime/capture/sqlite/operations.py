@@ -45,7 +45,7 @@ def _directly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
 
 
 class Library:
-    """The module's types. Their attributes are read through the descriptors, which a subclass may have covered."""
+    """The types of `_sqlite3`. Attributes are read through their descriptors, since a subclass may override them."""
 
     def __init__(self, module: Any) -> None:
         self.module = module
@@ -65,7 +65,7 @@ class Library:
     def perform(
         self, connection: Any, cursor: Any, operation: str, what: Any, sent: Any, invoke: Invoke, call: Any = _directly
     ) -> Any:
-        """`call` wraps the calls that may wait for a lock."""
+        """Carry out one operation, and return its result as plain data. `call` wraps calls that may wait for a lock."""
         if cursor is None:
             return self._on_connection(connection, operation, what, invoke, call)
         if operation == "fetch":
@@ -114,7 +114,7 @@ class Library:
         return call(getattr(self.Connection, operation), connection, *args, **keywords)
 
     def fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> tuple[int, tuple[Any, ...]]:
-        """The cursor's `rowcount`, and the rows as they are before any of the program's code has seen them."""
+        """Return the cursor's `rowcount`, and rows that no converter or factory of the program has touched."""
         if not raw and self.row_factory_of(cursor) is None:
             rows = self.fetchall(cursor) if count is None else self.fetchmany(cursor, count)
             return self.rowcount(cursor), tuple(rows)

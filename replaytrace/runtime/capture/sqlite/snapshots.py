@@ -1,4 +1,4 @@
-"""What a database's file holds when the program connects, so that a fork can ask it something new."""
+"""Stores a database's file when the program connects, so that a fork can run new statements on it."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ def _stamp(path: str) -> tuple[int, ...] | None:
 
 
 def contents(path: str) -> bytes:
+    """Read a whole file. A missing one counts as empty."""
     try:
         with open(path, "rb") as file:
             return file.read()
@@ -31,7 +32,7 @@ def contents(path: str) -> bytes:
 
 
 class Watch:
-    """While recording: whether a file is still as this process's last connection left it."""
+    """Tracks, while recording, whether a database's file is still as this process's last connection left it."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -40,7 +41,7 @@ class Watch:
         self.stored = 0
 
     def snapshot(self) -> tuple[bool, Any, Any]:
-        """Whether the file exists, its content, and that of its write-ahead log."""
+        """Store the file unless it is unchanged or too large, and return the fields of a `Snapshot`."""
         stamp = _stamp(self.path)
         if stamp is None:
             return False, b"", b""
@@ -56,5 +57,6 @@ class Watch:
             return True, UNKNOWN, b""
 
     def leave(self) -> None:
+        """Note the file's state as a connection closes."""
         self.connections -= 1
         self.left = _stamp(self.path)

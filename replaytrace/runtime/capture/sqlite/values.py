@@ -24,7 +24,7 @@ _placeholders: dict[str, tuple[str, ...]] = {}
 
 
 def plain(value: Any) -> Any:
-    """A value as SQLite would store it. One that it would refuse becomes a tuple holding its type's name."""
+    """Return a value as SQLite would store it. One that SQLite would refuse becomes a tuple of its type's name."""
     if type(value) in _PLAIN:
         return value
     if isinstance(value, int):
@@ -47,10 +47,12 @@ def plain(value: Any) -> Any:
 
 
 def bindable(value: Any) -> Any:
+    """Undo `plain` for a refused value: make an object whose type has that name, so that SQLite raises its error."""
     return type(value[0], (), {})() if type(value) is tuple else value
 
 
 def bindable_parameters(parameters: Any) -> Any:
+    """Apply `bindable` to a statement's parameters."""
     if type(parameters) is dict:
         return {name: bindable(value) for name, value in parameters.items()}
     return [bindable(value) for value in parameters] if parameters and tuple in map(type, parameters) else parameters
@@ -101,6 +103,8 @@ def _by_name(sql: str, values: tuple[Any, ...]) -> Any:
 
 
 class Values:
+    """Runs the program's adapters and converters in SQLite's place."""
+
     def __init__(self, module: Any) -> None:
         self.adapt, self.adapters, self.protocol = module.adapt, module.adapters, module.PrepareProtocol
         self.adapters_seen, self.unadapted = 0, _PLAIN
@@ -121,7 +125,7 @@ class Values:
         return self.unadapted.issuperset(map(type, values))
 
     def parameters(self, sql: str, given: Any) -> Any:
-        """A tuple or a dict of plain values; None if the library would refuse them as a whole."""
+        """Adapt a statement's parameters to a tuple or dict of plain values, or None if SQLite refuses them all."""
         kind = type(given)
         if (kind is tuple or kind is list) and self._need_no_adapter(given):
             values = tuple(given)
@@ -143,7 +147,7 @@ class Values:
         return _by_name(sql, values) if values and "?" not in sql and sys.version_info < (3, 14) else values
 
     def returned(self, value: Any) -> Any:
-        """The result of a user-defined function. What the library would refuse is refused here, in every mode."""
+        """Convert a user-defined function's result, raising the errors that SQLite would, in a rerun too."""
         value = plain(value)
         if type(value) is tuple:
             raise self.ProgrammingError(f"User-defined functions cannot return '{value[0]}' values to SQLite")
@@ -154,6 +158,7 @@ class Values:
         return value
 
     def before_execute(self) -> None:
+        """Give SQLite, for each of the program's converters, one that only tags the value with the converter's name."""
         if self.taggers.keys() != self.converters.keys():
             self.taggers.clear()
             bind: Any = type(self.before_execute)
@@ -161,12 +166,13 @@ class Values:
 
     @staticmethod
     def tagged(row: tuple[Any, ...]) -> tuple[Any, ...]:
-        """What is still to be converted becomes a pair: the converter's name, or None for text, and the bytes."""
+        """Turn each value that is still to be converted into a pair: the converter's name (None for text) and bytes."""
         return tuple(
             [(v.start, v.stop) if type(v) is slice else (None, bytes(v)) if type(v) is bytearray else v for v in row]
         )
 
     def converted(self, row: tuple[Any, ...], text_factory: Any) -> tuple[Any, ...]:
+        """Apply the converters and the text factory to a row that `tagged` returned."""
         return tuple(
             [
                 _program(text_factory if v[0] is None else self.converters[v[0]], v[1]) if type(v) is tuple else v

@@ -54,12 +54,15 @@ class LivePipe:
         return next(fd for fd, end in self._ends() if end.writing == writing)
 
     def readable(self) -> bool:
+        """Whether a read would return now."""
         return _objects.ready(self._end(False), False)
 
     def read(self, size: int) -> bytes:
+        """Read from the real pipe."""
         return real_read(self._end(False), size)
 
     def write(self, data: bytes) -> int:
+        """Write to the real pipe."""
         return real_write(self._end(True), data)
 
 

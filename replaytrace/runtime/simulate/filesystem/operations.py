@@ -119,19 +119,23 @@ class FileOperations:
         return altered(node.status, {SIZE: node.content.size, BLOCKS: (node.content.size + 4095) // 4096 * 8})
 
     def stat(self, path: str) -> Status:
+        """Return a path's status, following links."""
         return self._status(self.find(path).node)
 
     def lstat(self, path: str) -> Status:
+        """Return a path's status, without following a last link."""
         node = self.find(path, False).node
         return node.link_status or self._status(node)
 
     def readlink(self, path: str) -> str:
+        """Return a link's target."""
         node = self.find(path, False).node
         if node.target is not None:
             return node.target
         raise Unknown if node.link_status else error(EINVAL)
 
     def access(self, path: str, mode: int, effective: bool, follow: bool) -> bool:
+        """Whether the user may use the path in that way, going by its mode bits."""
         try:
             node = self.find(path, follow).node
         except OSError:
@@ -150,9 +154,11 @@ class FileOperations:
         return place
 
     def chdir(self, path: str) -> str:
+        """Return the resolved path of a folder."""
         return self._folder(path).path
 
     def listdir(self, path: str) -> tuple[str, ...]:
+        """Return a folder's names, if all of them are known."""
         node = self._folder(path).node
         self._permit(node, 4)
         if not node.complete:
@@ -160,6 +166,7 @@ class FileOperations:
         return tuple(node.names())
 
     def scandir(self, path: str) -> tuple[tuple[str, int, int], ...]:
+        """Return a folder's rows of name, `d_type` and inode."""
         children = self._folder(path).node.children
         rows = []
         for name in self.listdir(path):
@@ -172,6 +179,7 @@ class FileOperations:
         return tuple(rows)
 
     def open(self, path: str, flags: int, mode: int, serial: int) -> tuple[Any, ...]:
+        """Open or create a file under that serial number, and return the fields of `Opened` after `fd`."""
         if path in _DEVICES or path.startswith(("/dev/std", "/dev/fd/")):
             return (self._new_status(CHARACTER, 0o666), None, True, False)
         access = flags & O_ACCMODE
@@ -217,22 +225,26 @@ class FileOperations:
         return file.node.content
 
     def pread(self, path: str, serial: int, size: int, offset: int) -> bytes:
+        """Read at an offset."""
         data = self._content(serial, O_WRONLY).read(offset, size)
         if data is None:
             raise Unknown
         return data
 
     def read(self, path: str, serial: int, size: int) -> bytes:
+        """Read at the file's offset, and advance it."""
         data = self.pread(path, serial, size, self.open_files[serial].offset)
         self.open_files[serial].offset += len(data)
         return data
 
     def pwrite(self, path: str, serial: int, offset: int, data: bytes) -> int:
+        """Write at an offset."""
         self._content(serial, O_RDONLY).write(offset, data)
         self._touch(self.open_files[serial].node)
         return len(data)
 
     def write(self, path: str, serial: int, data: bytes) -> int:
+        """Write at the file's offset, or at its end with O_APPEND."""
         file = self.open_files[serial]
         if file.flags & O_APPEND:
             file.offset = self._content(serial, O_RDONLY).size or 0
@@ -240,6 +252,7 @@ class FileOperations:
         return len(data)
 
     def seek(self, path: str, serial: int, offset: int, whence: int) -> int:
+        """Move the file's offset, and return it."""
         file = self.open_files[serial]
         size = file.node.content.size if file.node.content else 0
         if size is None and whence >= 2 and not file.flags & O_APPEND:
@@ -252,6 +265,7 @@ class FileOperations:
         return file.offset
 
     def fstat(self, path: str, serial: int) -> Status:
+        """Return an open file's status."""
         return self._status(self.open_files[serial].node)
 
     def map(self, path: str, serial: int, offset: int, length: int, writes_through: bool) -> int:
@@ -268,9 +282,11 @@ class FileOperations:
         self._touch(node)
 
     def ftruncate(self, path: str, serial: int, size: int) -> None:
+        """Set an open file's size."""
         self._resize(self.open_files[serial].node, size)
 
     def truncate(self, path: str, size: int) -> None:
+        """Set a file's size."""
         self._resize(self.find(path).node, size)
 
     def posix_fallocate(self, path: str, serial: int, offset: int, length: int) -> None:
@@ -285,12 +301,14 @@ class FileOperations:
         set_mode(self.open_files[serial].node, mode)
 
     def chmod(self, path: str, mode: int, follow: bool) -> None:
+        """Set a path's permission bits."""
         set_mode(self._with_status(self.find(path, follow).node), mode)
 
     def futime(self, path: str, serial: int, times: Any, nanoseconds: Any, follow: bool) -> None:
         set_times(self.open_files[serial].node, times, nanoseconds or (None if times else (self.clock(),) * 2))
 
     def utime(self, path: str, times: Any, nanoseconds: Any, follow: bool) -> None:
+        """Set a path's times, by default to the clock's."""
         node = self._with_status(self.find(path, follow).node)
         set_times(node, times, nanoseconds or (None if times else (self.clock(),) * 2))
 
@@ -302,6 +320,7 @@ class FileOperations:
         raise error(ENODATA) if self.find(path, follow).node.made else Unknown
 
     def mkdir(self, path: str, mode: int) -> None:
+        """Create a folder."""
         place = self._free(path)
         # Temporary folders are private and have new names. Any other may have been there, with things in it.
         empty = place.node.exists is False or mode == 0o700 or place.name == "__pycache__"
@@ -317,12 +336,14 @@ class FileOperations:
         self._put(self._free(path), self._make(LINK, 0o777)).target = target
 
     def link(self, source: str, target: str) -> None:
+        """Give a file a second name."""
         node = self.find(source).node
         if node.kind == FOLDER:
             raise error(EPERM)
         self._put(self._free(target), node)
 
     def unlink(self, path: str) -> None:
+        """Remove a file or a link."""
         place = self.find(path, False)
         if place.node.kind == FOLDER and not place.node.link_status:
             raise error(EISDIR)
@@ -337,11 +358,13 @@ class FileOperations:
             raise Unknown
 
     def rmdir(self, path: str) -> None:
+        """Remove a folder that is known to be empty."""
         place = self.find(path, False)
         self._must_be_empty(place.node)
         self._put(place, Node(False))
 
     def rename(self, source: str, target: str) -> None:
+        """Move a node, replacing the target where the kernel would."""
         origin, place = self.find(source, False), walk(self.root, target, False)
         node = origin.node
         if place.node is node:
