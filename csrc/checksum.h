@@ -1,4 +1,4 @@
-/* The checksum of a chunk. It finds accidents, not forgeries, and runs at memory speed. */
+/* Computes the checksum of a chunk of the log, at memory speed. It detects accidental damage, not forgery. */
 #ifndef RT_CHECKSUM_H
 #define RT_CHECKSUM_H
 

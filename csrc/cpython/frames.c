@@ -1,8 +1,6 @@
+/* Reads and changes the slots of a running frame, through CPython's private structures. */
 #include "cpython/compat.h"
 #include "cpython/frames.h"
-
-#include <signal.h>
-#include <sys/time.h>
 
 static PyFrame *frame_with(PyObject *object, int slot)
 {
@@ -49,7 +47,7 @@ PyObject *frames_slot_names(PyObject *code)
     return Py_NewRef(((PyCodeObject *)code)->co_localsplusnames);
 }
 
-/* The traced process may not import `dis`, so the few opcodes that probes need come from the headers. */
+/* The traced process may not import `dis`, so the few opcodes that frame editing needs come from the headers. */
 #define OP(name) {#name, name}
 static const struct {
     const char *name;
@@ -134,15 +132,4 @@ void frames_substitute(PyObject *name, PyObject *choose)
     }
     Py_XSETREF(wanted_name, Py_NewRef(name));
     Py_XSETREF(chooser, wanted ? Py_NewRef(choose) : NULL);
-}
-
-void frames_die_after(double seconds)
-{
-    sigset_t alarm;
-    sigemptyset(&alarm);
-    sigaddset(&alarm, SIGALRM);
-    struct itimerval timer = {{0, 0}, {(time_t)seconds, (suseconds_t)((seconds - (time_t)seconds) * 1e6)}};
-    setitimer(ITIMER_REAL, &timer, NULL);
-    signal(SIGALRM, SIG_DFL);
-    pthread_sigmask(SIG_UNBLOCK, &alarm, NULL);
 }

@@ -1,4 +1,4 @@
-/* Changing a running frame, which Python itself offers no way to do. `_frames.pyi` describes each function. */
+/* Declares the functions that change a running frame. `_frames.pyi` describes each of them. */
 #include <Python.h>
 
 PyObject *frames_peek(PyObject *frame, int slot, PyObject *empty);
@@ -8,4 +8,3 @@ PyObject *frames_slot_names(PyObject *code);
 PyObject *frames_opcodes(void);
 PyObject *frames_stand_in(PyObject *outcome, int raises);
 void frames_substitute(PyObject *name, PyObject *choose);
-void frames_die_after(double seconds);

@@ -1,4 +1,4 @@
-# What many changes have in common is kept once, as a site, so that a row is a few integers.
+# Stores the fields that many changes share once, as a site, so that each change's row is a few integers.
 
 cdef struct Site:
     int64_t scope, name, code, line, kind, type, cut, numeric, borrowed

@@ -1,4 +1,4 @@
-# What is kept of a chunk once it has been scanned, so that a later search can pass it by without decoding it.
+# Summarizes a scanned chunk, so that a later search can skip the chunk without decoding it.
 
 cdef enum:
     RAN_BLOCK, RAN_COUNT, RAN_LOWEST, RAN_HIGHEST, RAN_WIDTH

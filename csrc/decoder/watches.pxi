@@ -1,4 +1,4 @@
-# How the Tracker learns that a value's text is out of date, and finds its way down a value.
+# Tells the Tracker when a value's text is out of date, and follows a path into a value.
 
 @cython.final
 @cython.trashcan(True)

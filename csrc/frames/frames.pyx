@@ -1,4 +1,4 @@
-"""Changing a running frame. `_frames.pyi` describes each function."""
+"""Reads and changes a running frame. `_frames.pyi` describes each function."""
 
 cdef extern from "Python.h":
     int PyCompile_OpcodeStackEffectWithJump(int opcode, int argument, int jump)
@@ -11,7 +11,9 @@ cdef extern from "cpython/frames.h":
     object frames_opcodes()
     object frames_stand_in(object outcome, int raises)
     void frames_substitute(object name, object choose)
-    void frames_die_after(double seconds)
+
+cdef extern from "linux/process.h":
+    void process_die_after(double seconds)
 
 OPCODES = frames_opcodes()
 
@@ -45,4 +47,4 @@ def substitute(str name not None, choose):
 
 
 def die_after(double seconds):
-    frames_die_after(seconds)
+    process_die_after(seconds)

@@ -1,5 +1,5 @@
 /* Lets other threads run while an extension module works without the GIL, as they would in plain Python.
- * Extensions reach the GIL through the dynamic linker's table, so that is where we listen. */
+ * Extensions call the GIL's functions through the dynamic linker's table, so this file patches that table. */
 #include "recorder/native.h"
 
 #include <link.h>

@@ -1,4 +1,5 @@
-/* Landlock guards the content and names of files; a seccomp filter guards what Landlock does not cover. */
+/* Keeps a rerun from changing anything outside itself. Landlock guards the content and names of files,
+ * and a seccomp filter refuses the other system calls that have outside effects. */
 #define _GNU_SOURCE
 #include "linux/sandbox.h"
 

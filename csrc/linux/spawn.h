@@ -1,4 +1,4 @@
-/* Starts a process of which the program never hears: it is not its child, and no SIGCHLD comes of it. */
+/* Starts a helper process that the program cannot notice: the helper is not its child, and causes no SIGCHLD. */
 #include <Python.h>
 #include <fcntl.h>
 #include <sched.h>

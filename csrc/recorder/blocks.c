@@ -1,4 +1,4 @@
-/* Works out a block the first time it runs, and defines it in the log. */
+/* Analyses a block (a run of instructions that makes one step) the first time it runs, and defines it in the log. */
 #include "native.h"
 
 #define TEXT_MOST 200

@@ -1,4 +1,4 @@
-/* Code, blocks and frames. A part of native.h. */
+/* Declares what the recorder keeps for each code object, block and frame. A part of native.h. */
 
 /* bytecode.c and blocks.c: what each block can do */
 

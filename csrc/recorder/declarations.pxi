@@ -1,8 +1,7 @@
 # The parts of native.h that native.pyx uses.
 
-cdef extern from "<sys/prctl.h>":
-    enum: PR_SET_PDEATHSIG
-    int prctl(int, ...)
+cdef extern from "linux/process.h":
+    void process_die_with_parent()
 
 cdef extern from "recorder/native.h":
     ctypedef struct PyMethodDef:

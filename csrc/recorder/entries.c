@@ -1,5 +1,5 @@
-/* A side table from addresses to entries. It holds no reference: the allocator tells us when an object dies.
- * It is a radix tree, so neighbouring objects have neighbouring cells and nothing is ever rehashed. */
+/* Maps the address of a live object to what the recorder knows of it. The table holds no reference, because the
+ * allocator reports each death. It is a radix tree, so neighbouring objects have neighbouring cells and nothing is rehashed. */
 #include "native.h"
 
 uint32_t **entry_pages[1 << 18];

@@ -1,9 +1,8 @@
-/* The events stream. While recording, thread switches, signals and garbage collections are put off to the next safepoint,
- * which is a place that a rerun can find again; while following, they are made to happen there. */
+/* Writes and reads the events stream. A recording puts thread switches, signals and garbage collections off to the next
+ * safepoint, which is a place in the code that a rerun can find again. A replay makes them happen at the same safepoint. */
 #include "native.h"
 
-#include <signal.h>
-#include <sys/syscall.h>
+#include "linux/process.h"
 
 #define SIGNAL_PATIENCE_NS 20000000
 
@@ -130,16 +129,12 @@ void log_input(int64_t micros, const uint8_t *fields, size_t size)
 /* If no safepoint comes soon, because the main thread is busy in C, send it the signal again. */
 static void remind(int number)
 {
-    if (reminder >= 0) return;
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = number};
-    event._sigev_un._tid = (pid_t)syscall(SYS_gettid);
-    struct itimerspec soon = {.it_value.tv_nsec = SIGNAL_PATIENCE_NS};
-    if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &reminder) == 0) syscall(SYS_timer_settime, reminder, 0, &soon, NULL);
+    if (reminder < 0) signal_timer_start(&reminder, number, SIGNAL_PATIENCE_NS);
 }
 
 static void forget_reminder(void)
 {
-    if (reminder >= 0) syscall(SYS_timer_delete, reminder);
+    if (reminder >= 0) signal_timer_delete(reminder);
     reminder = -1;
 }
 
@@ -195,7 +190,7 @@ int signal_arrived(int number)
     return status;
 }
 
-/* Ticks */
+/* Safepoints */
 
 static int is_due_for_collection(void) { return *events.young > events.young_limit && PyGC_IsEnabled() && !Py_IsFinalizing(); }
 
@@ -220,7 +215,7 @@ int run_until_input(Thread *thread)
 {
     int status = 0;
     while (!status && events.mode == REPLAYING && events.kind != EVENT_INPUT && events.kind != EVENT_NONE) {
-        events.safepoints++; /* as a blocking call would, so that this run can be followed in its turn */
+        events.safepoints++; /* as a blocking call would, so that this run can be replayed in its turn */
         status = perform(thread);
     }
     return status < 0 ? -1 : 0;

@@ -1,5 +1,5 @@
-/* Swaps the C function behind a builtin, so that it keeps its identity and earlier imports of it are caught too,
- * and keeps the runtime's own frames out of the program's sight. */
+/* Intercepts a builtin by replacing the C function behind it, so that the builtin keeps its identity and earlier
+ * imports of it are intercepted too. Also hides the runtime's own frames from the program. */
 #include "native.h"
 
 #include <signal.h>

@@ -1,6 +1,6 @@
-/* What a program can learn of where its objects are.
- * Addresses from id() and from default reprs are inputs: real while recording, handed back in a rerun.
- * Hashes are far too frequent for that, so in every mode they come from the recording's seed instead of the address. */
+/* Makes object addresses and identity hashes the same in a rerun as in the recording.
+ * Addresses from id() and from default reprs are inputs: real while recording, and read from the log in a rerun.
+ * Hashes are too frequent to log, so in every mode they come from the recording's seed instead of the address. */
 #include "native.h"
 
 #define COUNTERS 4096

@@ -1,4 +1,4 @@
-/* What the parts of the recorder share. docs/architecture.md explains the design, docs/format.md the bytes. */
+/* Declares what the recorder's files share. docs/architecture.md explains the design, and docs/format.md the bytes. */
 #ifndef RT_NATIVE_H
 #define RT_NATIVE_H
 

@@ -13,7 +13,6 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.limits cimport INT_MAX
-from libc.signal cimport SIGKILL
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy
@@ -125,7 +124,7 @@ def exit(int status, bint interrupted):
 
 
 def die_with_parent():
-    prctl(PR_SET_PDEATHSIG, SIGKILL)
+    process_die_with_parent()
 
 
 def fork():

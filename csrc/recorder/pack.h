@@ -1,4 +1,4 @@
-/* Writing msgpack into memory that the caller has made room in. Each function returns the new end. */
+/* Writes msgpack into memory that the caller has reserved. Each function returns the end of what it wrote. */
 #ifndef RT_PACK_H
 #define RT_PACK_H
 

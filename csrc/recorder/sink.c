@@ -1,4 +1,4 @@
-/* The log: open chunks live in a small shared map that is used again and again, and full ones are appended to a file.
+/* Writes the log to disk. Unfinished chunks live in a small, reused shared map, and full ones are appended to a file.
  * No descriptor stays open, because the program may close any, and no failure here reaches the program. */
 #include "native.h"
 

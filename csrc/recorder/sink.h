@@ -1,4 +1,4 @@
-/* The log. A part of native.h. */
+/* Declares the writer of the log, sink.c. A part of native.h. */
 
 enum { STREAM_STEPS, STREAM_DEFINITIONS, STREAM_EVENTS, STREAM_IDENTITIES, STREAM_TIMES, STREAM_END };
 

@@ -1,4 +1,4 @@
-/* What the callbacks need now and then: restating stacks, changing threads, catching up, starting and stopping. */
+/* Holds the callbacks' rare paths: logging a stack again, changing threads, catching up, starting and stopping. */
 #include "steps.h"
 
 Recorder recorder = {.step = -1, .alarm = INT64_MAX, .stop = INT64_MAX, .limit = INT64_MAX};

@@ -1,4 +1,4 @@
-/* The moves that every step and call is made of. They are inlined, because a function call costs as much as one of them. */
+/* Holds the small operations that run at every step and call. They are inlined, as a function call would double their cost. */
 #ifndef RT_NATIVE_STEPS_H
 #define RT_NATIVE_STEPS_H
 

@@ -1,8 +1,8 @@
-/* The run lock: only the thread that holds it runs the program's code, and each hand-over is an event.
- * A thread gives it up when it blocks, when native code drops the GIL, or at a safepoint once another has waited too long. */
+/* Runs one thread at a time. Only the thread that holds the run lock runs the program's code, and each hand-over is logged.
+ * A thread gives the lock up when it blocks, when native code drops the GIL, or at a safepoint once another has waited too long. */
 #include "native.h"
 
-#include <fcntl.h>
+#include "linux/process.h"
 
 #define STUCK_CHECK_NS 50000000
 
@@ -105,18 +105,6 @@ static Thread *next_in_queue(void)
     return next;
 }
 
-/* Whether the kernel would run the thread if it had a core to spare. */
-static int is_runnable(Thread *thread)
-{
-    char text[128];
-    snprintf(text, sizeof text, "/proc/self/task/%lu/stat", thread->state->native_thread_id);
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof text);
-    if (fd >= 0) close(fd);
-    const char *name_end = size > 2 ? memrchr(text, ')', size - 2) : NULL;
-    return name_end && name_end[2] != 'S';
-}
-
 /* Whether the holder sleeps on a lock that we cannot see, such as a buffered file's, which a waiter may hold. */
 static int holder_is_stuck(void)
 {
@@ -130,7 +118,7 @@ static int holder_is_stuck(void)
     /* On a busy machine a thread also stands still for want of a core, above all just after it was given the run lock. */
     if (holder != last && events.mode != SIMULATING) return 0;
     if (suspect == holder && !memcmp(&used, &used_then, sizeof used))
-        return now_ns() - Py_MAX(since, granted_at) > STUCK_CHECK_NS && !is_runnable(holder)
+        return now_ns() - Py_MAX(since, granted_at) > STUCK_CHECK_NS && !thread_is_runnable(holder->state->native_thread_id)
             && !clock_gettime(holder->cpu_clock, &used) && !memcmp(&used, &used_then, sizeof used);
     suspect = holder, used_then = used, since = now_ns();
     return 0;

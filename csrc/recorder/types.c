@@ -1,4 +1,4 @@
-/* Sorts types into shapes, and reads attributes and dict items. None of this runs the program's code. */
+/* Classifies types by how their instances are read, and reads attributes and dict items without running the program's code. */
 #include "native.h"
 
 #include <structmember.h>

@@ -1,4 +1,4 @@
-/* Objects, types and values. A part of native.h. */
+/* Declares how the recorder reads and writes objects, types and values. A part of native.h. */
 
 /* entries.c: what we know of a live object, kept beside it and dropped when it dies */
 

@@ -1,4 +1,5 @@
-/* Records what a block changed: locals against their shadows, objects by the block's effects, globals by a watcher. */
+/* Records what a block changed. Locals are compared with copies of their last values, objects are checked where the
+ * block's bytecode may have changed them, and a dict watcher reports the globals. */
 #include "native.h"
 
 #define NAMESPACE_MOST 4096

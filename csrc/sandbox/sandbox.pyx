@@ -1,4 +1,4 @@
-"""Asks the kernel to keep this process, and all that it forks, away from the world."""
+"""Asks the kernel to stop this process and its children from changing anything outside themselves."""
 
 cdef extern from "linux/sandbox.h":
     int sandbox_restrict_files(const char **folders, int count)
