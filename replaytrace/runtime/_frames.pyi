@@ -1,4 +1,4 @@
-"""Changing a running frame. A frame's slots are its locals, in the order of `slot_names`, and then its value stack."""
+"""Reads and changes a running frame. A frame's slots are its locals, in the order of `slot_names`, then its stack."""
 
 from collections.abc import Callable, MutableMapping
 from types import CodeType, FrameType
@@ -6,17 +6,21 @@ from typing import Any
 
 OPCODES: dict[str, int]
 
-def slot_names(code: CodeType) -> tuple[str, ...]: ...
+def slot_names(code: CodeType) -> tuple[str, ...]:
+    """Return the names of a code object's local, cell and free variables, in the order of their slots."""
+
 def peek(frame: FrameType, slot: int, empty: object) -> Any:
-    """What a slot holds, or `empty`. A slot of the value stack must be in use."""
+    """Return what a slot holds, or `empty`. A slot of the value stack must be in use."""
 
 def exchange(frame: FrameType, slot: int, value: object) -> Any:
-    """Fill a slot, and give what it held."""
+    """Put a value in a slot, and return what the slot held."""
 
 def namespace(frame: FrameType) -> MutableMapping[str, Any] | None:
-    """Where a module or class body keeps its variables."""
+    """Return the mapping in which a module or class body keeps its variables."""
 
-def stack_effect(opcode: int, argument: int, jump: bool) -> int: ...
+def stack_effect(opcode: int, argument: int, jump: bool) -> int:
+    """Return by how much an instruction changes the depth of the value stack, as `dis.stack_effect` does."""
+
 def stand_in(outcome: object, raises: bool) -> Callable[..., Any]:
     """A function that takes any arguments, and returns or raises `outcome`."""
 
@@ -27,4 +31,4 @@ def substitute(name: str, choose: Callable[[CodeType], CodeType | None] | None) 
     """
 
 def die_after(seconds: float) -> None:
-    """End this process with SIGALRM unless it calls again in time. Zero calls it off."""
+    """End this process with SIGALRM after that many seconds. Each call replaces the last, and zero cancels it."""

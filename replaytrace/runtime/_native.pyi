@@ -13,7 +13,9 @@ from replaytrace.wire.annotation import Name
 def pack(value: object) -> bytes:
     """Encode None, bool, int, float, str, bytes-like, tuple, list and dict; anything else is a TypeError."""
 
-def unpack(data: bytes) -> Any: ...
+def unpack(data: bytes) -> Any:
+    """Decode what `pack` encoded."""
+
 def swap(owner: object, name: str, handler: Callable[..., Any]) -> None:
     """Send the program's calls of a C function, method or slot to `handler(real, *args, **kwargs)`.
 
@@ -48,7 +50,9 @@ def watch_instructions(code: CodeType, callback: Callable[[CodeType, int], objec
 def refresh() -> None:
     """Record the variables of every frame of this thread anew, after an action changed some."""
 
-def in_scope(code: CodeType) -> bool: ...
+def in_scope(code: CodeType) -> bool:
+    """Whether the steps of this code object are recorded."""
+
 def object_id(value: object) -> int | None:
     """The id that the log gives this mutable object, if it has met it."""
 
@@ -71,74 +75,158 @@ def call_original[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -
 def swap_native(owner: object, name: str, kind: str, handler: Callable[..., Any] | None = None) -> None:
     """Swap in one of the handlers of csrc/recorder/hooks.c."""
 
-def as_method(function: Callable[..., Any]) -> Any: ...
-def watch_prints(out: object, err: object) -> None: ...
-def hide_frames(error: BaseException) -> None: ...
-def print_error(error: BaseException) -> None: ...
-def unpack_all(data: bytes) -> list[Any]: ...
-def codes() -> list[CodeType]: ...
+def as_method(function: Callable[..., Any]) -> Any:
+    """Wrap a callable so that it binds to an instance, as a function in a class does."""
+
+def watch_prints(out: object, err: object) -> None:
+    """Name the program's standard output and error streams, for the hook on their `write`."""
+
+def hide_frames(error: BaseException) -> None:
+    """Remove the runtime's frames from an exception's traceback."""
+
+def print_error(error: BaseException) -> None:
+    """Report an uncaught exception as the interpreter does."""
+
+def unpack_all(data: bytes) -> list[Any]:
+    """Decode a sequence of packed values."""
+
+def codes() -> list[CodeType]:
+    """Return the code objects that are recorded."""
 
 # The life of the process
 
-def prepare(services: dict[str, Any], disable: object) -> None: ...
+def prepare(services: dict[str, Any], disable: object) -> None:
+    """Start the recorder. `services` are the Python functions that it calls, and `disable` is sys.monitoring's."""
+
 def open_log(prefix: bytes, max_size: int, keep_steps: bool, from_zero: bool) -> int:
-    """0, or the errno that keeps the log from being written."""
+    """Start a log whose files begin with `prefix`. Return 0, or the errno that keeps it from being written."""
 
 def join_frame(frame: FrameType) -> None:
     """Start recording in the middle of a running frame."""
 
-def end_steps() -> None: ...
-def close_log() -> None: ...
-def set_detail(stepping: bool, lines: bool) -> None: ...
-def count_safepoints() -> None: ...
-def intercept() -> None: ...
-def hide_boot() -> None: ...
-def die_with_parent() -> None: ...
-def exit(status: int, interrupted: bool) -> NoReturn: ...
+def end_steps() -> None:
+    """Stop recording steps. Inputs are still logged."""
+
+def close_log() -> None:
+    """Write out the unfinished chunks and close the log."""
+
+def set_detail(stepping: bool, lines: bool) -> None:
+    """Choose whether steps are recorded, and whether each line is one."""
+
+def count_safepoints() -> None:
+    """Start counting safepoints, the places at which a rerun can repeat a thread switch or a signal."""
+
+def intercept() -> None:
+    """Turn the swapped functions on. Until now they act as the originals."""
+
+def hide_boot() -> None:
+    """Hide the frames that started the runtime from the program."""
+
+def die_with_parent() -> None:
+    """Have the kernel kill this process when its parent ends."""
+
+def exit(status: int, interrupted: bool) -> NoReturn:
+    """End the process as the interpreter would, with this status, or by SIGINT if `interrupted`."""
+
 def fork() -> int:
     """fork(2) alone, with none of the interpreter's handlers."""
 
-def set_item(record: object, index: int, value: object) -> None: ...
-def replace_hashes(seed: int, objects: list[Any]) -> None: ...
-def keep_addresses_apart() -> None: ...
+def set_item(record: object, index: int, value: object) -> None:
+    """Set a field of a struct sequence, such as `sys.flags`."""
+
+def replace_hashes(seed: int, objects: list[Any]) -> None:
+    """Make identity hashes depend on `seed` instead of addresses. `objects` are those that exist already."""
+
+def keep_addresses_apart() -> None:
+    """Keep the addresses that a diverged fork reports for new objects from clashing with recorded ones."""
 
 # Events
 
-def write_input(name: str, key: object, sent: object, ok: bool, result: object, micros: int = -1) -> None: ...
-def annotate(name: Name, payload: object) -> None: ...
+def write_input(name: str, key: object, sent: object, ok: bool, result: object, micros: int = -1) -> None:
+    """Log an input. A negative `micros` stands for the real time since the start."""
+
+def annotate(name: Name, payload: object) -> None:
+    """Log an annotation: a named fact about the run that is no input."""
+
 def write_switches(descriptor: int, process: bytes) -> None:
     """From now on, write a line of text to this descriptor whenever another thread takes over."""
 
-def write_event(kind: int, operand: int) -> None: ...
-def follow(events: bytes, identities: bytes) -> None: ...
-def set_mode(mode: int) -> None: ...
+def write_event(kind: int, operand: int) -> None:
+    """Log an event that has one integer operand, such as a thread switch."""
+
+def follow(events: bytes, identities: bytes) -> None:
+    """Start replaying the parent's streams of events and identities."""
+
+def set_mode(mode: int) -> None:
+    """Tell the compiled code the journal's mode."""
+
 def match_input(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
-    """Let what precedes the next recorded input happen. If it is this request, give its success and result."""
+    """Replay the events before the next recorded input. If that is this request, return its success and result."""
 
-def peek_input() -> tuple[str, Any, Any, bool, Any, int] | None: ...
+def peek_input() -> tuple[str, Any, Any, bool, Any, int] | None:
+    """Return the next event's name, key, sent data, success, result and time, or None if it is no input."""
+
 def pass_input(copy: bool) -> int:
-    """Move past the next recorded input, and give its time."""
+    """Move past the next recorded input and return its time. With `copy`, write it to this run's log too."""
 
-def events_left() -> bool: ...
-def add_safepoint() -> None: ...
-def set_alarm(safepoints: int) -> None: ...
-def set_chaos(seed: int) -> None: ...
-def watch_young_objects(threshold: int) -> bool: ...
-def set_young_limit(limit: int) -> None: ...
-def on_signal(number: int, frame: FrameType | None) -> None: ...
+def events_left() -> bool:
+    """Whether the parent's log has events that are not yet replayed."""
+
+def add_safepoint() -> None:
+    """Count one safepoint here."""
+
+def set_alarm(safepoints: int) -> None:
+    """Call the scheduler after that many more safepoints."""
+
+def set_chaos(seed: int) -> None:
+    """Switch threads at random safepoints, which the seed decides."""
+
+def watch_young_objects(threshold: int) -> bool:
+    """Find the collector's count of young objects, beside the `threshold` just set. Return whether it was found."""
+
+def set_young_limit(limit: int) -> None:
+    """Collect garbage at a safepoint once that many young objects exist. Zero means never."""
+
+def on_signal(number: int, frame: FrameType | None) -> None:
+    """The handler that Python calls for a signal. It puts the program's own handler off to a safepoint."""
 
 # Threads
 
-def new_thread() -> int: ...
-def abandon_thread(number: int) -> None: ...
-def thread_entry(job: tuple[int, Callable[..., object], tuple[Any, ...], dict[str, Any]]) -> Callable[[], object]: ...
-def thread_number() -> int: ...
-def thread_numbers() -> list[int]: ...
-def set_ident(ident: int) -> None: ...
-def release_at_exit(thing: object) -> None: ...
-def pass_to(number: int) -> None: ...
-def park(thing: object, timeout: float) -> bool: ...
-def wake(thing: object) -> None: ...
-def release_count() -> int: ...
-def set_switch_interval(seconds: float) -> None: ...
-def follow_extensions() -> None: ...
+def new_thread() -> int:
+    """Register a thread that is about to start, and return its number."""
+
+def abandon_thread(number: int) -> None:
+    """Forget a registered thread that could not be started."""
+
+def thread_entry(job: tuple[int, Callable[..., object], tuple[Any, ...], dict[str, Any]]) -> Callable[[], object]:
+    """Return the function that a new thread runs. `job` is its number, its function and the arguments."""
+
+def thread_number() -> int:
+    """Return the current thread's number in the log."""
+
+def thread_numbers() -> list[int]:
+    """Return the numbers of the live threads, except those that native code made."""
+
+def set_ident(ident: int) -> None:
+    """Set the identifier that the program sees for the current thread."""
+
+def release_at_exit(thing: object) -> None:
+    """Wake the threads parked on `thing` when the current thread ends."""
+
+def pass_to(number: int) -> None:
+    """Hand the run lock to that thread, and wait to get it back."""
+
+def park(thing: object, timeout: float) -> bool:
+    """Release the run lock until `wake(thing)`. Return False if the time ran out. A negative time-out is none."""
+
+def wake(thing: object) -> None:
+    """Wake threads that are parked on `thing`."""
+
+def release_count() -> int:
+    """Return a count that grows whenever a lock is released or a thread ends."""
+
+def set_switch_interval(seconds: float) -> None:
+    """Set how long a thread waits for the run lock before it asks for a switch."""
+
+def follow_extensions() -> None:
+    """Hook the GIL calls of newly loaded extension modules, so that dropping the GIL releases the run lock."""

@@ -33,7 +33,9 @@ def spawn_detached(command: list[bytes], first: int, second: int, third: int) ->
 def environment() -> list[bytes]:
     """The C library's `NAME=value` entries, which a child inherits. `os.putenv` changes them, and not os.environ."""
 
-def buffer_address(target: object) -> int: ...
+def buffer_address(target: object) -> int:
+    """Return the address of a buffer's first byte."""
+
 def zero_start(target: object, items: int) -> None:
     """Clear the first items, in C order, of a buffer."""
 
@@ -52,6 +54,8 @@ def guard(
 ) -> None:
     """Call `callback[0](callback[1])`, which must not return, when a map is touched outside the known ranges."""
 
-def unguard(address: int) -> None: ...
+def unguard(address: int) -> None:
+    """Remove the guard from the map at this address."""
+
 def make_private(address: int, length: int) -> None:
     """Put a private copy in the place of a shared map."""

@@ -1,4 +1,6 @@
-"""A channel cut into requests and their replies: by HTTP's framing where it applies, else by who is talking."""
+"""Splits a channel into requests and their replies: by HTTP's framing where it applies, else at each change of
+direction.
+"""
 
 from __future__ import annotations
 
@@ -64,6 +66,7 @@ class _Direction:
 
 
 def exchanges(channel: Channel) -> list[Exchange]:
+    """Return a channel's exchanges in order."""
     served = is_served(channel)
     asks, answers = _Direction(channel, not served), _Direction(channel, served)
     found = _http_exchanges(channel, asks, answers) if channel.kind == STREAM else []
@@ -74,7 +77,7 @@ def exchanges(channel: Channel) -> list[Exchange]:
 
 
 def is_served(channel: Channel) -> bool:
-    """Whether the other side makes the requests."""
+    """Whether the program is the server on this channel, so that the other side makes the requests."""
     if channel.listener or channel.dialed:
         return channel.listener is not None
     return bool(channel.segments) and not channel.segments[0].outgoing

@@ -1,7 +1,7 @@
-"""Where HTTP/1 messages begin and end in a byte stream.
+"""Finds where HTTP/1 messages begin and end in a byte stream.
 
-The traced process cannot import a library for this, and the timeline must cut messages exactly as forks do,
-so both use this module. It is as lenient as clients are, since it only reads traffic that a program accepted.
+The traced process cannot import a library for this, and the timeline must split messages exactly as forks do, so both
+use this module. It is as lenient as clients are, since it only reads traffic that a program accepted.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ class Message:
         self._spans: list[tuple[int, int]] = []
 
     def header(self, name: bytes) -> bytes:
+        """Return the values of a header, joined by commas. `name` must be in lower case."""
         return b", ".join(value for key, value in self.headers if key.lower() == name)
 
     @property
@@ -147,7 +148,7 @@ def response_at(stream: bytes | bytearray, start: int, request: Message, ended: 
 
 
 def identity(request: Message, stream: bytes | bytearray) -> tuple[object, ...]:
-    """What two requests share when one's reply also answers the other."""
+    """Return the parts of a request that decide its reply, so that equal requests can be matched."""
     headers = sorted((name.lower(), value) for name, value in request.headers if name.lower() not in _VOLATILE_HEADERS)
     body = request.body(stream)
     boundary = request.header(b"content-type").partition(b"boundary=")[2].partition(b";")[0].strip(b'"')
@@ -158,6 +159,7 @@ def identity(request: Message, stream: bytes | bytearray) -> tuple[object, ...]:
 
 
 def url(request: Message, secure: bool, peer: str) -> str:
+    """Return a request's full URL. `peer` names the host if the request has no Host header."""
     target = request.words[1].decode("latin-1")
     if not target.startswith("/"):
         return target
@@ -196,7 +198,7 @@ def _decompress(coding: bytes, data: bytes) -> bytes:
 
 
 def reframed(message: Message, body: bytes) -> bytes:
-    """The same message around another body, which is sent whole and uncompressed."""
+    """Return the message with another body, which is sent whole and uncompressed."""
     stale = (b"content-length", b"transfer-encoding", b"content-encoding", b"content-md5", b"content-digest")
     lines = [b" ".join(message.words)]
     lines += [name + b": " + value for name, value in message.headers if name.lower() not in stale]

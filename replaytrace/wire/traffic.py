@@ -1,7 +1,4 @@
-"""A log's socket and TLS inputs, gathered into one channel per socket, with TLS as plain text.
-
-Every key starts with the socket's or TLS session's number, which is never reused, and a label for people.
-"""
+"""Groups a log's socket and TLS inputs into one Channel per socket, with TLS as plain text."""
 
 from __future__ import annotations
 
@@ -44,16 +41,17 @@ _CONNECTING = (0, errno.EINPROGRESS, errno.EALREADY, errno.EAGAIN, errno.EISCONN
 
 
 def error_name(entry: Logged) -> str:
-    """The class of the exception that a failed input raised."""
+    """Return the class name of the exception that a failed input raised."""
     return str(entry.result[1])
 
 
 def error_args(entry: Logged) -> tuple[Any, ...]:
+    """Return the arguments of the exception that a failed input raised."""
     return tuple(entry.result[2])
 
 
 def reaches(address: Any, bound: Any) -> bool:
-    """Whether what is sent to an address arrives at a socket of this process with that local one."""
+    """Whether data sent to `address` arrives at a socket of this process whose local address is `bound`."""
     if isinstance(address, tuple) and isinstance(bound, tuple):
         here = address[0] == bound[0] or (address[0] in _THIS_HOST and bound[0] in _THIS_HOST)
         return here and address[1] == bound[1]
@@ -61,7 +59,7 @@ def reaches(address: Any, bound: Any) -> bool:
 
 
 class Segment:
-    """What one call sent or received. `address` is the other party of a datagram."""
+    """The bytes that one call sent or received. `address` is the other party of a datagram."""
 
     __slots__ = ("address", "control", "data", "id", "micros", "outgoing")
 
@@ -74,11 +72,16 @@ class Segment:
         self.control: Any = ()
 
     def holding(self, data: bytes) -> Segment:
+        """Return a segment of the same input with other data."""
         return Segment(self.outgoing, data, self, self.address)
 
 
 class Channel:
-    """All that the log says of one socket."""
+    """All that the log says of one socket.
+
+    `opened`, `dialed` (connect), `bound`, `listened`, `shut` and `closed` are the inputs of those calls. `end` is the
+    read that found the stream ended, and `answers` has the results of calls such as `getsockopt`.
+    """
 
     def __init__(self, number: int, kind: int, opened: Logged) -> None:
         self.number = number
@@ -122,6 +125,8 @@ class Session:
 
 
 class Traffic:
+    """The channels and TLS sessions of a log, by their numbers."""
+
     def __init__(self, inputs: Iterable[Logged]) -> None:
         self.channels: dict[int, Channel] = {}
         self.sessions: dict[int, Session] = {}

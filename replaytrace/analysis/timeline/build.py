@@ -25,6 +25,7 @@ type Placed = tuple[tuple[float, int], Event]
 
 
 def timeline(trace: Trace) -> Timeline:
+    """Return a recording's model calls, tool calls, HTTP exchanges, SQL statements and subprocesses in order."""
     exchanges, notices = read_exchanges(trace)
     steps = trace.input_steps()
     placed: list[Placed] = []
@@ -46,6 +47,7 @@ def one_line(text: str) -> str:
 
 
 def signature(name: str, arguments: Any) -> str:
+    """Format a tool's name and arguments as a call, such as `search(city="Porto")`."""
     if isinstance(arguments, dict):
         listed = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arguments.items())
         return f"{name}({listed})"

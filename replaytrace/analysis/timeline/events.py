@@ -1,4 +1,4 @@
-"""What a timeline is made of."""
+"""The types of a timeline and its events."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Message:
 
 @dataclass(frozen=True)
 class ModelCall:
+    """A request to a language model and its reply, in the same form for every provider."""
+
     api: Literal["openai.chat", "openai.responses", "anthropic.messages"]
     model: str
     messages: tuple[Message, ...]

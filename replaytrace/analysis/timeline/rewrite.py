@@ -17,6 +17,7 @@ _REPLY_FORMS = """Give the text in quotes, or a tool to call, as {"tool": "searc
 
 
 def replacement(event: Event, expression: str) -> ForkChange:
+    """Return the change that makes `expression` the outcome of this event in a fork."""
     if event.tool:
         if event.tool.moment is None:
             raise ReplaytraceError(

@@ -54,6 +54,7 @@ def _model_details(call: ModelCall) -> list[tuple[str, str]]:
 
 
 def tokens(call: ModelCall) -> str:
+    """Format a model call's token counts, such as `120 in, 8 out`."""
     counts = ((call.input_tokens, "in"), (call.output_tokens, "out"))
     return ", ".join(f"{number:,} {way}" for number, way in counts if number is not None)
 

@@ -1,6 +1,6 @@
-"""A TLS context's files and randomness. OpenSSL opens those files itself, and they may be gone in a rerun.
+"""Records how a TLS context loads certificates and keys. OpenSSL opens those files itself, and a rerun may lack them.
 
-Only whether each load succeeded is logged, so no private key reaches a recording by this way.
+Only the success of each load is logged, so these hooks never put a private key in a recording.
 """
 
 from __future__ import annotations
@@ -45,11 +45,12 @@ class Certificate:
 
 
 def describe_chain(chain: Any) -> Any:
+    """Turn a chain of certificates into plain data, from which a rerun makes `Certificate` objects."""
     return chain and [(entry.public_bytes(1), entry.public_bytes(2), entry.get_info()) for entry in chain]
 
 
 def terms(context: Any, server_side: bool) -> tuple[Any, ...]:
-    """What a context brings to a handshake: how strictly it verifies, and what it trusts and presents."""
+    """Return the context's part of a session's `Terms`: how strictly it verifies, and which files it has loaded."""
     mode, check, sni, messages = (
         vars(_context_type)[name].__get__(context)
         for name in ("verify_mode", "check_hostname", "sni_callback", "_msg_callback")
@@ -60,6 +61,7 @@ def terms(context: Any, server_side: bool) -> tuple[Any, ...]:
 
 
 def missing_file(context: Any) -> str | None:
+    """Return the name of a file that a live fork could not load into this context again, if there is one."""
     return _missing.get(id(context))
 
 
@@ -86,7 +88,7 @@ def _load(operation: str) -> Real:
             real(context, *arguments, **keywords)
 
         def load_again() -> None:
-            """A rerun does not really stand in the program's folder."""
+            """Load by absolute paths, because a rerun's real working directory is not the program's."""
             located = {name: locate(path) for name in names if isinstance(path := given.get(name), (str, bytes))}
             leading = [located.get(name, value) for name, value in zip(names, arguments, strict=False)]
             real(context, *leading, *arguments[len(names) :], **{k: located.get(k, v) for k, v in keywords.items()})
@@ -111,7 +113,7 @@ def _load(operation: str) -> Real:
 
 
 def _fact(what: str, skip: int) -> Real:
-    """A handler for a call whose plain result depends on files or on OpenSSL's state."""
+    """Make a handler for a call whose plain result depends on files or on OpenSSL's state."""
 
     def handle(real: Real, *arguments: Any, **keywords: Any) -> Any:
         key = (what, *plain((*arguments[skip:], *keywords.values())))
@@ -154,6 +156,7 @@ def _forget(address: int) -> None:
 
 
 def install(module: Any) -> None:
+    """Hook the context's calls in the `_ssl` module."""
     global _context_type
     context = _context_type = module._SSLContext
     for operation in _LOADS:

@@ -1,4 +1,4 @@
-"""Look-ups of hosts, services and interfaces."""
+"""Records and replays look-ups of hosts, services and interfaces."""
 
 from __future__ import annotations
 
@@ -63,6 +63,7 @@ def _rename_host(real: Real, name: Any) -> None:
 
 
 def install(module: Any) -> None:
+    """Hook the look-ups in the `_socket` module."""
     for name in network.REMOTE_LOOK_UPS + network.LOCAL_LOOK_UPS:
         _native.swap(module, network.operation(name), _look_up(name))
     _native.swap(module, "sethostname", _rename_host)

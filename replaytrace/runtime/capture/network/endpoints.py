@@ -1,7 +1,7 @@
-"""What stands behind a socket's descriptor, and the two inputs that every transfer comes down to.
+"""The runtime's state for each socket and TLS session, and the helpers that all of their hooks share.
 
-In a rerun the program's socket is a stand-in that is never bound or connected, so its time-out, its number and its
-closing are real and all else is answered from the log.
+In a rerun the program's socket is a *stand-in*: a real socket that is never bound or connected. Its time-out, its
+descriptor and its closing are real, and every other call is answered from the log or by the simulated network.
 """
 
 from __future__ import annotations
@@ -28,13 +28,18 @@ fileno, timeout_of = Socket.fileno, Socket.gettimeout
 # How much of a TLS hello identifies it: this covers its 32 random bytes.
 HELLO_PREFIX = 48
 
-# The hellos that memory BIOs have put out. The socket that sends one carries that session.
+# The TLS hello messages read from memory BIOs. The socket that sends one is the carrier of that session.
 hellos: dict[bytes, TlsSession] = {}
 
 _count = 0
 
 
 class Endpoint(descriptors.Resource):
+    """One open socket. `number` names it in the log, `twin` is the other end of a socket pair.
+
+    `carries` is the TLS session whose cipher text the program itself sends over this socket, if there is one.
+    """
+
     kind = network.SOCKET
 
     def __init__(self, number: int, shape: tuple[int, int, int], label: str = "") -> None:
@@ -49,10 +54,12 @@ class Endpoint(descriptors.Resource):
         reserve_numbers(number + 1)
 
     def read(self, fd: int, size: int) -> bytes:
+        """Serve `os.read` on the socket as a `recv`."""
         timeout = self._timeout(fd)
         return receive(self, size, 0, timeout, lambda: call(timeout, read, fd, size))
 
     def write(self, fd: int, data: bytes) -> int:
+        """Serve `os.write` on the socket as a `send`."""
         timeout = self._timeout(fd)
         return transmit(self, network.SEND, data, 0, None, timeout, lambda: call(timeout, write, fd, data))
 
@@ -64,7 +71,7 @@ class Endpoint(descriptors.Resource):
 
     @property
     def blocking(self) -> bool:
-        """The real descriptor knows, since `settimeout` acts on it too."""
+        """Whether reads wait. The real descriptor is asked, since `settimeout` changes it too."""
         return all(get_blocking(fd) for fd, resource in descriptors.table.items() if resource is self)
 
     @blocking.setter
@@ -72,6 +79,7 @@ class Endpoint(descriptors.Resource):
         pass
 
     def readable(self) -> bool:
+        """Whether a read would return at once. Only a simulating fork asks this."""
         return simulator.get().readable(self)
 
     def close(self) -> None:
@@ -83,6 +91,12 @@ class Endpoint(descriptors.Resource):
 
 
 class TlsSession:
+    """One TLS session. `carrier` is the socket that its cipher text travels on, once that is known.
+
+    A session is `pumped` if the program moves the cipher text itself, through memory BIOs. It is `private` while only
+    library code has seen that cipher text, and then only the lengths are logged.
+    """
+
     def __init__(self, number: int, terms: network.Terms, carrier: Endpoint | None) -> None:
         self.number = number
         self.terms = terms
@@ -94,45 +108,49 @@ class TlsSession:
         self._simulated: Tls | None = None
 
     def timeout(self, ssl: Any) -> float | None:
+        """Return the time-out that applies to a call on the SSL object. Memory BIOs never wait."""
         if self.pumped:
             return 0.0
         return None if ssl.owner is None else timeout_of(ssl.owner)
 
     def simulated(self) -> Tls:
+        """Return the session's simulation, making it on the first call."""
         if self._simulated is None:
             self._simulated = simulator.get().start_tls(self)
         return self._simulated
 
 
 def let_go(resource: descriptors.Resource) -> None:
-    """Give up the share of a resource that a message in flight held."""
+    """Drop the reference to a resource that a message in flight held, and close the resource if that was the last."""
     resource.shares -= 1
     if not resource.shares:
         resource.close()
 
 
 def new_number() -> int:
-    """A number for a socket or a TLS session. Descriptors are reused, so they cannot name one in the log."""
+    """Return a new number for a socket or a TLS session. Descriptors are reused, so the log cannot use those."""
     reserve_numbers(_count + 1)
     return _count - 1
 
 
 def reserve_numbers(count: int) -> None:
+    """Keep `new_number` from returning any number below `count`."""
     global _count
     _count = max(_count, count)
 
 
 def stand_in() -> int:
-    """The descriptor of a new socket that leads nowhere. Any family can be laid over it."""
+    """Return the descriptor of a new, unconnected socket. A socket object of any family can wrap it."""
     return Socket(_socket.AF_UNIX, _socket.SOCK_STREAM).detach()
 
 
 def shape_of(sock: Socket) -> tuple[int, int, int]:
+    """Return a socket's family, type and protocol, without calling a subclass's properties."""
     return tuple(vars(Socket)[name].__get__(sock) for name in ("family", "type", "proto"))
 
 
 def endpoint_of(sock: Socket) -> Endpoint | None:
-    """None if the socket is closed, or its descriptor was closed behind its back: the real call then fails."""
+    """Return a socket's state, or None if its descriptor is closed. The caller then lets the real call fail."""
     resource = descriptors.table.get(fileno(sock))
     return resource if type(resource) is Endpoint else None
 
@@ -143,12 +161,12 @@ def call(timeout: float | None, real: Callable[..., Any], *arguments: Any) -> An
 
 
 def load_host_codec() -> None:
-    """A real call that takes a host name imports this codec, and a rerun must have the same modules afterwards."""
+    """Import the idna codec, as a real call that takes a host name does, so that a rerun has the same modules."""
     _native.call_program(str.encode, "a", "idna")
 
 
 def plain(value: Any) -> Any:
-    """An argument as data that the log can hold."""
+    """Convert an argument to data that the log can hold."""
     kind = type(value)
     if value is None or kind in (int, str, bytes, float, bool):
         return value
@@ -167,7 +185,7 @@ def plain(value: Any) -> Any:
 
 
 def as_bytes(value: Any, limit: int | None = None) -> bytes | None:
-    """The content of a buffer. None means that the real call will refuse it, in its own words."""
+    """Return a buffer's content, or None if the real call would reject the buffer and should raise its own error."""
     if type(value) is bytes:
         return value[:limit]
     try:
@@ -180,7 +198,7 @@ def as_bytes(value: Any, limit: int | None = None) -> bytes | None:
 
 
 def room_in(buffer: Any) -> int | None:
-    """The size of a buffer that can be filled. None means that the real call will refuse it."""
+    """Return the size of a writable buffer, or None if the real call would reject the buffer."""
     try:
         with memoryview(buffer) as view:
             return view.nbytes if view.c_contiguous and not view.readonly else None
@@ -189,6 +207,7 @@ def room_in(buffer: Any) -> int | None:
 
 
 def fill(buffer: Any, data: bytes) -> int:
+    """Copy received data into the program's buffer, and return the data's length."""
     if data:
         with memoryview(buffer) as view, view.cast("B") as target:
             count = min(len(data), len(target))  # with MSG_TRUNC, a datagram's length may exceed the buffer
@@ -202,10 +221,10 @@ def called_by_library() -> bool:
     return frame is not None and not _native.in_scope(frame.f_code) and scope.is_library(frame.f_code.co_filename)
 
 
-def ask_cipher_text(
+def intercept_cipher_text(
     name: str, key: Any, hide: bool, fetch: Callable[[], bytes], simulate: Callable[[], bytes]
 ) -> bytes:
-    """An input of cipher text. If hidden, only its length is logged, and a rerun gets that many zeros."""
+    """Record or replay a read of cipher text. With `hide`, only its length is logged, and a rerun gets zeros."""
     fetched = []
 
     def perform() -> bytes | int:
@@ -217,11 +236,12 @@ def ask_cipher_text(
 
 
 def receive(end: Endpoint, size: int, flags: int, timeout: float | None, fetch: Callable[[], bytes]) -> bytes:
+    """Record, replay or simulate a read of the socket. `fetch` makes the real call."""
     # With the time-out in the key, a fork that changes it is not handed the recorded outcome.
     key = (end.number, end.label, size, flags, timeout)
     if end.carries:
         hide, tls = end.carries.private and called_by_library(), end.carries.simulated
-        return ask_cipher_text(network.RECV_SEALED, key, hide, fetch, lambda: tls().read_carrier(timeout))
+        return intercept_cipher_text(network.RECV_SEALED, key, hide, fetch, lambda: tls().read_carrier(timeout))
     data: bytes = journal.intercept(
         network.RECV, key, fetch, lambda: simulator.get().receive(end, size, flags, timeout)[0]
     )
@@ -238,6 +258,7 @@ def transmit(
     perform: Callable[[], int],
     *details: Any,
 ) -> int:
+    """Record, replay or simulate a send, and return how many bytes went. `perform` makes the real call."""
     if hellos and (session := hellos.pop(data[:HELLO_PREFIX], None)):
         session.carrier, end.carries = end, session
     count: int

@@ -1,4 +1,4 @@
-"""select, poll and epoll. A rerun never waits for real: it is told what was ready, or a fork asks its model."""
+"""Records and replays select, poll and epoll. A rerun never really waits: it is told what is ready."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _polls: dict[int, dict[int, int]] = {}
 
 
 class Epoll(descriptors.Resource):
+    """One epoll descriptor, with the descriptors that it watches and their event masks."""
+
     kind = "epoll"
 
     def __init__(self) -> None:
@@ -38,10 +40,11 @@ class Epoll(descriptors.Resource):
         self.reported: dict[int, tuple[int, int]] = {}
 
     def masks(self) -> dict[int, int]:
-        """The kernel forgets a descriptor that has been closed."""
+        """Return the event mask of each watched descriptor. Like the kernel, leave out those that have been closed."""
         return {fd: mask for fd, (mask, resource) in self.watched.items() if descriptors.table.get(fd) is resource}
 
     def readable(self) -> bool:
+        """Whether a watched descriptor is ready, while a fork simulates."""
         return bool(_events(self.masks()))
 
 
@@ -224,6 +227,7 @@ def _refuse_kqueue(real: Real, *arguments: Any) -> Any:
 
 
 def install(module: Any) -> None:
+    """Hook the `select` module."""
     _native.swap(module, "select", _select)
     poll = type(module.poll())
     _native.swap(poll, "register", _poll_register)

@@ -1,6 +1,6 @@
-"""A socket's life: making, naming, connecting, accepting and closing it.
+"""Records and replays the making, binding, connecting, accepting and closing of sockets.
 
-Left alone as harmless: time-outs and `fileno`, which act on the stand-in, and the pure address conversions.
+Time-outs, `fileno` and the address conversions need no hook, since they work on a stand-in too.
 """
 
 from __future__ import annotations
@@ -216,7 +216,7 @@ def _accept(real: Real, sock: Socket) -> Any:
 
 
 def _setting(name: str) -> Real:
-    """A handler for a call that takes and gives plain data, and that the world's method of that name simulates."""
+    """Make a handler for a call that takes and returns plain data. A fork calls the network's method of that name."""
     operation = network.operation(name)
 
     def handle(real: Real, sock: Socket, *arguments: Any) -> Any:
@@ -267,6 +267,7 @@ def _dup(real: Real, fd: Any) -> Any:
 
 
 def install(module: Any) -> None:
+    """Hook the `_socket` module, including its transfers and look-ups."""
     _native.swap(Socket, "__init__", _init)
     _native.swap(Socket, "connect", _connector(network.CONNECT, True))
     _native.swap(Socket, "connect_ex", _connector(network.CONNECT_EX, False))

@@ -1,8 +1,8 @@
-"""TLS sessions, recorded as plain text. In a rerun OpenSSL never sees a byte.
+"""Records TLS sessions as plain text, and replays them without OpenSSL.
 
-Over a socket, OpenSSL does its own I/O, so no cipher text is ever seen. Over memory BIOs the program pumps the
-cipher text itself. Its hello shows which socket carries the session, and from then on only lengths are logged,
-unless recorded code handles those bytes.
+Over a socket, OpenSSL does its own I/O, so the hooks never see cipher text. Over memory BIOs the program sends the
+cipher text itself. The socket that sends the session's hello message is then its carrier, and from there on only the
+lengths of the cipher text are logged, unless recorded code handles those bytes.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from replaytrace.runtime.capture.network.endpoints import (
     Endpoint,
     TlsSession,
     as_bytes,
-    ask_cipher_text,
     call,
     called_by_library,
     endpoint_of,
     fill,
     hellos,
+    intercept_cipher_text,
     new_number,
     plain,
     room_in,
@@ -188,7 +188,7 @@ def _bio_read(real: Real, bio: Any, size: Any = -1, /) -> Any:
     tls, outgoing = _bios[id(bio)]
     if outgoing and tls.private and not called_by_library():
         tls.private = False
-    data = ask_cipher_text(
+    data = intercept_cipher_text(
         network.TLS_BIO_READ,
         (tls.number, tls.label, outgoing, plain(size)),
         outgoing and tls.private and tls.carrier is not None,
@@ -223,6 +223,7 @@ def _bio_state(name: str) -> Real:
 
 
 def install(module: Any) -> None:
+    """Hook the `_ssl` module."""
     context, ssl, bio = module._SSLContext, module._SSLSocket, module.MemoryBIO
     _native.swap(context, "_wrap_socket", _wrap_socket)
     _native.swap(context, "_wrap_bio", _wrap_bio)

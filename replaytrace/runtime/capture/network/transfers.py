@@ -1,4 +1,4 @@
-"""The many ways to send and receive on a socket, each reduced to one of a few inputs."""
+"""Records and replays sends and receives. The many methods of a socket are reduced to a few kinds of input."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _send_limit(end: Endpoint, timeout: float | None) -> int | None:
 
 
 def _at_once(real: Real, sock: Socket, argument: Any, flags: Any, timeout: float | None) -> Any:
-    """Try a stream's send or recv without blocking; None if it would. Passing the turn costs more than the call."""
+    """Try a stream's send or recv without blocking, or return None. That costs less than releasing the run lock."""
     if flags or timeout == 0 or session.job["chaos"]:
         return None
     if timeout is not None:
@@ -135,7 +135,7 @@ def _passed_descriptors(control: Any) -> list[int]:
 
 
 def _hand_over(end: Endpoint, control: Any) -> int:
-    """Queue at the other end of a pair, if it is open here, what the descriptors in a message stand for."""
+    """Queue the resources behind a message's descriptors at the other end of a pair, and return their count."""
     if not (end.twin and end.twin.shares):
         return 0
     resources = [descriptors.lookup(fd) for fd in _passed_descriptors(control)]
@@ -247,6 +247,7 @@ def _send_to_kernel_cipher(real: Real, *arguments: Any, **keywords: Any) -> Any:
 
 
 def install() -> None:
+    """Hook the socket's methods that send and receive."""
     handlers: dict[str, Real] = {
         "send": _send,
         "sendall": _sendall,

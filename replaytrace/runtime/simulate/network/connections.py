@@ -1,4 +1,4 @@
-"""What a socket leads to while a fork simulates: data that arrives in virtual time."""
+"""The kinds of connection that a simulated socket can have. Each holds a queue of data that arrives in virtual time."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ GRACE_MICROS = 2_000_000
 
 
 class Arrival:
+    """Data that becomes readable at the time `due`, with its sender's address and its control messages."""
+
     __slots__ = ("address", "control", "data", "due")
 
     def __init__(self, due: int, data: bytes, address: Any = None, control: Any = ()) -> None:
@@ -29,9 +31,10 @@ class Arrival:
 
 
 class Connection:
-    """A socket that is not connected. After its arrivals may come a gap or the end.
+    """The state of one simulated socket. This base class is a socket that is not connected.
 
-    A *gap* is a point at which the recording does not say what happens next. To read there is inconclusive.
+    After the queued arrivals may come the `end` of the stream, or a `gap`: a time from which the recording does not say
+    what happens. A read that reaches a gap makes the fork inconclusive.
     """
 
     connected = False
@@ -43,7 +46,7 @@ class Connection:
         self.arrivals: list[Arrival] = []
         self.gap: tuple[int, str] | None = None
         self.end: tuple[int, Logged | None] | None = None
-        # Like a gap, but only for a call that would block: being polled says nothing of expecting a reply.
+        # Why a blocking read is inconclusive. Unlike a gap it lets a poll pass, which may not expect any reply.
         self.unanswered: str | None = None
         self.local: Any = None
         self.peer: Any = None
@@ -53,20 +56,22 @@ class Connection:
         self.awaits_handshake = False
 
     def deliver(self, segments: list[Segment], shift: int) -> None:
+        """Queue recorded segments, each due `shift` microseconds after its recorded time."""
         self.arrivals += [
             Arrival(segment.micros + shift, segment.data, segment.address, segment.control) for segment in segments
         ]
         self.context.changed()
 
     def hang_up(self, due: int | None = None, cause: Logged | None = None) -> None:
+        """End the incoming stream at `due`, or now. If `cause` is a failed input, the read there raises its error."""
         self.end = self.end or (self.context.now() if due is None else due, cause)
         self.context.changed()
 
     def refresh(self) -> None:
-        """Take in what the passing of time, or a live server, has brought."""
+        """Update the queue with what the passing of time, or a live server, has brought."""
 
     def due(self) -> int | None:
-        """When a read will next return at once, if that is known."""
+        """Return the time from which a read returns at once, if that is known."""
         if self.awaits_handshake:
             return None
         if self.arrivals:
@@ -75,16 +80,17 @@ class Connection:
         return following[0] if following else None
 
     def wake(self) -> int | None:
-        """When to look at this connection again."""
+        """Return the time at which a waiting thread should check this connection again."""
         return self.due()
 
     def readable(self) -> bool:
+        """Whether a read would return at once."""
         self.refresh()
         due = self.due()
         return due is not None and due <= self.context.now()
 
     def take(self, size: int, peek: bool = False) -> tuple[bytes, Any, Any]:
-        """Read from a connection that is readable: the data, its sender and its control messages."""
+        """Read from a readable connection. Return the data, its sender and its control messages."""
         self.context.changed()
         if not self.arrivals:
             if self.gap:
@@ -105,12 +111,14 @@ class Connection:
         return taken
 
     def write(self, data: bytes, address: Any) -> None:
+        """Take data that the program sends. `address` is the destination of a datagram."""
         raise descriptors.error(EPIPE if self.peer else ENOTCONN)
 
     def shut(self) -> None:
-        """The program will write no more."""
+        """Note that the program will write no more."""
 
     def close(self) -> None:
+        """Note that the program has closed the socket."""
         if self.upstream:
             self.upstream.close()
 
@@ -122,7 +130,7 @@ def fail_as(entry: Logged) -> None:
 
 
 class Loopback(Connection):
-    """One end of a connection whose other end is in this process too, so that nothing need be made up."""
+    """One end of a connection whose other end is in this process too, so that data is passed on and none is made up."""
 
     connected = True
 
@@ -157,18 +165,22 @@ class Loopback(Connection):
 def loopback_pair(
     context: Context, first: Channel | None, second: Channel | None, whole_messages: bool
 ) -> tuple[Loopback, Loopback]:
+    """Make the two ends of a connection within this process."""
     one, other = Loopback(context, first, whole_messages), Loopback(context, second, whole_messages)
     one.other, other.other = other, one
     return one, other
 
 
 class Listening(Connection):
+    """A listening socket, with the clients that are waiting or will come."""
+
     def __init__(self, context: Context, channel: Channel | None) -> None:
         super().__init__(context, channel)
         # When each client connects, with its connection, or its channel if it is a recorded one from outside.
         self.clients: list[tuple[int, Connection | Channel]] = []
 
     def expect(self, due: int, client: Connection | Channel) -> None:
+        """Add a client that connects at the time `due`."""
         self.clients.append((due, client))
         self.clients.sort(key=lambda waiting: waiting[0])
         self.context.changed()

@@ -1,4 +1,4 @@
-"""Datagram sockets while a fork simulates."""
+"""Simulates datagram sockets."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class DatagramRouter:
-    """All the datagram sockets of the process, and what the recording has for them."""
+    """Holds the process's datagram sockets, and the recorded datagrams that were sent to each."""
 
     def __init__(self, context: Context, channels: list[Channel], replies: Replies) -> None:
         self.context = context
@@ -46,13 +46,13 @@ class DatagramRouter:
         return sorted(sent, key=lambda pair: pair[1].id)
 
     def _learn_senders(self, receiver: Channel) -> None:
-        """The address of a socket that was never bound shows only in what its receiver was told."""
+        """Find the addresses of senders that were never bound, from what `recvfrom` told their receiver."""
         origins = {segment.data: segment.address for segment in receiver.segments if not segment.outgoing}
         for sender, segment in self._sent_to(receiver):
             sender.local = sender.local or origins.get(segment.data)
 
     def fill(self, sock: DatagramSocket, channel: Channel, shift: int) -> None:
-        """Queue what was on its way to a recorded socket, and what outsiders will send it unasked."""
+        """Queue the datagrams that were in flight to a recorded socket, and those that other processes will send it."""
         inside = self._sent_to(channel)
         ours = {segment.data for _, segment in inside}
         incoming = [segment for segment in channel.segments if not segment.outgoing]
@@ -67,6 +67,8 @@ class DatagramRouter:
 
 
 class DatagramSocket(Connection):
+    """A datagram socket. A datagram that it sends goes to a socket of this process, or gets its recorded reply."""
+
     connected = True
     whole_messages = True
 

@@ -1,4 +1,4 @@
-"""`fork --input` on HTTP: replaces the whole body of the message that an input was a part of."""
+"""Implements `fork --input` for HTTP, by replacing the whole body of the message that the input was a part of."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ replacements: dict[tuple[int, int], bytes] = {}
 
 
 def edit(input_id: int, evaluate: Callable[[bytes | None], object]) -> bool:
-    """Give the message a new body, computed from the old one. False if that input brought no HTTP message."""
+    """Let `evaluate` compute a new body from the old one. Return False if the input is no part of a message."""
     for channel in recorded_traffic().channels.values():
         if not any(segment.id == input_id for segment in channel.segments):
             continue
@@ -55,6 +55,7 @@ def _as_body(value: object) -> bytes:
 
 
 def applied(script: list[Exchange], messages: dict[tuple[int, int], bytes]) -> list[Exchange]:
+    """Put the edited `messages` in the place of the recorded ones in a connection's exchanges, and return those."""
     for index, exchange in enumerate(script):
         data = messages.get((exchange.channel.number, index))
         if data is None:

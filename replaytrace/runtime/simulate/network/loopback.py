@@ -1,4 +1,8 @@
-"""Which recorded connections had both of their ends in this process."""
+"""Finds the recorded connections that had both ends in this process, and restores their state in a fork.
+
+A fork passes real data between such ends. The log does not say which sockets were connected to each other, so they are
+paired by their addresses and by the bytes that they sent and received.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,10 @@ from replaytrace.wire.traffic import STREAM, Channel, reaches
 
 
 def find_loopbacks(channels: list[Channel]) -> list[tuple[Channel, Channel | None, Channel | None]]:
-    """Each as its first end, its second (None if it was never accepted), and the listener between them."""
+    """Return each connection within the process as (first end, second end, listening socket).
+
+    The second end is None if the connection was never accepted, and the listener is None for a socket pair.
+    """
     found: list[tuple[Channel, Channel | None, Channel | None]] = []
     listeners = [(channel, list(channel.accepted)) for channel in channels if channel.listening]
     for channel in channels:
@@ -34,17 +41,19 @@ def _closed_before(channel: Channel, input_id: int) -> bool:
 
 
 def _is_same_connection(client: Channel, accepted: Channel) -> bool:
+    """Whether an accepted socket is the server's end of the client's connection."""
     if isinstance(client.local, tuple) and isinstance(accepted.peer, tuple):
         return bool(client.local[1] == accepted.peer[1])
     return _received_only_from(client, accepted) and _received_only_from(accepted, client)
 
 
 def _received_only_from(receiver: Channel, sender: Channel) -> bool:
+    """Whether all that `receiver` read is the start of what `sender` wrote."""
     return sender.stream(True).startswith(receiver.stream(False))
 
 
 def _stayed_in_process(one: Channel, other: Channel) -> bool:
-    """Whether neither end of a pair went to a child process."""
+    """Whether neither end of a socket pair was handed to a child process."""
     return all(
         _received_only_from(near, far)
         and not any(_closed_before(far, segment.id) for segment in near.segments if segment.outgoing)
@@ -53,12 +62,12 @@ def _stayed_in_process(one: Channel, other: Channel) -> bool:
 
 
 def _is_wakeup_pair(one: Channel, other: Channel) -> bool:
-    """Whether this is an event loop's pair: it carries zeros, and signal numbers that no input wrote."""
+    """Whether an event loop uses this pair to wake itself. It carries zeros, and signal numbers that no input wrote."""
     return not one.stream(True) and not other.stream(True).strip(b"\0") and max(one.stream(False), default=0) <= 64
 
 
 def resume_loopback(context: Context, first: Channel, second: Channel | None) -> tuple[Loopback, Loopback]:
-    """The two connections, holding what was in flight when the fork began to simulate."""
+    """Make both ends of a recorded connection, holding the data that was sent but unread when simulating began."""
     connections = loopback_pair(context, first, second, first.kind != STREAM)
     for connection in connections:
         if connection.channel is None:

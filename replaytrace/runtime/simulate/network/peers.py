@@ -1,4 +1,4 @@
-"""Servers and clients outside the process, played from the recording while a fork simulates."""
+"""Plays the servers and clients outside the process from the recording. A peer's *script* is its recorded exchanges."""
 
 from __future__ import annotations
 
@@ -17,16 +17,20 @@ if TYPE_CHECKING:
 
     from replaytrace.wire.network import Shape
 
-# A fork that waits as long as its parent did must time out, and not fall into the gap behind the time-out.
+# A fork that waits as long as its parent did must time out too, so the gap begins this many microseconds later.
 _MARGIN = 250_000
 
 
 def excerpt(data: bytes | bytearray) -> str:
+    """Quote the first bytes of some data for a message."""
     return repr(bytes(data[:60])) + ("..." if len(data) > 60 else "")
 
 
 class Server(Connection):
-    """Answers each request with its recorded reply, after the recorded delay, or asks the real server if live."""
+    """A connection to a recorded server, which answers each request with its recorded reply after the recorded delay.
+
+    In a live fork, a request that has no recorded reply goes to the real server.
+    """
 
     connected = True
 
@@ -49,7 +53,7 @@ class Server(Connection):
         self._stuck = False
 
     def begin(self) -> None:
-        """The connection is new."""
+        """Start a new connection: queue the server's greeting, or its hang-up if that is all it did."""
         assert self.channel
         first = self._script[0] if self._script else None
         if first and not first.request.segments:
@@ -59,7 +63,7 @@ class Server(Connection):
             self.hang_up(self.context.now() + end.micros - (self.channel.dialed or self.channel.opened).micros, end)
 
     def resume(self) -> None:
-        """The connection was open when the fork began to simulate."""
+        """Continue a connection that was open when simulating began: queue the replies that are still unread."""
         assert self.channel
         if not self._script and self.channel.end:
             self.hang_up(self.channel.end.micros, self.channel.end)
@@ -102,7 +106,7 @@ class Server(Connection):
         self.context.changed()
 
     def _match(self) -> bool:
-        """Answer the request at the front of what is pending, and say whether there was a whole one."""
+        """Answer the first request among the pending bytes. Return whether there was a whole one."""
         expected = self._script[0] if self._script else None
         if expected and expected.request.message is None and expected.secure == self.secure:
             if self._pending.startswith(expected.request.data):
@@ -171,7 +175,9 @@ class Server(Connection):
         return False
 
     def connect(self) -> Upstream:
-        """The real connection, opened now if need be, and brought to where the program believes its own to be."""
+        """Return the real connection of a live fork. Open it if need be, with the tunnel and TLS that the program set
+        up.
+        """
         if self.upstream is None or (self.upstream.ended and not self.direct):
             self.end = None
             self.upstream = Upstream(self.context, self.shape, self.peer, self._tunnel)
@@ -194,9 +200,9 @@ class Server(Connection):
 
 
 class RequestOrder:
-    """Keeps a request back until the program has given the answers that came before it in the recording.
+    """Holds a client's request back until the program has sent the answers that preceded it in the recording.
 
-    Whoever sent it may have waited for those on another connection, and the request may make sense only after them.
+    The client may have waited for those answers on another connection, and its request may depend on them.
     """
 
     def __init__(self, context: Context) -> None:
@@ -205,15 +211,18 @@ class RequestOrder:
         self._earliest: int | None = None
 
     def expect_answer(self, exchange: Exchange) -> None:
+        """Note an exchange that the program has yet to answer."""
         if self.context.unseen(exchange.reply.segments):
             self._unanswered[id(exchange)] = exchange.reply.segments[-1].id
 
     def mark_answered(self, exchange: Exchange) -> None:
+        """Note that an exchange is over, so that later requests no longer wait for it."""
         if self._unanswered.pop(id(exchange), None) is not None:
             self._earliest = None
             self.context.changed()
 
     def holds_back(self, exchange: Exchange) -> bool:
+        """Whether this exchange's request must wait for an earlier answer."""
         if not self._unanswered or not exchange.request.segments:
             return False
         if self._earliest is None:
@@ -222,7 +231,7 @@ class RequestOrder:
 
 
 class Client(Connection):
-    """Makes the recorded requests of one connection, each once the program has answered the one before."""
+    """A connection from a recorded client, which sends each request once the program has answered the one before."""
 
     connected = True
 
@@ -236,10 +245,12 @@ class Client(Connection):
         self._gives_up: int | None = None
 
     def begin(self) -> None:
+        """Start a new connection, by queuing the first request."""
         self.awaits_handshake = bool(self._script) and self._script[0].secure
         self._ask(self.context.now() - self._recorded.opened.micros)
 
     def resume(self, secure: bool) -> None:
+        """Continue a connection that was open when simulating began, from its first unfinished exchange."""
         script = self._script
         while (
             script

@@ -1,4 +1,4 @@
-"""The recorded replies, found by their requests, whichever connection carried them."""
+"""Finds the recorded reply to a request, whichever connection carried it."""
 
 from __future__ import annotations
 
@@ -13,16 +13,19 @@ if TYPE_CHECKING:
 
 
 def destination(channel: Channel) -> Any:
+    """Return the address that a channel talked to, or its number if the address is unknown."""
     return channel.number if channel.peer is None else channel.peer
 
 
 def http_key(to: Any, secure: bool, request: http.Message, stream: bytes | bytearray) -> tuple[Any, ...]:
-    """One host has many addresses, so where the request names its host, the port is enough."""
+    """Return the key under which an HTTP request is found. With a Host header, any address of that port matches."""
     place = to[1] if isinstance(to, tuple) and request.header(b"host") else to
     return place, secure, *http.identity(request, stream)
 
 
 class Replies:
+    """The recorded exchanges in which the program was the client, indexed by their requests."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self._by_key: dict[tuple[Any, ...], list[Exchange]] = {}
@@ -30,6 +33,7 @@ class Replies:
         self._used: set[int] = set()
 
     def add(self, exchange: Exchange) -> None:
+        """Index an exchange. One whose request the fork has replayed counts as used."""
         request = exchange.request
         if not request.segments:
             return
@@ -46,11 +50,12 @@ class Replies:
             self.use(exchange)
 
     def use(self, exchange: Exchange) -> Exchange:
+        """Mark an exchange as used, and return it."""
         self._used.add(id(exchange))
         return exchange
 
     def find(self, key: tuple[Any, ...]) -> Exchange | None:
-        """The first unused exchange for a request; then the last one again, unless the server can be asked."""
+        """Return a request's first unused exchange. If all are used, a fork that is not live repeats the last."""
         candidates = self._by_key.get(key, ())
         for exchange in candidates:
             if id(exchange) not in self._used:
@@ -58,6 +63,7 @@ class Replies:
         return candidates[-1] if candidates and not self.context.live else None
 
     def begins_a_request(self, to: Any, data: bytes) -> bool:
+        """Whether the data is the start of a longer recorded request that is not HTTP."""
         return any(len(e.request.data) > len(data) and e.request.data.startswith(data) for e in self._raw.get(to, ()))
 
     def never_answers(self, to: Any) -> bool:
@@ -66,7 +72,7 @@ class Replies:
         return bool(recorded) and not any(e.reply.segments or e.channel.timed_out for e in recorded)
 
     def difference(self, key: tuple[Any, ...]) -> str:
-        """How an HTTP request differs from the recorded one that is most like it."""
+        """Say how an HTTP request differs from the recorded one that is most like it."""
         similar = [other for other in self._by_key if len(other) == len(key) and other[:4] == key[:4]]
         if not similar:
             return "it has no request for that method and address"

@@ -1,4 +1,4 @@
-"""The network as a fork simulates it: each socket is given a connection, by what it connects to."""
+"""SimulatedNetwork, which answers a fork's socket calls from the traffic that its parent recorded."""
 
 from __future__ import annotations
 
@@ -46,6 +46,12 @@ def for_this_fork() -> SimulatedNetwork:
 
 
 class SimulatedNetwork:
+    """Gives each socket a Connection, chosen by what the socket connects to, and answers the calls on it.
+
+    `open_sockets` are those that the program holds when simulating begins. `edited` has the HTTP messages that `fork
+    --input` replaced. The methods that are named after a socket's calls return and raise as those do.
+    """
+
     def __init__(
         self,
         traffic: Traffic,
@@ -94,7 +100,7 @@ class SimulatedNetwork:
                 self._replies.add(exchange)
 
     def _resume(self, end: Endpoint) -> Connection:
-        """The connection of a socket that was open when the fork began to simulate."""
+        """Make the connection of a socket that was open when the fork began to simulate."""
         channel = self.traffic.channels.get(end.number)
         if channel is None:
             return self._unconnected(end)
@@ -168,6 +174,7 @@ class SimulatedNetwork:
         return DatagramSocket(self.context, None, self._router, end.shape) if is_datagram else Connection(self.context)
 
     def connection(self, end: Endpoint) -> Connection:
+        """Return a socket's connection, making one if the socket is new."""
         if end.number not in self._connections:
             if end.twin:
                 self._connections[end.number], self._connections[end.twin.number] = loopback_pair(
@@ -183,7 +190,7 @@ class SimulatedNetwork:
         self._connections[end.number] = connection
 
     def new_number(self) -> int:
-        """One that the parent did not use either."""
+        """Return a number for a new socket or TLS session that the parent did not use either."""
         return endpoints.new_number()
 
     def changes(self) -> int:
@@ -205,6 +212,7 @@ class SimulatedNetwork:
     # Connecting
 
     def connect(self, end: Endpoint, to: Any, timeout: float | None, raises: bool) -> int | None:
+        """Connect to a listener in this process or to a recorded server. Unless `raises`, return the errno."""
         connection = self.connection(end)
         if isinstance(connection, DatagramSocket):
             connection.peer, code = to, 0
@@ -265,6 +273,7 @@ class SimulatedNetwork:
         return code or ETIMEDOUT
 
     def bind(self, end: Endpoint, address: Any) -> Any:
+        """Bind as a recorded socket did that asked for the same address, or else to a free one. Return the address."""
         connection = self.connection(end)
         recorded = [c for c in self.traffic.channels.values() if c.bound and c.asked_to_bind == address]
         channel = next((c for c in recorded if c.number not in self._taken and c.kind == end.shape.kind), None)
@@ -295,6 +304,7 @@ class SimulatedNetwork:
                 self._replace(end, Listening(self.context, None))
 
     def accept(self, end: Endpoint, timeout: float | None) -> tuple[int, Any]:
+        """Wait for a client. Return the number of the new socket and the client's address."""
         listener = self.connection(end)
         if not isinstance(listener, Listening):
             raise descriptors.error(EINVAL)
@@ -311,6 +321,7 @@ class SimulatedNetwork:
         return number, client.peer
 
     def shutdown(self, end: Endpoint, how: int) -> None:
+        """End the sending, the receiving or both."""
         connection = self.connection(end)
         if not connection.connected and not isinstance(connection, Listening):
             raise descriptors.error(ENOTCONN)
@@ -321,6 +332,7 @@ class SimulatedNetwork:
             connection.hang_up()
 
     def close(self, end: Endpoint) -> None:
+        """Close a socket's connection, so that its peer sees the end."""
         if end.twin and end.twin.shares:
             self.connection(end.twin)
         if connection := self._connections.get(end.number):
@@ -364,6 +376,7 @@ class SimulatedNetwork:
     # Transfers
 
     def send(self, end: Endpoint, data: bytes, address: Any, control: Any = ()) -> int:
+        """Send all the data and return its length. Control messages reach only a peer in this process."""
         connection = self.connection(end)
         if isinstance(connection, DatagramSocket) and connection.local is None and end.shape.family != _socket.AF_UNIX:
             connection.local = self._free_address(end)
@@ -373,6 +386,7 @@ class SimulatedNetwork:
         return len(data)
 
     def receive(self, end: Endpoint, size: int, flags: int, timeout: float | None) -> tuple[bytes, Any, Any]:
+        """Wait for data. Return at most `size` bytes, their sender and their control messages."""
         if size < 0:
             raise ValueError("negative buffersize in recv")
         connection = self.connection(end)

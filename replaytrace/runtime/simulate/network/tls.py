@@ -1,7 +1,7 @@
-"""A TLS session while a fork simulates. Its plain text travels on its socket's connection, and nothing is encrypted.
+"""Simulates a TLS session. Its plain text travels on its socket's connection, and nothing is encrypted.
 
-A program that pumps memory BIOs waits on the socket, so the socket is a doorbell: it yields one meaningless byte
-whenever the session has something to read.
+A program that uses memory BIOs waits for cipher text on the socket. So whenever the session has something to read, the
+socket yields one dummy byte, which makes the program call the session's `read`.
 """
 
 from __future__ import annotations
@@ -45,6 +45,8 @@ def _want_read() -> Exception:
 
 
 class SimulatedTls:
+    """Answers the calls on one SSL object in a fork."""
+
     def __init__(self, session: TlsSession, network: Transport) -> None:
         self._session = session
         self._network, self.context = network, network.context
@@ -64,6 +66,7 @@ class SimulatedTls:
         return self._network.connection(self._carrier())
 
     def handshake(self, ssl_context: Any) -> None:
+        """Succeed or fail as the recorded handshake with the same peer and terms did. A live fork may try for real."""
         if self._established:
             return
         self._signalled = False
@@ -90,7 +93,7 @@ class SimulatedTls:
         self.context.changed()
 
     def _recorded_like(self, connection: Connection) -> Session | None:
-        """The recorded session whose handshake tells how this one goes."""
+        """Return the recorded session whose handshake decides the outcome of this one."""
         terms = self._session.terms
         done = [session for session in self._network.traffic.sessions.values() if session.handshake]
         if isinstance(connection, Server):
@@ -102,6 +105,7 @@ class SimulatedTls:
         return same
 
     def write(self, ssl_context: Any, data: bytes) -> int:
+        """Send plain text, and return its length."""
         self.handshake(ssl_context)
         connection = self._connection()
         if isinstance(connection, Server):
@@ -110,6 +114,7 @@ class SimulatedTls:
         return len(data)
 
     def read(self, ssl_context: Any, size: int, timeout: float | None) -> bytes:
+        """Receive plain text, waiting as a socket with that time-out would."""
         self.handshake(ssl_context)
         connection = self._connection()
         self._signalled = False
@@ -125,10 +130,12 @@ class SimulatedTls:
         return connection.take(size)[0]
 
     def shutdown(self) -> None:
+        """End the program's side of the session."""
         if self._session.carrier:
             self._connection().shut()
 
     def query(self, question: tuple[Any, ...], fetch: Callable[[Any], Any]) -> Any:
+        """Answer a call such as `cipher()` from the recording, or with `fetch` from a live connection."""
         if question[0] == "pending":
             return 0
         upstream = self._session.carrier and self._connection().upstream
@@ -143,16 +150,17 @@ class SimulatedTls:
         )
 
     def drain(self, size: int) -> bytes:
-        """What the outgoing BIO holds: only ever the hello, by which the carrier is found."""
+        """Read the outgoing BIO. It only ever holds a made-up hello message, which identifies the carrier."""
         data = self.unsent if size < 0 else self.unsent[:size]
         self.unsent = self.unsent[len(data) :]
         return data
 
     def carrier_readable(self) -> bool:
+        """Whether the socket has a dummy byte to yield."""
         return not self._signalled and (not self._established or self._connection().readable())
 
     def read_carrier(self, timeout: float | None) -> bytes:
-        """A read of the socket that carries the session."""
+        """Serve a read of the socket: wait until the session has something to read, and return the dummy byte."""
         if not self._network.wait_on(lambda: [self._carrier()], self.carrier_readable, timeout):
             raise descriptors.error(EAGAIN) if timeout == 0 else TimeoutError("timed out")
         self._signalled = True

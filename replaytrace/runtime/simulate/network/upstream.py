@@ -1,7 +1,7 @@
-"""A real connection for a live fork.
+"""Opens real connections for a live fork.
 
-The program keeps its stand-in socket, and this one is opened behind it. That is how a request can go out on a
-connection that, in the program's view, was opened and secured before the change.
+The program keeps its stand-in socket, and the real one is opened behind it. A request can thus go out on a connection
+that, in the program's view, was opened and secured before the change.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ class _Socket(_socket.socket):
 
 
 class Upstream:
+    """A real socket to `peer`. `tunnel` is a CONNECT request that a proxy must accept first."""
+
     def __init__(self, context: Context, shape: Shape, peer: Any, tunnel: bytes = b"") -> None:
         self._context = context
         self.ended = False
@@ -52,6 +54,7 @@ class Upstream:
             self._context.inconclusive(f"the proxy would not open the recorded tunnel again: {head[:60]!r}")
 
     def secure(self, ssl_context: Any, hostname: str | None) -> None:
+        """Make a real TLS handshake with the program's SSL context."""
         if path := certificates.missing_file(ssl_context):
             self._context.inconclusive(f"a live connection to {hostname} needs {path}, which can no longer be loaded")
         self._socket.settimeout(_TIMEOUT)
@@ -60,6 +63,7 @@ class Upstream:
         self.secured = ssl
 
     def send(self, data: bytes, address: Any = None) -> None:
+        """Send all the data, to `address` if it is a datagram."""
         self._socket.settimeout(_TIMEOUT)
         if address is not None:
             self._socket.sendto(data, address)
@@ -70,7 +74,7 @@ class Upstream:
             self._socket.sendall(data)
 
     def receive(self) -> tuple[bytes, Any] | None:
-        """What has come, without waiting: None if nothing has, and no bytes at the end of a stream."""
+        """Return new data and its sender, or None, without waiting. At the end of a stream the data is empty."""
         self._socket.settimeout(0)
         try:
             received = (self.secured.read(65536), None) if self.secured else self._socket.recvfrom(65536)
@@ -83,9 +87,11 @@ class Upstream:
         return received
 
     def shut(self) -> None:
+        """Tell the server that no more data will come."""
         if not self.ended and not self.secured:
             self._socket.shutdown(_socket.SHUT_WR)
 
     def close(self) -> None:
+        """Close the real socket."""
         self.ended = True
         self._socket.close()
