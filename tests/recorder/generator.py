@@ -137,7 +137,9 @@ class Generator:
         return [head, *indent(body), ""]
 
     def block(self, depth: int, in_loop: bool) -> list[str]:
-        return [line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, in_loop)]
+        lines = [line for _ in range(self.random.randint(1, 3)) for line in self.statement(depth, in_loop)]
+        # The oracle compares values where a step begins. A branch after the statements makes it check their effects.
+        return [*lines, f"if {self.condition()}:", *indent(self.fill(self.random.choice(SIMPLE)))]
 
     def statement(self, depth: int, in_loop: bool) -> list[str]:
         pick = self.random.choice

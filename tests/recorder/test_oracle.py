@@ -49,5 +49,5 @@ def test_log_agrees_with_settrace(ws: Workspace, seed: int, detail: str) -> None
         if block.code.function != "<module>":
             assert {name: value.text for name, value in frame.globals.items() if name in WATCHED} == shared, where
         compared += 1
-    # Against a vacuous pass. How many hits begin a block depends on the program: about a fifth, at the least.
-    assert compared > len(seen) // (10 if detail == "blocks" else 2)
+    # Against a vacuous pass. With `blocks`, only the hits that begin a block are sure to be compared.
+    assert compared > len(seen) // (5 if detail == "blocks" else 2)
