@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posix
 import sys
+from genericpath import exists
 from time import tzset
 
 from replaytrace.runtime import _native
@@ -130,6 +131,12 @@ def _path_here(recorded: list[str], roots: list[str], libraries: list[str]) -> l
     if set(libraries) <= set(roots):
         return list(recorded)
     first = next((index for index, entry in enumerate(recorded) if entry in roots), len(recorded))
+    # The import system looks for the standard library's archive, which rarely exists, and then at the folder above it.
+    # That folder is no library, so the recording has it as an input, under the recorded interpreter's path.
+    archive = f"/python{sys.version_info.major}{sys.version_info.minor}.zip"
+    theirs = [entry for entry in roots if entry.endswith(archive)]
+    if theirs:
+        libraries = [theirs[0] if entry.endswith(archive) and not exists(entry) else entry for entry in libraries]
     return recorded[:first] + libraries + [entry for entry in recorded[first:] if entry not in roots]
 
 
