@@ -48,7 +48,7 @@ def local_values(frame: FrameType) -> dict[str, Any]:
 
 
 def evaluate(frame: FrameType, expression: str) -> Any:
-    """Its inputs are intercepted like the program's own."""
+    """Evaluate an expression in a frame. Its inputs are intercepted like the program's own."""
     return run(frame, f"return ({expression}\n)")
 
 
@@ -96,7 +96,7 @@ def release(holder: list[Any]) -> None:
 
 
 def in_globals(expression: str, values: dict[str, Any], builtins: dict[str, Any]) -> Callable[[], Any]:
-    """For an expression that belongs to no frame."""
+    """Return a function that evaluates an expression which belongs to no frame, with `values` as its globals."""
     code = _compile(f"return ({expression}\n)", "", ())
     function: Callable[[], Any] = _Function(code, {"__builtins__": builtins, **values})
     return function
@@ -114,7 +114,7 @@ def describe_error(error: BaseException) -> str:
 def choices(frame: FrameType, error: BaseException | None = None) -> dict[str, Any]:
     """The name that was missing and the names that there are, from which the engine makes suggestions."""
     if isinstance(error, AttributeError) and isinstance(error.name, str):
-        return {"missing": error.name, "names": attribute_names(error.obj)}
+        return {"missing": error.name, "names": _attribute_names(error.obj)}
     if isinstance(error, NameError | None):
         names = [*local_values(frame), *frame.f_globals]
         return {
@@ -124,7 +124,7 @@ def choices(frame: FrameType, error: BaseException | None = None) -> dict[str, A
     return {}
 
 
-def attribute_names(owner: object) -> list[str]:
+def _attribute_names(owner: object) -> list[str]:
     try:
         return [name for name in object.__dir__(owner) if type(name) is str and name[:2] != "__"]
     except Exception:

@@ -1,4 +1,4 @@
-"""Reaching moments. The core holds one stop, and one watcher per code object; here any number of actions share them."""
+"""Calls actions back at moments. They share the recorder's one stop, and its one watcher for each code object."""
 
 from __future__ import annotations
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from posix import O_APPEND, O_CLOEXEC, O_CREAT, O_WRONLY, close, open, waitpid, waitstatus_to_exitcode, write
+from posix import waitpid, waitstatus_to_exitcode
 
 from replaytrace.runtime import _frames, _native, actions
 from replaytrace.runtime.actions import stops
-from replaytrace.runtime.core import session
+from replaytrace.runtime.core import blobs, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,10 +23,7 @@ def install(action: Sweep) -> None:
     def reap() -> None:
         pid, status = waitpid(-1, 0)
         if pid in running:
-            # Open only for a moment, because the program's descriptors must get their recorded numbers.
-            descriptor = open(action["progress"], O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0o600)
-            write(descriptor, f"{running.pop(pid)} {waitstatus_to_exitcode(status)}\n".encode())
-            close(descriptor)
+            blobs.append_file(action["progress"], f"{running.pop(pid)} {waitstatus_to_exitcode(status)}\n".encode())
 
     def arrive(frame: FrameType) -> None:
         while experiments and experiments[-1]["step"] == _native.step():

@@ -9,25 +9,17 @@ from __future__ import annotations
 import sys
 from _signal import ITIMER_PROF, SIG_DFL, SIGPROF, setitimer, signal  # type: ignore[import-not-found]
 from posix import (
-    O_APPEND,
-    O_CREAT,
-    O_RDONLY,
-    O_WRONLY,
     WIFSIGNALED,
     _exit,
-    close,
-    read,
     sysconf,
     times,
     wait,
     waitstatus_to_exitcode,
-    write,
 )
-from posix import open as open_file
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.actions import stops, trials_code, trials_pytest
-from replaytrace.runtime.core import hooks, journal, scope, session
+from replaytrace.runtime.core import blobs, hooks, journal, scope, session
 from replaytrace.runtime.core.monitoring import take_tool
 
 TYPE_CHECKING = False
@@ -128,9 +120,8 @@ def _limit_memory() -> None:
     sys.path = [folder for folder in path if scope.is_library(folder + "/")]
     try:
         resource = hooks.load_privately("resource")
-        descriptor = open_file("/proc/self/statm", O_RDONLY)
-        size = int(read(descriptor, 100).split()[0]) * sysconf("SC_PAGE_SIZE")
-        close(descriptor)
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            size = int(file.read(100).split()[0]) * sysconf("SC_PAGE_SIZE")
         resource.setrlimit(resource.RLIMIT_AS, (2 * size + _EXTRA_MEMORY, resource.getrlimit(resource.RLIMIT_AS)[1]))
     except (AttributeError, OSError, ValueError):
         pass  # The limit on processor time still holds.
@@ -174,7 +165,4 @@ def _observe(index: int, check: tuple[str, int], edit: Edit | None, files: list[
 
 
 def _answer(data: dict[str, Any]) -> None:
-    # One write of a file opened for appending, so that children that end together do not mix their answers.
-    descriptor = open_file(f"{session.folder}/answers", O_WRONLY | O_APPEND | O_CREAT, 0o600)
-    write(descriptor, _native.pack(data))
-    close(descriptor)
+    blobs.append_file(f"{session.folder}/answers", _native.pack(data))

@@ -27,7 +27,7 @@ class _OutOfSteps(BaseException):
 
 
 def find(first: Any, names: list[str | None]) -> list[Any]:
-    """None stands for a test that the recording never reached: the next one after all those named."""
+    """Return the collected tests with these ids. None asks for the next test that the recording never reached."""
     collected = first.session.items
     items = {item.nodeid: item for item in collected}
     reached = max((index for index, item in enumerate(collected) if item.nodeid in names), default=-1)
@@ -40,9 +40,9 @@ def find(first: Any, names: list[str | None]) -> list[Any]:
 
 
 def run(failing: list[Planned], passing: list[Planned], thorough: bool, tell: Callable[[dict[int, str]], None]) -> None:
-    """The tests that had failed come first; the others run only if one of those now passes.
+    """Run the tests that had failed, and then the others if one of those now passes. `tell` gets the outcomes.
 
-    A test may hang inside C code until the process is killed, so each is told of as endless before it begins.
+    A test may hang inside C code until the process is killed, so each is reported as endless before it begins.
     """
     stops.forget()
     order = [test for test in failing + passing if test[1] is not None]

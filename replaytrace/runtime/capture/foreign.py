@@ -1,4 +1,4 @@
-"""ctypes, where the program holds an address that is another in a rerun: a library's handle, or a thread's ident."""
+"""Handles the addresses in ctypes that differ in a rerun: a library's handle, and a thread's ident."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from posix import (
     F_OK,
+    O_APPEND,
     O_CLOEXEC,
     O_CREAT,
     O_RDONLY,
@@ -61,6 +62,13 @@ def read_file(path: str) -> bytes:
         return b"".join(parts)
     finally:
         close(fd)
+
+
+def append_file(path: str, data: bytes) -> None:
+    """Add to a real file in one write, so that processes do not mix their data, and keep no descriptor open."""
+    fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0o600)
+    write(fd, data)
+    close(fd)
 
 
 def path(name: str) -> str:

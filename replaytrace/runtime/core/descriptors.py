@@ -7,7 +7,7 @@ Most are placeholders that lead to /dev/null, and the `Resource` in `table` answ
 from __future__ import annotations
 
 import posix
-from errno import EBADF, ESPIPE
+from errno import ESPIPE
 from posix import O_CLOEXEC, O_RDWR, strerror
 
 from replaytrace.runtime import _native
@@ -145,15 +145,6 @@ def release(fd: int) -> None:
             resource.close()
 
 
-def is_open(fd: int) -> bool:
-    """Whether a real descriptor has this number."""
-    try:
-        _fstat(fd)
-    except OSError as problem:
-        return problem.errno != EBADF
-    return True
-
-
 def placeholder() -> int:
     """Open a descriptor that leads nowhere, at the lowest free number."""
     return _open("/dev/null", O_RDWR | O_CLOEXEC)
@@ -164,7 +155,7 @@ def occupy(number: int, real: int | None = None, inheritable: bool = False) -> i
     if real is None:
         real = placeholder()
     if real != number:
-        if table.get(number) is LIBRARY and is_open(number):
+        if table.get(number) is LIBRARY and session.is_open(number):
             session.stop("drift", f"descriptor {number} was free when recorded, and now holds a file of a library")
         _dup2(real, number, inheritable)
         _close(real)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-
 from replaytrace.runtime import _native
+from replaytrace.runtime.core import hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,12 +37,7 @@ def encode(error: BaseException) -> tuple[str, str, tuple[Any, ...], dict[str, A
 def decode(data: tuple[str, str, tuple[Any, ...], dict[str, Any]]) -> BaseException:
     """Rebuild an exception from what `encode` made. A type that is not loaded gets a stand-in of its name."""
     module, qualname, arguments, attributes = data
-    kind: Any = None
-    for candidate in (module, "_" + module):
-        found = sys.modules.get(candidate)
-        for part in qualname.split("."):
-            found = getattr(found, part, None)
-        kind = kind or found
+    kind = hooks.find_loaded(module, qualname) or hooks.find_loaded("_" + module, qualname)
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):
         kind = type(qualname, (Exception,), {"__module__": module})
     error: BaseException = kind.__new__(kind, *arguments)

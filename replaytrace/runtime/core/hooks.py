@@ -1,4 +1,4 @@
-"""Ways into code that `_native.swap` cannot reach: modules as they load, and functions written in Python."""
+"""Hooks what `_native.swap` cannot: modules as they load, and functions written in Python."""
 
 from __future__ import annotations
 
@@ -27,6 +27,14 @@ def load_privately(name: str) -> Any:
     module = bootstrap.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def find_loaded(module: str, qualname: str) -> Any:
+    """Return what a loaded module holds under a dotted name, or None. Nothing is imported."""
+    found = sys.modules.get(module)
+    for part in qualname.split("."):
+        found = getattr(found, part, None)
+    return found
 
 
 def on_import(name: str, callback: Callable[[Any], object]) -> None:

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 RECORDING, REPLAYING, SIMULATING = range(3)
 
-mode = RECORDING
+_mode = RECORDING
 live = False
 diverged = False
 position = 0  # the id of the parent's first input that has not been replayed
 micros = 0  # in a rerun, the time since the start as the program knows it
-edits: dict[int, Any] = {}
+_edits: dict[int, Any] = {}
 _interruption = 0  # the address of an exception that a signal's handler raised, which is no result of the call
 on_simulate: list[Callable[[], object]] = []
 
@@ -50,11 +50,11 @@ class Input:
 
     @property
     def ok(self) -> bool:
-        return self._ok or self.id in edits
+        return self._ok or self.id in _edits
 
     @property
     def result(self) -> Any:
-        return edits.get(self.id, self._result)
+        return _edits.get(self.id, self._result)
 
     def value(self) -> Any:
         """Return the result, or raise the recorded exception."""
@@ -65,8 +65,8 @@ class Input:
 
 def start() -> None:
     """Begin to record or replay. The child of `os.fork` calls this again, as it has a log of its own."""
-    global mode, live, position, micros, _inputs
-    mode, live = REPLAYING if session.rerun else RECORDING, session.job.get("live", False)
+    global _mode, live, position, micros, _inputs
+    _mode, live = REPLAYING if session.rerun else RECORDING, session.job.get("live", False)
     position = micros = 0
     _inputs = None
     _by_name.clear()
@@ -86,8 +86,8 @@ def intercept(  # noqa: UP047
     Recording calls `perform`. Replaying passes the recorded result to `apply_on_replay`. Simulating calls `simulate`.
     """
     global _interruption
-    if mode:
-        found = _replay(name, key, sent) if mode == REPLAYING else None
+    if _mode:
+        found = _replay(name, key, sent) if _mode == REPLAYING else None
         if found is not None:
             if not found[0]:
                 raise errors.decode(found[1])
@@ -99,10 +99,10 @@ def intercept(  # noqa: UP047
         result = perform()
     except BaseException as error:
         if id(error) != _interruption:
-            write_input(name, key, sent, False, errors.encode(error), micros if mode else -1)
+            write_input(name, key, sent, False, errors.encode(error), micros if _mode else -1)
         _interruption = 0
         raise
-    write_input(name, key, sent, True, result, micros if mode else -1)
+    write_input(name, key, sent, True, result, micros if _mode else -1)
     return result
 
 
@@ -113,7 +113,7 @@ def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
         found = match_input(name, key, sent)
         if position in _simulate_at:
             simulate_now()
-        if mode != REPLAYING:
+        if _mode != REPLAYING:
             return None
         if found is not None:
             break
@@ -129,8 +129,8 @@ def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
         if not expects_output:
             simulate_now()
             return None
-    if position in edits:
-        found = True, edits[position]
+    if position in _edits:
+        found = True, _edits[position]
         write_input(name, key, sent, True, found[1], micros := pass_input(False))
     else:
         micros = pass_input(True)
@@ -170,18 +170,18 @@ def out_of_steps() -> NoReturn:
 
 def peek() -> Input | None:
     """Return the parent's next input, or None if there is none or the run is not replaying."""
-    fields = _native.peek_input() if mode == REPLAYING else None
+    fields = _native.peek_input() if _mode == REPLAYING else None
     return Input(position, *fields) if fields else None
 
 
 def is_replaying() -> bool:
     """Whether inputs still come from the parent's log, in its order. (`session.rerun` tells a recording apart.)"""
-    return mode == REPLAYING
+    return _mode == REPLAYING
 
 
 def is_simulating() -> bool:
     """Whether this fork has left its parent's log, so that the simulators answer."""
-    return mode == SIMULATING
+    return _mode == SIMULATING
 
 
 def advance_to(moment: int) -> None:
@@ -192,7 +192,7 @@ def advance_to(moment: int) -> None:
 
 def edit(input_id: int, result: object) -> None:
     """Give a recorded input another result in this fork."""
-    edits[input_id] = result
+    _edits[input_id] = result
 
 
 def interrupted_by(error: BaseException) -> None:
@@ -204,7 +204,7 @@ def interrupted_by(error: BaseException) -> None:
 def forget_changes() -> None:
     """Drop a fork's edits, and make any difference from the recording a drift again."""
     global diverged
-    edits.clear()
+    _edits.clear()
     diverged = False
 
 
@@ -222,10 +222,10 @@ def simulate_at(input_id: int) -> None:
 
 def simulate_now() -> None:
     """Stop replaying the parent's log, for good, and run the `on_simulate` callbacks."""
-    global mode
-    if mode != SIMULATING:
+    global _mode
+    if _mode != SIMULATING:
         diverge()
-        mode = SIMULATING
+        _mode = SIMULATING
         _native.set_mode(SIMULATING)
         for callback in on_simulate:
             callback()
@@ -278,7 +278,7 @@ def inconclusive(message: str) -> NoReturn:
 
 def unsupported(name: str) -> None:
     """Call this before doing something that cannot be replayed. It returns only where it may be done for real."""
-    if mode == RECORDING or (live and diverged):
+    if _mode == RECORDING or (live and diverged):
         intercept(inputs.UNSUPPORTED, name, lambda: None, lambda: None)
     else:
         session.stop("inconclusive" if diverged else "drift", f"the program called {name}, which cannot be replayed")

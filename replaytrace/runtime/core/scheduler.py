@@ -132,8 +132,3 @@ class Scheduler:
 
 _own = Scheduler(_native, journal, session.stop)  # this process's
 wait, quantum, reseed, timers, live_children = _own.wait, _own.quantum, _own.reseed, _own.timers, _own.live_children
-
-
-def micros() -> int:
-    """Return the virtual time, in microseconds since the start."""
-    return journal.micros

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from errno import EBADF
 from posix import _exit, close, dup2, fstat, getpid, sysconf, urandom, write
 from posixpath import realpath
 from time import monotonic_ns, time_ns
@@ -122,7 +123,7 @@ def before_exec() -> None:
 def keep_descriptor(fd: int) -> int:
     """Move one of the runtime's descriptors out of the program's way."""
     number = min(sysconf("SC_OPEN_MAX"), 1024) - 1
-    while number in own_descriptors or _is_open(number):
+    while number in own_descriptors or is_open(number):
         number -= 1
     dup2(fd, number, inheritable=False)
     close(fd)
@@ -130,11 +131,12 @@ def keep_descriptor(fd: int) -> int:
     return number
 
 
-def _is_open(fd: int) -> bool:
+def is_open(fd: int) -> bool:
+    """Whether a real descriptor has this number."""
     try:
         fstat(fd)
-    except OSError:
-        return False
+    except OSError as problem:
+        return problem.errno != EBADF
     return True
 
 

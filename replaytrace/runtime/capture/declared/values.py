@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import sys
 
+from replaytrace.runtime.core.hooks import find_loaded
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -89,7 +91,7 @@ def encode(value: Any, fallback: Callable[[Any], Any] | None = None, depth: int 
             return "array", value.dtype.str, value.shape, value.tobytes()
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             return "row", module, name, list(kind._fields), each(value)
-        if _find(module, name) is kind:
+        if find_loaded(module, name) is kind:
             if hasattr(kind, "_member_map_"):
                 return "enum", module, name, each([value._value_])
             if hasattr(kind, "__dataclass_fields__") and _held_in_fields(value):
@@ -110,17 +112,10 @@ def _is_set(value: Any, field: str) -> bool:
     )
 
 
-def _find(module: str, name: str) -> Any:
-    found = sys.modules.get(module)
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found
-
-
 def _need(module: str, name: str) -> Any:
     if module not in sys.modules:
         __import__(module)
-    found = _find(module, name)
+    found = find_loaded(module, name)
     if found is None:
         raise Unrecordable(f"{module}.{name}")
     return found
@@ -163,7 +158,7 @@ _row_types: dict[tuple[Any, ...], type] = {}
 
 def _row_type(module: str, name: str, fields: tuple[str, ...]) -> Any:
     """Database drivers make a named tuple for each query, which cannot be found by name and is made anew."""
-    kind = _find(module, name)
+    kind = find_loaded(module, name)
     if getattr(kind, "_fields", None) == fields:
         return kind
     if (module, name, fields) not in _row_types:

@@ -13,7 +13,7 @@ from replaytrace.runtime.capture.files.fileio import as_bytes, index, writable_b
 from replaytrace.runtime.capture.files.handles import File, open_anonymous, open_path
 from replaytrace.runtime.capture.files.streams import Stream
 from replaytrace.runtime.core import journal, session
-from replaytrace.runtime.core.descriptors import LIBRARY, adopt, error, is_open, lookup, occupy, release, table
+from replaytrace.runtime.core.descriptors import LIBRARY, adopt, error, lookup, occupy, release, table
 from replaytrace.wire import files
 from replaytrace.wire.status import freeze, thaw
 
@@ -69,7 +69,7 @@ def _close(real: Real, fd: int) -> None:
     else:
 
         def close_here(result: None = None) -> None:
-            if is_open(fd):
+            if session.is_open(fd):
                 real(fd)
 
         journal.intercept(files.CLOSE, (fd,), lambda: real(fd), lambda: real(fd), close_here)
@@ -89,7 +89,7 @@ def duplicate(fd: int, perform: Callable[[], int], inheritable: bool = False) ->
         return adopt(perform(), LIBRARY)
 
     def apply_on_replay(number: int) -> None:
-        occupy(number, perform() if is_open(fd) else None, inheritable)
+        occupy(number, perform() if session.is_open(fd) else None, inheritable)
 
     number: int = journal.intercept(files.DUP, (fd,), perform, perform, apply_on_replay)
     return number if resource is None else adopt(number, resource)
@@ -109,7 +109,9 @@ def _dup2(real: Real, fd: int, fd2: int, inheritable: bool = True) -> int:
     def perform() -> Any:
         return real(fd, fd2, inheritable)
 
-    journal.intercept(files.DUP2, (fd, fd2), perform, perform, lambda _: perform() if is_open(fd) else occupy(fd2))
+    journal.intercept(
+        files.DUP2, (fd, fd2), perform, perform, lambda _: perform() if session.is_open(fd) else occupy(fd2)
+    )
     release(fd2)
     return fd2
 
@@ -241,7 +243,7 @@ def set_blocking(real: Real, fd: int, blocking: bool, /) -> None:
     """Set whether a descriptor blocks, on its resource and on the real descriptor."""
     resource = lookup(fd)
     # In a rerun our real output belongs to whoever started it.
-    if not session.rerun or (resource.kind != files.TERMINAL and (fd in table or is_open(fd))):
+    if not session.rerun or (resource.kind != files.TERMINAL and (fd in table or session.is_open(fd))):
         real(fd, blocking)
     if resource is not LIBRARY:
         resource.blocking = bool(blocking)

@@ -31,7 +31,7 @@ def _resource_for(fd: int, name: object) -> Resource:
     if resource is None:
         # Native code opened it, or nothing did.
         tty, seekable, block_size = lookup(fd).intercept("traits", (), lambda: terminal.traits(fd))
-        if session.rerun and not descriptors.is_open(fd):
+        if session.rerun and not session.is_open(fd):
             descriptors.occupy(fd)
         resource = Stream(f"descriptor {fd}", files.DEVICE, tty, seekable)
         resource.block_size = block_size

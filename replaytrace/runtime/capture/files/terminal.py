@@ -10,7 +10,7 @@ from time import time_ns
 
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.streams import Stream
-from replaytrace.runtime.core import descriptors, journal, session
+from replaytrace.runtime.core import journal, session
 from replaytrace.runtime.core.descriptors import Resource, adopt, occupy, placeholder, table
 from replaytrace.wire import files
 
@@ -89,7 +89,7 @@ def open_numbers() -> list[int]:
         listed = [int(name) for name in listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")]
     except OSError:
         listed = list(range(256))
-    return sorted([fd for fd in listed if fd not in session.own_descriptors and descriptors.is_open(fd)])
+    return sorted([fd for fd in listed if fd not in session.own_descriptors and session.is_open(fd)])
 
 
 def _settings(stream: Any) -> tuple[Any, ...] | None:
@@ -133,10 +133,10 @@ def _rebuild(fd: int, settings: tuple[Any, ...], seekable: bool, block_size: int
 def _restore(inherited: dict[str, Any]) -> None:
     recorded = {fd: rest for fd, *rest in inherited["open"]}
     for stream in (1, 2):
-        if session.echo and descriptors.is_open(stream):
+        if session.echo and session.is_open(stream):
             _echoes[stream] = session.keep_descriptor(dup(stream))
     for fd in recorded:
-        if fd not in (1, 2) or not descriptors.is_open(fd):
+        if fd not in (1, 2) or not session.is_open(fd):
             occupy(fd, None, True)
     for fd, (name, settings) in enumerate(zip(_NAMES, inherited["streams"], strict=True)):
         rebuilt = _rebuild(fd, settings, *recorded[fd][1:]) if settings and fd in recorded else None

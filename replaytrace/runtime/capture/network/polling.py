@@ -9,7 +9,7 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.calls import number_of
 from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.network import simulator
-from replaytrace.runtime.core import descriptors, journal, scheduler
+from replaytrace.runtime.core import descriptors, journal, scheduler, session
 from replaytrace.wire import network
 
 TYPE_CHECKING = False
@@ -61,7 +61,7 @@ def _seconds(timeout: Any, kind: str = "an integer") -> Any:
 def _events(masks: dict[int, int]) -> list[tuple[int, int]]:
     found = []
     for fd, mask in masks.items():
-        if fd not in descriptors.table and not descriptors.is_open(fd):
+        if fd not in descriptors.table and not session.is_open(fd):
             found.append((fd, INVALID))
             continue
         resource = descriptors.lookup(fd)
@@ -168,7 +168,7 @@ def _epoll_control(name: str) -> Real:
             return
 
         def simulate() -> None:
-            if not descriptors.is_open(fd):
+            if not session.is_open(fd):
                 raise descriptors.error(EBADF)
             if descriptors.lookup(fd).kind in ("file", "library"):
                 raise descriptors.error(EPERM)
