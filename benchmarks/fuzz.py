@@ -26,7 +26,8 @@ import harness
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import _decoder, chunks
-from replaytrace.log.trace import Moment, Trace, Value, first_difference
+from replaytrace.log.compare import first_difference
+from replaytrace.log.trace import Moment, Trace, Value
 from replaytrace.log.values import rebuild
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -12,8 +12,9 @@ from typing import Any
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta
-from replaytrace.log.moments import StepsNotKeptError, find_test
+from replaytrace.log.moments import find_test
 from replaytrace.log.places import resolve
+from replaytrace.log.process import StepsNotKeptError
 from replaytrace.log.states import DIED
 from replaytrace.log.trace import Change, Moment, State, Trace
 from replaytrace.store.catalog import failing_process

@@ -102,7 +102,7 @@ def _facts(trace: Trace, facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _print_output(out: Console, trace: Trace) -> None:
-    if trace.input_count + trace.event_log.note_count("print") > _QUICK_EVENTS:
+    if trace.input_count + trace.event_log.annotation_count("print") > _QUICK_EVENTS:
         return
     text = "".join(piece.text for piece in trace.output if piece.stream == "stdout")
     lines = text[-10_000:].splitlines()

@@ -157,7 +157,7 @@ def _look(
 
 
 def _why_ended(copy: Trace, seconds: float) -> str:
-    if stop := next(copy.notes("stop"), None):
+    if stop := next(copy.annotations("stop"), None):
         return f"the evaluation was stopped: {stop.payload['message']}"
     return f"the evaluation ended the process, or took more than {seconds:g} s"
 

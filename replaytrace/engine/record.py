@@ -108,7 +108,9 @@ def record(
         _discard(folder)
         raise NotRecordedError(exit_code)
     outcome = {"exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out}
-    problem = _write_failure(folder)
+    from replaytrace.log.chunks import write_failure
+
+    problem = write_failure(folder)
     finalizer.finish()
     try:
         write_meta(folder, {**meta, **outcome})
@@ -145,18 +147,3 @@ def _discard(folder: str) -> None:
     import shutil
 
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _write_failure(folder: str) -> str | None:
-    """The recorder leaves the cause just past the slots of its tail."""
-    from replaytrace.log.chunks import END, TAIL_SLOT
-
-    try:
-        with open(os.path.join(folder, "main.tail"), "rb") as tail:
-            slots = tail.read(TAIL_SLOT.size * (END + 1))
-    except OSError:
-        return None
-    cause = int.from_bytes(slots[TAIL_SLOT.size * END :][:8], "little")
-    if not slots or not any(slots):
-        return "there was no room to start the log"
-    return os.strerror(cause) if cause else None

@@ -11,9 +11,10 @@ from typing import Any
 
 from replaytrace.engine.rerun import Rerun, rerun
 from replaytrace.engine.suspects import native_suspects
+from replaytrace.log.compare import first_difference
 from replaytrace.log.model import Difference
 from replaytrace.log.places import new_folder
-from replaytrace.log.trace import Trace, first_difference
+from replaytrace.log.trace import Trace
 
 
 @dataclass
@@ -100,7 +101,7 @@ def _stopped(trace: Trace, again: Trace, run: Rerun) -> Difference | None:
 
 
 def _differences(trace: Trace, again: Trace) -> list[str]:
-    for note in again.notes("environment"):
+    for note in again.annotations("environment"):
         then = {"Python": trace.start["version"], **trace.start["libraries"]}
         now = {"Python": note.payload["version"], **note.payload["libraries"]}
         return [

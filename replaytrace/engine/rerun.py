@@ -119,7 +119,7 @@ def rerun(
         return _never_began(folder, stderr)
     finalizer.finish()
     _share_blobs(trace.folder, folder)
-    notes = list(Trace(folder).notes("stop", "report"))
+    notes = list(Trace(folder).annotations("stop", "report"))
     stop = next((dict(note.payload) for note in notes if note.name == "stop"), None)
     timed_out = exit_code is None
     if timed_out:
@@ -133,7 +133,9 @@ def rerun(
 def _never_began(folder: str, stderr: str) -> Rerun:
     """A child of os.fork is reached through its ancestors, and one of them may have stopped."""
     ancestors = sorted(name for name in os.listdir(folder) if name.endswith("main.log"))
-    stops = [note.payload for name in ancestors for note in Trace(folder, name.removesuffix(".log")).notes("stop")]
+    stops = [
+        note.payload for name in ancestors for note in Trace(folder, name.removesuffix(".log")).annotations("stop")
+    ]
     cause = stops[0]["message"] if stops else stderr.strip() or "it ended at once"
     raise ReplaytraceError(f"The replay did not get as far as starting this process: {cause}")
 
@@ -171,10 +173,10 @@ def _stage(process: Trace, scratch: str) -> dict[str, Any]:
 
 
 def _recorded_sources(ancestors: list[Trace]) -> dict[str, Any]:
-    notes = [note.payload for process in ancestors for note in process.notes("source")]
+    notes = [note.payload for process in ancestors for note in process.annotations("source")]
     return {
         "sources": {note["file"]: note["blob"] for note in notes},
-        "compiled": {note.payload["file"] for process in ancestors for note in process.notes("compiled")},
+        "compiled": {note.payload["file"] for process in ancestors for note in process.annotations("compiled")},
         "loads": [(note["file"], note["blob"]) for note in notes if note.get("loaded")],
     }
 
@@ -186,7 +188,7 @@ def _child_sources(trace: Trace) -> dict[str, set[str]]:
         if name.startswith(trace.process + "."):
             child = ".".join(name.split(".")[: trace.process.count(".") + 2])
             ran.setdefault(child, set()).update(
-                note.payload["file"] for note in Trace(trace.folder, name).notes("source")
+                note.payload["file"] for note in Trace(trace.folder, name).annotations("source")
             )
     return ran
 

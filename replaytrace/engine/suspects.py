@@ -57,7 +57,7 @@ def native_suspects(trace: Trace) -> list[str]:
     """The native libraries that the recorded process loaded and that do their own I/O, the known ones first."""
     known: list[str] = []
     linked: list[str] = []
-    for note in trace.notes("module"):
+    for note in trace.annotations("module"):
         package = note.payload["name"].partition(".")[0]
         if package in _KNOWN:
             known.append(_KNOWN[package])

@@ -223,5 +223,5 @@ def _read_ledger(path: str) -> dict[int, int]:
 
 def _first_thread_step(trace: Trace) -> float:
     """The step during which a second thread first existed."""
-    started = (note.step for note in trace.notes("thread") if note.payload.get("number"))
+    started = (note.step for note in trace.annotations("thread") if note.payload.get("number"))
     return next(started, math.inf)

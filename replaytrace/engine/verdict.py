@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine.results import Outcome
-from replaytrace.log.model import Input, Note
+from replaytrace.log.model import Annotation, Input
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
@@ -40,7 +40,7 @@ def without_frames(text: str) -> str:
 class Observed:
     """The events of a run that a verdict depends on."""
 
-    notes: list[Note]
+    notes: list[Annotation]
     acts: list[Input]
     """What it gave out, and where its children began and ended."""
 
@@ -52,7 +52,7 @@ class Observed:
     def read(cls, trace: Trace) -> Observed:
         names = _FILE_CHANGES | STARTS | _UNSEEN | _STATEMENTS | {"output.children"}
         acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
-        return cls(list(trace.notes("test", "uncaught", "stop", "report", "exit")), acts)
+        return cls(list(trace.annotations("test", "uncaught", "stop", "report", "exit")), acts)
 
     def then(self, step: int, later: Observed) -> Observed:
         """These events up to a checkpoint at that step, followed by those of the copy made there."""

@@ -199,7 +199,7 @@ class Calls:
                     yield Raised(step, call, code.file, line, code.function, kind, message, handled)
 
     def _exit_step(self, index: int, raises: list[tuple[Any, ...]]) -> int | None:
-        """The SystemExit that left the outermost frame. Python prints no traceback for it, so no note tells of it."""
+        """The SystemExit that left the outermost frame. It has no traceback, and so no annotation."""
         step = max((found[0] for found in raises if type_name(found[-1]) == "SystemExit"), default=None)
         if step is None:
             return None

@@ -1,4 +1,4 @@
-"""The chunks of a process's log: reading them, and sealing the log once the process is gone.
+"""The chunks of a process's log: reading them, and finalizing (compressing) the log once the process is gone.
 
 `record` imports this module, so it loads nothing heavy until it must.
 """
@@ -35,7 +35,7 @@ class DamagedError(ReplaytraceError):
 
 
 class _File:
-    """A descriptor shared by the chunks of one log, which keeps them readable when sealing replaces the file."""
+    """A descriptor shared by the chunks of one log, which keeps them readable when finalizing replaces the file."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -135,6 +135,19 @@ def is_running(folder: str | os.PathLike[str], process: str = "main") -> bool:
     return False
 
 
+def write_failure(folder: str) -> str | None:
+    """Return why the recorder stopped writing main.log, if it did. It leaves the errno after the tail's slots."""
+    try:
+        with open(os.path.join(folder, "main.tail"), "rb") as tail:
+            slots = tail.read(TAIL_SLOT.size * (END + 1))
+    except OSError:
+        return None
+    cause = int.from_bytes(slots[TAIL_SLOT.size * END :][:8], "little")
+    if not slots or not any(slots):
+        return "there was no room to start the log"
+    return os.strerror(cause) if cause else None
+
+
 def _plausible(chunk: Chunk) -> bool:
     limit = MAX_EVENT_CHUNK_BYTES if chunk.stream == EVENTS else MAX_CHUNK_BYTES
     if chunk.stream == STEPS and not chunk.first_step <= chunk.end_step <= MAX_STEP:
@@ -183,7 +196,7 @@ def _read_tail(path: str) -> list[tuple[int, Chunk]] | None:
     return found
 
 
-def _sealed(chunk: Chunk) -> bytes:
+def _compressed(chunk: Chunk) -> bytes:
     data, codec = chunk.stored_bytes(), chunk.codec
     # Below one disk block compression saves nothing, and a short run need not pay for the import.
     if codec == RAW and len(data) > 4096:
@@ -216,7 +229,7 @@ class Finalizer:
                     if self._spool < 0:
                         self._spool = os.open(path + ".spool", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
                         os.unlink(path + ".spool")
-                    _write(self._spool, _sealed(chunk))
+                    _write(self._spool, _compressed(chunk))
                     self._spooled += 1
         except OSError:
             # A full disk: give the space back to the program.
@@ -224,13 +237,13 @@ class Finalizer:
             self._drop_spool()
 
     def finish(self) -> None:
-        """Seal the log of every process that is gone. One that cannot be sealed stays as it is, and still opens."""
+        """Finalize the log of every process that is gone. If that fails, the log stays as it is, and still opens."""
         for process in processes(self._folder):
             if not is_running(self._folder, process):
-                self._seal(process)
+                self._finalize(process)
         self._drop_spool()
 
-    def _seal(self, process: str) -> None:
+    def _finalize(self, process: str) -> None:
         base = os.path.join(self._folder, process)
         draft = f"{base}.{os.getpid()}.tmp"
         try:
@@ -244,7 +257,7 @@ class Finalizer:
                         os.lseek(self._spool, 0, os.SEEK_SET)
                         file.writelines(iter(lambda: os.read(self._spool, 1 << 20), b""))
                         ours = ours[spooled:]
-                    file.writelines(map(_sealed, ours))
+                    file.writelines(map(_compressed, ours))
             os.replace(draft, base + ".log")
             if os.path.exists(base + ".tail"):
                 os.unlink(base + ".tail")

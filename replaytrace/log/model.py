@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from replaytrace.log.input_text import summarize
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
@@ -228,13 +230,11 @@ class Input:
     @property
     def summary(self) -> str:
         """One short line."""
-        from replaytrace.log.events import summarize
-
-        return summarize(self)
+        return summarize(self.name, self.key, self.sent, self.ok, self.result)
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class Annotation:
     step: int
     micros: int
     name: str

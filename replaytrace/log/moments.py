@@ -5,28 +5,21 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Block, Moment, TestRun
+from replaytrace.log.process import ProcessLog, checked, not_kept, nothing_ran
 from replaytrace.log.steps import CALL
 from replaytrace.log.text import count
-
-if TYPE_CHECKING:
-    from replaytrace.log.trace import Trace
 
 FORMS = "A moment is a step number, FILE:LINE, FUNCTION (either with @N or @last), a test id, `failure` or `end`."
 
 
-class StepsNotKeptError(ReplaytraceError):
-    """The moment may lie among steps that the log does not hold. A replay can supply them."""
-
-
-def resolve(trace: Trace, text: str, every: bool = False) -> Iterator[Moment]:
+def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Moment]:
     """The one moment that the text names; or, if `every` allows it, all those of `@all`."""
     text = text.strip()
     if not trace.steps:
-        raise _not_kept(trace, text) if trace.lacks_steps else ReplaytraceError(_nothing_ran(trace))
+        raise not_kept(trace, text) if trace.lacks_steps else ReplaytraceError(nothing_ran(trace))
     if re.fullmatch(r"-?[0-9][0-9,_]{0,30}", text):
         return iter([Moment(checked(trace, int(re.sub("[,_]", "", text))))])
     if text in ("end", "failure"):
@@ -41,7 +34,7 @@ def resolve(trace: Trace, text: str, every: bool = False) -> Iterator[Moment]:
     if at and not re.fullmatch(r"last|all|0*[1-9][0-9]{0,18}", which):
         raise ReplaytraceError(f"`@{which}` is not a count. Use @1 for the first time, @2, and so on, or @last.")
     if trace.lacks_steps and which in ("last", "all"):
-        raise _not_kept(trace, text)
+        raise not_kept(trace, text)
     file, _, place = name.rpartition(":")
     try:
         if file and re.fullmatch("[0-9]{1,9}", place):
@@ -49,35 +42,8 @@ def resolve(trace: Trace, text: str, every: bool = False) -> Iterator[Moment]:
         return _call(trace, name, which or "1")
     except ReplaytraceError:
         if trace.lacks_steps:
-            raise _not_kept(trace, text) from None
+            raise not_kept(trace, text) from None
         raise
-
-
-def _nothing_ran(trace: Trace) -> str:
-    if trace.problems:
-        return f"No step of this recording can be read: {trace.problems[0]}. Record the run again."
-    others = [name for name in trace.processes if name != trace.process]
-    advice = f"Try --process {others[0]}." if others else "Record with --include GLOB to take in library code."
-    return f"This recording has no steps: none of your own code ran in it. {advice}"
-
-
-def _not_kept(trace: Trace, text: str | int) -> StepsNotKeptError:
-    kept = f"only its first {count(trace.steps, 'step')}" if trace.steps else "inputs only"
-    return StepsNotKeptError(
-        f"The log cannot place `{text}`: this recording holds {kept}. "
-        "`replaytrace replay REC --detail blocks -o PATH` makes one with every step."
-    )
-
-
-def checked(trace: Trace, step: int) -> int:
-    if 0 <= step < trace.steps:
-        return step
-    if step >= 0 and trace.lacks_steps:
-        raise _not_kept(trace, step)
-    if not trace.steps:
-        raise ReplaytraceError(_nothing_ran(trace))
-    reason = f" ({trace.problems[0]})" if trace.problems else ""
-    raise ReplaytraceError(f"There is no step {step}: the steps run from 0 to {trace.steps - 1}{reason}.")
 
 
 def _hit(step: int, block: Block, position: int) -> Moment:
@@ -85,23 +51,23 @@ def _hit(step: int, block: Block, position: int) -> Moment:
     return Moment(step, None if position == 0 and offset == block.start else offset)
 
 
-def after(trace: Trace, step: int) -> Moment:
+def after(trace: ProcessLog, step: int) -> Moment:
     block = trace.step(step).block
     return Moment(step, _hit(step, block, len(block.hits) - 1).offset if block.hits else None, after=True)
 
 
-def _end(trace: Trace) -> Moment:
+def _end(trace: ProcessLog) -> Moment:
     if trace.lacks_steps:
-        raise _not_kept(trace, "end")
+        raise not_kept(trace, "end")
     return after(trace, trace.steps - 1)
 
 
-def _failure(trace: Trace) -> Moment:
+def _failure(trace: ProcessLog) -> Moment:
     failure = trace.failure
     if failure is not None and failure.step is not None:
         return after(trace, failure.step)
     if trace.lacks_steps:
-        raise _not_kept(trace, "failure")
+        raise not_kept(trace, "failure")
     if failure is not None:
         raise ReplaytraceError(f"The {failure.type} that failed this run never passed through your code. Try `end`.")
     if not trace.complete:
@@ -127,7 +93,7 @@ def find_test(tests: list[TestRun], id: str) -> TestRun | None:
     return min(found, key=lambda test: test.outcome != "failed", default=None)
 
 
-def _test(trace: Trace, text: str) -> Moment:
+def _test(trace: ProcessLog, text: str) -> Moment:
     id = text.removesuffix("@start")
     test = find_test(trace.tests, id)
     if test is None:
@@ -147,7 +113,7 @@ def _test(trace: Trace, text: str) -> Moment:
     return Moment(checked(trace, test.first_step))
 
 
-def _line(trace: Trace, file: str, line: int, which: str) -> Iterator[Moment]:
+def _line(trace: ProcessLog, file: str, line: int, which: str) -> Iterator[Moment]:
     import numpy as np
 
     blocks, steps = trace.blocks, trace.step_log
@@ -188,13 +154,13 @@ def _line(trace: Trace, file: str, line: int, which: str) -> Iterator[Moment]:
     raise ReplaytraceError(f"{place} ran {count(seen, 'time')}, so there is no @{which}. {_choices(trace, seen)}")
 
 
-def _choices(trace: Trace, seen: int) -> str:
+def _choices(trace: ProcessLog, seen: int) -> str:
     if trace.problems:
         return f"The rest cannot be read: {trace.problems[0]}."
     return "Use @1 or @last." if seen == 1 else f"Use @1 to @{seen}, or @last."
 
 
-def find_codes(trace: Trace, name: str) -> list[int]:
+def find_codes(trace: ProcessLog, name: str) -> list[int]:
     """The code objects that `total`, `Cart.total`, `cart.Cart.total` or `cart.py:total` means."""
     file, _, function = name.rpartition(":")
     path = trace.find_file(file) if file else None
@@ -209,7 +175,7 @@ def find_codes(trace: Trace, name: str) -> list[int]:
     ]
 
 
-def unknown_function(trace: Trace, name: str) -> ReplaytraceError:
+def unknown_function(trace: ProcessLog, name: str) -> ReplaytraceError:
     names = {code.function for code in trace.codes} | {code.function.rpartition(".")[2] for code in trace.codes}
     if name.endswith(".py"):
         return ReplaytraceError(f"`{name}` needs a line, as in {name}:12.")
@@ -218,7 +184,7 @@ def unknown_function(trace: Trace, name: str) -> ReplaytraceError:
     return ReplaytraceError(f"No function `{name}` was called in this recording. {advice}")
 
 
-def _call(trace: Trace, name: str, which: str) -> Iterator[Moment]:
+def _call(trace: ProcessLog, name: str, which: str) -> Iterator[Moment]:
     import numpy as np
 
     codes = find_codes(trace, name)
@@ -246,7 +212,7 @@ def _call(trace: Trace, name: str, which: str) -> Iterator[Moment]:
     )
 
 
-def describe(trace: Trace, moment: Moment) -> str:
+def describe(trace: ProcessLog, moment: Moment) -> str:
     if moment.after:
         if trace.failure is not None and trace.failure.step == moment.step:
             return "failure"

@@ -1,7 +1,7 @@
 """Lays what reached the terminal to the steps that printed it.
 
 A stream's buffer is written long after the `print`, often at exit. So the written bytes are the truth about what was
-shown, and the `print` notes say when: text that no note accounts for belongs to the step that wrote it.
+shown, and the `print` annotations say when: text that no annotation accounts for belongs to the step that wrote it.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 
-from replaytrace.log.model import Input, Note, Output
+from replaytrace.log.model import Annotation, Input, Output
 
 _STREAMS = {1: "stdout", 2: "stderr"}
 
@@ -63,15 +63,15 @@ class _Stream:
         return False
 
 
-def read_output(inputs: Iterable[Input], prints: Iterable[Note], complete: bool) -> list[Output]:
+def read_output(inputs: Iterable[Input], prints: Iterable[Annotation], complete: bool) -> list[Output]:
     streams = {number: _Stream(name) for number, name in _STREAMS.items()}
     children: list[Output] = []
     step = -1
-    sources: tuple[Iterable[Note | Input], ...] = prints, inputs
+    sources: tuple[Iterable[Annotation | Input], ...] = prints, inputs
     for event in heapq.merge(*sources, key=lambda event: (event.step, event.micros)):
         step = event.step
         match event:
-            case Note(payload=[1 | 2 as number, str(text)]):
+            case Annotation(payload=[1 | 2 as number, str(text)]):
                 streams[number].printed(step, text)
             case Input(name="output.write", key=1 | 2 as number, sent=bytes(data), ok=True):
                 streams[number].written(step, data[: event.result] if type(event.result) is int else data)

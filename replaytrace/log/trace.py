@@ -1,23 +1,15 @@
-"""Random access to one process of a recording. It needs no index, and runs none of the program's code."""
+"""`Trace`: random access to one process of a recording, by step, moment, variable or call."""
 
 from __future__ import annotations
 
-import io
-import os
-import re
-from collections.abc import Collection, Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log import changes, chunks, moments
-from replaytrace.log.calls import Calls, Clock
+from replaytrace.log import changes, moments
 from replaytrace.log.changes import Progress
-from replaytrace.log.compare import first_difference
-from replaytrace.log.definitions import Definitions
-from replaytrace.log.events import Events, field, read_tests, read_uncaught
-from replaytrace.log.meta import read_meta
 from replaytrace.log.model import (
+    Annotation,
     Block,
     Call,
     Change,
@@ -28,7 +20,6 @@ from replaytrace.log.model import (
     Input,
     Location,
     Moment,
-    Note,
     Output,
     Raised,
     State,
@@ -37,16 +28,14 @@ from replaytrace.log.model import (
     TestRun,
     Value,
 )
-from replaytrace.log.output import read_output
+from replaytrace.log.process import ProcessLog
 from replaytrace.log.states import line_at, state_at
-from replaytrace.log.steps import Effects, StepLog
-from replaytrace.log.text import short_path
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+    pass
 
 __all__ = [
+    "Annotation",
     "Block",
     "Call",
     "Change",
@@ -57,7 +46,6 @@ __all__ = [
     "Input",
     "Location",
     "Moment",
-    "Note",
     "Output",
     "Raised",
     "State",
@@ -66,211 +54,11 @@ __all__ = [
     "TestRun",
     "Trace",
     "Value",
-    "first_difference",
 ]
 
 
-class Trace:
-    """Opening is cheap; everything is read on first use. Several threads may share one.
-
-    Whatever goes through many steps or events stops at the first damage, and adds a line to `problems`. Asking for
-    one damaged step raises.
-    """
-
-    def __init__(self, folder: str | os.PathLike[str], process: str = "main") -> None:
-        self.folder, self.process = os.path.abspath(folder), process
-        self.meta = read_meta(self.folder)
-        self.processes = chunks.processes(self.folder)
-        self.problems: list[str] = []
-        self._chunks: list[chunks.Chunk] = []
-        if process in self.processes:
-            log = chunks.Log(self.folder, process)
-            self._chunks = log.chunks
-            self._report(log.problem)
-        elif process != "main":
-            known = ", ".join(self.processes[:20]) or "none"
-            raise ReplaytraceError(f"This recording has no process {process}. It has: {known}.")
-        self.step_log = StepLog(self._stream(chunks.STEPS), lambda: self.definitions, self._report)
-        self.steps = self.step_log.count
-        """How many steps the log holds."""
-        self.boundaries = self.step_log.boundaries
-        """The first step of each chunk, and then `steps`."""
-        ends = self._stream(chunks.END)
-        self.complete = bool(ends) and not self.problems and not self.meta.get("timed_out")
-        self.steps_run = max([self.steps, *(chunk.end_step for chunk in ends if chunk.end_step <= chunks.MAX_STEP)])
-        self.definition_sums = [chunk.checksum for chunk in self._stream(chunks.DEFINITIONS)]
-        self._lines: dict[str, list[str]] = {}
-
-    def _stream(self, stream: int) -> list[chunks.Chunk]:
-        return [chunk for chunk in self._chunks if chunk.stream == stream]
-
-    def _report(self, problem: str | None) -> None:
-        if problem and problem not in self.problems:
-            self.problems.append(problem)
-
-    # The run as a whole
-
-    @cached_property
-    def start(self) -> dict[str, Any]:
-        """The `start` note."""
-        return next((note.payload for note in self.notes("start") if isinstance(note.payload, dict)), {})
-
-    @cached_property
-    def exit_code(self) -> int | None:
-        if self.process == "main" and self.meta.get("exit_code") is not None:
-            return int(self.meta["exit_code"])
-        return next((field(note.payload, "code", 0) for note in self.notes("exit")), None)
-
-    @cached_property
-    def lacks_steps(self) -> bool:
-        """Whether steps ran that the log did not keep: with `--detail inputs`, or past the size limit."""
-        return self.meta.get("detail") == "inputs" or any(self.notes("limit"))
-
-    @cached_property
-    def threads(self) -> dict[int, str]:
-        named = {field(note.payload, "number", 0): field(note.payload, "name", "") for note in self.notes("thread")}
-        return {0: "MainThread", **named}
-
-    @cached_property
-    def tests(self) -> list[TestRun]:
-        return read_tests(self.notes("test"))
-
-    @cached_property
-    def uncaught(self) -> list[Failure]:
-        """The exceptions that ended a thread."""
-        last_writes = self.inputs("output.write", start=self.input_count - 500)
-        return read_uncaught(self.notes("uncaught"), last_writes)
-
-    @cached_property
-    def failure(self) -> Failure | None:
-        failed = [
-            Failure(test.type or "", test.message or "", test.step, test=test.id)
-            for test in self.tests
-            if test.outcome == "failed"
-        ]
-        return next(iter([found for found in self.uncaught if found.thread == 0] + failed + self.uncaught), None)
-
-    @cached_property
-    def output(self) -> list[Output]:
-        """What the program wrote to stdout and stderr, in the order of the steps that printed it."""
-        return read_output(self.inputs("output"), self.notes("print"), self.complete)
-
-    # Code
-
-    @cached_property
-    def definitions(self) -> Definitions:
-        found = Definitions(self._stream(chunks.DEFINITIONS))
-        self._report(found.problem)
-        return found
-
-    @property
-    def codes(self) -> list[Code]:
-        return self.definitions.codes
-
-    @property
-    def blocks(self) -> list[Block]:
-        return self.definitions.blocks
-
-    @property
-    def names(self) -> list[str]:
-        return self.definitions.names
-
-    @cached_property
-    def sources(self) -> dict[str, str]:
-        """The blob of each recorded file."""
-        return {field(note.payload, "file", ""): field(note.payload, "blob", "") for note in self.notes("source")}
-
-    def blob(self, name: str) -> bytes:
-        import hashlib
-
-        path = os.path.join(self.folder, "blobs", name)
-        # A name or a link from someone else must not lead to a file of the reader's.
-        if not re.fullmatch("[0-9a-f]{64}", name) or not os.path.isfile(path):
-            raise chunks.DamagedError(self.folder, f"the stored file {name[:64]} is missing")
-        with open(path, "rb") as file:
-            data = file.read()
-        if hashlib.sha256(data).hexdigest() != name:
-            raise chunks.DamagedError(path, "its content does not match its name")
-        return data
-
-    def source(self, file: str) -> list[str]:
-        """The decoded lines of a recorded file, without line ends; empty if the recording lacks it."""
-        if file not in self._lines:
-            try:
-                self._lines[file] = _source_lines(self.blob(self.sources[file])) if file in self.sources else []
-            except chunks.DamagedError as error:
-                self._report(error.problem)
-                self._lines[file] = []
-        return self._lines[file]
-
-    def short(self, file: str) -> str:
-        """A file's name relative to the folder that the program ran in."""
-        return short_path(file, self.meta.get("cwd") or "/")
-
-    def label(self, file: str) -> str:
-        """As `short`, but a library's file goes by its place on the program's `sys.path`."""
-        roots = [root for root in field(self.start, "path", list[Any]()) if isinstance(root, str) and root]
-        short = self.short(file)
-        return short if short != file else min((short_path(file, root) for root in roots), key=len, default=file)
-
-    def find_file(self, name: str) -> str:
-        """The recorded file that the user means by a name or the end of a path."""
-        files = {code.file for code in self.codes} | self.sources.keys()
-        normal = os.path.normpath(name)
-        for candidate in (
-            name,
-            os.path.normpath(os.path.join(self.meta.get("cwd") or "", name)),
-            os.path.abspath(name),
-        ):
-            if candidate in files:
-                return candidate
-        found = sorted(file for file in files if f"/{os.path.normpath(file)}".endswith(f"/{normal}"))
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise ReplaytraceError(f"{name} could be {' or '.join(map(self.short, found[:6]))}. Give more of its path.")
-        import difflib
-
-        close = difflib.get_close_matches(normal, sorted(map(self.short, files)), 4, 0)
-        raise ReplaytraceError(f"No code of {name} was recorded. The nearest files: {', '.join(close) or 'none'}.")
-
-    @cached_property
-    def _blocks_by_file(self) -> dict[str, list[Block]]:
-        found: dict[str, list[Block]] = {}
-        for block in self.blocks:
-            found.setdefault(block.code.file, []).append(block)
-        return found
-
-    def blocks_at(self, file: str, line: int) -> list[int]:
-        """The blocks in which that line begins to run."""
-        return [block.id for block in self._blocks_by_file.get(file, ()) if any(hit[1] == line for hit in block.hits)]
-
-    # Events
-
-    @cached_property
-    def event_log(self) -> Events:
-        return Events(self._stream(chunks.EVENTS), self._report)
-
-    @property
-    def input_count(self) -> int:
-        return self.event_log.input_count
-
-    def notes(self, *names: str) -> Iterator[Note]:
-        return self.event_log.notes(names)
-
-    def inputs(self, *names: str, start: int = 0, stop: int | None = None) -> Iterator[Input]:
-        """The inputs with these names or kinds (all by default) whose ids are in the range."""
-        return self.event_log.inputs(names, start, stop)
-
-    def input_steps(self) -> NDArray[np.int64]:
-        """The step of each input, by id."""
-        import numpy as np
-
-        return np.frombuffer(self.event_log.input_steps(), np.int64)
-
-    def events(self) -> Iterator[tuple[Any, ...]]:
-        """Every event as it is stored."""
-        return self.event_log.all()
+class Trace(ProcessLog):
+    """The log of one process, with the look-ups that take a user's name for a moment or a function."""
 
     # Moments
 
@@ -297,60 +85,7 @@ class Trace:
     def state(self, moment: Moment | int) -> State:
         return state_at(self.step_log, self.resolve(moment))
 
-    # Steps
-
-    def step(self, step: int) -> Step:
-        return self.step_log.step(moments.checked(self, int(step)))
-
-    def columns(self, start: int = 0, stop: int | None = None) -> Steps:
-        """20 bytes a step. To go through a long run, use `scan`."""
-        import numpy as np
-
-        none = np.empty(0, np.int32)
-        _, *parts = zip(Steps(0, none, none.astype(np.int64), none, none), *self.scan(start, stop), strict=True)
-        return Steps(max(start, 0), *map(np.concatenate, parts))
-
-    def scan(self, start: int = 0, stop: int | None = None, backwards: bool = False) -> Iterator[Steps]:
-        """The same columns, a chunk at a time."""
-        return (self.step_log.columns(index, start, stop) for index in self.step_log.readable(start, stop, backwards))
-
-    def effects(self, step: int) -> Effects:
-        """What the steps did, for the whole chunk that holds this one."""
-        return Effects(self.step_log, self.step_log.chunk_of(moments.checked(self, step)))
-
-    def find_step(
-        self,
-        start: int,
-        backwards: bool = False,
-        *,
-        blocks: Collection[int] | None = None,
-        call_id: int | None = None,
-        thread: int | None = None,
-        max_depth: int | None = None,
-    ) -> int | None:
-        """The nearest step after (or before) `start` that meets every condition given."""
-        return self.step_log.find(start, backwards, blocks, call_id, thread, max_depth)
-
-    def steps_of(self, call_id: int) -> Iterator[Step]:
-        """A call's own steps, without those of its callees."""
-        return self.step_log.steps_of(call_id)
-
-    def block_counts(self, stop: int | None = None) -> NDArray[np.int64]:
-        """How often each block ran before that step. The first call reads every step."""
-        return self.step_log.block_counts(stop)
-
-    def line_counts(self, file: str, stop: int | None = None) -> dict[int, int]:
-        counts, lines = self.block_counts(stop), dict[int, int]()
-        for block in self._blocks_by_file.get(file, ()):
-            for _, line in block.hits if counts[block.id] else ():
-                lines[line] = lines.get(line, 0) + int(counts[block.id])
-        return lines
-
-    # Variables
-
-    def changes(self, start: int = 0, stop: int | None = None) -> Iterator[Change]:
-        """The changes of every variable made by the steps in the range."""
-        return changes.changes(self.step_log, start, stop)
+    # Variables and calls
 
     def history(
         self,
@@ -366,12 +101,6 @@ class Trace:
         """The changes of `total`, `self.items` or `prices['tea']`, lazily."""
         functions = None if function is None else {self.codes[code].function for code in self._codes_of(function)}
         return changes.history(self.step_log, name, functions, call_id, start, stop, backwards, progress)
-
-    # Calls
-
-    @cached_property
-    def call_log(self) -> Calls:
-        return Calls(self.step_log, Clock(self._stream(chunks.TIMES), self._report))
 
     def _codes_of(self, function: str) -> list[int]:
         codes = moments.find_codes(self, function)
@@ -395,24 +124,3 @@ class Trace:
         """The calls that began in the range, lazily and in order. `parent_id=-1` gives the outermost ones."""
         codes = None if function is None else moments.find_codes(self, function)
         return iter(()) if codes == [] else self.call_log.between(start, stop, codes, parent_id)
-
-    def exceptions(self, start: int = 0, stop: int | None = None, backwards: bool = False) -> Iterator[Raised]:
-        ended: list[Failure | TestRun] = [*self.uncaught, *self.tests]
-        fatal = {found.step: (found.type or "", found.message or "") for found in ended if found.step is not None}
-        return self.call_log.raised(start, stop, backwards, fatal)
-
-    def millis(self, step: int) -> int:
-        """The time since the start at which that step began, to a few milliseconds."""
-        return self.call_log.clock.at(step)
-
-
-def _source_lines(data: bytes) -> list[str]:
-    import tokenize
-
-    try:
-        text = data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0], "replace")
-    except (SyntaxError, LookupError, ValueError):
-        text = data.decode("utf-8", "replace")
-    # Not `splitlines`, which also breaks at form feeds and other characters that Python's parser does not.
-    lines = re.split("\r\n|\r|\n", text)
-    return lines if lines[-1] else lines[:-1]

@@ -11,8 +11,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from replaytrace.log.model import Moment
-from replaytrace.log.moments import StepsNotKeptError
 from replaytrace.log.places import resolve
+from replaytrace.log.process import StepsNotKeptError
 from replaytrace.log.trace import Trace
 from replaytrace.query import moves, processes
 from replaytrace.query.calls import CallTree

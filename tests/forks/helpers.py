@@ -8,7 +8,8 @@ from typing import Any
 
 import replaytrace
 from replaytrace.engine.results import Forked
-from replaytrace.log.trace import Trace, first_difference
+from replaytrace.log.compare import first_difference
+from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 
 

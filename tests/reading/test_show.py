@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import replaytrace
-from replaytrace.log.model import Input, Note
+from replaytrace.log.model import Annotation, Input
 from replaytrace.log.output import read_output
 from replaytrace.log.trace import Trace
 from tests.conftest import BIN
@@ -142,7 +142,7 @@ def test_a_killed_run_keeps_what_it_had_not_flushed(ws):
 
 
 def test_output_survives_split_characters_and_prints_that_never_came_out():
-    prints = [Note(step, step, "print", (1, text)) for step, text in enumerate(["captured\n", "é1\n", "é2\n"])]
+    prints = [Annotation(step, step, "print", (1, text)) for step, text in enumerate(["captured\n", "é1\n", "é2\n"])]
     data = "é1\né2\n".encode()
     writes = [Input(0, 5, 5, "output.write", 1, data, True, 5), Input(1, 6, 6, "output.write", 1, data[5:], True, 3)]
     assert [(piece.step, piece.text) for piece in read_output(writes, prints, True)] == [(1, "é1\n"), (2, "é2\n")]

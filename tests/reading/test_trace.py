@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.trace import Moment, Trace, first_difference
+from replaytrace.log.compare import first_difference
+from replaytrace.log.trace import Moment, Trace
 
 ROUNDS = 40_000
 PROGRAM = f"""

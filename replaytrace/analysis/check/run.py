@@ -203,7 +203,7 @@ class _Job:
     def update(self, today: Trace) -> None:
         """Today's run takes the recording's place."""
         result, path = self.result, self.result.recording
-        if len(self.main.processes) > 1 or next(today.notes("stop"), None) or not today.complete:
+        if len(self.main.processes) > 1 or next(today.annotations("stop"), None) or not today.complete:
             reason = "has several processes" if len(self.main.processes) > 1 else "needs inputs that were not recorded"
             result.message += f" It cannot be updated, because today's run {reason}. Record it again."
             return

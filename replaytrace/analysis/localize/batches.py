@@ -87,7 +87,7 @@ class Checkpoints:
             if step >= 0:
                 self._loaded[block.code.file] = min(step, self._loaded.get(block.code.file, step))
         # A copy of a process has only the thread that made it.
-        threads = (note.step for note in survey.trace.notes("thread") if note.payload.get("number"))
+        threads = (note.step for note in survey.trace.annotations("thread") if note.payload.get("number"))
         self._latest = next(threads, survey.horizon + 1) - 1
         self._swappable: dict[Statement, int | None] = {}
 

@@ -63,7 +63,7 @@ class Survey:
         if not self.has_tests:
             self.tests = []
             anchor = self.horizon - 1 if self.endless else anchor
-        self.by_pytest = self.has_tests and any(note.payload["phase"] == "setup" for note in trace.notes("test"))
+        self.by_pytest = self.has_tests and any(note.payload["phase"] == "setup" for note in trace.annotations("test"))
         self.whole = Episode("the run", 0, self.horizon if self.has_tests else anchor + 1, True, anchor, self.endless)
         self.calls = [] if self.has_tests else self._contrasting_calls(anchor)
         self._cover([self.whole, *self.tests, *self.calls])
@@ -83,7 +83,7 @@ class Survey:
 
     def _tests(self) -> Iterator[Episode]:
         phases: dict[str, dict[str, dict[str, int]]] = {}
-        for note in self.trace.notes("test"):
+        for note in self.trace.annotations("test"):
             phases.setdefault(note.payload["id"], {})[note.payload["phase"]] = note.payload
         last = next(reversed(phases), None)
         for test in self.trace.tests:
