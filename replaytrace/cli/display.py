@@ -19,6 +19,7 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.text import count, printable, short_path, shorten, size_text
 from replaytrace.log.trace import Frame, State, Trace, Value
 from replaytrace.store.catalog import command_text, failing_process, summarize
+from replaytrace.wire.files import OUTPUT
 
 OUTCOME_STYLES = {"passed": "green", "failed": "red", "incomplete": "yellow", "running": "blue", "unreadable": "red"}
 
@@ -93,7 +94,7 @@ def _facts(trace: Trace, facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Tests", ", ".join(f"{number:,} {outcome}" for outcome, number in facts["tests"].items())
         for number, id in enumerate(facts["failed_tests"][:10]):
             yield "" if number else "Failed", id
-    if inputs := {kind: number for kind, number in facts["inputs"].items() if kind != "output"}:
+    if inputs := {kind: number for kind, number in facts["inputs"].items() if kind != OUTPUT}:
         yield "Inputs", ", ".join(f"{number:,} {kind}" for kind, number in inputs.items())
     if facts["threads"] > 1:
         yield "Threads", str(facts["threads"])

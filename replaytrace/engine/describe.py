@@ -15,6 +15,7 @@ from replaytrace.engine.changes import AtMoment, EditInput, Flip, Raise, Return,
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import BRANCHES, CONTINUES, ITERATES, Input, Moment
 from replaytrace.log.text import shorten
+from replaytrace.wire import files
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
@@ -143,11 +144,11 @@ def describe_input(trace: Trace, change: EditInput) -> Described:
         )
     value = ast.unparse(syntax.expression(text, "--input"))
     found = _find_input(trace, name.strip())
-    if found.kind == "output":
+    if found.kind == files.OUTPUT:
         raise ReplaytraceError(f"Input {found.id} is the program's own output. {_input_choices(trace, found.id)}")
     probe = {"module": "change", "kind": "input", "id": found.id, "name": found.name, "expression": value}
-    whole_file = found.name in ("file.open", "file.read", "file.pread") and isinstance(found.key[0], str)
-    what = f"the content of {trace.short(found.key[0])}" if whole_file else shorten(found.summary, 80)
+    whole_file = found.name in (files.OPEN, *files.READS)
+    what = f"the content of {trace.short(files.path_of(found.key))}" if whole_file else shorten(found.summary, 80)
     text = f"Replaced input {found.id} ({what}) with {value}"
     if found.kind == "clock" and found.result is not None:
         text += ", and moved that clock's later readings by as much"
@@ -159,8 +160,8 @@ def _find_input(trace: Trace, name: str) -> Input:
     if name.isdecimal():
         found = next(trace.inputs(start=int(name), stop=int(name) + 1), None) if int(name) < trace.input_count else None
     else:
-        opened = (each for each in trace.inputs("file.open") if each.ok and isinstance(each.key[0], str))
-        found = next((each for each in opened if each.key[0] == name or each.key[0].endswith("/" + name)), None)
+        opened = ((each, files.path_of(each.key)) for each in trace.inputs(files.OPEN) if each.ok)
+        found = next((each for each, path in opened if path == name or path.endswith("/" + name)), None)
     if found is None:
         near = int(name) if name.isdecimal() else trace.input_count
         raise ReplaytraceError(f"The recording has no input {name}. {_input_choices(trace, near)}")
@@ -169,7 +170,7 @@ def _find_input(trace: Trace, name: str) -> Input:
 
 def _input_choices(trace: Trace, near: int) -> str:
     near = min(near, trace.input_count)
-    inputs = [each for each in trace.inputs(start=max(0, near - 200), stop=near + 200) if each.kind != "output"]
+    inputs = [each for each in trace.inputs(start=max(0, near - 200), stop=near + 200) if each.kind != files.OUTPUT]
     nearest = sorted(sorted(inputs, key=lambda each: abs(each.id - near))[:4], key=lambda each: each.id)
     listed = "; ".join(f"{each.id} ({shorten(each.summary, 80)})" for each in nearest)
     return (f"The nearest inputs are {listed}. " if listed else "") + (

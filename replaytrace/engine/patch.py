@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from replaytrace.engine.unified_diff import FilePatch, Hunk, apply_hunks, decode, parse
 from replaytrace.errors import ReplaytraceError
+from replaytrace.wire.files import OPEN, path_of
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
@@ -182,8 +183,8 @@ def _new_name(patch: FilePatch) -> str:
 
 
 def _refuse_if_read(trace: Trace, path: str) -> None:
-    for found in trace.inputs("file.open"):
-        if found.ok and found.key and found.key[0] == path:
+    for found in trace.inputs(OPEN):
+        if found.ok and found.key and path_of(found.key) == path:
             raise ReplaytraceError(
                 f"The patch changes {trace.short(path)}, which the run read as data. "
                 f"Change that with --input {found.id}=EXPR, where `old` is its content."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from replaytrace.wire import network
+from replaytrace.wire import files, network, processes
 from replaytrace.wire.inputs import CLOCK, ENTROPY
 
 if TYPE_CHECKING:
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 _SENDS = "open|create|get|post|put|request|fetch|send|recv|connect|stream|invoke|complet"
 _CALLED = {
-    "output": "print|write|echo|log|debug|info|warn|error|flush",
-    "file": "open|read|load|write|dump",
-    "file.read": "read|load",
-    "file.write": "write|dump",
-    "stdin": "input|read",
+    files.OUTPUT: "print|write|echo|log|debug|info|warn|error|flush",
+    files.FILE: "open|read|load|write|dump",
+    files.READ: "read|load",
+    files.WRITE: "write|dump",
+    files.STDIN: "input|read",
     CLOCK: "time|now|today|counter|monotonic|sleep",
     ENTROPY: "random|uuid|token|seed|rng",
-    "process": "run|call|check_output|open|system|start",
+    processes.PROCESS: "run|call|check_output|open|system|start",
     "sql": "execute|commit|query",
     **dict.fromkeys(("model", "http", *network.TRAFFIC_KINDS), _SENDS),
 }

@@ -13,6 +13,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from replaytrace.log.model import Annotation, Input, Output
+from replaytrace.wire import files
 
 _STREAMS = {1: "stdout", 2: "stderr"}
 
@@ -73,9 +74,9 @@ def read_output(inputs: Iterable[Input], prints: Iterable[Annotation], complete:
         match event:
             case Annotation(payload=[1 | 2 as number, str(text)]):
                 streams[number].printed(step, text)
-            case Input(name="output.write", key=1 | 2 as number, sent=bytes(data), ok=True):
+            case Input(name=files.OUTPUT_WRITE, key=1 | 2 as number, sent=bytes(data), ok=True):
                 streams[number].written(step, data[: event.result] if type(event.result) is int else data)
-            case Input(name="output.children", ok=True, result=[*pairs]):
+            case Input(name=files.OUTPUT_CHILDREN, ok=True, result=[*pairs]):
                 children += _from_children(step, pairs)
     found = []
     for stream in streams.values():

@@ -30,7 +30,7 @@ CHANGES = ("file.mkdir", "file.unlink", "file.rmdir", "file.rename", "file.trunc
 
 PIPE_OPEN, PIPE_READ, PIPE_WRITE, PIPE_FSTAT = "pipe.open", "pipe.read", "pipe.write", "pipe.fstat"
 STDIN_READ = "stdin.read"
-OUTPUT_WRITE, OUTPUT_CHILDREN = "output.write", "output.children"
+OUTPUT_WRITE, OUTPUT_CHILDREN = OUTPUTS = "output.write", "output.children"
 TERMINAL_SEEK, TERMINAL_LOGIN = "terminal.seek", "terminal.login"
 CLOSE, DUP, DUP2, ISATTY = "descriptor.close", "descriptor.dup", "descriptor.dup2", "descriptor.isatty"
 BLOCKING, FCNTL, IOCTL = "descriptor.blocking", "descriptor.fcntl", "descriptor.ioctl"

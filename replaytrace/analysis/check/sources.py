@@ -8,6 +8,7 @@ from pathlib import Path
 from replaytrace.engine.patch import edited_sources
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
+from replaytrace.wire.files import WRITE, path_of
 
 GONE = b"raise ModuleNotFoundError(f'No module named {__name__!r}', name=__name__)\n"
 
@@ -56,7 +57,7 @@ def todays_sources(trace: Trace, root: Path) -> dict[str, bytes]:
 
 def _project_files(trace: Trace) -> list[str]:
     """The recorded sources, without those that the run made for itself or that never were files."""
-    written = {each.key[0] for each in trace.inputs("file.write")}
+    written = {path_of(each.key) for each in trace.inputs(WRITE)}
     return [path for path in trace.sources if os.path.isabs(path) and path not in written]
 
 

@@ -17,12 +17,12 @@ from replaytrace.engine.verdict import outcome_of, without_frames, without_noise
 from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import Input, Moment
 from replaytrace.log.trace import Trace
-from replaytrace.wire import network
+from replaytrace.wire import files, network, sqlite
 from replaytrace.wire.inputs import CLOCK, ENTROPY
 
 # These carry what the program was told. The rest, such as stat results, descriptors and polls, differ in any two
 # runs, so of them only a failure on one side counts.
-_CONTENT = ("file.open", "file.read", "stdin.", "pipe.read", *network.READS, "sqlite.fetch", ENTROPY)
+_CONTENT = (files.OPEN, files.READ, files.STDIN, files.PIPE_READ, *network.READS, sqlite.FETCH, ENTROPY)
 _WIDTH = 200
 
 
@@ -35,7 +35,7 @@ def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Mat
     asked: Counter[tuple[int, str]] = Counter()
     for ours in a.inputs():
         step = matching.exact(ours.step)
-        if step is None or ours.kind == "output" or not waiting.get((step, ours.name)):
+        if step is None or ours.kind == files.OUTPUT or not waiting.get((step, ours.name)):
             continue
         theirs = waiting[step, ours.name].popleft()
         asked[step, ours.name] += 1
@@ -81,7 +81,7 @@ def _input_difference(a: Trace, b: Trace, ours: Input, theirs: Input, noise: Noi
 
 def _content(trace: Trace, found: Input) -> str:
     """A file's content is in a blob that its result names."""
-    if found.kind != "file" or isinstance(found.result, bytes):
+    if found.kind != files.FILE or isinstance(found.result, bytes):
         return repr(found.result)
     return "".join(repr(trace.blob(name)[: 1 << 20]) + name for name in _blob_names(found.result))
 

@@ -14,6 +14,7 @@ from replaytrace.analysis.export.mermaid import is_class_body
 from replaytrace.log.text import encodable, shorten
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
+from replaytrace.wire.files import OUTPUT
 
 DEFAULT_LIMIT = 200_000
 WIDTH = 200
@@ -77,7 +78,7 @@ def _events(trace: Trace, limit: int, notices: list[str]) -> Iterator[Event]:
     for raised in first(trace.exceptions(), "exceptions"):
         yield instant(raised.step, "exception", raised.type, message=raised.message, handled=raised.handled)
     # An input's summary is cut short, and half a secret would not be recognized. `sql` has the content.
-    for read in first((read for read in trace.inputs() if read.kind != "output"), "inputs"):
+    for read in first((read for read in trace.inputs() if read.kind != OUTPUT), "inputs"):
         yield instant(read.step, "input", read.name, id=read.id, key=repr(read.key))
     for written in first(trace.output, "writes"):
         yield instant(written.step, "output", written.stream, text=written.text)

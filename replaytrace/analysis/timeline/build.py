@@ -15,10 +15,10 @@ from replaytrace.analysis.timeline.wire import Located, read_exchanges
 from replaytrace.log.model import Call, Input
 from replaytrace.log.text import count, shorten, size_text
 from replaytrace.log.trace import Trace
+from replaytrace.wire import processes, sqlite
 from replaytrace.wire.traffic import error_args, error_name
 
 _LINE = 200
-_STATEMENTS = ("sqlite.execute", "sqlite.executemany", "sqlite.executescript")
 
 # An event, after what it is sorted by: the id of the input at or after which it began, and its step.
 type Placed = tuple[tuple[float, int], Event]
@@ -145,8 +145,8 @@ def _failure(entry: Input) -> str:
 
 
 def _statements(trace: Trace) -> Iterator[Placed]:
-    for entry in trace.inputs(*_STATEMENTS):
-        statement = str(entry.key[2])
+    for entry in trace.inputs(*sqlite.STATEMENTS):
+        statement = str(sqlite.OperationKey(*entry.key).request)
         text = f"{statement}\n-- parameters: {entry.sent!r}" if entry.sent else statement
         outcome = (f"with {entry.sent!r}" if entry.sent else "") if entry.ok else _failure(entry)
         start = entry.micros / 1000
@@ -157,22 +157,23 @@ def _statements(trace: Trace) -> Iterator[Placed]:
 
 
 def _commands(trace: Trace) -> Iterator[Placed]:
-    entries = list(trace.inputs("process.spawn", "process.system", "process.wait"))
+    entries = list(trace.inputs(processes.SPAWN, processes.SYSTEM, processes.WAIT))
     endings: dict[int, Input] = {}
     for entry in reversed(entries):
-        if entry.name == "process.wait":
-            if entry.ok and entry.result[0]:
-                endings[entry.result[0]] = entry
+        if entry.name == processes.WAIT:
+            if entry.ok and (pid := processes.Waited(*entry.result).pid):
+                endings[pid] = entry
             continue
-        spawned = entry.name == "process.spawn"
-        text = shlex.join(map(os.fsdecode, entry.key[0])) if spawned else os.fsdecode(entry.key[0])
-        end = endings.get(entry.result[0]) if spawned and entry.ok else entry
+        spawned = entry.name == processes.SPAWN
+        command = processes.Launch(*entry.key).command
+        text = command if isinstance(command, str) else shlex.join(command)
+        end = endings.get(processes.started(entry.result).pid) if spawned and entry.ok else entry
         if end is None:
             end, ok, outcome = entry, True, "never waited for"
         elif not entry.ok:
             ok, outcome = False, _failure(entry)
         else:
-            code = _exit_code(end.result[1] if spawned else end.result[0])
+            code = _exit_code(processes.Waited(*end.result).status if spawned else processes.started(end.result).pid)
             ok, outcome = code == 0, f"exit code {code}" if code >= 0 else f"killed by signal {-code}"
         start, duration = entry.micros / 1000, (end.micros - entry.micros) / 1000
         event = Event("process", entry.step, end.step, start, duration, one_line(text), outcome, ok, text=text)

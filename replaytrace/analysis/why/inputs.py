@@ -14,7 +14,7 @@ from replaytrace.analysis.why.facts import KEEPING, MOVING, Module
 from replaytrace.analysis.why.runs import Run, Runs
 from replaytrace.analysis.why.syntax import Statement
 from replaytrace.log.model import Input
-from replaytrace.wire import network
+from replaytrace.wire import files, network, processes, sqlite
 from replaytrace.wire.inputs import CLOCK, ENTROPY, SYSTEM
 
 # Words in a statement that suggest a kind of input.
@@ -62,7 +62,7 @@ class Inputs:
         low, high = np.searchsorted(self._steps, [run.start.step, run.end.step + 1]).tolist()
         owned = []
         for each in self.runs.trace.inputs(start=max(low, high - _MOST_INPUTS), stop=high) if low < high else ():
-            if each.kind in ("output", network.POLL) or (each.sent is not None and each.kind != "sqlite"):
+            if each.kind in (files.OUTPUT, network.POLL) or (each.sent is not None and each.kind != sqlite.SQLITE):
                 continue
             if self._is_incidental(each, run):
                 continue
@@ -82,7 +82,7 @@ class Inputs:
         """Libraries look at the machine, and whatever reports an exception reads files, during the program's steps."""
         if each.name.endswith(_HOUSEKEEPING):
             return _fit(run.statement, each) < 2
-        if each.kind in (SYSTEM, "pipe", "process") and not _fit(run.statement, each):
+        if each.kind in (SYSTEM, files.PIPE, processes.PROCESS) and not _fit(run.statement, each):
             return True
         if each.kind in (*network.TRAFFIC_KINDS, network.DNS) and each.ok and not _size(each.result):
             return True

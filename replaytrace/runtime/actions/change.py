@@ -9,6 +9,7 @@ from replaytrace.runtime.actions import branches, calls, expressions, stops
 from replaytrace.runtime.capture import clock
 from replaytrace.runtime.core import journal, scheduler, session
 from replaytrace.wire import inputs, network
+from replaytrace.wire.files import FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ def _edit_input(change: Change, progress: Progress) -> None:
 def _edit_whole(change: Change, evaluate: Any) -> bool:
     """A file or an HTTP reply is spread over several inputs, and is edited as one thing."""
     kind = inputs.kind_of(change["name"] or "")
-    if kind == "file":
+    if kind == FILE:
         from replaytrace.runtime.actions import file_edit
 
         return file_edit.edit(change["id"], evaluate)

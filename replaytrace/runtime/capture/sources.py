@@ -8,6 +8,7 @@ import sys
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import blobs, hooks, journal, scope, session
+from replaytrace.wire.files import WRITE, path_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def _is_generated(file: str) -> bool:
     if file not in session.sources or file in session.replaced_sources:
         return False
     if not _written:
-        _written.update(["", *[entry.key[0] for entry in journal.recorded("file.write")]])
+        _written.update(["", *[path_of(entry.key) for entry in journal.recorded(WRITE)]])
     return file in _written
 
 

@@ -13,6 +13,7 @@ from replaytrace.runtime import _native
 from replaytrace.runtime._native import match_input, pass_input, write_input
 from replaytrace.runtime.core import blobs, errors, session
 from replaytrace.wire import events, inputs
+from replaytrace.wire.files import OUTPUT_CHILDREN, OUTPUTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -120,11 +121,11 @@ def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
         expected = peek()
         if not diverged:
             _drift(describe_request(name, key, sent), expected)
-        is_output, expects_output = name.startswith("output."), expected and expected.name.startswith("output.")
+        is_output, expects_output = name in OUTPUTS, expected and expected.name in OUTPUTS
         if expects_output:
             micros = pass_input(False)
             position += 1
-        if is_output and not (expected and expected.name == "output.children"):
+        if is_output and not (expected and expected.name == OUTPUT_CHILDREN):
             return None
         if not expects_output:
             simulate_now()

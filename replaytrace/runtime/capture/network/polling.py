@@ -11,6 +11,7 @@ from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.network import simulator
 from replaytrace.runtime.core import descriptors, journal, scheduler, session
 from replaytrace.wire import network
+from replaytrace.wire.files import FILE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -170,7 +171,7 @@ def _epoll_control(name: str) -> Real:
         def simulate() -> None:
             if not session.is_open(fd):
                 raise descriptors.error(EBADF)
-            if descriptors.lookup(fd).kind in ("file", "library"):
+            if descriptors.lookup(fd).kind in (FILE, descriptors.LIBRARY.kind):
                 raise descriptors.error(EPERM)
             if (fd in state.masks()) == (name == network.EPOLL_REGISTER):
                 raise descriptors.error(EEXIST if name == network.EPOLL_REGISTER else ENOENT)

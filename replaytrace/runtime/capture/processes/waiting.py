@@ -13,6 +13,7 @@ from replaytrace.runtime.capture.processes import output
 from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.runtime.core.descriptors import Resource, adopt, lookup, occupy, placeholder
 from replaytrace.wire import processes
+from replaytrace.wire.inputs import SIGNAL_RAISE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def _kill(name: str) -> Real:
         if name == "kill" and pid == session.pid:
             if number:
                 journal.intercept(
-                    "signal.raise", number, lambda: real(pid, number), lambda: signals.raise_virtually(number)
+                    SIGNAL_RAISE, number, lambda: real(pid, number), lambda: signals.raise_virtually(number)
                 )
             return
         key = (pid if name == "kill" else -pid, number)
