@@ -2,9 +2,9 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
-import time
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -86,8 +86,10 @@ def test_recorded_clients_come_again_to_a_server_that_answers_otherwise(ws: Work
                 for target in targets:
                     connection.request("POST", target, b"body")
                     assert connection.getresponse().read() == b"ok"
+                # The server closes its end once it has seen the client leave.
+                connection.sock.shutdown(socket.SHUT_WR)
+                assert connection.sock.recv(1) == b""
                 connection.close()
-            time.sleep(0.3)  # for the server to see its last client leave
             os.killpg(server.pid, signal.SIGINT)
             run = Run(ws, "app.py", path, port + server.communicate(timeout=120)[0])
         finally:

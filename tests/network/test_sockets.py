@@ -1,5 +1,6 @@
 """Sockets below HTTP: within one process, and against peers that speak other protocols."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -67,6 +68,11 @@ PEERS = """
 def peers(make_ws: Callable[[], Workspace]) -> Iterator[tuple[Run, list[Any]]]:
     with serve(Lines) as lines, serve(Datagrams) as datagrams, serve(Web) as web:
         run = record(make_ws(), "peers.py", lines.port, datagrams.port, web.url, source=PEERS)
+        # The program gives up on its last request, so it may end before the server has counted that one.
+        deadline = time.monotonic() + 120
+        while "/hang" not in web.requests:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
         yield run, [lines, datagrams, web]
 
 
