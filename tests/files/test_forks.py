@@ -2,6 +2,8 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.conftest import Workspace
 from tests.files.helpers import clear, fork
 
@@ -156,6 +158,7 @@ def test_a_database_that_cannot_be_rebuilt_is_inconclusive(ws: Workspace) -> Non
     assert "random()" in forked["reason"]
 
 
+@pytest.mark.slow
 def test_a_pytest_run_replays_and_goes_on_after_a_patch(ws: Workspace) -> None:
     ws.write("shop.py", "def total(prices):\n    return sum(prices) + 1\n")
     ws.write(

@@ -14,6 +14,7 @@ def test_child_processes_match_plain_python(ws: Workspace, name: str) -> None:
     check_program(ws, name, prologue=PROLOGUE_WITH_CHILDREN)
 
 
+@pytest.mark.slow
 def test_numpy_and_pandas(ws: Workspace) -> None:
     pytest.importorskip("pandas")
     check_program(ws, "arrays")

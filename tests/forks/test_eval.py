@@ -100,6 +100,7 @@ def test_expand_pages_past_the_preview(program: Program) -> None:
     )
 
 
+@pytest.mark.slow
 def test_a_repr_that_hangs(ws: Workspace) -> None:
     source = "class Stuck:\n    def __repr__(self):\n        while True: pass\na, b = Stuck(), {1}\npass  # end\n"
     program = Program(ws, source)

@@ -89,6 +89,7 @@ def test_a_moment_among_threads_is_replayed_for_each_fork(ws: Workspace) -> None
     ]
 
 
+@pytest.mark.slow
 def test_on_a_dask_cluster(program: Program) -> None:
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

@@ -133,6 +133,7 @@ def test_pytest_verdicts_go_by_tests(ws: Workspace) -> None:
     assert trials[1].outcome and list(trials[1].outcome.tests.values()) == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_an_endless_loop_that_was_cut_off_can_be_fixed(ws: Workspace) -> None:
     source = "import time\nn = 3\nwhile n != 0:\n    n -= 2\n    time.sleep(0.01)\nprint('out')\n"
     program = Program(ws, source, flags=["--timeout", "3"], code=None)

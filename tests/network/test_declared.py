@@ -120,6 +120,7 @@ def postgres() -> Iterator[str]:
             run("pg_ctl", "stop", "-w", "-m", "immediate")
 
 
+@pytest.mark.slow
 @pytest.mark.optional
 def test_psycopg_against_a_real_server(ws: Workspace) -> None:
     pytest.importorskip("psycopg")

@@ -4,11 +4,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.conftest import BIN, Workspace
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "travel_agent"
 
 
+@pytest.mark.slow
 def test_the_closed_hotel_comes_from_the_search_tool(ws: Workspace) -> None:
     for name in ("agent.py", "stand_in.py"):
         shutil.copy(EXAMPLE / name, ws.root)

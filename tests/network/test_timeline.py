@@ -24,6 +24,7 @@ def agents(make_ws: Callable[[], Workspace]) -> Iterator[tuple[Run, Any]]:
         yield record(ws, "agents.py", server.url), server
 
 
+@pytest.mark.slow
 def test_conversations_replay_at_no_cost(agents: tuple[Run, Any]) -> None:
     run, server = agents
     server.requests.clear()
@@ -55,6 +56,7 @@ def test_recordings_are_listed_by_the_tool_that_was_called(agents: tuple[Run, An
     assert listed["book"] == []
 
 
+@pytest.mark.slow
 def test_a_tool_result_is_replaced_and_the_model_goes_on(agents: tuple[Run, Any]) -> None:
     run, server = agents
     server.requests.clear()
@@ -66,6 +68,7 @@ def test_a_tool_result_is_replaced_and_the_model_goes_on(agents: tuple[Run, Any]
     assert any("<<rain in Oslo>>" in line and "<<sun>>" in line for line in shown.splitlines())
 
 
+@pytest.mark.slow
 def test_a_model_reply_is_replaced_in_the_form_that_each_client_expects(agents: tuple[Run, Any]) -> None:
     run, server = agents
     trace = Trace(run.path)

@@ -203,6 +203,7 @@ def cluster(ws: Workspace) -> Iterator[str]:
             process.wait()
 
 
+@pytest.mark.slow
 def test_many_recordings_here_and_on_a_cluster(ws: Workspace, cluster: str) -> None:
     ws.write("app.py", "import sys\nprint(int(sys.argv[1]) % 2)\n")
     for number in range(4):

@@ -189,6 +189,7 @@ def test_a_result_from_a_failed_run_comes_with_a_warning(ws: Workspace, recordin
     assert "in a run that failed" in ws.run("export", recording, "--at", "parse", "-o", "test_parse.py").stderr
 
 
+@pytest.mark.slow
 def test_pytest_from_calls(ws: Workspace, recording: Path) -> None:
     ws.write("app.py", APP)
     moments = ["Cart.add", "Cart.total", "Cart.merged", "parse@last", "later", "failure"]
@@ -216,6 +217,7 @@ def test_pytest_warns_and_refuses(ws: Workspace, recording: Path) -> None:
     assert not (ws.root / "test_lines.py").exists()
 
 
+@pytest.mark.slow
 def test_pytest_from_a_failed_run_passes_once_it_is_fixed(ws: Workspace, recording: Path) -> None:
     ws.write("app.py", APP)
     ws.run("export", recording, "--format", "pytest", "-o", "tests/test_crash.py")

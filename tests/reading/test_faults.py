@@ -143,9 +143,11 @@ def test_a_small_chunk_cannot_claim_a_huge_size(copy):
     assert trace.steps == 0 and trace.problems
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments(ws):
     assert "All 8 recordings opened" in ws.python(BENCHMARKS / "kills.py", "--kills", 8).stdout
 
 
+@pytest.mark.slow
 def test_fuzzing(ws):
     assert "no crash and no hang" in ws.python(BENCHMARKS / "fuzz.py", "--cases", 80, "--no-sanitizers").stdout

@@ -306,7 +306,7 @@ def test_numpy_and_pandas_values(ws: Workspace) -> None:
         ("os._exit(5)", [], 5),
         ("faulthandler._sigsegv()", [], -signal.SIGSEGV),
         ("os.abort()", [], -signal.SIGABRT),
-        ("time.sleep(600)", ["--timeout", 5], None),
+        pytest.param("time.sleep(600)", ["--timeout", 5], None, marks=pytest.mark.slow),
     ],
 )
 def test_abrupt_end_leaves_a_recording(ws: Workspace, ending: str, flags: list[object], code: int | None) -> None:
@@ -325,6 +325,7 @@ def test_abrupt_end_leaves_a_recording(ws: Workspace, ending: str, flags: list[o
     assert ws.json("sql", recording, "select count(*) from changes where name = 'number'")["rows"] == [[200_000]]
 
 
+@pytest.mark.slow
 def test_timeout_ends_a_loop_that_ignores_signals(ws: Workspace) -> None:
     source = """
         import signal, time

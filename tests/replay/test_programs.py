@@ -58,7 +58,8 @@ def world(ws: Workspace) -> Iterator[Workspace]:
     with contextlib.closing(sqlite3.connect(ws.root / "shop.db")) as db, db:
         db.execute("create table stock as select 'nail' item, abs(random() % 999999) count")
     ws.command(
-        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", 1, "-subj", "/CN=127.0.0.1"),
+        *("openssl", "req", "-x509", "-nodes", "-days", 1, "-subj", "/CN=127.0.0.1"),
+        *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
         *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "../key.pem", "-out", "cert.pem"),
     )
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

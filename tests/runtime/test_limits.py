@@ -2,6 +2,8 @@ import resource
 import subprocess
 import sys
 
+import pytest
+
 import replaytrace
 
 LOOP = """
@@ -42,6 +44,7 @@ def test_a_log_that_cannot_grow_does_not_harm_the_program(ws):
     assert 10_000 < kept.steps < 400_000
 
 
+@pytest.mark.slow
 def test_ten_million_steps_leak_no_references_or_memory(ws):
     ws.write(
         "app.py",
