@@ -17,10 +17,10 @@ from pathlib import Path
 
 from replaytrace.assistant import views
 from replaytrace.assistant.client import LimitReached, Model
-from replaytrace.assistant.consult import Consultant, Unusable
+from replaytrace.assistant.consult import Consultant, UnusableReply
 from replaytrace.assistant.diagnose import Plan, diagnose
 from replaytrace.assistant.fix import FixOptions, Repair
-from replaytrace.assistant.observe import fitted
+from replaytrace.assistant.observe import fit_to_budget
 from replaytrace.assistant.options import NO_MODEL, ModelOptions
 from replaytrace.assistant.tools import Toolbox
 from replaytrace.cli import model_options
@@ -61,8 +61,8 @@ def without_evidence(trace: Trace, options: ModelOptions, plan: Plan) -> Score:
     unaided = FixOptions(plan.limits, plan.rounds, tool_turns=0)
     repair = Repair(Consultant(model, toolbox, lambda text: None), unaided, [], None)
     try:
-        repaired = repair.run(fitted(subject, sections, options.context_tokens)) is not None
-    except (Unusable, LimitReached):
+        repaired = repair.run(fit_to_budget(subject, sections, options.context_tokens)) is not None
+    except (UnusableReply, LimitReached):
         repaired = False
     return Score(repaired, model.usage.tokens, model.usage.cost)
 

@@ -1,4 +1,4 @@
-"""Who calls the functions that a patch changes: in the recorded run, and elsewhere in the recorded sources."""
+"""Lists the callers of the functions that a patch changes."""
 
 import ast
 from collections import Counter
@@ -14,6 +14,7 @@ _UNSEEN = "by name; not seen in this run"
 
 
 def affected_callers(subject: Subject, patch: Patch) -> list[str]:
+    """Describe each call site, those that ran first, and then those that only match by name."""
     changed = {
         (edit.old.path, found[0])
         for edit in patch.edits

@@ -1,4 +1,4 @@
-"""The one door to a model: every request is masked, counted against the limits and retried within bounds."""
+"""Sends requests to a model. Every request is masked, counted against the user's limits, and retried on a fault."""
 
 import os
 import re
@@ -6,11 +6,12 @@ import threading
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from replaytrace.assistant import messages as chat
 from replaytrace.assistant.messages import Message, Reply, ToolCall
 from replaytrace.assistant.options import ModelOptions
+from replaytrace.assistant.schema import Declaration
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import Masker
 
@@ -19,6 +20,22 @@ _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 30.0
 _OVERFLOW = re.compile(r"context.{0,12}(length|window|size)|prompt is too long|too many tokens", re.IGNORECASE)
 _NO_TOOLS = re.compile(r"\btool|function.?call", re.IGNORECASE)
+
+
+class OfferedTool(TypedDict):
+    """A tool within a `Request`."""
+
+    type: str
+    function: Declaration
+
+
+class Request(TypedDict):
+    """What is sent to the model, and what `--dry-run` prints."""
+
+    model: str
+    messages: Sequence[Message]
+    tools: NotRequired[list[OfferedTool]]
+    max_tokens: int
 
 
 class ModelError(ReplaytraceError):
@@ -30,19 +47,23 @@ class LimitReached(ModelError):
 
 
 class Cancelled(ModelError):
+    """The user stopped the question."""
+
     def __init__(self) -> None:
         super().__init__("Cancelled.")
 
 
 class DryRun(Exception):
-    """Carries the request that would have been sent."""
+    """Raised in place of sending a request. It carries that request."""
 
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: Request) -> None:
         self.request = request
 
 
 @dataclass
 class Usage:
+    """What has been spent so far. `cost` is in dollars, or None if the price is unknown."""
+
     requests: int = 0
     prompt_tokens: int = 0
     reply_tokens: int = 0
@@ -54,6 +75,8 @@ class Usage:
 
 
 class Model:
+    """A connection to one model. With `dry_run`, a request raises `DryRun` and is not sent."""
+
     def __init__(self, options: ModelOptions, masker: Masker, *, dry_run: bool = False) -> None:
         self.options = options
         self.usage = Usage()
@@ -63,7 +86,8 @@ class Model:
         self._native_tools = options.tool_calls == "auto"
         self._room: int | None = None
 
-    def complete(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = ()) -> Reply:
+    def complete(self, messages: Sequence[Message], tools: Sequence[Declaration] = ()) -> Reply:
+        """Send the messages, and wait for the whole reply."""
         exchange = self._exchange(messages, tools, stream=False)
         while True:
             try:
@@ -72,12 +96,12 @@ class Model:
                 reply: Reply = end.value
                 return reply
 
-    def stream(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = ()) -> Generator[str, None, Reply]:
+    def stream(self, messages: Sequence[Message], tools: Sequence[Declaration] = ()) -> Generator[str, None, Reply]:
         """Yield the reply's text as it arrives, and return the whole reply."""
         return self._exchange(messages, tools, stream=True)
 
     def _exchange(
-        self, messages: Sequence[Message], tools: Sequence[dict[str, Any]], *, stream: bool
+        self, messages: Sequence[Message], tools: Sequence[Declaration], *, stream: bool
     ) -> Generator[str, None, Reply]:
         attempt = 0
         while True:
@@ -102,21 +126,21 @@ class Model:
                 return Reply("", written)
             return reply
 
-    def _request(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def _request(self, messages: Sequence[Message], tools: Sequence[Declaration]) -> Request:
         # Masking comes before cutting, which could leave a secret without the name that gives it away.
         messages = self._masker.data(messages)
         if not (self._native_tools and tools):
             messages = chat.with_json_tools(messages, tools)
         if self._room is not None:
             messages = chat.shrink(messages, self._room)
-        request: dict[str, Any] = {"model": self.options.model, "messages": messages}
+        request: Request = {"model": self.options.model, "messages": messages, "max_tokens": self.options.reply_tokens}
         if self._native_tools and tools:
             request["tools"] = [{"type": "function", "function": tool} for tool in tools]
-        return request | {"max_tokens": self.options.reply_tokens}
+        return request
 
-    def _connection_options(self, stream: bool) -> dict[str, Any]:
+    def _connection_options(self, stream: bool) -> dict[str, object]:
         options = self.options
-        connection: dict[str, Any] = {"timeout": options.timeout, "max_retries": 0}
+        connection: dict[str, object] = {"timeout": options.timeout, "max_retries": 0}
         if stream:
             connection |= {"stream": True, "stream_options": {"include_usage": True}}
         if options.api_base:
@@ -145,7 +169,7 @@ class Model:
                     yield choice.delta.content
         return Reply("".join(pieces), tuple(ToolCall(*call) for call in calls.values()), cut), usage
 
-    def _check_limits(self, request: dict[str, Any]) -> None:
+    def _check_limits(self, request: Request) -> None:
         if self.cancel.is_set():
             raise Cancelled
         options, prompt = self.options, _estimate(request)
@@ -157,7 +181,7 @@ class Model:
             if price is not None and self.usage.cost + price > options.max_cost:
                 raise LimitReached(f"Stopped at the cost limit of ${options.max_cost:g}. Raise it with --max-cost.")
 
-    def _count(self, request: dict[str, Any], reply: Reply, usage: Any) -> None:
+    def _count(self, request: Request, reply: Reply, usage: Any) -> None:
         prompt = getattr(usage, "prompt_tokens", 0) or _estimate(request)
         written = getattr(usage, "completion_tokens", 0) or chat.size([reply.message()]) // chat.CHARACTERS_PER_TOKEN
         price = self._price(prompt, written)
@@ -176,7 +200,7 @@ class Model:
         except Exception:
             return None
 
-    def _recover(self, error: Exception, request: dict[str, Any], attempt: int) -> None:
+    def _recover(self, error: Exception, request: Request, attempt: int) -> None:
         """Prepare the next attempt, or raise what the user can do about the error."""
         litellm, options = transport(), self.options
         name, said, status = options.model, self._quote(error), getattr(error, "status_code", None)
@@ -231,7 +255,7 @@ def _whole(response: Any) -> tuple[Reply, Any]:
     return Reply(choice.message.content or "", calls, choice.finish_reason == "length"), response.usage
 
 
-def _estimate(request: dict[str, Any]) -> int:
+def _estimate(request: Request) -> int:
     return (chat.size(request["messages"]) + len(str(request.get("tools", "")))) // chat.CHARACTERS_PER_TOKEN
 
 

@@ -1,4 +1,4 @@
-"""How a role gets a reply that it can use: tools are served, and a bad reply is sent back once."""
+"""Gets a usable reply from a model: runs its tool calls, and sends a faulty reply back once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from replaytrace.assistant.prose import Checker
 from replaytrace.assistant.tools import Toolbox
 
 
-class Unusable(Exception):
-    """A reply with nothing in it to go on. The message tells the model what is wanted."""
+class UnusableReply(Exception):
+    """A reply lacks what was asked for. The message tells the model what is wanted."""
 
     cut = False
     """Whether the reply ended at the limit on its length."""
@@ -21,6 +21,8 @@ class Unusable(Exception):
 
 @dataclass
 class Complaints:
+    """What is wrong with a reply, to be sent back to the model."""
+
     false: list[str] = field(default_factory=list)
     """Citations that the recording does not bear out."""
     form: list[str] = field(default_factory=list)
@@ -28,6 +30,8 @@ class Complaints:
 
 
 class Consultant:
+    """Puts the questions of one diagnosis to a model, and counts the false claims that were dropped."""
+
     def __init__(self, model: Model, toolbox: Toolbox, status: Callable[[str], None]) -> None:
         self.model = model
         self.toolbox = toolbox
@@ -37,10 +41,13 @@ class Consultant:
         self.dropped = 0
 
     def ask[T](self, history: list[Message], read: Callable[[str, Complaints], T], *, tool_turns: int = 0) -> T:
-        """`read` leaves out what is false. The exchange is added to `history`."""
+        """Ask the model, and return what `read` makes of the reply. The exchange is added to `history`.
+
+        `read` leaves out false claims and lists them in its `Complaints`, or raises `UnusableReply`.
+        """
         turns = ToolTurns(self.toolbox, tool_turns)
         usable: list[tuple[T, Complaints]] = []
-        problem = Unusable()
+        problem = UnusableReply()
         for last in (False, True):
             reply = self.model.complete(history, DECLARATIONS if tool_turns else ())
             while reply.calls and turns.left >= 0:
@@ -52,12 +59,12 @@ class Consultant:
             complaints = Complaints()
             try:
                 usable.append((read(chat.without_thoughts(reply.text), complaints), complaints))
-            except Unusable as error:
+            except UnusableReply as error:
                 problem, error.cut = error, reply.cut
                 complaints.form.append(f"{error}{' The reply was cut off, so be briefer.' * reply.cut}")
             if last or not (complaints.false or complaints.form):
                 break
-            faults = chat.data("\n".join(complaints.false), "The recording does not bear these out")
+            faults = chat.data("\n".join(complaints.false), "The recording does not support these claims")
             history.append(chat.user(faults, *complaints.form, "Give the whole reply again, corrected."))
         if not usable:
             raise problem

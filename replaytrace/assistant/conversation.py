@@ -1,4 +1,4 @@
-"""Questions and follow-up questions about a recording, answered as a stream of checked sentences."""
+"""Answers questions about a recording, as a stream of sentences that have been checked against it."""
 
 import json
 import re
@@ -41,6 +41,7 @@ class ToolTurns:
         self._made: set[tuple[str, str]] = set()
 
     def run(self, reply: Reply, history: list[Message]) -> Iterator[Event]:
+        """Run the tool calls of a reply, and add the reply and their results to `history`."""
         self.left -= 1
         history.append(reply.message())
         for number, call in enumerate(reply.calls):
@@ -76,7 +77,10 @@ class _Answer:
 
 
 class Conversation:
-    """`other` is the second run of a side-by-side view. It may be set and cleared between questions."""
+    """A chat about one recording.
+
+    `other` is the second run of a side-by-side view. It may be set and cleared between questions.
+    """
 
     def __init__(
         self, session: Session, options: ModelOptions, other: Session | None = None, *, dry_run: bool = False
@@ -92,6 +96,7 @@ class Conversation:
     def ask(
         self, question: str, moment: Moment | str | int | None = None, cancel: threading.Event | None = None
     ) -> Iterator[Event]:
+        """Answer a question. `moment` is the place in the run that the user is looking at."""
         subject = self._begin(cancel)
         yield Status("Reading the recording")
         yield from self._answer(question, self._context(subject, moment))
@@ -255,7 +260,7 @@ class Conversation:
 
 def _correction(answer: _Answer) -> Message:
     seen = f"The user has read up to: {answer.shown[-1].strip()!r}. Write only the rest" if answer.shown else "Write it"
-    faults = chat.data("\n".join(answer.faults), "The recording does not bear these out")
+    faults = chat.data("\n".join(answer.faults), "The recording does not support these claims")
     return chat.user(faults, f"{seen} again, corrected. A sentence that is still false will be removed.")
 
 

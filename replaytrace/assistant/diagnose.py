@@ -1,17 +1,16 @@
-"""The debugging loop: observe, hypothesize, probe, converge and fix. The model proposes and the engine decides."""
+"""Runs a diagnosis: gathers facts, asks a model for hypotheses, tests each by experiment, and asks for a fix."""
 
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from replaytrace.assistant import proposals, views
-from replaytrace.assistant.client import DryRun, LimitReached, Model, ModelError
-from replaytrace.assistant.consult import Consultant, Unusable
-from replaytrace.assistant.experiments import put_to_test
+from replaytrace.assistant.client import DryRun, LimitReached, Model, ModelError, Request
+from replaytrace.assistant.consult import Consultant, UnusableReply
+from replaytrace.assistant.experiments import run_experiments
 from replaytrace.assistant.findings import Diagnosis, Evidence, Hypothesis, Suspect
 from replaytrace.assistant.fix import FixOptions, Repair
-from replaytrace.assistant.observe import CODE, Observation, fitted, observe
+from replaytrace.assistant.observe import CODE, Observation, fit_to_budget, observe
 from replaytrace.assistant.options import NO_MODEL, ModelOptions
 from replaytrace.assistant.patches import PatchLimits
 from replaytrace.assistant.regression import write_regression
@@ -28,6 +27,8 @@ _CUT = " Its reply was cut off: raise --reply-tokens."
 
 @dataclass(frozen=True)
 class Plan:
+    """What the user asked of a diagnosis. `test` is the command given with --test."""
+
     question: str = ""
     fix: bool = False
     test: str | None = None
@@ -40,7 +41,7 @@ class Plan:
 def diagnose(
     toolbox: Toolbox, options: ModelOptions | None, plan: Plan, status: Callable[[str], None] = lambda text: None
 ) -> Diagnosis:
-    """The result is not masked yet: show it through `report`."""
+    """Diagnose a run, with a model if there are `options`. The result holds secrets until `report` masks it."""
     subject = toolbox.subject()
     if plan.test:
         project_root(subject.sources.cwd, ())
@@ -64,8 +65,8 @@ def diagnose(
 
 def opening_requests(
     toolbox: Toolbox, options: ModelOptions, plan: Plan, status: Callable[[str], None]
-) -> list[dict[str, Any]]:
-    """What `--dry-run` prints. Later requests hold the model's replies, and the results of the tools it calls."""
+) -> list[Request]:
+    """Build the requests that `--dry-run` prints. Later requests depend on the model's replies."""
     subject = toolbox.subject()
     seen = observe(subject, plan.question, plan.budget, status)
     consultant = Consultant(Model(options, toolbox.masker, dry_run=True), toolbox, lambda text: None)
@@ -91,13 +92,14 @@ class _Loop:
         ]
 
     def run(self) -> None:
+        """Run each stage in turn. A stage that fails adds a notice, and what was found is kept."""
         model, found = self._consultant.model, self._found
         stages = {"verdicts on blocks": self.judge_blocks, "hypotheses": self.converge, "patch": self.repair}
         try:
             for wanted, stage in stages.items():
                 try:
                     stage()
-                except Unusable as error:
+                except UnusableReply as error:
                     found.notices.append(f"The model gave no usable {wanted} in two tries.{_CUT * error.cut}")
         except ModelError as error:
             # A model that never answered is a mistake in the set-up. Later, what has been found is worth keeping.
@@ -134,7 +136,7 @@ class _Loop:
                 if key not in tried:
                     tried.add(key)
                     self._consultant.status(f"Testing the hypothesis at {self._subject.place(idea.file, idea.line)}")
-                    fresh.append(put_to_test(self._subject, self._seen, idea, self._plan.limits))
+                    fresh.append(run_experiments(self._subject, self._seen, idea, self._plan.limits))
             tested += fresh
             tested.sort(key=self._strength, reverse=True)
             if ideas and not fresh:
@@ -170,7 +172,7 @@ class _Loop:
         try:
             context = self._context("The question", "The run", "The code", "At the symptom", "The blocks")
             fix.regression = write_regression(self._consultant, context, patch)
-        except Unusable as error:
+        except UnusableReply as error:
             found.notices.append(
                 f"There is no regression test: the model's two tries did not hold. {error}{_CUT * error.cut}"
             )
@@ -179,7 +181,7 @@ class _Loop:
 
     def _context(self, *titles: str) -> list[str]:
         chosen = {title: lines for title, lines in self._sections.items() if not titles or title.startswith(titles)}
-        return fitted(self._subject, chosen, self._consultant.model.options.context_tokens)
+        return fit_to_budget(self._subject, chosen, self._consultant.model.options.context_tokens)
 
     def _strength(self, one: Hypothesis) -> tuple[float, ...]:
         scores = [ranked.score for ranked in self._seen.suspects if (ranked.file, ranked.line) == (one.file, one.line)]

@@ -1,4 +1,4 @@
-"""What a conversation yields, in order, for a front to show. All text is plain program or model text, not markup."""
+"""The events that a conversation yields for a front end to show. Their text is plain, and never markup."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ class Status:
 
 @dataclass(frozen=True)
 class Citation:
-    """A claim that the recording bears out. It comes before the `Text` that refers to it by `number`."""
+    """A claim that the recording supports. It comes before the `Text` that refers to it by `number`."""
 
     number: int
     recording: Path
@@ -42,7 +42,7 @@ class Forked:
 
 @dataclass(frozen=True)
 class Move:
-    """Put both cursors on this divergence, counted from 0."""
+    """Asks the front end to move both cursors to a divergence, counted from 0."""
 
     index: int
     count: int
@@ -60,7 +60,7 @@ class Done:
 
     @property
     def caveat(self) -> str:
-        """What a reader must know of how far an answer was checked."""
+        """A sentence that tells the reader how much of the answer was checked."""
         if not self.answer:
             return "Nothing that the model said passed the evidence check."
         if not self.citations:

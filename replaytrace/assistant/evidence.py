@@ -21,12 +21,14 @@ _HITS_EVALUATED = 100
 _CALLS_FOLLOWED = 2000
 
 
-class Unfounded(ReplaytraceError):
-    """The recording does not bear a claim out. The message says what it holds instead."""
+class FalseClaim(ReplaytraceError):
+    """The recording does not support a claim. The message says what the recording holds instead."""
 
 
 @dataclass(frozen=True)
 class Claim:
+    """A statement that a moment exists, or that an expression had a value there."""
+
     at: str | None = None
     """Without a moment, the claim is that the variable had the value at some time."""
     expression: str | None = None
@@ -39,6 +41,8 @@ class Claim:
 
 @dataclass(frozen=True)
 class Fact:
+    """A claim that the recording supports, with its place and a command that shows it."""
+
     subject: Subject
     moment: str
     step: int | None
@@ -50,16 +54,17 @@ class Fact:
 
 
 def check(subject: Subject, claim: Claim) -> Fact:
+    """Find the fact that supports a claim, or raise `FalseClaim`."""
     try:
         if claim.expression is None:
             return _place(subject, claim.at or "")
         return _value(subject, claim, claim.expression)
     except ReplaytraceError as error:
-        raise Unfounded(subject.safe(f"{claim}: {error}", 600)) from None
+        raise FalseClaim(subject.safe(f"{claim}: {error}", 600)) from None
 
 
 def check_returned(subject: Subject, function: str, value: str) -> Fact | None:
-    """None if no recorded function has this name: the log does not hold what a library's functions return."""
+    """Check that a function returned a value. Return None for a library's function, whose results are not logged."""
     trace, seen = subject.trace, dict[str, None]()
     call = None
     for call in islice(trace.calls(function=function), _CHANGES_SEARCHED):
@@ -75,11 +80,11 @@ def check_returned(subject: Subject, function: str, value: str) -> Fact | None:
     if call is None:
         return None
     results = "; ".join(subject.safe(text, 120) for text in islice(seen, 4))
-    raise Unfounded(f"{function} never returned {value}" + (f", but {results}." if results else "."))
+    raise FalseClaim(f"{function} never returned {value}" + (f", but {results}." if results else "."))
 
 
 def check_called(subject: Subject, function: str, caller: str) -> None:
-    """The caller may be any number of frames up. Only the calls of recorded functions are known."""
+    """Raise `FalseClaim` if `function` never ran under `caller`, at any depth. Both must be recorded functions."""
     trace = subject.trace
     callers = {call.code.id for call in islice(trace.calls(function=caller), _HITS_EVALUATED)}
     calls = list(islice(trace.calls(function=function), _CALLS_FOLLOWED))
@@ -92,15 +97,16 @@ def check_called(subject: Subject, function: str, caller: str) -> None:
         if any(call.code.id in callers for call in calls):
             return
         above = {call.parent_id for call in calls}
-    raise Unfounded(f"{function} was never called from {caller} in this run.")
+    raise FalseClaim(f"{function} was never called from {caller} in this run.")
 
 
 def check_raised(subject: Subject, kind: str) -> None:
+    """Raise `FalseClaim` unless the run raised an exception of this type."""
     trace = subject.trace
     types = chain((one.type for one in trace.uncaught), (test.type or "" for test in trace.tests))
     types = chain(types, (one.type for one in islice(trace.exceptions(), _CHANGES_SEARCHED)))
     if not any(name.rpartition(".")[2] == kind for name in types):
-        raise Unfounded(f"No recorded code raised {kind} in this run.")
+        raise FalseClaim(f"No recorded code raised {kind} in this run.")
 
 
 def same_shown(subject: Subject, expression: str, claimed: str, recorded: str) -> bool:
@@ -139,7 +145,7 @@ def _place(subject: Subject, at: str) -> Fact:
         source, number = subject.sources.get(line["file"]), int(line["line"])
         if not source.line(number).strip():
             problem = "is blank" if 0 < number <= len(source.lines) else f"is past the end ({len(source.lines)} lines)"
-            raise Unfounded(f"line {number} of {source.name} {problem}.")
+            raise FalseClaim(f"line {number} of {source.name} {problem}.")
         if not line["hit"] and not subject.trace.blocks_at(source.path, number):
             place = subject.place(source.path, number)
             return Fact(subject, place, None, source.path, number, source.line(number).strip(), "")
@@ -157,12 +163,12 @@ def _value(subject: Subject, claim: Claim, expression: str) -> Fact:
                 return fact
             if len(seen) < 4:
                 seen[subject.safe(f"{expression} = {value}", 120)] = None
-    except Unfounded:
+    except FalseClaim:
         if not seen:
             raise
     if not seen:
-        raise Unfounded(f"the recording holds no value of {expression} there.")
-    raise Unfounded(f"the recording has {'; '.join(seen)}.")
+        raise FalseClaim(f"the recording holds no value of {expression} there.")
+    raise FalseClaim(f"the recording has {'; '.join(seen)}.")
 
 
 def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tuple[Fact, str]]:
@@ -176,7 +182,7 @@ def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tup
         return
     place = _place(subject, at)
     if place.step is None:
-        raise Unfounded("that line never ran.")
+        raise FalseClaim("that line never ran.")
     line = LINE.fullmatch(at)
     any_hit = line is not None and not line["hit"] and "::" not in at
     if _VARIABLE.fullmatch(expression):
@@ -197,7 +203,7 @@ def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tup
             yield _evaluated(subject, moment, expression, value.text)
     found = session.eval(expression, moments)
     if found and all(one.error for one in found):
-        raise Unfounded(f"evaluating it there gives {(found[0].error or '').rstrip('.')}.")
+        raise FalseClaim(f"evaluating it there gives {(found[0].error or '').rstrip('.')}.")
     for one in found:
         if one.value is not None:
             yield _evaluated(subject, moments[one.hit - 1], expression, one.value)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from replaytrace.assistant import proposals, views
 from replaytrace.assistant.evidence import LINE, same_shown
-from replaytrace.assistant.findings import Evidence, Hypothesis, Idea, Probe, Status
+from replaytrace.assistant.findings import Evidence, Hypothesis, Probe, Status, UntestedHypothesis
 from replaytrace.assistant.observe import Observation
 from replaytrace.assistant.patches import Patch, PatchLimits, checked, read_patch, replace_line
 from replaytrace.assistant.roles.synthesize import PROBES
@@ -28,12 +28,13 @@ class _Experiment:
     """What it does to the code, if anything."""
 
 
-def put_to_test(subject: Subject, seen: Observation, idea: Idea, limits: PatchLimits) -> Hypothesis:
+def run_experiments(subject: Subject, seen: Observation, idea: UntestedHypothesis, limits: PatchLimits) -> Hypothesis:
+    """Run the probes and the fork of a proposed hypothesis, and give it a status."""
     focus = seen.focus
-    probes = [run_probe(subject, probe) for probe in [*idea.probes, *_spare_probes(subject, idea)]]
+    probes = [run_probe(subject, probe) for probe in [*idea.probes, *_extra_probes(subject, idea)]]
     held, failed = (sum(probe.supports is outcome for probe in probes) for outcome in (True, False))
     evidence = [*idea.citations, *probes]
-    cured: bool | None = None
+    removed: bool | None = None
     experiment, whole = _Experiment([], [], ""), False
     try:
         experiment = _experiment(subject, idea, limits)
@@ -41,20 +42,20 @@ def put_to_test(subject: Subject, seen: Observation, idea: Idea, limits: PatchLi
     except ReplaytraceError as error:
         reason = f"No fork ran: {error}"
     else:
-        cured, reason = removes_symptom(forked, focus.test, idea.output)
+        removed, reason = removes_symptom(forked, focus.test, idea.output)
         whole = forked.verdict == "fixed"
-        if cured and (doubt := _beside_the_point(subject, seen, idea, experiment, limits)):
-            cured, reason = None, f"Its fork removes the symptom, but {doubt}."
+        if removed and (doubt := _why_unrelated(subject, seen, idea, experiment, limits)):
+            removed, reason = None, f"Its fork removes the symptom, but {doubt}."
         summary = f"{experiment.edit or ' '.join(forked.changes)} {fork_summary(subject, forked)}"
-        evidence.append(Evidence("fork", summary, forked.command, cured))
-    status: Status = "refuted" if failed or cured is False else "confirmed" if cured else "untested"
+        evidence.append(Evidence("fork", summary, forked.command, removed))
+    status: Status = "refuted" if failed or removed is False else "confirmed" if removed else "untested"
     if failed:
         reason = f"{failed} of its probes came out otherwise. {reason}"
     symptom = subject.trace.location(focus.moment) if focus.moment else None
     # A change at the line that fails may only hide the symptom, so one further back says more.
     upstream = symptom is None or (idea.file, idea.line) != (symptom.file, symptom.line)
     rank = ("refuted", "untested", "confirmed").index(status)
-    strength = (rank, bool(cured), whole, upstream, bool(experiment.edit), held - failed)
+    strength = (rank, bool(removed), whole, upstream, bool(experiment.edit), held - failed)
     return Hypothesis(
         idea.statement, status, reason, idea.mechanism, idea.prediction, idea.file, idea.line, evidence, strength
     )
@@ -81,14 +82,14 @@ def removes_symptom(forked: Forked, test: str | None, output: str | None) -> tup
 
 
 def fork_summary(subject: Subject, forked: Forked) -> str:
-    """With the new output: where only a crash has gone, a person must judge whether the result is right."""
+    """Describe a fork's verdict and its new output, by which a person can judge whether the result is right."""
     printed = views.new_output(subject, forked, 2)
     output = f" Its output ends: {subject.safe(' / '.join(printed), 200)}" if printed else ""
     return f"Verdict: {forked.verdict}. {forked.reason}{output}"
 
 
 def run_probe(subject: Subject, probe: Probe) -> Evidence:
-    """A line without `@N` means any of its runs, as it does in a citation."""
+    """Evaluate a probe, and compare it with its prediction. A line without `@N` means any of its runs."""
     line = LINE.fullmatch(probe.at)
     at = f"{probe.at}@all" if line and not line["hit"] else probe.at
     command = subject.command("eval", "--at", at, probe.expression)
@@ -117,8 +118,8 @@ def run_probe(subject: Subject, probe: Probe) -> Evidence:
     return Evidence("probe", f"{summary}, against the prediction of {probe.expect}", command, False)
 
 
-def _spare_probes(subject: Subject, idea: Idea) -> list[Probe]:
-    """Where the model gave too few, look at what the blamed line reads. These predict nothing."""
+def _extra_probes(subject: Subject, idea: UntestedHypothesis) -> list[Probe]:
+    """Add probes of the variables that the blamed line reads, if the model gave too few. They predict nothing."""
     source = subject.sources.get(idea.file)
     statement = source.statement_at(idea.line)
     if statement is None or not subject.trace.blocks_at(idea.file, idea.line):
@@ -131,8 +132,8 @@ def _spare_probes(subject: Subject, idea: Idea) -> list[Probe]:
     return [Probe(subject.place(idea.file, idea.line), name) for name in spare[: max(PROBES[0] - len(idea.probes), 0)]]
 
 
-def _experiment(subject: Subject, idea: Idea, limits: PatchLimits) -> _Experiment:
-    wanted = dict(idea.fork)
+def _experiment(subject: Subject, idea: UntestedHypothesis, limits: PatchLimits) -> _Experiment:
+    wanted = idea.fork.copy()
     if not wanted:
         raise ReplaytraceError("the model gave none that can be run.")
     patch = None
@@ -160,8 +161,8 @@ def _described(subject: Subject, patch: Patch) -> str:
     return f"With {', '.join(parts[:3])}{' and more' * (len(parts) > 3)}."
 
 
-def _beside_the_point(
-    subject: Subject, seen: Observation, idea: Idea, experiment: _Experiment, limits: PatchLimits
+def _why_unrelated(
+    subject: Subject, seen: Observation, idea: UntestedHypothesis, experiment: _Experiment, limits: PatchLimits
 ) -> str | None:
     """Why a fork that removes the symptom says nothing about the blamed line, if that is so."""
     source = subject.sources.get(idea.file)

@@ -1,8 +1,9 @@
 """What a diagnosis finds. The field names are those of `diagnose --json`."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
+from replaytrace.assistant.schema import Arguments
 from replaytrace.query.results import Link
 
 Status = Literal["confirmed", "refuted", "untested"]
@@ -10,6 +11,8 @@ Status = Literal["confirmed", "refuted", "untested"]
 
 @dataclass(frozen=True)
 class Evidence:
+    """One result that bears on a hypothesis or a fix, with the command that repeats it."""
+
     kind: str
     """`citation`, `probe` or `fork`; for the engine's own suspects, the kinds of `localize`."""
     summary: str
@@ -20,14 +23,16 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Probe:
+    """An expression to evaluate at a moment, and the value that a hypothesis predicts for it."""
+
     at: str
     expression: str
     expect: str | None = None
 
 
 @dataclass(frozen=True)
-class Idea:
-    """A hypothesis as the model gave it, less whatever failed the evidence check."""
+class UntestedHypothesis:
+    """A hypothesis that is not tested yet. Its false claims have been removed."""
 
     statement: str
     mechanism: str
@@ -36,7 +41,7 @@ class Idea:
     prediction: str
     citations: list[Evidence]
     probes: list[Probe]
-    fork: dict[str, Any]
+    fork: Arguments
     """Arguments of the fork tool, or `replace`, the new text of the line. Empty if there is nothing to run."""
     output: str | None = None
     """For a run that did not fail, what the fork should print."""
@@ -44,6 +49,8 @@ class Idea:
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """A possible cause, with the results of its experiments."""
+
     statement: str
     status: Status
     reason: str
@@ -58,6 +65,8 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class BlockVerdict:
+    """A model's opinion on whether one run of a basic block did the right thing."""
+
     step: int
     file: str
     line: int
@@ -67,12 +76,16 @@ class BlockVerdict:
 
 @dataclass(frozen=True)
 class Attempt:
+    """A patch that was turned down, and the reason."""
+
     patch: str
     problem: str
 
 
 @dataclass(frozen=True)
 class Regression:
+    """A regression test that a model wrote for its fix."""
+
     source: str
     before: str
     """How it fails on the recorded sources. It passes on the patched ones."""
@@ -80,6 +93,8 @@ class Regression:
 
 @dataclass
 class Fix:
+    """What is known about a patch that passed every check."""
+
     root_cause: str
     evidence: list[Evidence]
     callers: list[str]
@@ -90,6 +105,8 @@ class Fix:
 
 @dataclass(frozen=True)
 class Suspect:
+    """A line that `localize` ranked, with its evidence."""
+
     file: str
     line: int
     source: str
@@ -98,6 +115,8 @@ class Suspect:
 
 @dataclass
 class Diagnosis:
+    """Everything that one diagnosis found."""
+
     recording: str
     failure: str
     question: str = ""

@@ -1,4 +1,4 @@
-"""Asks for a patch, verifies it, and feeds each failed attempt back until one holds or the rounds run out."""
+"""Asks a model for a patch and verifies it, telling the model why each failed attempt failed."""
 
 import re
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from replaytrace.assistant import messages as chat
 from replaytrace.assistant import proposals, views
 from replaytrace.assistant.callers import affected_callers
-from replaytrace.assistant.consult import Complaints, Consultant, Unusable
+from replaytrace.assistant.consult import Complaints, Consultant, UnusableReply
 from replaytrace.assistant.experiments import fork_summary, removes_symptom
 from replaytrace.assistant.findings import Attempt, Evidence, Fix
-from replaytrace.assistant.patches import Patch, PatchLimits, Refused, read_function, read_patch
+from replaytrace.assistant.patches import Patch, PatchLimits, PatchRefused, read_function, read_patch
 from replaytrace.assistant.tools import run_fork
 from replaytrace.assistant.user_tests import run_tests
 from replaytrace.errors import ReplaytraceError
@@ -29,6 +29,8 @@ _FENCED = re.compile(r"^ *```\w*\n(.*?)(?:^ ?```\s*$|\Z)", re.DOTALL | re.MULTIL
 
 @dataclass(frozen=True)
 class FixOptions:
+    """The limits on a repair, and the command that must pass with the patch."""
+
     limits: PatchLimits
     rounds: int = 3
     command: str | None = None
@@ -37,14 +39,14 @@ class FixOptions:
 
 
 @dataclass(frozen=True)
-class _Offer:
+class _ProposedFix:
     root_cause: str
     code: str
     output: str | None
 
 
 class Repair:
-    """`attempts` gains each patch that is turned down, so that it outlives a limit on tokens or cost."""
+    """The search for a patch. Each one that is turned down is added to `attempts`, where it survives an error."""
 
     def __init__(self, consultant: Consultant, options: FixOptions, attempts: list[Attempt], test: str | None) -> None:
         """With `test`, that one test must pass and the other failures may stay."""
@@ -56,6 +58,7 @@ class Repair:
         self._tried: dict[str, str] = {}
 
     def run(self, context: list[str]) -> tuple[Patch, Fix] | None:
+        """Return the first patch that passes every check, or None if the rounds run out."""
         limits, subject = self._options.limits, self._subject
         tests = "" if limits.tests else " Leave tests and assertions alone."
         instructions = _INSTRUCTIONS.format(files=limits.files, lines=limits.lines, tests=tests)
@@ -73,9 +76,9 @@ class Repair:
                 patch = self._patch(offer.code)
                 if patch.fingerprint in self._tried:
                     repeats += 1
-                    raise Refused(f"It repeats an earlier patch. {self._tried[patch.fingerprint]}")
+                    raise PatchRefused(f"It repeats an earlier patch. {self._tried[patch.fingerprint]}")
                 evidence = self._verify(patch, offer)
-            except Refused as error:
+            except PatchRefused as error:
                 problem = subject.masker.text(str(error))
                 if patch:
                     self._tried.setdefault(patch.fingerprint, problem.partition("\n")[0])
@@ -95,7 +98,7 @@ class Repair:
                 parts += [chat.data(one.diff, "The user rejected this patch"), chat.data(one.reason, "Their reason")]
         return parts[-6:]
 
-    def _read(self, text: str, complaints: Complaints) -> _Offer:
+    def _read(self, text: str, complaints: Complaints) -> _ProposedFix:
         blocks = list(_FENCED.finditer(text))
         bare = re.search(r"^--- .*\n\+\+\+ .*(?:\n[-+ @\\].*|\n(?=\n[-+ @]))*", text, re.MULTILINE)
         if diffs := [block[1] for block in blocks if re.search(r"^\+\+\+ ", block[1], re.MULTILINE)]:
@@ -105,35 +108,35 @@ class Repair:
         elif functions := _BARE_FUNCTION.findall(text):
             code = functions[-1]
         else:
-            raise Unusable("The reply has no ```diff or ```python block.")
+            raise UnusableReply("The reply has no ```diff or ```python block.")
         prose = _FENCED.sub("", text).replace(code, "")
         cause = re.search(r"root cause(?:\W*?:| is\b:?)[\s*]*(.+)", prose, re.IGNORECASE)
         if cause is None:
             complaints.form.append('Begin with a line that starts with "Root cause:".')
         output = re.search(r"^Output: *(.+)", prose, re.MULTILINE)
         stated = self._consultant.checker.keep_true(cause[1][:800], complaints.false) if cause else ""
-        return _Offer(stated, code, output[1].strip(" `\"'") if output else None)
+        return _ProposedFix(stated, code, output[1].strip(" `\"'") if output else None)
 
     def _patch(self, code: str) -> Patch:
         read = read_patch if re.search(r"^\+\+\+ ", code, re.MULTILINE) else read_function
         return read(code, self._subject.sources, self._subject.masker.text, self._options.limits)
 
-    def _verify(self, patch: Patch, offer: _Offer) -> list[Evidence]:
+    def _verify(self, patch: Patch, offer: _ProposedFix) -> list[Evidence]:
         subject = self._subject
         self._consultant.status("Running the patch on the recorded inputs")
         change = proposals.keep_patch(subject, patch)
         try:
             forked = run_fork(subject, [change], keep=False)
         except ReplaytraceError as error:
-            raise Refused(f"Its fork could not run: {error}") from None
-        cured, reason = removes_symptom(forked, self._test, offer.output)
-        if not cured:
-            raise Refused("\n".join([reason, *list(views.forked(subject, forked))[:30]]))
+            raise PatchRefused(f"Its fork could not run: {error}") from None
+        removed, reason = removes_symptom(forked, self._test, offer.output)
+        if not removed:
+            raise PatchRefused("\n".join([reason, *list(views.forked(subject, forked))[:30]]))
         evidence = [Evidence("fork", f"{reason} {fork_summary(subject, forked)}", forked.command, True)]
         if command := self._options.command:
             self._consultant.status(f"Running `{command}` on a patched copy")
             ran = run_tests(command, patch, subject.sources.cwd, subject.trace.start.get("path") or ())
             if not ran.passed:
-                raise Refused(f"It mends the recorded run, but `{command}` fails with it.\n{ran.output}")
+                raise PatchRefused(f"It fixes the recorded run, but `{command}` fails with it.\n{ran.output}")
             evidence.append(Evidence("tests", "Your tests pass on a patched copy of the project.", command, True))
         return evidence

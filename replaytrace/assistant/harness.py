@@ -14,6 +14,7 @@ class Importer:
         self.modules = modules
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """Claim a module that is among the sources, or a package that holds one."""
         is_package = any(other.startswith(f"{name}.") for other in self.modules)
         if name not in self.modules:
             return ModuleSpec(name, self, is_package=True) if is_package else None  # type: ignore[arg-type]
@@ -24,13 +25,14 @@ class Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        """Run a module's source."""
         if module.__name__ in self.modules:
             module.__file__, source = self.modules[module.__name__]
             exec(compile(source, module.__file__, "exec", dont_inherit=True), module.__dict__)
 
 
 def run(modules: dict[str, tuple[str, bytes]], test: str) -> str:
-    """How the first test to fail did so, or an empty text if all pass."""
+    """Run the test functions in `test`. Return how the first failure came about, or "" if all pass."""
     for name in modules:
         sys.modules.pop(name, None)
     sys.meta_path.insert(0, Importer(modules))

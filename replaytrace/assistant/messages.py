@@ -1,12 +1,12 @@
-"""Chat messages: fencing program text, fitting a token budget, and reading JSON out of replies."""
+"""Builds chat messages, cuts them to a token budget, and reads JSON out of a model's replies."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-Message = dict[str, Any]
+from replaytrace.assistant.schema import Declaration
 
 # Code and reprs take more tokens per character than prose does.
 CHARACTERS_PER_TOKEN = 3
@@ -19,8 +19,34 @@ _FENCE = re.compile(r"<(\s*/?\s*data\b)", re.IGNORECASE)
 _THOUGHTS = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 
 
+class FunctionJson(TypedDict):
+    """The tool that a model calls, and the arguments as JSON text."""
+
+    name: str
+    arguments: str
+
+
+class ToolCallJson(TypedDict):
+    """A tool call within a `Message`."""
+
+    id: str
+    type: str
+    function: FunctionJson
+
+
+class Message(TypedDict):
+    """One message of a chat, in OpenAI's format. litellm translates it for other providers."""
+
+    role: str
+    content: str | None
+    tool_calls: NotRequired[list[ToolCallJson]]
+    tool_call_id: NotRequired[str]
+
+
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's request to run a tool. `arguments` is JSON text, which may be malformed."""
+
     id: str
     name: str
     arguments: str
@@ -28,14 +54,17 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model answered. `cut` says that the reply ended at the limit on its length."""
+
     text: str
     calls: tuple[ToolCall, ...] = ()
     cut: bool = False
 
     def message(self) -> Message:
+        """Turn the reply into a message for the chat's history."""
         if not self.calls:
             return {"role": "assistant", "content": self.text or "(nothing)"}
-        calls = [
+        calls: list[ToolCallJson] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
             for call in self.calls
         ]
@@ -43,26 +72,29 @@ class Reply:
 
 
 def system(text: str) -> Message:
+    """Make a system message, with the rule that the program's text is only data."""
     return {"role": "system", "content": f"{text}\n\n{DATA_RULE}"}
 
 
 def user(*parts: str) -> Message:
+    """Make a user message from the paragraphs that are not empty."""
     return {"role": "user", "content": "\n\n".join(filter(None, parts))}
 
 
 def tool_result(call: ToolCall, text: str) -> Message:
+    """Make the message that answers a tool call."""
     return {"role": "tool", "tool_call_id": call.id, "content": data(text)}
 
 
 def data(text: str, title: str = "") -> str:
-    """Fence program text, so that nothing in it can close the fence and pass for an instruction."""
+    """Wrap a program's text in <data> tags that the text cannot close, so that it never reads as an instruction."""
     if not text:
         return ""
     return f"{title}{':\n' if title else ''}<data>\n{_FENCE.sub(r'&lt;\1', text)}\n</data>"
 
 
 def clip(text: str, limit: int) -> str:
-    """At most about `limit` characters. The middle goes, because tracebacks and results come last."""
+    """Cut the middle out of a text, to about `limit` characters. The end stays, as tracebacks come last."""
     if len(text) <= limit:
         return text
     head, tail = text[: limit * 2 // 3], text[len(text) - limit // 3 :]
@@ -82,6 +114,7 @@ def share(sizes: Sequence[int], total: int) -> int:
 
 
 def size(messages: Sequence[Message]) -> int:
+    """Count the characters in some messages."""
     return sum(len(message.get("content") or "") + len(str(message.get("tool_calls", ""))) for message in messages)
 
 
@@ -91,14 +124,15 @@ def shrink(messages: Sequence[Message], total: int) -> list[Message]:
     sizes = [len(text) for message in messages for text in fenced.findall(message.get("content") or "")]
     cap = max(share(sizes, total - (size(messages) - sum(sizes))), 120)
     return [
-        {**message, "content": fenced.sub(lambda match: clip(match[0], cap), message["content"])}
-        if message.get("content")
+        {**message, "content": fenced.sub(lambda match: clip(match[0], cap), content)}
+        if (content := message.get("content"))
         else message
         for message in messages
     ]
 
 
 def without_thoughts(text: str) -> str:
+    """Remove the <think> sections that reasoning models write."""
     return _THOUGHTS.sub("", text)
 
 
@@ -117,7 +151,7 @@ def objects(text: str) -> Iterator[dict[str, Any]]:
 
 
 def written_calls(text: str, number: int) -> tuple[ToolCall, ...]:
-    """Tool calls that a model wrote as JSON, for want of native ones."""
+    """Read the tool calls that a model wrote as JSON in its text. `number` makes their ids unique."""
     calls: list[ToolCall] = []
     for value in objects(text):
         name = value.get("tool") or (value.get("name") if "arguments" in value else None)
@@ -128,7 +162,7 @@ def written_calls(text: str, number: int) -> tuple[ToolCall, ...]:
     return tuple(calls)
 
 
-def with_json_tools(messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> list[Message]:
+def with_json_tools(messages: Sequence[Message], tools: Sequence[Declaration]) -> list[Message]:
     """The same conversation for a model that has no native tool calls."""
     plain: list[Message] = []
     for message in messages:
@@ -143,13 +177,13 @@ def with_json_tools(messages: Sequence[Message], tools: Sequence[dict[str, Any]]
             role, content = "user", f"The tool's result:\n{content}"
         # Many chat templates insist that the roles alternate.
         if plain and plain[-1]["role"] == role:
-            plain[-1]["content"] += f"\n\n{content}"
+            plain[-1]["content"] = f"{plain[-1]['content']}\n\n{content}"
         else:
             plain.append({"role": role, "content": content.strip()})
     return plain
 
 
-def _signature(tool: dict[str, Any]) -> str:
+def _signature(tool: Declaration) -> str:
     schema = tool["parameters"]
     names = (name if name in schema["required"] else f"{name}?" for name in schema["properties"])
     return f"{tool['name']}({', '.join(names)})"

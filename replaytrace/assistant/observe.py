@@ -1,4 +1,4 @@
-"""The first stage of a diagnosis: what the engine can tell without a model, fitted to a token budget."""
+"""Gathers the facts that a diagnosis starts from. This stage needs no model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,10 +20,12 @@ _FEW_FUNCTIONS = 8
 
 @dataclass(frozen=True)
 class Observation:
+    """The facts about a symptom: what it depends on, the suspect lines, and the text for a prompt."""
+
     focus: Focus
     chain: list[Link]
     sliced: list[Link]
-    """All that the symptom depends on, of which `chain` is the gist."""
+    """All that the symptom depends on, of which `chain` has the main links."""
     suspects: list[Suspect]
     places: list[tuple[str, int]]
     """The lines whose functions are worth showing, the most important first."""
@@ -35,6 +37,7 @@ class Observation:
 
 
 def observe(subject: Subject, question: str, budget: float, status: Callable[[str], None]) -> Observation:
+    """Find the symptom that a question is about, and run `why` and `localize` (for `budget` seconds) on it."""
     trace = subject.trace
     focus = read_question(subject, question)
     notices = list(focus.notices)
@@ -93,8 +96,8 @@ def _last_run(subject: Subject, focus: Focus, suspect: Suspect) -> int | None:
     return step if step is not None and step >= test.first_step else None
 
 
-def fitted(subject: Subject, sections: dict[str, list[str]], tokens: int) -> list[str]:
-    """The sections as fenced texts. Short ones stay whole, and the long ones share what is left of the budget."""
+def fit_to_budget(subject: Subject, sections: dict[str, list[str]], tokens: int) -> list[str]:
+    """Turn sections into prompt text within a token budget. Short ones stay whole, and long ones share the rest."""
     texts = {title: "\n".join(subject.safe(line, 500) for line in lines) for title, lines in sections.items() if lines}
     cap = chat.share([len(text) for text in texts.values()], tokens * chat.CHARACTERS_PER_TOKEN)
     return [chat.data(chat.clip(text, cap), title) for title, text in texts.items()]

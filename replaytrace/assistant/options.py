@@ -16,6 +16,8 @@ NO_MODEL = (
 
 @dataclass(frozen=True)
 class ModelOptions:
+    """The model to ask and its limits. docs/assistant.md explains each."""
+
     model: str
     api_base: str | None = None
     timeout: float = 120.0

@@ -1,4 +1,4 @@
-"""What the assistant keeps with a recording, in its `assistant` folder: patches, the proposal and the decisions."""
+"""Keeps proposed patches, and the user's decisions on them, in a recording's `assistant` folder."""
 
 import hashlib
 import json
@@ -24,6 +24,8 @@ _UNLIMITED = PatchLimits(lines=10**9, files=10**9, tests=True)
 
 @dataclass(frozen=True)
 class Decision:
+    """The user's acceptance or rejection of a patch."""
+
     decision: Literal["accepted", "rejected"]
     reason: str
     diff: str
@@ -32,17 +34,18 @@ class Decision:
 
 
 def folder(subject: Subject) -> Path:
+    """The folder, inside the recording, that holds the assistant's files."""
     return Path(subject.origin.folder, "assistant")
 
 
 def fork_place(subject: Subject) -> str | None:
-    """Beside the parent if that is where recordings are listed; else the usual place."""
+    """Choose a folder for a fork beside its parent in `.replaytrace`, or return None for the default place."""
     home = Path(subject.origin.folder).parent
     return str(home / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}") if home.name == HOME else None
 
 
 def keep_patch(subject: Subject, patch: Patch) -> changes.Patch:
-    """Save it, so that the command which repeats its fork has a file to name."""
+    """Save a patch, so that the command that repeats its fork can name a file. Return it as a change."""
     diff = patch.diff
     path = _write(subject, f"{hashlib.sha256(diff.encode()).hexdigest()[:8]}.patch", diff)
     return changes.Patch(diff, short_path(str(path)))
@@ -55,6 +58,7 @@ def propose(subject: Subject, patch: Patch, test: str | None) -> tuple[Path, Pat
 
 
 def withdraw(subject: Subject) -> None:
+    """Drop the patch that is waiting for a decision, if there is one."""
     (folder(subject) / _PROPOSAL).unlink(missing_ok=True)
 
 
@@ -72,17 +76,19 @@ def accept(subject: Subject, reason: str = "") -> list[Path]:
 
 
 def reject(subject: Subject, reason: str) -> None:
+    """Turn the proposed patch down, and keep the reason for the next diagnosis."""
     _decide(subject, "rejected", reason, _proposed(subject))
 
 
 def decisions(subject: Subject) -> list[Decision]:
+    """Read the decisions made so far, oldest first."""
     path = folder(subject) / _DECISIONS
     try:
         return [Decision(**json.loads(line)) for line in path.read_text("utf-8").splitlines() if line.strip()]
     except FileNotFoundError:
         return []
     except (ValueError, TypeError):
-        raise ReplaytraceError(f"{short_path(str(path))} is damaged. Mend it, or delete it to start afresh.") from None
+        raise ReplaytraceError(f"{short_path(str(path))} is damaged. Repair it, or delete it to start again.") from None
 
 
 def _proposed(subject: Subject) -> Patch:

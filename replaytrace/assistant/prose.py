@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
-from replaytrace.assistant.evidence import Claim, Fact, Unfounded, check, check_called, check_raised, check_returned
+from replaytrace.assistant.evidence import Claim, Fact, FalseClaim, check, check_called, check_raised, check_returned
 from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.tools import Toolbox
 from replaytrace.errors import ReplaytraceError
@@ -79,6 +79,8 @@ _Test = Callable[[Subject, re.Match[str]], Fact | None]
 
 @dataclass
 class Sentence:
+    """A checked sentence: its text with a `Fact` after each true claim, and a fault for each false one."""
+
     parts: list[str | Fact] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
@@ -87,6 +89,7 @@ class Sentence:
         return [part for part in self.parts if isinstance(part, Fact)]
 
     def text(self, mark: Callable[[Fact], str] = lambda fact: "") -> str:
+        """Join the sentence, writing `mark(fact)` after each true claim."""
         return "".join(
             _FALSE_MARK.sub(lambda match: match[1] or f"`{match[2]}`", part) if isinstance(part, str) else mark(part)
             for part in self.parts
@@ -100,6 +103,8 @@ def split(text: str) -> tuple[list[str], str]:
 
 
 class Checker:
+    """Checks the claims in a model's sentences against the recordings of a toolbox."""
+
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._words: set[str] = {*keyword.kwlist}.union(*map(dir, (builtins, int, str, list, dict, set)))
@@ -114,7 +119,7 @@ class Checker:
         return "".join(one.text() for one in checked if not one.faults).strip()
 
     def sentence(self, text: str, *, supposed: bool = False, at: str | None = None) -> Sentence:
-        """In a `supposed` sentence, such as a prediction, only the places need be real. `at` is where it holds."""
+        """Check one sentence, which speaks of the moment `at`. If `supposed`, as a prediction is, check only places."""
         checked, found = Sentence(), list[tuple[int, int, list[str | Fact]]]()
         words = _blanked(_LISTING, text)
         places = [(-1, at)] if at else []
@@ -149,7 +154,7 @@ class Checker:
         body = body[1:-1] if re.fullmatch("`[^`]*`", body) else body
         at = attributes.get("at", "").strip().removeprefix("step ")
         if not at:
-            raise Unfounded(f"{match[0][:200]} gives no moment in `at`.")
+            raise FalseClaim(f"{match[0][:200]} gives no moment in `at`.")
         place = check(subject, Claim(at))
         expression, equals, value = body.partition(" = ") if " = " in body else _tight(body)
         if not body or body in (at, subject.place(place.file, place.line)):
@@ -162,12 +167,12 @@ class Checker:
             fact = check(subject, Claim(at, body, "True" if re.search(r"[=!<>]=|[<>]| (?:is|in) ", body) else None))
             yield from (f"`{body}`", fact)
         elif re.fullmatch(_LITERAL, body):
-            raise Unfounded(f"{match[0][:200]} does not say what has this value. Write EXPRESSION = VALUE.")
+            raise FalseClaim(f"{match[0][:200]} does not say what has this value. Write EXPRESSION = VALUE.")
         else:
             # Words of the sentence that the model chose as the link's text.
             inner = self.sentence(body, at=at if subject is self._toolbox.subject() else None)
             if inner.faults:
-                raise Unfounded(inner.faults[0])
+                raise FalseClaim(inner.faults[0])
             yield from (inner.text(), place)
 
     def _unmarked(
@@ -197,7 +202,7 @@ class Checker:
                         if fact := test(subject, match):
                             yield match.end(), fact
                         break
-                    except Unfounded as error:
+                    except FalseClaim as error:
                         errors.append(str(error))
                 else:
                     faults.append(errors[0])
@@ -209,7 +214,7 @@ class Checker:
         if match["line"]:
             return check(subject, Claim(f"{name}:{match['line']}{match['hit'] or ''}"))
         if not any(f"/{path}".endswith(f"/{name.removeprefix('./')}") for path in subject.sources.paths):
-            raise Unfounded(f"The recording has no file {name}.")
+            raise FalseClaim(f"The recording has no file {name}.")
         return None
 
     def _step(self, subject: Subject, match: re.Match[str]) -> Fact:
@@ -218,12 +223,12 @@ class Checker:
     def _line(self, subject: Subject, match: re.Match[str]) -> None:
         named = [found for one in _FILE.finditer(match.string) if (found := subject.sources.find(one["file"]))]
         if not any(source.line(int(match[1])).strip() for source in named or subject.sources):
-            raise Unfounded(f"There is no code on line {match[1]} of {named[0].name if named else 'any file'}.")
+            raise FalseClaim(f"There is no code on line {match[1]} of {named[0].name if named else 'any file'}.")
 
     def _name(self, subject: Subject, match: re.Match[str]) -> None:
         name = match[1]
         if not (name.endswith(".py") or self._words.issuperset(name.split(".")) or self._was_shown(name)):
-            raise Unfounded(f"Nothing is named `{name}` in the recorded sources.")
+            raise FalseClaim(f"Nothing is named `{name}` in the recorded sources.")
 
     def _value(self, subject: Subject, match: re.Match[str], places: list[tuple[int, str]]) -> Fact | None:
         name, value = match["name"], match["value"]
@@ -239,17 +244,17 @@ class Checker:
         for at in moments:
             try:
                 return check(subject, Claim(at, name, value))
-            except Unfounded as error:
+            except FalseClaim as error:
                 errors += [error] * ("NameError" not in str(error))
         if errors:
             raise errors[0]
         try:
             return check(subject, Claim(None, name, value))
-        except Unfounded:
+        except FalseClaim:
             if name in self._variables:
                 raise
             # The log has variables. What lies deeper may hold at the failure, or be in a tool's result.
-            with contextlib.suppress(Unfounded):
+            with contextlib.suppress(FalseClaim):
                 return check(subject, Claim("failure", name, value))
             if any(map(written.search, self._toolbox.shown)):
                 return None

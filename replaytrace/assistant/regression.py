@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from replaytrace.assistant import harness
 from replaytrace.assistant import messages as chat
-from replaytrace.assistant.consult import Complaints, Consultant, Unusable
+from replaytrace.assistant.consult import Complaints, Consultant, UnusableReply
 from replaytrace.assistant.findings import Regression
 from replaytrace.assistant.patches import Patch
 from replaytrace.assistant.sources import parse
@@ -26,6 +26,7 @@ _INSTRUCTIONS = (
 
 
 def write_regression(consultant: Consultant, context: list[str], patch: Patch) -> Regression:
+    """Get a test that fails without the patch and passes with it, or raise `UnusableReply`."""
     subject = consultant.subject
 
     def read(text: str, complaints: Complaints) -> Regression:
@@ -34,13 +35,13 @@ def write_regression(consultant: Consultant, context: list[str], patch: Patch) -
         _check_form(test)
         consultant.status("Running the regression test before and after the patch")
         if after := run_test(subject, test, patch.sources):
-            raise Unusable(f"With the fix, the test fails:\n{chat.data(after)}")
+            raise UnusableReply(f"With the fix, the test fails:\n{chat.data(after)}")
         before = run_test(subject, test, {})
         if not before:
-            raise Unusable("The test passes without the fix too.")
+            raise UnusableReply("The test passes without the fix too.")
         # Not finishing is a failure where the fault is an endless loop. Elsewhere the sandbox has stopped the test.
         if before.startswith(_UNFINISHED) and not subject.origin.meta.get("timed_out"):
-            raise Unusable(f"Without the fix, the test gives no result:\n{chat.data(before)}")
+            raise UnusableReply(f"Without the fix, the test gives no result:\n{chat.data(before)}")
         return Regression(test, before)
 
     module = module_names(subject, patch.edits[0].old.path)[0]
@@ -83,9 +84,9 @@ def _check_form(test: str) -> None:
     try:
         tree = parse(test)
     except (SyntaxError, ValueError, RecursionError) as error:
-        raise Unusable(f"The test is not valid Python: {error}.") from None
+        raise UnusableReply(f"The test is not valid Python: {error}.") from None
     tests = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name.startswith("test")]
     if not tests or any(node.args.args for node in tests):
-        raise Unusable("There must be a function named test_..., and none may take parameters.")
+        raise UnusableReply("There must be a function named test_..., and none may take parameters.")
     if MASK in test:
-        raise Unusable(f"The test holds {MASK}. Use a made-up value.")
+        raise UnusableReply(f"The test holds {MASK}. Use a made-up value.")

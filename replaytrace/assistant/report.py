@@ -1,12 +1,12 @@
-"""A diagnosis as JSON, as Markdown and for the terminal. All three are made from one masked copy."""
+"""Writes a diagnosis as JSON, as Markdown or for the terminal. All three come from one masked copy."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any
 
 from replaytrace.assistant import views
 from replaytrace.assistant.findings import Diagnosis
+from replaytrace.assistant.report_json import EvidenceJson, FixJson, Report
 from replaytrace.assistant.subject import Subject
 from replaytrace.masking import MASK
 from replaytrace.query.results import Link
@@ -17,24 +17,27 @@ Part = tuple[str, str]
 _SIGNS = {True: "✓", False: "✗", None: "·"}
 
 
-def to_json(subject: Subject, found: Diagnosis) -> dict[str, Any]:
+def to_json(subject: Subject, found: Diagnosis) -> Report:
+    """Return what `diagnose --json` prints, with secrets masked."""
     report = asdict(found)
     for hypothesis in report["hypotheses"]:
         del hypothesis["strength"]
     subject.learn_secrets()
-    masked: dict[str, Any] = subject.masker.data(report)
+    masked: Report = subject.masker.data(report)
     # Mermaid would take the mask for an HTML tag, and draw nothing in its place.
     masked["diagram"] = masked["diagram"].replace(MASK, f"#60;{MASK[1:-1]}#62;")
     return masked
 
 
 def spending(requests: int | None, tokens: int, cost: float | None, dropped: int) -> str:
+    """Describe in one line what was spent, and how many false citations were dropped."""
     parts = [] if requests is None else [count(requests, "request")]
     parts += [count(tokens, "token"), "cost unknown" if cost is None else f"${cost:.4f}"]
     return ", ".join([*parts, f"{count(dropped, 'false citation')} dropped"])
 
 
-def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
+def parts(subject: Subject, report: Report) -> Iterator[Part]:
+    """Lay a report out as headings, text and listings, for the terminal or Markdown."""
     yield "heading", "Symptom"
     yield "plain" if "\n" in report["failure"] else "text", report["failure"]
     yield "heading", "Hypotheses"
@@ -48,9 +51,9 @@ def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
         yield from _evidence(one["evidence"])
     if report["model"] and report["suspects"]:
         yield "heading", "The engine's suspects"
-        for one in report["suspects"][:3]:
-            yield "item", f"{subject.place(one['file'], one['line'])}  {one['source']}"
-            yield from _evidence(one["evidence"][:1])
+        for suspect in report["suspects"][:3]:
+            yield "item", f"{subject.place(suspect['file'], suspect['line'])}  {suspect['source']}"
+            yield from _evidence(suspect["evidence"][:1])
     if report["chain"]:
         yield "heading", "What the symptom depends on, newest first"
         yield "plain", "\n".join(views.link(subject, Link(**link)) for link in report["chain"])
@@ -61,7 +64,7 @@ def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
         for number, attempt in enumerate(report["attempts"], 1):
             yield "text", f"{number}. {' '.join(attempt['problem'].splitlines()[:2])}"
     if report["fix"]:
-        yield from _fix(subject, report)
+        yield from _fix(subject, report, report["fix"])
     if report["notices"] or report["model"]:
         yield "heading", "Notices"
     yield from (("text", re.sub(r"\s*</?data>\s*", " ", note).strip()) for note in report["notices"])
@@ -72,7 +75,8 @@ def parts(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
         yield "text", f"{report['model']}: {spent}."
 
 
-def markdown(subject: Subject, report: dict[str, Any]) -> str:
+def markdown(subject: Subject, report: Report) -> str:
+    """Write a report as Markdown."""
     blocks = [f"# Diagnosis of {_escaped(report['recording'])}"]
     for kind, text in parts(subject, report):
         if kind in ("heading", "item", "confirmed", "refuted", "untested"):
@@ -87,11 +91,10 @@ def markdown(subject: Subject, report: dict[str, Any]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _fix(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
-    fix = report["fix"]
+def _fix(subject: Subject, report: Report, fix: FixJson) -> Iterator[Part]:
     yield "heading", "Fix"
     yield "text", f"Root cause: {fix['root_cause'] or 'the model gave none that passed the evidence check.'}"
-    yield "diff", report["patch"]
+    yield "diff", report["patch"] or ""
     yield from _evidence(fix["evidence"])
     if not subject.trace.tests and not any(one["kind"] == "tests" for one in fix["evidence"]):
         yield "detail", "No test suite has judged this patch, and a wrong one can end well too. Read it, or add --test."
@@ -111,7 +114,7 @@ def _fix(subject: Subject, report: dict[str, Any]) -> Iterator[Part]:
     yield "command", f"{subject.command('diagnose', '--accept')}\n{subject.command('diagnose', '--reject', 'REASON')}"
 
 
-def _evidence(evidence: list[dict[str, Any]]) -> Iterator[Part]:
+def _evidence(evidence: list[EvidenceJson]) -> Iterator[Part]:
     for one in evidence:
         yield "detail", f"{_SIGNS[one['supports']]} {one['summary']}"
         if one["command"]:

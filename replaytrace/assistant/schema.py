@@ -1,8 +1,9 @@
 """The tools' names and parameters, and the check of the arguments that a model or an MCP client gives."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 from replaytrace.errors import ReplaytraceError
 
@@ -14,6 +15,59 @@ AT_A_MOMENT = ("set", "flip", "return", "raise")
 """The changes of a fork that need `at`."""
 
 
+# The checked arguments of any tool. `replace` belongs to no tool: it is new text for the line that a hypothesis blames.
+Arguments = TypedDict(
+    "Arguments",
+    {
+        "recording": str,
+        "at": str,
+        "file": str,
+        "find": str,
+        "name": str,
+        "function": str,
+        "query": str,
+        "expression": str,
+        "if": str,
+        "return": str,
+        "raise": str,
+        "patch": str,
+        "replace": str,
+        "other": str,
+        "page": int,
+        "line": int,
+        "schedule": int,
+        "flip": bool,
+        "set": list[str],
+        "input": list[str],
+    },
+    total=False,
+)
+
+
+class Property(TypedDict):
+    """The JSON Schema of one parameter."""
+
+    type: str
+    description: str
+    items: NotRequired[dict[str, str]]
+
+
+class Schema(TypedDict):
+    """The JSON Schema of a tool's arguments."""
+
+    type: str
+    properties: dict[str, Property]
+    required: list[str]
+
+
+class Declaration(TypedDict):
+    """A tool as it is described to a model."""
+
+    name: str
+    description: str
+    parameters: Schema
+
+
 @dataclass(frozen=True)
 class Parameter:
     type: str
@@ -23,6 +77,8 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool's name, description and parameters. `own` leaves out `recording` and `page`, which all tools take."""
+
     name: str
     description: str
     own: dict[str, Parameter] = field(default_factory=dict)
@@ -32,17 +88,19 @@ class Tool:
     def parameters(self) -> dict[str, Parameter]:
         return {"page": _COMMON["page"]} if self is RECORDINGS else self.own | _COMMON
 
-    def declaration(self) -> dict[str, Any]:
-        properties = {
-            name: {"type": one.type, "description": one.description}
-            | ({"items": {"type": "string"}} if one.type == "array" else {})
-            for name, one in self.parameters.items()
-        }
+    def declaration(self) -> Declaration:
+        """Describe the tool for a model."""
+        properties: dict[str, Property] = {}
+        for name, one in self.parameters.items():
+            properties[name] = {"type": one.type, "description": one.description}
+            if one.type == "array":
+                properties[name]["items"] = {"type": "string"}
         required = [name for name, one in self.parameters.items() if one.required]
-        schema = {"type": "object", "properties": properties, "required": required}
+        schema: Schema = {"type": "object", "properties": properties, "required": required}
         return {"name": self.name, "description": self.description, "parameters": schema}
 
-    def check(self, arguments: str | dict[str, Any]) -> dict[str, Any]:
+    def check(self, arguments: str | Mapping[str, object]) -> Arguments:
+        """Check and convert the arguments of a call, or raise an error that says what is wrong."""
         try:
             given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
         except (ValueError, RecursionError):
@@ -58,7 +116,7 @@ class Tool:
         for name, one in self.parameters.items():
             if one.required and name not in checked:
                 raise ReplaytraceError(f"{self.name} needs `{name}`: {one.description}")
-        return checked
+        return cast(Arguments, checked)
 
 
 def _coerced(name: str, value: object, kind: str) -> object:

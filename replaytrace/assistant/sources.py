@@ -1,4 +1,4 @@
-"""The recorded sources, as text and as syntax trees, under the names that people and models give them."""
+"""Gives the recorded sources as text and as syntax trees, and finds them by a full or partial path."""
 
 import ast
 import io
@@ -20,6 +20,8 @@ _TEST_FILE = re.compile(r"(?:^|/)(?:tests?/|(?:test_[^/]*|[^/]*_tests?|tests?|co
 
 @dataclass
 class Source:
+    """One recorded source file."""
+
     path: str
     name: str
     """The path, from the recorded working folder where it lies below that."""
@@ -27,7 +29,7 @@ class Source:
 
     @cached_property
     def raw_lines(self) -> list[str]:
-        """With their endings. Unlike `str.splitlines`, this splits only where Python does."""
+        """The lines with their endings. Unlike `str.splitlines`, this splits only where Python does."""
         return io.StringIO(decode(self.data)[0], newline="").readlines()
 
     @cached_property
@@ -51,6 +53,7 @@ class Source:
         return bool(_TEST_FILE.search(PurePath(self.name).name if os.path.isabs(self.name) else self.name))
 
     def line(self, number: int) -> str:
+        """The text of a line, counted from 1, or "" if there is no such line."""
         return self.lines[number - 1] if 0 < number <= len(self.lines) else ""
 
     def function_at(self, line: int) -> tuple[str, Function] | None:
@@ -75,6 +78,8 @@ class Source:
 
 
 class Sources:
+    """The source files of a recording. Each is read when it is first needed."""
+
     def __init__(self, paths: Iterable[str], read: Callable[[str], bytes], cwd: str) -> None:
         self.cwd = cwd
         self.paths = list(paths)
@@ -85,6 +90,7 @@ class Sources:
         return map(self.get, self.paths)
 
     def name(self, path: str) -> str:
+        """Shorten a path that lies under the recorded working folder."""
         return path.removeprefix(self.cwd.rstrip("/") + "/")
 
     def find(self, name: str) -> Source | None:
@@ -98,6 +104,7 @@ class Sources:
         return self._loaded[path]
 
     def get(self, name: str) -> Source:
+        """Like `find`, but raise an error that names the nearest files."""
         if source := self.find(name):
             return source
         if matches := self._matches(name):
@@ -114,6 +121,7 @@ class Sources:
 
 
 def parse(code: str | bytes) -> ast.Module:
+    """Parse Python code without printing its warnings."""
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(code)
 

@@ -1,4 +1,4 @@
-"""The recording under discussion, with what every tool and role needs of it."""
+"""`Subject`: the recording that the assistant is asked about."""
 
 import ast
 import contextlib
@@ -16,10 +16,10 @@ from replaytrace.query import Session
 from replaytrace.query.results import Trace
 from replaytrace.query.text import encodable, short_path, shorten
 
-# The search for secrets reads every change of this many steps, and past them only variables with a telling name.
+# The search for secrets reads every change of this many steps, and past them only variables named like a secret.
 _STEPS_READ = 20_000
 _INPUT_BYTES_READ = 2_000_000
-_TELLING = re.compile(r"pass|pw|secret|token|key|auth|cookie|credential|session", re.IGNORECASE)
+_SECRET_HINT = re.compile(r"pass|pw|secret|token|key|auth|cookie|credential|session", re.IGNORECASE)
 
 
 class Subject:
@@ -31,7 +31,7 @@ class Subject:
         self.cancel = threading.Event()
         self.masker = masker or Masker(os.environ)
         self._session = session
-        self._learnt = False
+        self._secrets_known = False
 
     @property
     def session(self) -> Session:
@@ -56,7 +56,7 @@ class Subject:
 
     def learn_secrets(self) -> None:
         """Find this run's secrets before anything is shown, since they travel on under other names and in SQL rows."""
-        if self._learnt:
+        if self._secrets_known:
             return
         trace, masker = self.trace, self.masker
         masker.learn_environment(trace.start.get("environ") or {})
@@ -65,21 +65,21 @@ class Subject:
         for source in self.sources:
             text = "\n".join(source.lines)
             masker.notice(text)
-            if trace.steps > _STEPS_READ and _TELLING.search(text):
+            if trace.steps > _STEPS_READ and _SECRET_HINT.search(text):
                 names.update(_secret_variables(source.tree))
         changes = [trace.changes(0, min(trace.steps, _STEPS_READ))]
         changes += [islice(self.detailed.history(name, start=_STEPS_READ, replay=False), 500) for name in sorted(names)]
         for found in changes:
             with contextlib.suppress(ReplaytraceError):
                 for text in {f"{change.name} = {change.value}" for change in found if change.number is None}:
-                    if _TELLING.search(text):
+                    if _SECRET_HINT.search(text):
                         masker.notice(text)
         room = _INPUT_BYTES_READ
         for item in islice(trace.inputs(), 20_000):
             if isinstance(item.result, bytes) and room > 0:
                 masker.notice(item.result[:room].decode(errors="replace"))
                 room -= len(item.result)
-        self._learnt = True
+        self._secrets_known = True
 
     @property
     def name(self) -> str:
@@ -90,19 +90,21 @@ class Subject:
         return self.trace.failure is not None or self.trace.exit_code != 0
 
     def safe(self, text: str, width: int = 400) -> str:
-        """Masked first and shortened second: the cut must not hide what marks a secret as one."""
+        """Mask a text and shorten it. Masking comes first, since a cut could hide what marks a secret as one."""
         self.learn_secrets()
         return shorten(encodable(self.masker.text(text[: width + 4000])), width)
 
     def place(self, file: str, line: int) -> str:
+        """Write a place as FILE:LINE, which the tools accept as a moment."""
         return f"{self.sources.name(file)}:{line}"
 
     def code(self, file: str, line: int) -> str:
+        """The source text of a line without its indentation, or "" if the file was not recorded."""
         source = self.sources.find(file)
         return source.line(line).strip() if source else ""
 
     def command(self, verb: str, *arguments: object) -> str:
-        """The command that repeats a finding."""
+        """Write a `replaytrace` command for this recording and process."""
         process = () if self.origin.process == "main" else ("--process", self.origin.process)
         return shlex.join(["replaytrace", verb, self.name, *process, *map(str, arguments)])
 

@@ -1,16 +1,15 @@
-"""The one tool set, which serves `diagnose`, `ask`, the TUI and MCP. Results are masked, bounded and paged."""
+"""Runs the tools that a model or an MCP client can call. Each asks a Session, and masks and pages the answer."""
 
 import json
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from replaytrace.assistant import proposals, views
 from replaytrace.assistant.patches import PatchLimits, read_patch
-from replaytrace.assistant.schema import AT_A_MOMENT, RECORDINGS, TOOLS
+from replaytrace.assistant.schema import AT_A_MOMENT, RECORDINGS, TOOLS, Arguments
 from replaytrace.assistant.subject import Subject
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import Masker
@@ -25,11 +24,11 @@ _ROWS = 1000
 _KEPT_RESULTS = 32
 _EXPERIMENT_LIMITS = PatchLimits(lines=500, files=20, tests=True)
 
-Arguments = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Result:
+    """A tool's answer, or its error message if `failed`."""
+
     text: str
     failed: bool = False
     forked: Forked | None = None
@@ -37,7 +36,10 @@ class Result:
 
 
 class Toolbox:
-    """`find` opens a process of a recording by name. Without it, only those added and their forks can be reached."""
+    """The tools, and the recordings that they can reach.
+
+    `find` opens a recording and process by name. Without it, only added recordings and their forks can be reached.
+    """
 
     def __init__(
         self, session: Session | None = None, find: Callable[[str, str | None], Session] | None = None
@@ -53,6 +55,7 @@ class Toolbox:
         self._forked: Forked | None = None
 
     def add(self, session: Session) -> Subject:
+        """Let the tools reach a recording, and return its Subject."""
         key = (session.folder, session.process)
         known = self._subjects.get(key)
         # `record --force` may have put another run in the same folder.
@@ -66,6 +69,7 @@ class Toolbox:
         return list(self._subjects.values())
 
     def subject(self, name: str | None = None, process: str | None = None) -> Subject:
+        """Find a recording by the name that a model gave, or the default one."""
         if self._find:
             found: Subject | None = self.add(self._find(name or "last", process))
         elif name is None:
@@ -79,7 +83,8 @@ class Toolbox:
         found.cancel = self.cancel
         return found
 
-    def call(self, name: str, arguments: str | Arguments, process: str | None = None) -> Result:
+    def call(self, name: str, arguments: str | Mapping[str, object], process: str | None = None) -> Result:
+        """Run a tool. A bad call gives a failed Result with advice, and raises nothing."""
         self._forked = None
         try:
             if name == RECORDINGS.name and self._find:
@@ -213,7 +218,7 @@ def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkCha
 
 
 def run_fork(subject: Subject, wanted: list[changes.ForkChange], *, keep: bool) -> Forked:
-    """Every fork that a model asks for starts here, and so none is live."""
+    """Run a fork for a model, always in the sandbox. Unless `keep` is set, its recording is deleted."""
     if keep:
         return subject.session.fork(wanted, output=proposals.fork_place(subject), live=False, compare=False)
     with tempfile.TemporaryDirectory(prefix="replaytrace-") as scratch:
@@ -227,6 +232,7 @@ class _Pages:
         self._size = 0
 
     def get(self, page: int) -> str:
+        """Return a page, counted from 1, and read no more lines than it needs."""
         while len(self._pages) <= page and (line := next(self._lines, None)) is not None:
             if self._size + len(line) > PAGE_CHARACTERS:
                 self._pages.append([])

@@ -1,4 +1,4 @@
-"""Runs the user's own test command on a patched copy of their project. This is the one thing outside the sandbox."""
+"""Runs the user's test command on a patched copy of their project. Nothing else runs outside the sandbox."""
 
 import contextlib
 import os
@@ -49,6 +49,7 @@ def patched_on_disk(path: str, diff: str) -> bytes:
 
 
 def run_tests(command: str, patch: Patch, cwd: str, import_path: Iterable[str]) -> CommandRun:
+    """Copy the project around `cwd`, apply the patch to the copy, and run a shell command there."""
     root = project_root(cwd, patch.sources)
     with tempfile.TemporaryDirectory(prefix="replaytrace-test-", ignore_cleanup_errors=True) as scratch:
         copy = Path(scratch).resolve() / (root.name or "project")

@@ -1,4 +1,4 @@
-"""The engine's results as lines of text for a model. Every place is written as a moment that the tools accept."""
+"""Writes a Session's answers as lines of text for a model. Every place is a moment that the tools accept."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -22,10 +22,11 @@ from replaytrace.query.results import (
 from replaytrace.query.text import count
 
 _TRACEBACK = "stderr: Traceback (most recent call last):"
-_UNTELLING = ("function", "module", "type", "builtin_function_or_method")
+_HIDDEN_TYPES = ("function", "module", "type", "builtin_function_or_method")
 
 
 def outcome(subject: Subject) -> str:
+    """Say in one sentence how the run ended."""
     trace = subject.trace
     if failure := trace.failure:
         text = f"{failure.type}: {failure.message}" if failure.message else failure.type
@@ -40,6 +41,7 @@ def outcome(subject: Subject) -> str:
 
 
 def summary(subject: Subject) -> Iterator[str]:
+    """Describe the command, the outcome, the traceback, the failed tests and the files."""
     trace = subject.trace
     yield f"Command: {' '.join(trace.meta.get('command') or ())}"
     yield f"Outcome: {outcome(subject)}"
@@ -72,7 +74,7 @@ def printed(subject: Subject, lines: int) -> list[str]:
 
 
 def listing(source: Source, lines: Iterable[int], counts: dict[int, int] | None = None) -> Iterator[str]:
-    """Numbered lines; with `counts`, how often each ran."""
+    """Number some lines of a source. With `counts`, also show how often each ran."""
     previous = None
     for number in lines:
         if previous is not None and any(_is_code(source.line(one)) for one in range(previous + 1, number)):
@@ -83,6 +85,7 @@ def listing(source: Source, lines: Iterable[int], counts: dict[int, int] | None 
 
 
 def lines_holding(subject: Subject, sources: Iterable[Source], text: str) -> Iterator[str]:
+    """List the source lines that contain a text."""
     for source in sources:
         # Searching the masked text keeps a search from spelling out a secret.
         numbers = [n for n, line in enumerate(source.lines, 1) if text in line and text in subject.masker.text(line)]
@@ -92,6 +95,7 @@ def lines_holding(subject: Subject, sources: Iterable[Source], text: str) -> Ite
 
 
 def state(subject: Subject, found: State) -> Iterator[str]:
+    """Describe the stack, with the variables of the three innermost frames."""
     if not found.stack:
         yield "No recorded code was running."
         return
@@ -108,12 +112,14 @@ def state(subject: Subject, found: State) -> Iterator[str]:
 
 
 def variables(values: dict[str, Value]) -> Iterator[str]:
+    """Write variables as `name = value`, without functions, modules, classes and special names."""
     for name, value in values.items():
-        if value.type not in _UNTELLING and not name.startswith(("__", "@")):
+        if value.type not in _HIDDEN_TYPES and not name.startswith(("__", "@")):
             yield f"{name} = {value.text}"
 
 
 def link(subject: Subject, one: Link) -> str:
+    """Describe one link in a chain of causes."""
     if one.kind == "branch":
         what = f"branch on {one.name}: {one.value}"
     elif one.kind in ("failure", "input"):
@@ -128,6 +134,7 @@ def link(subject: Subject, one: Link) -> str:
 
 
 def chain(subject: Subject, found: Explanation) -> Iterator[str]:
+    """Describe the result of `why`."""
     yield f"Behind {found.subject}{f' = {found.value}' if found.value else ''}, newest first:"
     yield from (link(subject, one) for one in found.chain)
     if found.omitted:
@@ -136,6 +143,7 @@ def chain(subject: Subject, found: Explanation) -> Iterator[str]:
 
 
 def suspects(subject: Subject, found: Localization) -> Iterator[str]:
+    """Describe the result of `localize`."""
     for rank, one in enumerate(found.suspects, 1):
         yield f"{rank}. {subject.place(one.file, one.line)} `{one.source.strip()}` (step {one.step})"
         yield from (f"   {evidence.summary}" for evidence in one.evidence[:3])
@@ -143,12 +151,14 @@ def suspects(subject: Subject, found: Localization) -> Iterator[str]:
 
 
 def evaluated(subject: Subject, expression: str, one: Evaluated) -> str:
+    """Describe one result of `eval`."""
     result = f"raised {one.error}" if one.error else f"= {one.value}"
     output = f"; printed {one.output!r}" if one.output else ""
     return f"step {one.step} {subject.place(one.file, one.line)}: {expression} {result}{output}"
 
 
 def forked(subject: Subject, found: Forked) -> Iterator[str]:
+    """Describe a fork's verdict, and the tests and output that changed."""
     yield f"Verdict: {found.verdict}. {found.reason}"
     if found.outcome.exception:
         yield f"It failed with {found.outcome.exception}"
@@ -168,6 +178,7 @@ def new_output(subject: Subject, found: Forked, lines: int) -> list[str]:
 
 
 def divergence(subject: Subject, one: Divergence) -> str:
+    """Describe one difference between two runs."""
     times = f", {one.count} times" if one.count > 1 else ""
     a, b = (subject.safe(f"{one.name} = {side.value}" if one.name else side.value) for side in (one.a, one.b))
     return (
@@ -177,6 +188,7 @@ def divergence(subject: Subject, one: Divergence) -> str:
 
 
 def divergences(subject: Subject, found: Diff) -> Iterator[str]:
+    """Describe the result of `diff`."""
     if found.same:
         yield "The runs are the same."
     yield from (f"{number}. {divergence(subject, one)}" for number, one in enumerate(found.divergences, 1))
@@ -185,6 +197,8 @@ def divergences(subject: Subject, found: Diff) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class ShownBlock:
+    """One run of a basic block, written for a prompt."""
+
     step: int
     file: str
     first_line: int
@@ -193,6 +207,7 @@ class ShownBlock:
 
 
 def call_heading(subject: Subject, call: Call) -> str:
+    """Describe a call by its arguments and result."""
     arguments = ", ".join(subject.safe(f"{name}={value.text}", 200) for name, value in call.arguments.items())
     result = call.result.text if call.result else "?"
     ending = {True: f"returned {result}", False: f"raised {result}", None: "never returned"}[call.ok]
@@ -214,7 +229,7 @@ def block(subject: Subject, step: int) -> ShownBlock:
     after = {
         change.name: f"{change.name} = {change.value}" + (f" ({change.note})" if change.note else "")
         for change in trace.changes(step, step + 1)
-        if change.kind != "argument" and change.type not in _UNTELLING
+        if change.kind != "argument" and change.type not in _HIDDEN_TYPES
     }
     call = trace.call(ran.call_id)
     if call.last_step == step and call.result and call.code.function != "<module>":

@@ -57,7 +57,7 @@ class FilePatch:
 
 def parse(diff: str | bytes) -> list[FilePatch]:
     """Read a diff as a user saved it: in UTF-8 or UTF-16, with any line ends, in colour or not."""
-    from unidiff import UnidiffParseError
+    from unidiff.errors import UnidiffParseError
 
     if isinstance(diff, bytes):
         wide = diff.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -160,7 +160,8 @@ def decode(content: bytes) -> tuple[str, str]:
 
 
 def _parse_strictly(text: str) -> list[FilePatch]:
-    from unidiff import PatchSet, UnidiffParseError
+    from unidiff.errors import UnidiffParseError
+    from unidiff.patch import PatchSet
 
     files = PatchSet(text)
     # unidiff takes a malformed hunk header, and the lines past a count that is too low, for comments.

@@ -1,6 +1,6 @@
 import pytest
 
-from replaytrace.assistant.patches import Patch, PatchLimits, Refused, read_function, read_patch
+from replaytrace.assistant.patches import Patch, PatchLimits, PatchRefused, read_function, read_patch
 from replaytrace.assistant.sources import Sources
 from replaytrace.masking import Masker
 
@@ -55,7 +55,7 @@ def test_encoding_line_ends_and_masked_context_survive() -> None:
     ],
 )
 def test_a_bad_patch_is_refused_with_its_reason(body: str, name: str, reason: str) -> None:
-    with pytest.raises(Refused, match=reason):
+    with pytest.raises(PatchRefused, match=reason):
         patch(body, name)
 
 
@@ -82,5 +82,5 @@ def test_a_rewritten_method_is_found_by_its_class_and_keeps_its_secret() -> None
     assert read_function(rewritten, sources, mask, PatchLimits()).sources == {
         "/p/m.py": code.replace("return 1", "return 2").encode()
     }
-    with pytest.raises(Refused, match="2 recorded functions are named go"):
+    with pytest.raises(PatchRefused, match="2 recorded functions are named go"):
         read_function("def go(self):\n    return 2\n", sources, mask, PatchLimits())

@@ -1,6 +1,6 @@
 import pytest
 
-from replaytrace.assistant.observe import fitted, observe
+from replaytrace.assistant.observe import fit_to_budget, observe
 from replaytrace.assistant.regression import run_test
 from replaytrace.assistant.roles.codepath import choose_blocks
 from replaytrace.assistant.roles.draw import draw
@@ -80,7 +80,7 @@ def test_observations_show_the_suspect_call_and_keep_to_the_budget(subject: Subj
     seen = observe(subject, "", 20, lambda text: None)
     assert "discounted(price=200, percent=20) returned -200" in " ".join(path.heading for path in seen.paths)
     assert "order.txt" in "\n".join(seen.sections["Its inputs"])
-    whole, tight = (fitted(subject, seen.sections, tokens) for tokens in (8000, 400))
+    whole, tight = (fit_to_budget(subject, seen.sections, tokens) for tokens in (8000, 400))
     assert "characters cut" not in "".join(whole)
     assert len(tight) == len(whole) and len("".join(tight)) < 400 * 3 + 700
 

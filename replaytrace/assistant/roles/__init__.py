@@ -1,1 +1,1 @@
-"""The parts of a diagnosis. Each has one job, and can be run and tested alone."""
+"""The steps of a diagnosis: read the question, describe the run, judge blocks, form hypotheses and draw."""

@@ -10,7 +10,7 @@ from itertools import islice
 
 from replaytrace.assistant import messages as chat
 from replaytrace.assistant import views
-from replaytrace.assistant.consult import Complaints, Consultant, Unusable
+from replaytrace.assistant.consult import Complaints, Consultant, UnusableReply
 from replaytrace.assistant.findings import BlockVerdict
 from replaytrace.assistant.roles.question import Focus
 from replaytrace.assistant.subject import Subject
@@ -32,11 +32,14 @@ _FORM = 'Reply with JSON only: {"blocks": [{"step": N, "correct": true, "explana
 
 @dataclass(frozen=True)
 class CallPath:
+    """The blocks chosen from one call, which ran `total` blocks in all."""
+
     heading: str
     blocks: list[views.ShownBlock]
     total: int
 
     def lines(self) -> list[str]:
+        """Write the call and its blocks for a prompt."""
         total = f"{self.total} or more" if self.total == _STEPS_CONSIDERED else self.total
         left_out = [f"{len(self.blocks)} of its {total} blocks are shown."] * (len(self.blocks) < self.total)
         return [self.heading, *left_out, *(line for block in self.blocks for line in block.text)]
@@ -64,7 +67,7 @@ def executed_code(subject: Subject, places: list[tuple[str, int]]) -> list[str]:
 
 
 def functions_run(subject: Subject, focus: Focus) -> list[str]:
-    """A map for where the slice ends early, as it does at a library's buffer or at code that is missing."""
+    """List the functions that ran before the symptom. This helps where `why` stops early, as at a library."""
     if focus.moment is None:
         return []
     end = focus.moment.step
@@ -87,7 +90,7 @@ def functions_run(subject: Subject, focus: Focus) -> list[str]:
 
 
 def suspect_calls(subject: Subject, steps: list[int], chain: list[Link]) -> list[CallPath]:
-    """The calls of the first of these steps, one for each function, with their most telling blocks."""
+    """Choose the calls to show, and their most relevant blocks. `steps` has the most suspect step first."""
     trace = subject.trace
     steps = [step for step in steps if 0 <= step < trace.steps]
     outside_tests = [step for step in steps if not _in_test(subject, step)]
@@ -117,12 +120,13 @@ def choose_blocks(own: list[int], sliced: list[int], line_of: dict[int, int], li
 
 
 def judge_blocks(consultant: Consultant, paths: list[CallPath], context: list[str]) -> list[BlockVerdict]:
+    """Ask the model whether each block did the right thing."""
     shown = {block.step: block for path in paths for block in path.blocks}
 
     def read(text: str, complaints: Complaints) -> list[BlockVerdict]:
         found = [entry for value in chat.objects(text) for entry in _entries(value.get("blocks", [value]))]
         if not found:
-            raise Unusable(_FORM)
+            raise UnusableReply(_FORM)
         verdicts = {}
         for step, correct, explanation in found:
             if block := shown.get(step):

@@ -1,4 +1,4 @@
-"""Draws the path from trigger to symptom as a Mermaid flowchart. It comes from the slice, so no model can bend it."""
+"""Draws the path from trigger to symptom as a Mermaid flowchart, from the result of `why` and without a model."""
 
 import re
 
@@ -10,7 +10,7 @@ _NODES = 10
 
 
 def draw(subject: Subject, chain: list[Link], symptom: str, cause: Hypothesis | None) -> str:
-    """`chain` is newest first, as `why` gives it. The arrows show the order in time."""
+    """Draw a chain, which is newest first as `why` gives it. The arrows show the order in time."""
     # One node for each line: its oldest input, or else the newest thing that it did.
     by_line: dict[tuple[str, int, bool], Link] = {}
     for link in chain:

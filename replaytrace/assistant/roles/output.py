@@ -1,4 +1,4 @@
-"""Analyses the output and the inputs: what the run showed of itself, and what came in from outside."""
+"""Describes a run's output and inputs for a prompt."""
 
 import re
 from collections import Counter, deque
@@ -12,11 +12,12 @@ from replaytrace.wire.inputs import CLOCK, ENTROPY
 
 _ROUTINE = (CLOCK, "output", ENTROPY)
 # What Python, gettext and pytest read for themselves.
-_HOUSEKEEPING = re.compile(r"^file\.\w+\('[^']*(?:\.pyc?'|\.mo'|__pycache__|pytest.cache)")
+_INTERNAL_READS = re.compile(r"^file\.\w+\('[^']*(?:\.pyc?'|\.mo'|__pycache__|pytest.cache)")
 _INPUTS_READ = 50_000
 
 
 def analyse_output(subject: Subject, focus: Focus) -> list[str]:
+    """Describe how the run ended, the exceptions caught just before the symptom, and the last output."""
     trace = subject.trace
     lines = [*views.summary(subject), *focus.notices]
     if focus.moment is not None:
@@ -42,7 +43,7 @@ def analyse_inputs(subject: Subject, focus: Focus, chain: list[Link]) -> list[st
     kinds: Counter[str] = Counter()
     recent: deque[Input] = deque(maxlen=5)
     for item in trace.inputs(start=max(end - _INPUTS_READ, 0), stop=end):
-        if item.step >= first and item.kind not in _ROUTINE and not _HOUSEKEEPING.search(item.summary):
+        if item.step >= first and item.kind not in _ROUTINE and not _INTERNAL_READS.search(item.summary):
             kinds[item.kind] += 1
             if item.id not in ids and (not item.ok or (isinstance(item.result, bytes) and item.result)):
                 recent.append(item)

@@ -23,6 +23,8 @@ _EXCEPTIONS_SEARCHED = 100_000
 
 @dataclass(frozen=True)
 class Focus:
+    """The part of a recording that a question is about."""
+
     question: str
     moment: Moment | None
     """Where the symptom shows. None if the run has no steps."""
@@ -36,6 +38,7 @@ class Focus:
 
 
 def read_question(subject: Subject, question: str = "") -> Focus:
+    """Find the test, exception or value that a question names. The default is the failure."""
     trace = subject.trace
     places, notices = _places(subject, question)
     if not trace.steps:

@@ -1,13 +1,13 @@
-"""Synthesizes the observations into hypotheses that an experiment can refute."""
+"""Asks a model for hypotheses that an experiment can refute."""
 
 from typing import Any
 
 from replaytrace.assistant import messages as chat
-from replaytrace.assistant.consult import Complaints, Consultant, Unusable
-from replaytrace.assistant.evidence import LINE, Claim, Fact, Unfounded, check
-from replaytrace.assistant.findings import Evidence, Hypothesis, Idea, Probe
+from replaytrace.assistant.consult import Complaints, Consultant, UnusableReply
+from replaytrace.assistant.evidence import LINE, Claim, Fact, FalseClaim, check
+from replaytrace.assistant.findings import Evidence, Hypothesis, Probe, UntestedHypothesis
 from replaytrace.assistant.messages import Message
-from replaytrace.assistant.schema import AT_A_MOMENT, FORK, MOMENTS
+from replaytrace.assistant.schema import AT_A_MOMENT, FORK, MOMENTS, Arguments
 from replaytrace.errors import ReplaytraceError
 
 HYPOTHESES = range(2, 5)
@@ -36,16 +36,19 @@ the location. Instead of "replace" it may be \
 
 
 def begin(context: list[str]) -> list[Message]:
+    """Write the opening messages, which ask for hypotheses."""
     return [chat.system(_INSTRUCTIONS), chat.user(*context, 'Give your hypotheses, as JSON: {"hypotheses": [...]}')]
 
 
 def feed_back(history: list[Message], tested: list[Hypothesis]) -> None:
+    """Tell the model what the experiments showed, and ask for new hypotheses."""
     results = chat.data("\n".join(described(tested)), "The experiments confirmed nothing")
     again = "Give hypotheses that fit these results. A probe or a fork may be corrected, but a repeat is refused."
     history.append(chat.user(results, again))
 
 
 def described(tested: list[Hypothesis]) -> list[str]:
+    """Write tested hypotheses and their evidence for a prompt."""
     lines = []
     for one in tested:
         lines.append(f"{one.status.capitalize()}: {one.statement} {one.reason}")
@@ -53,12 +56,16 @@ def described(tested: list[Hypothesis]) -> list[str]:
     return lines
 
 
-def synthesize(consultant: Consultant, history: list[Message]) -> list[Idea]:
-    def read(text: str, complaints: Complaints) -> list[Idea]:
+def synthesize(consultant: Consultant, history: list[Message]) -> list[UntestedHypothesis]:
+    """Get hypotheses from the model, and drop those whose statement or location is false."""
+
+    def read(text: str, complaints: Complaints) -> list[UntestedHypothesis]:
         given = [entry for value in chat.objects(text) for entry in _objects(value.get("hypotheses", value))]
         given = [entry for entry in given if _text(entry, "statement") and _text(entry, "location")]
         if not given:
-            raise Unusable('The reply must be JSON: {"hypotheses": [...]}, each with a "statement" and a "location".')
+            raise UnusableReply(
+                'The reply must be JSON: {"hypotheses": [...]}, each with a "statement" and a "location".'
+            )
         if len(given) < HYPOTHESES[0]:
             complaints.form.append("Give at least two hypotheses.")
         ideas = [_idea(consultant, entry, complaints) for entry in given[: HYPOTHESES[-1]]]
@@ -67,11 +74,11 @@ def synthesize(consultant: Consultant, history: list[Message]) -> list[Idea]:
     return consultant.ask(history, read, tool_turns=TOOL_TURNS)
 
 
-def _idea(consultant: Consultant, entry: dict[str, Any], complaints: Complaints) -> Idea | None:
-    def founded(claim: Claim) -> Fact | None:
+def _idea(consultant: Consultant, entry: dict[str, Any], complaints: Complaints) -> UntestedHypothesis | None:
+    def supported(claim: Claim) -> Fact | None:
         try:
             return check(consultant.subject, claim)
-        except Unfounded as error:
+        except FalseClaim as error:
             complaints.false.append(str(error))
             return None
 
@@ -79,13 +86,13 @@ def _idea(consultant: Consultant, entry: dict[str, Any], complaints: Complaints)
         return consultant.checker.keep_true(_text(entry, key)[:1500], complaints.false, supposed=key == "prediction")
 
     location = _text(entry, "location")
-    place, statement = founded(Claim(location)), true("statement")
+    place, statement = supported(Claim(location)), true("statement")
     if place is None or not statement:
         return None
     citations = []
     for cited in _objects(entry.get("evidence"))[:8]:
         claim = Claim(*(_text(cited, key) or None for key in ("at", "expression", "value")))
-        if (claim.at or claim.expression) and (fact := founded(claim)):
+        if (claim.at or claim.expression) and (fact := supported(claim)):
             summary = f"{consultant.subject.place(fact.file, fact.line)}: {fact.label}"
             citations.append(Evidence("citation", summary, fact.command))
     probes = [
@@ -95,16 +102,18 @@ def _idea(consultant: Consultant, entry: dict[str, Any], complaints: Complaints)
     ][: PROBES[-1]]
     if len(probes) < PROBES[0]:
         complaints.form.append(f"Give at least three probes for the hypothesis at {location}.")
-    probes = [probe for probe in probes if founded(Claim(probe.at.removesuffix("@all")))]
+    probes = [probe for probe in probes if supported(Claim(probe.at.removesuffix("@all")))]
     fork = _fork(entry.get("fork"), location, complaints)
-    if "at" in fork and not founded(Claim(fork["at"])):
+    if "at" in fork and not supported(Claim(fork["at"])):
         fork = {}
     line = int(named["line"]) if (named := LINE.fullmatch(location)) else place.line
     output = _text(entry, "output") or None
-    return Idea(statement, true("mechanism"), place.file, line, true("prediction"), citations, probes, fork, output)
+    return UntestedHypothesis(
+        statement, true("mechanism"), place.file, line, true("prediction"), citations, probes, fork, output
+    )
 
 
-def _fork(given: object, location: str, complaints: Complaints) -> dict[str, Any]:
+def _fork(given: object, location: str, complaints: Complaints) -> Arguments:
     if isinstance(given, dict) and isinstance(given.get("replace"), str):
         return {"replace": given["replace"]}
     try:
