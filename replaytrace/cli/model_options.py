@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from replaytrace.cli import common
 
 if TYPE_CHECKING:
+    from replaytrace.assistant.client import Request
     from replaytrace.assistant.options import ModelOptions
 
 
@@ -53,14 +54,14 @@ def chosen(args: argparse.Namespace) -> ModelOptions | None:
     return ModelOptions("(none named)", **limits) if options is None and args.dry_run else options
 
 
-def print_requests(args: argparse.Namespace, requests: list[dict[str, Any]]) -> None:
+def print_requests(args: argparse.Namespace, requests: list[Request]) -> None:
     if args.json:
         common.print_json({"requests": requests})
         return
     for number, request in enumerate(requests, 1):
         print(f"=== Request {number}, to {request['model']}")
         for message in request["messages"]:
-            print(f"--- {message['role']}\n{common.printable(message['content'], keep='\n\t')}")
+            print(f"--- {message['role']}\n{common.printable(message['content'] or '', keep='\n\t')}")
         if tools := request.get("tools"):
             print(f"--- tools\n{', '.join(tool['function']['name'] for tool in tools)}")
     common.notice(args, "Nothing was sent. Later requests would add the model's replies and its tools' masked results.")

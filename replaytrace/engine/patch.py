@@ -126,7 +126,8 @@ class _FileFinder:
         sources = self._trace.sources
         names = [patch.old] if patch.moved else [patch.new, patch.old]
         names += [name.replace("\\", "/") for name in names if "\\" in name]
-        if patch.from_git and self._fits(patch, _join(self._repository, names[0])):
+        renamed_on_disk = patch.moved and os.path.isfile(_join(self._repository, patch.new))
+        if patch.from_git and (renamed_on_disk or self._fits(patch, _join(self._repository, names[0]))):
             return self._repository, names[0]
         on_disk = (self._cwd, names[0]) if os.path.isfile(_join(self._cwd, names[0])) else None
         if on_disk and patch.old == patch.new:

@@ -170,6 +170,11 @@ def test_a_patch_is_never_applied_to_a_namesake(tmp_path: Path, then: str) -> No
         patched(tmp_path, f"{EDIT.format('../util.py')} && git diff {then}", "svc")
 
 
+def test_a_rename_is_never_applied_to_a_namesake(tmp_path: Path) -> None:
+    with pytest.raises(ReplaytraceError, match="did not load"):
+        patched(tmp_path, f"git mv ../util.py ../tools.py && {STAGED}", "svc")
+
+
 def test_a_folder_is_not_taken_for_a_prefix(tmp_path: Path) -> None:
     (tmp_path / "other").mkdir()
     (tmp_path / "other/app.py").write_text(SOURCE)
