@@ -21,23 +21,19 @@ class Inconclusive(Exception):
     pass
 
 
-def give_up(reason):
-    raise Inconclusive(reason)
+class Fork:
+    """Its clock jumps to the end of each wait, as the scheduler's does when every thread is waiting."""
 
+    micros = position = 0
+    live = False
 
-class Clock:
-    """Jumps to the end of each wait, as the scheduler does when every thread is waiting."""
-
-    def __init__(self):
-        self.time = 0
-
-    def micros(self):
-        return self.time
+    def inconclusive(self, message):
+        raise Inconclusive(message)
 
     def wait(self, ready, timeout, real_time=False):
         if not ready():
             assert timeout is not None, "the wait would never end"
-            self.time += round(timeout * 1e6)
+            self.micros += round(timeout * 1e6)
         return bool(ready())
 
 
@@ -45,7 +41,7 @@ class Log:
     """Writes the inputs of a parent recording, in the shapes of docs/format.md."""
 
     def __init__(self):
-        self.inputs, self.time, self.clock = [], 0, Clock()
+        self.inputs, self.time, self.run = [], 0, Fork()
 
     def add(self, name, key, result=None, sent=None, after=0):
         self.time += after
@@ -73,7 +69,8 @@ class Log:
 
     def fork(self, position=0, open_sockets=(), edited=None):
         """Return the network of a fork that replayed the inputs before `position`."""
-        context = Context(self.clock, lambda: position, give_up)
+        self.run.position = position
+        context = Context(self.run, self.run.wait)
         return SimulatedNetwork(Traffic(self.inputs), context, open_sockets, edited or {})
 
 
@@ -130,7 +127,7 @@ def test_a_reply_takes_its_recorded_time(shop):
     with pytest.raises(TimeoutError):
         read(net, end, timeout=0.2)
     assert read(net, end) == ok(b"first")
-    assert shop.clock.time == pytest.approx(500_000, abs=5)
+    assert shop.run.micros == pytest.approx(500_000, abs=5)
 
 
 @pytest.mark.parametrize(

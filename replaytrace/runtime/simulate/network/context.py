@@ -9,26 +9,26 @@ if TYPE_CHECKING:
 
     from replaytrace.wire.traffic import Logged, Segment
 
-    class Clock(Protocol):
-        """Virtual time in microseconds, on the scale of the recorded inputs. In a fork this is the scheduler."""
+    class Fork(Protocol):
+        """The state of the running fork. The journal module provides it."""
 
-        def micros(self) -> int: ...
-        def wait(self, ready: Callable[[], object], timeout: float | None, real_time: bool = False) -> bool: ...
+        micros: int  # the virtual clock, on the scale of the recorded inputs
+        position: int  # the id of the first recorded input that the fork did not replay
+        live: bool  # whether a request that the recording cannot answer goes to the real server
+
+        def inconclusive(self, message: str) -> NoReturn: ...
 
 
 class Context:
-    """Shared by every connection of one simulated network.
+    """Shared by every connection of one simulated network. `wait` lets virtual time pass, as the scheduler's does."""
 
-    `position` returns the id of the first recorded input that the fork did not replay. `inconclusive` ends the fork
-    with a reason. With `live`, a request that the recording cannot answer goes to the real server.
-    """
-
-    def __init__(
-        self, clock: Clock, position: Callable[[], int], inconclusive: Callable[[str], NoReturn], live: bool = False
-    ) -> None:
-        self.now, self.wait = clock.micros, clock.wait
-        self.position, self.inconclusive, self.live = position, inconclusive, live
+    def __init__(self, fork: Fork, wait: Callable[[Callable[[], object], float | None, bool], bool]) -> None:
+        self._fork, self.wait, self.inconclusive, self.live = fork, wait, fork.inconclusive, fork.live
         self.changes = 0
+
+    def now(self) -> int:
+        """Return the virtual time in microseconds."""
+        return self._fork.micros
 
     def changed(self) -> None:
         """Make waiting threads look again, because data may now be due at another time."""
@@ -36,7 +36,7 @@ class Context:
 
     def replayed(self, entry: Logged | Segment | None) -> bool:
         """Whether the fork replayed this input before it began to simulate."""
-        return entry is not None and entry.id < self.position()
+        return entry is not None and entry.id < self._fork.position
 
     def unseen(self, segments: list[Segment]) -> list[Segment]:
         """Return the segments that the fork did not replay."""

@@ -40,9 +40,8 @@ def for_this_fork() -> SimulatedNetwork:
     traffic = recorded_traffic()
     if any(channel.bound or channel.listening for channel in traffic.channels.values()):
         signals.expect_recorded()  # a server ends when it is told to
-    context = Context(scheduler, lambda: journal.position, journal.inconclusive, journal.live)
     sockets = [end for end in descriptors.table.values() if isinstance(end, Endpoint)]
-    return SimulatedNetwork(traffic, context, sockets, edits.replacements)
+    return SimulatedNetwork(traffic, Context(journal, scheduler.wait), sockets, edits.replacements)
 
 
 class SimulatedNetwork:
@@ -267,7 +266,7 @@ class SimulatedNetwork:
 
     def _refuse(self, code: int, entry: Logged, timeout: float | None, raises: bool) -> int:
         if not code:
-            self.context.wait(lambda: False, timeout or 0)
+            self.context.wait(lambda: False, timeout or 0, False)
         if raises and timeout != 0 and not entry.ok:
             fail_as(entry)
         return code or ETIMEDOUT
