@@ -100,7 +100,7 @@ def look(trace: Trace, moment: Moment) -> None:
 
 
 def readers(trace: Trace, original: Trace, chance: random.Random) -> Iterator[Callable[[], object]]:
-    from replaytrace.analysis.diff import diff
+    from replaytrace.analysis.diff.compare import diff
     from replaytrace.cli.display import print_summary
     from replaytrace.store.query import query
 

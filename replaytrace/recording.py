@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from replaytrace.analysis.check.result import Checked
-    from replaytrace.analysis.diff import Diff
+    from replaytrace.analysis.diff.result import Diff
     from replaytrace.analysis.export import Exported
-    from replaytrace.analysis.localize import Localization
+    from replaytrace.analysis.localize.result import Localization
     from replaytrace.analysis.timeline import Timeline
-    from replaytrace.analysis.why import Explanation
+    from replaytrace.analysis.why.result import Explanation
     from replaytrace.engine.replay import Replayed
     from replaytrace.engine.results import Evaluated, Forked, Trial
     from replaytrace.store.query import Rows
@@ -125,7 +125,7 @@ class Recording:
         timeout: float | None = None,
     ) -> Forked:
         """Change something in the past. The result's `recording` is a path that `replaytrace.open` takes."""
-        from replaytrace.analysis.diff import with_first_divergence
+        from replaytrace.analysis.diff.compare import with_first_divergence
         from replaytrace.engine.changes import from_options
         from replaytrace.engine.fork import fork
 
@@ -161,7 +161,7 @@ class Recording:
         calls: tuple[str | int, str | int] | None = None,
     ) -> Diff:
         """Where this run and another part; without another, where this fork left its parent, or two `calls` differ."""
-        from replaytrace.analysis.diff import diff
+        from replaytrace.analysis.diff.compare import diff
         from replaytrace.analysis.looking import pair
 
         if isinstance(other, Recording):
@@ -171,13 +171,13 @@ class Recording:
 
     def why(self, name: str | None = None, at: str | int | None = None, *, limit: int | None = 12) -> Explanation:
         """The chain behind a value, or behind the failure. `limit=None` gives the whole slice."""
-        from replaytrace.analysis.why import why
+        from replaytrace.analysis.why.explain import why
 
         return why(self._holding(at), name, at, limit=limit)
 
     def localize(self, *, budget: float = 30.0, limit: int = 10, trials: int | None = None) -> Localization:
         """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
-        from replaytrace.analysis.localize import localize
+        from replaytrace.analysis.localize.search import localize
 
         return localize(self._trace, budget=budget, trials=trials, limit=limit)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from replaytrace.cli import common
 
 if TYPE_CHECKING:
-    from replaytrace.analysis.diff import Diff
+    from replaytrace.analysis.diff.result import Diff
     from replaytrace.log.trace import Trace
 
 _STYLES = {"value": "yellow", "branch": "cyan", "input": "magenta", "outcome": "red"}
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.analysis.diff import diff
+    from replaytrace.analysis.diff.compare import diff
     from replaytrace.analysis.looking import pair
 
     a, b = pair(args.first, args.second, args.process, alone=bool(args.calls))

@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.scheduler:
         raise ReplaytraceError("--scheduler is for sweeps. Add --sweep TARGET=VALUES or --schedule 1..N.")
-    from replaytrace.analysis.diff import with_first_divergence
+    from replaytrace.analysis.diff.compare import with_first_divergence
     from replaytrace.engine.fork import fork
 
     limits = {"max_steps": args.max_steps, "timeout": args.timeout}

@@ -9,7 +9,7 @@ from replaytrace.cli import common
 from replaytrace.log.text import count
 
 if TYPE_CHECKING:
-    from replaytrace.analysis.localize import Localization
+    from replaytrace.analysis.localize.result import Localization
     from replaytrace.log.trace import Trace
 
 _IN_FULL = 3
@@ -26,7 +26,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from replaytrace.analysis.localize import localize
+    from replaytrace.analysis.localize.search import localize
 
     trace = common.open_trace(args)
     with common.progress(args, "Experimenting") as update:

@@ -13,7 +13,7 @@ from replaytrace.log.text import count
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from replaytrace.analysis.why import Explanation, Link
+    from replaytrace.analysis.why.result import Explanation, Link
     from replaytrace.log.trace import Trace
 
 _VERBS = {"return": "returned", "yield": "yielded", "branch": "was", "mutation": "became"}
@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from replaytrace.analysis.why import why
+    from replaytrace.analysis.why.explain import why
 
     only = args.recording
     if args.name is None and only != "last" and _VARIABLE.fullmatch(only) and not os.path.exists(only):

@@ -1,7 +1,7 @@
 """What a fork must be seen to do before its failure counts as fixed.
 
 A run that exits with 0 may only have gone around the trouble. So the statement that failed is looked up in the
-source, and a probe reports whether the fork got through it.
+source, and an action reports whether the fork got through it.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class _Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Witness:
+class Site:
     file: str
     function: str
     first: int
@@ -49,28 +49,28 @@ class Witness:
 @dataclass(frozen=True)
 class Check:
     where: str
-    witnesses: tuple[Witness, ...]
+    sites: tuple[Site, ...]
     """Any one of them will do."""
     step: int
     """Where the parent failed it."""
     asserts: bool = False
     hits: tuple[int, ...] = ()
     """The steps at which the parent ran an assertion that a fork has to run as often."""
-    guard: Witness | None = None
+    guard: Site | None = None
     """The `if` that led to the raise. Flipping it skips the check, as flipping an assertion does."""
-    exits: tuple[Witness, ...] = ()
+    exits: tuple[Site, ...] = ()
     """The branches that can leave a loop which the failure lay in. Flipping one skips the round that failed."""
     broken: str | None = None
     """Why the changes alone rule it out."""
 
 
 def find_checks(trace: Trace) -> list[Check]:
-    checks: dict[tuple[Witness, ...], Check] = {}
+    checks: dict[tuple[Site, ...], Check] = {}
     for step, kind, start in islice(_failures(trace), MAX_FAILURES):
         if 0 <= step < trace.steps:
             frames = _frames(trace, step, start)
             exits = tuple(_exits(frames))
-            checks.update((each.witnesses, replace(each, exits=exits)) for each in _checks(trace, frames, step, kind))
+            checks.update((each.sites, replace(each, exits=exits)) for each in _checks(trace, frames, step, kind))
     return list(checks.values())
 
 
@@ -79,7 +79,7 @@ def checks_results(trace: Trace) -> bool:
 
     If not, a change that lets it end well has only kept it from crashing.
     """
-    if any(check.asserts or check.witnesses == (check.guard,) for check in find_checks(trace)):
+    if any(check.asserts or check.sites == (check.guard,) for check in find_checks(trace)):
         return True
     step = next((step for step, _, _ in _failures(trace)), trace.steps - 1)
     frames = _frames(trace, step, 0) if 0 <= step < trace.steps else []
@@ -104,12 +104,12 @@ def avoidance(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> str |
 
 
 def adapt(
-    trace: Trace, checks: list[Check], sources: Mapping[str, bytes], probes: list[dict[str, Any]], since: int | None
+    trace: Trace, checks: list[Check], sources: Mapping[str, bytes], actions: list[dict[str, Any]], since: int | None
 ) -> list[Check]:
     """The checks as they stand for a fork with these changes, the first of which is made at step `since`."""
     maps = {file: LineMap(trace.source(file), split_lines(sources[file])) for file in sources if file in trace.sources}
-    flips = {(probe["file"], probe["line"]) for probe in probes if probe.get("kind") == "flip"}
-    stubs = [each for each in probes if each.get("kind") == "call" and (each.get("name") or "").startswith("assert")]
+    flips = {(action["file"], action["line"]) for action in actions if action.get("kind") == "flip"}
+    stubs = [each for each in actions if each.get("kind") == "call" and (each.get("name") or "").startswith("assert")]
     adapted = []
     for check in checks:
         times = max(1, len(check.hits) - bisect_left(check.hits, since or 0))
@@ -119,43 +119,43 @@ def adapt(
         for way in check.exits:
             if any((way.file, line) in flips for line in range(way.first, way.last + 1)):
                 broken = f"the flip at {trace.short(way.file)}:{way.first} leaves the loop that the run had failed in"
-        witnesses = []
-        for witness in check.witnesses:
-            lines = range(witness.first, witness.last + 1)
-            moved: tuple[int, int] | None = (witness.first, witness.last)
-            if witness.file in maps:
-                moved = maps[witness.file].span(witness.first, witness.last)
-                if check.asserts and not all(map(maps[witness.file].kept, lines)):
+        sites = []
+        for site in check.sites:
+            lines = range(site.first, site.last + 1)
+            moved: tuple[int, int] | None = (site.first, site.last)
+            if site.file in maps:
+                moved = maps[site.file].span(site.first, site.last)
+                if check.asserts and not all(map(maps[site.file].kept, lines)):
                     broken = f"the patch {'edits' if moved else 'removes'} the failing check at {check.where}"
-                elif moved is None and witness.beyond:  # The crashing statement is gone; what followed must run.
-                    before = next(filter(None, map(maps[witness.file].kept, range(witness.first, 0, -1))), 1)
+                elif moved is None and site.beyond:  # The crashing statement is gone; what followed must run.
+                    before = next(filter(None, map(maps[site.file].kept, range(site.first, 0, -1))), 1)
                     moved = (before, before)
             if moved:
-                witnesses.append(replace(witness, first=moved[0], last=moved[1], times=times))
-            if check.asserts and any((witness.file, line) in flips for line in range(lines.start, lines.stop)):
+                sites.append(replace(site, first=moved[0], last=moved[1], times=times))
+            if check.asserts and any((site.file, line) in flips for line in range(lines.start, lines.stop)):
                 broken = f"the failing check at {check.where} was itself flipped"
             if check.asserts and any(stub["lines"][0] in lines for stub in stubs):
                 broken = f"the failing check at {check.where} was itself replaced"
-        adapted.append(replace(check, witnesses=tuple(witnesses), broken=broken))
+        adapted.append(replace(check, sites=tuple(sites), broken=broken))
     return adapted
 
 
-def witness_probe(checks: list[Check], since: int | None) -> list[dict[str, Any]]:
-    witnesses = [vars(witness) for check in checks for witness in check.witnesses]
-    return [{"module": "failure_site", "step": since, "witnesses": witnesses}] if witnesses else []
+def failure_site_action(checks: list[Check], since: int | None) -> list[dict[str, Any]]:
+    sites = [vars(site) for check in checks for site in check.sites]
+    return [{"module": "failure_site", "step": since, "sites": sites}] if sites else []
 
 
 def unmet(checks: list[Check], reports: list[Any]) -> str | None:
     """Why the fork cannot be called fixed, if there is a reason."""
-    seen = {report["witnessed"] for report in reports if isinstance(report, dict) and "witnessed" in report}
+    seen = {report["reached"] for report in reports if isinstance(report, dict) and "reached" in report}
     number = 0
     for check in checks:
-        numbers = range(number, number + len(check.witnesses))
+        numbers = range(number, number + len(check.sites))
         number = numbers.stop
         if check.broken:
             return check.broken
         if seen.isdisjoint(numbers):
-            often = " as often as before" if any(witness.times > 1 for witness in check.witnesses) else ""
+            often = " as often as before" if any(site.times > 1 for site in check.sites) else ""
             return f"it did not get through {check.where}{often}, where the run had failed"
     return None
 
@@ -186,13 +186,13 @@ def _frames(trace: Trace, step: int, start: int) -> list[_Place]:
     return places
 
 
-def _exits(frames: list[_Place]) -> Iterator[Witness]:
+def _exits(frames: list[_Place]) -> Iterator[Site]:
     """Those of the loops that no assertion follows. Where one does, it judges what leaving early has led to."""
     for frame, scope, statements in frames:
         for loop in _inside(statements)[1]:
             if isinstance(loop, _LOOPS) and not _asserts_from(scope, (loop.end_lineno or loop.lineno) + 1):
                 tests = (node for node in syntax.own_nodes(loop) if isinstance(node, ast.If) and _leaves(node))
-                yield from (Witness(frame.file, frame.function, *syntax.header(each)) for each in (loop, *tests))
+                yield from (Site(frame.file, frame.function, *syntax.header(each)) for each in (loop, *tests))
         if _asserts_from(scope, statements[-1].lineno):
             return
 
@@ -221,7 +221,7 @@ def _checks(trace: Trace, frames: list[_Place], step: int, kind: str) -> Iterato
     guard = None
     if body and _gives_up(body[-1]):
         tests = (each for each in reversed(body) if isinstance(each, ast.If))
-        guard = next((Witness(frame.file, frame.function, *syntax.header(test)) for test in tests), None)
+        guard = next((Site(frame.file, frame.function, *syntax.header(test)) for test in tests), None)
         # A function that raises when it has no result to give is not a check, and may be replaced or avoided.
         if guard and (is_driver or kind == "AssertionError" or not _returns_value(function)):
             yield Check(where, (guard,), step, guard=guard)
@@ -231,13 +231,13 @@ def _checks(trace: Trace, frames: list[_Place], step: int, kind: str) -> Iterato
         # An assertion inside a computation may rightly run less often once that is mended; one in a checker may not.
         counted = first == last and not repeats and (is_driver or not _returns_value(function))
         hits = _hits(trace, frame.file, frame.line, step) if counted else ()
-        yield Check(where, (Witness(frame.file, frame.function, first, last),), step, True, hits)
+        yield Check(where, (Site(frame.file, frame.function, first, last),), step, True, hits)
     frame, _, statements = frames[driver]
     body = _inside(statements)[1]
     if body and kind != "SystemExit":
         whole = next((each for each in body if not _only_wraps(each)), body[-1])
-        passed = Witness(frame.file, frame.function, whole.lineno, whole.end_lineno or whole.lineno, beyond=True)
-        finished = Witness(frame.file, frame.function, *syntax.header(body[-1]))
+        passed = Site(frame.file, frame.function, whole.lineno, whole.end_lineno or whole.lineno, beyond=True)
+        finished = Site(frame.file, frame.function, *syntax.header(body[-1]))
         yield Check(f"{trace.short(frame.file)}:{frame.line}", (passed, finished), step, guard=guard)
 
 

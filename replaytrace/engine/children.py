@@ -92,7 +92,7 @@ def _paths(each: Input) -> list[str]:
 
 
 def _edited_files(trace: Trace, plan: Plan) -> set[str]:
-    ids = [probe["id"] for probe in plan.new_probes if probe.get("kind") == "input"]
+    ids = [action["id"] for action in plan.new_actions if action.get("kind") == "input"]
     return {path for id in ids for each in trace.inputs(start=id, stop=id + 1) for path in _paths(each)}
 
 
@@ -109,10 +109,14 @@ def _read_by(start: Input, logs: list[Trace], changed: set[str]) -> str | None:
 
 def _behaves_as_recorded(runner: Runner, plan: Plan, child: Trace) -> bool:
     """Replays the changed parent up to the child, and then the child, which must ask and say just what it did."""
-    probe = {"module": "ancestor", "process": runner.trace.start["name"], "probes": [*plan.inherited, *plan.new_probes]}
+    action = {
+        "module": "ancestor",
+        "process": runner.trace.start["name"],
+        "actions": [*plan.inherited, *plan.new_actions],
+    }
     with scratch_recording() as folder:
         try:
-            run = rerun(child, folder, probes=[probe], sources=plan.sources, keep_steps=False, cancel=runner.cancel)
+            run = rerun(child, folder, actions=[action], sources=plan.sources, keep_steps=False, cancel=runner.cancel)
         except ReplaytraceError:
             return False
         check_cancel(runner.cancel)

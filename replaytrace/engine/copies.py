@@ -87,8 +87,8 @@ def copy_calls(
     """Replay once, and copy the named arguments of each call id."""
     calls = [(call, tuple(wanted[call])) for call in sorted(wanted)]
     with tempfile.TemporaryDirectory(prefix="replaytrace-") as folder:
-        probe = {"module": "copies", "calls": calls, "results": results, "after": after}
-        done = rerun(trace, folder, probes=[probe], keep_steps=False)
+        action = {"module": "copies", "calls": calls, "results": results, "after": after}
+        done = rerun(trace, folder, actions=[action], keep_steps=False)
         reports = list(done.reports)
     copied: dict[int, Copied] = {}
     for report in reports:

@@ -1,4 +1,4 @@
-"""Describing a change at a moment to the probe that makes it, and to the user."""
+"""Describing a change at a moment to the action that makes it, and to the user."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Described:
-    probe: dict[str, Any]
+    action: dict[str, Any]
     text: str
     option: str
     """How the user asked for it, for messages."""
 
 
 def place(trace: Trace, moment: Moment) -> dict[str, Any]:
-    """Where a probe stops for a moment."""
+    """Where an action stops for a moment."""
     block = trace.step(moment.step).block
     at_start = moment.offset == block.start and not block.flags & CONTINUES
     return {"step": moment.step, "offset": None if at_start else moment.offset}
@@ -40,21 +40,21 @@ def describe(trace: Trace, change: AtMoment | Schedule, moment: Moment) -> Descr
     moment = Moment(moment.step, moment.offset)
     location = trace.location(moment)
     where = f"{trace.short(location.file)}:{location.line}"
-    probe = {"module": "change", **place(trace, moment)}
+    action = {"module": "change", **place(trace, moment)}
     match change:
         case Set():
             targets, unpacks, value = syntax.assignment(change.assignment)
-            probe.update(kind="set", expression=value, unpack=unpacks, targets=[_target(trace, t) for t in targets])
+            action.update(kind="set", expression=value, unpack=unpacks, targets=[_target(trace, t) for t in targets])
             names = ", ".join(map(ast.unparse, targets))
-            return Described(probe, f"Set {names} = {value} at {where}", f"--set {change.assignment}")
+            return Described(action, f"Set {names} = {value} at {where}", f"--set {change.assignment}")
         case Flip():
-            probe.update(kind="flip", **_branch(trace, moment))
-            return Described(probe, f"Flipped the branch at {trace.short(location.file)}:{probe['line']}", "--flip")
+            action.update(kind="flip", **_branch(trace, moment))
+            return Described(action, f"Flipped the branch at {trace.short(location.file)}:{action['line']}", "--flip")
         case Return() | Raise():
-            return _call(trace, change, moment, probe)
+            return _call(trace, change, moment, action)
         case Schedule():
-            probe.update(kind="schedule", seed=change.seed)
-            return Described(probe, f"Scheduled threads by seed {change.seed} from {where}", "--schedule")
+            action.update(kind="schedule", seed=change.seed)
+            return Described(action, f"Scheduled threads by seed {change.seed} from {where}", "--schedule")
 
 
 def _target(trace: Trace, target: ast.expr) -> dict[str, Any]:
@@ -85,11 +85,11 @@ def _branch(trace: Trace, moment: Moment) -> dict[str, Any]:
     return {"file": file, "line": line, "span": span, "lines": lines, "loop": loop, "start": start}
 
 
-def _call(trace: Trace, change: Return | Raise, moment: Moment, probe: dict[str, Any]) -> Described:
+def _call(trace: Trace, change: Return | Raise, moment: Moment, action: dict[str, Any]) -> Described:
     raises = isinstance(change, Raise)
     flag, verb = ("--raise", "raise") if raises else ("--return", "return")
     value = ast.unparse(syntax.expression(change.expression, flag))
-    probe.update(expression=value, raises=raises)
+    action.update(expression=value, raises=raises)
     option = f"{flag} {change.expression}"
     location = trace.location(moment)
     where = f"{trace.short(location.file)}:{location.line}"
@@ -98,8 +98,8 @@ def _call(trace: Trace, change: Return | Raise, moment: Moment, probe: dict[str,
     at_line = moment.offset is not None and change.at not in ("failure", "end")
     if change.call is not None or (at_line and calls):
         call = _choose_call(calls, change.call, where)
-        probe.update(kind="call", span=syntax.span(call), lines=list(lines), name=syntax.call_name(call))
-        return Described(probe, f"Made {ast.unparse(call.func)}() {verb} {value} at {where}", option)
+        action.update(kind="call", span=syntax.span(call), lines=list(lines), name=syntax.call_name(call))
+        return Described(action, f"Made {ast.unparse(call.func)}() {verb} {value} at {where}", option)
     code = step.block.code
     if not code.flags & inspect.CO_OPTIMIZED or step.call_id == 0:
         names = sorted({each.function for each in trace.codes if each.flags & inspect.CO_OPTIMIZED})[:8]
@@ -112,8 +112,8 @@ def _call(trace: Trace, change: Return | Raise, moment: Moment, probe: dict[str,
             f"{code.function} is a generator, so its call had returned before it began to run. "
             "Name the line that calls it: there --return gives something to iterate in its place."
         )
-    probe.update(kind="entry", step=step.call_id, offset=None, file=code.file, function=code.function)
-    return Described(probe, f"Made {code.function}() {verb} {value} without running, at step {step.call_id}", option)
+    action.update(kind="entry", step=step.call_id, offset=None, file=code.file, function=code.function)
+    return Described(action, f"Made {code.function}() {verb} {value} without running, at step {step.call_id}", option)
 
 
 def _choose_call(calls: list[ast.Call], name: str | None, where: str) -> ast.Call:
@@ -146,13 +146,13 @@ def describe_input(trace: Trace, change: EditInput) -> Described:
     found = _find_input(trace, name.strip())
     if found.kind == files.OUTPUT:
         raise ReplaytraceError(f"Input {found.id} is the program's own output. {_input_choices(trace, found.id)}")
-    probe = {"module": "change", "kind": "input", "id": found.id, "name": found.name, "expression": value}
+    action = {"module": "change", "kind": "input", "id": found.id, "name": found.name, "expression": value}
     whole_file = found.name in (files.OPEN, *files.READS)
     what = f"the content of {trace.short(files.path_of(found.key))}" if whole_file else shorten(found.summary, 80)
     text = f"Replaced input {found.id} ({what}) with {value}"
     if found.kind == "clock" and found.result is not None:
         text += ", and moved that clock's later readings by as much"
-    return Described(probe, text, f"--input {change.assignment}")
+    return Described(action, text, f"--input {change.assignment}")
 
 
 def _find_input(trace: Trace, name: str) -> Input:
@@ -179,7 +179,7 @@ def _input_choices(trace: Trace, near: int) -> str:
 
 
 def suggestion(report: dict[str, Any]) -> str:
-    """Advice for a probe's report of a name that does not exist."""
+    """Advice for an action's report of a name that does not exist."""
     missing, names = report.get("missing"), list(dict.fromkeys(report.get("names", ())))
     if not missing or not names:
         return ""

@@ -129,13 +129,19 @@ def _look(
 ) -> list[dict[str, Any]]:
     after = len(moments) == 1 and moments[0].after
     offsets = [place(trace, moments[0])["offset"]] if len(moments) == 1 else [moment.offset for moment in moments]
-    probe = {"module": "look", "steps": [moment.step for moment in moments], "offsets": offsets, "limit": 1, **question}
+    action = {
+        "module": "look",
+        "steps": [moment.step for moment in moments],
+        "offsets": offsets,
+        "limit": 1,
+        **question,
+    }
     seconds = Limits().seconds(trace) + question.get("seconds", 0) + len(moments) * 0.1
     with scratch_recording() as folder:
         run = rerun(
             trace,
             folder,
-            probes=[probe | {"after": after}],
+            actions=[action | {"after": after}],
             keep_steps=False,
             timeout=seconds,
             cancel=cancel,

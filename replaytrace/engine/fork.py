@@ -48,7 +48,7 @@ class Baseline:
         return not self.outcome.tests and not checking.checks_results(self.trace)
 
     def checks(self, plan: Plan) -> list[checking.Check]:
-        return checking.adapt(self.trace, self._checks, plan.sources, plan.new_probes, plan.since)
+        return checking.adapt(self.trace, self._checks, plan.sources, plan.new_actions, plan.since)
 
     def judge(self, runner: Runner, plan: Plan, after: Outcome, observed: Observed) -> tuple[str, str]:
         reports = observed.payloads("report")
@@ -74,7 +74,7 @@ def fork(
     max_steps: int | None = None,
     timeout: float | None = None,
     echo: bool = False,
-    probes: Sequence[dict[str, Any]] = (),
+    actions: Sequence[dict[str, Any]] = (),
     cancel: threading.Event | None = None,
 ) -> Forked:
     """`max_steps` counts from the first change. With `live`, what the recording cannot answer is really done."""
@@ -87,8 +87,8 @@ def fork(
     runner = Runner(baseline.trace, Limits(max_steps, timeout), cancel)
     plan = make_plan(runner, changes)
     with _destination(output, force) as (draft, folder):
-        witnesses = checking.witness_probe(baseline.checks(plan), plan.since)
-        run = runner.run(plan, draft, [*witnesses, *probes], live=live, echo=echo)
+        sites = checking.failure_site_action(baseline.checks(plan), plan.since)
+        run = runner.run(plan, draft, [*sites, *actions], live=live, echo=echo)
         made = Trace(draft)
         observed = Observed.read(made)
         after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
@@ -96,7 +96,7 @@ def fork(
         if verdict == "fixed" and baseline.unchecked:
             reason = " ".join(filter(None, [reason, checking.avoidance(baseline.trace, made, plan.sources)]))
         details = {"options": options(baseline.trace, changes), "live": live, "verdict": verdict, "reason": reason}
-        details["inputs"] = [probe["name"] for probe in plan.new_probes if probe.get("kind") == "input"]
+        details["inputs"] = [action["name"] for action in plan.new_actions if action.get("kind") == "input"]
         _describe(draft, trace, plan, details)
     return Forked(
         recording=folder,
@@ -144,5 +144,5 @@ def _describe(folder: str, parent: Trace, plan: Plan, details: dict[str, Any]) -
             with open(blob, "wb") as file:
                 file.write(content)
     about = {"process": parent.process, "step": plan.since, "changes": plan.descriptions, **details}
-    about |= {"probes": plan.lasting_probes, "sources": sources}
+    about |= {"probes": plan.lasting_actions, "sources": sources}
     write_meta(folder, {**read_meta(folder), "parent": parent.folder, "fork": about})

@@ -1,4 +1,4 @@
-"""Turning the changes that the user asked for into probes and replaced sources."""
+"""Turning the changes that the user asked for into actions and replaced sources."""
 
 from __future__ import annotations
 
@@ -53,9 +53,9 @@ class Limits:
 @dataclass
 class Plan:
     inherited: list[dict[str, Any]] = field(default_factory=list)
-    """The parent's own probes that hold as they are."""
+    """The parent's own actions that hold as they are."""
     steps: list[Described] = field(default_factory=list)
-    """The new probes, whose reports carry their place in this list."""
+    """The new actions, whose reports carry their place in this list."""
     sources: dict[str, bytes] = field(default_factory=dict)
     descriptions: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
@@ -65,14 +65,14 @@ class Plan:
     """Whether it can begin from a checkpoint in a plain replay of the parent."""
 
     @property
-    def new_probes(self) -> list[dict[str, Any]]:
-        return [{**step.probe, "number": number} for number, step in enumerate(self.steps)]
+    def new_actions(self) -> list[dict[str, Any]]:
+        return [{**step.action, "number": number} for number, step in enumerate(self.steps)]
 
     @property
-    def lasting_probes(self) -> list[dict[str, Any]]:
+    def lasting_actions(self) -> list[dict[str, Any]]:
         """Those that a replay of the fork needs. Edited inputs and schedules are in its log."""
         return self.inherited + [
-            step.probe for step in self.steps if step.probe.get("kind") not in ("input", "schedule")
+            step.action for step in self.steps if step.action.get("kind") not in ("input", "schedule")
         ]
 
     def add(self, step: Described) -> None:
@@ -80,7 +80,7 @@ class Plan:
         self.descriptions.append(step.text)
 
     def refusal(self, reports: list[Any]) -> str | None:
-        """The message for a change that its probe could not make."""
+        """The message for a change that its action could not make."""
         for report in reports:
             if isinstance(report, dict) and "refused" in report:
                 problem = report["problem"].rstrip(".")
@@ -104,7 +104,7 @@ class Runner:
         run = rerun(
             self.trace,
             into,
-            probes=[*plan.inherited, *plan.new_probes, *extra],
+            actions=[*plan.inherited, *plan.new_actions, *extra],
             inherit=False,
             fork=True,
             sources=plan.sources or None,
@@ -131,6 +131,14 @@ class _Pending:
         return (self.moment.step, self.moment.offset or 0) if self.moment else (float("inf"), 0)
 
 
+def first_threaded_step(trace: Trace) -> int:
+    """Return the step at which a second thread first existed, or one past the end of the run.
+
+    No checkpoint can lie after that step, because `os.fork` copies only the thread that calls it.
+    """
+    return next((each.step for each in trace.annotations("thread") if each.payload.get("number")), trace.steps + 1)
+
+
 def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:
     """Moments name places in the parent. One that comes after another change is found by a trial run."""
     trace = runner.trace
@@ -154,7 +162,7 @@ def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:
             staged_for = each.order
             if step := _place(trace, stage, each, plan):
                 if not disturbed:
-                    plan.since = max(step.probe["step"] - (step.probe["kind"] == "entry"), 0)
+                    plan.since = max(step.action["step"] - (step.action["kind"] == "entry"), 0)
                     _drop_overtaken(plan, step)
                 disturbed = True
     return plan
@@ -178,8 +186,8 @@ def _place(trace: Trace, stage: Trace, each: _Pending, plan: Plan) -> Described 
     if not isinstance(change, Schedule):
         # A later fork of this one may have to make the change again at a moved moment.
         fields = {name: value for name, value in dataclasses.asdict(change).items() if name != "at"}
-        anchor = [moment.step, moment.offset] if step.probe["kind"] != "entry" else [step.probe["step"], None]
-        step.probe["change"] = {"type": type(change).__name__, "fields": fields, "moment": anchor}
+        anchor = [moment.step, moment.offset] if step.action["kind"] != "entry" else [step.action["step"], None]
+        step.action["change"] = {"type": type(change).__name__, "fields": fields, "moment": anchor}
     if each.inherited is None:
         plan.add(step)
     else:
@@ -189,8 +197,8 @@ def _place(trace: Trace, stage: Trace, each: _Pending, plan: Plan) -> Described 
 
 def _drop_overtaken(plan: Plan, step: Described) -> None:
     """Replacing a call from a line inside it also removes the parent's changes within that call."""
-    if step.probe["kind"] == "entry":
-        kept = [probe for probe in plan.inherited if (probe.get("step") or 0) < step.probe["step"]]
+    if step.action["kind"] == "entry":
+        kept = [action for action in plan.inherited if (action.get("step") or 0) < step.action["step"]]
         plan.shares_prefix &= len(kept) == len(plan.inherited)
         plan.inherited = kept
 
@@ -207,8 +215,8 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
             plan.add(describe_input(trace, change))
             changed = {}
         elif isinstance(change, Schedule) and change.at is None and not trace.steps:
-            probe = {"module": "change", "kind": "schedule", "step": None, "seed": change.seed}
-            plan.add(Described(probe, f"Scheduled threads by seed {change.seed}", "--schedule"))
+            action = {"module": "change", "kind": "schedule", "step": None, "seed": change.seed}
+            plan.add(Described(action, f"Scheduled threads by seed {change.seed}", "--schedule"))
             changed = {}
         else:
             continue
@@ -220,10 +228,10 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
 
 def _inherited(trace: Trace) -> list[_Pending]:
     pending = []
-    for probe in trace.meta.get("fork", {}).get("probes", ()):
-        stored = probe["change"]
+    for action in trace.meta.get("fork", {}).get("probes", ()):
+        stored = action["change"]
         moment = Moment(*stored["moment"])
-        pending.append(_Pending(_KINDS[stored["type"]](moment, **stored["fields"]), moment, probe))
+        pending.append(_Pending(_KINDS[stored["type"]](moment, **stored["fields"]), moment, action))
     return pending
 
 

@@ -18,10 +18,10 @@ _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, sign
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD}
 
 
-class _Witness:
+class _GroupListener:
     """A bystander in our process group that never handles a signal.
 
-    One sent to the whole group has reached the program already. Only one that the witness lacks is ours to pass on.
+    One sent to the whole group has reached the program already. Only one that the listener lacks is ours to pass on.
     """
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Supervised:
         except BaseException:
             self.__exit__()
             raise
-        self._began, self._witness = time.monotonic(), _Witness()
+        self._began, self._listener = time.monotonic(), _GroupListener()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -73,16 +73,16 @@ class Supervised:
             arrived = signal.sigtimedwait(_AWAITED, POLL_SECONDS)
             if arrived and arrived.si_signo in _PASSED_ON:
                 interrupted |= arrived.si_signo not in (signal.SIGUSR1, signal.SIGUSR2)
-                if arrived.si_pid and not self._witness.saw(arrived.si_signo):
+                if arrived.si_pid and not self._listener.saw(arrived.si_signo):
                     os.kill(self._pid, arrived.si_signo)
-                self._witness.dismiss()
-                self._witness = _Witness()
+                self._listener.dismiss()
+                self._listener = _GroupListener()
             elif timeout and not timed_out and time.monotonic() >= self._began + timeout:
                 timed_out = True
                 kill_tree(self._pid)
             elif not arrived:
                 meanwhile()
-        self._witness.dismiss()
+        self._listener.dismiss()
         while signal.sigtimedwait(_PASSED_ON, 0):
             interrupted = True  # They came with the one that ended the program.
         return os.waitstatus_to_exitcode(ended[1]), timed_out, interrupted

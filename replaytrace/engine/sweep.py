@@ -15,10 +15,10 @@ from typing import Any
 
 from replaytrace.engine import pool
 from replaytrace.engine.changes import ForkChange, command, options
-from replaytrace.engine.checks import witness_probe
+from replaytrace.engine.checks import failure_site_action
 from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.fork import Baseline, parent_with_steps
-from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
+from replaytrace.engine.plan import Limits, Plan, Runner, first_threaded_step, make_plan
 from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Outcome, Trial
 from replaytrace.engine.verdict import Observed
@@ -123,11 +123,10 @@ class _Sweep:
                 with self._refusals(index):
                     plans[index] = make_plan(self._runner, changes)
         self._count(*self.trials)
-        threaded_from = _first_thread_step(self._baseline.trace)
+        threaded_from = first_threaded_step(self._baseline.trace)
         shared = {
             index: plan
             for index, plan in plans.items()
-            # A copy of a process has only the thread that made it.
             if plan.shares_prefix and plan.since is not None and plan.since <= threaded_from
         }
         if len(shared) > 1:
@@ -141,8 +140,8 @@ class _Sweep:
         if self._over:
             return
         with scratch_recording() as folder, self._refusals(index):
-            witnesses = witness_probe(self._baseline.checks(plan), plan.since)
-            run = self._runner.run(plan, folder, witnesses, keep_steps=False)
+            sites = failure_site_action(self._baseline.checks(plan), plan.since)
+            run = self._runner.run(plan, folder, sites, keep_steps=False)
             made = Trace(folder)
             observed = Observed.read(made)
             self._judge(index, plan, observed.outcome(run.exit_code, bool(made.meta.get("timed_out"))), observed)
@@ -153,7 +152,7 @@ class _Sweep:
             {
                 "name": f"trial-{index}",
                 "step": plan.since,
-                "probes": [*plan.new_probes, *witness_probe(self._baseline.checks(plan), plan.since)],
+                "actions": [*plan.new_actions, *failure_site_action(self._baseline.checks(plan), plan.since)],
                 "max_steps": limits.last_step(trace, plan.since),
                 "timeout": limits.seconds(trace),
             }
@@ -161,9 +160,9 @@ class _Sweep:
         ]
         with scratch_recording() as folder, ThreadPoolExecutor(1) as thread:
             ledger = os.path.join(folder, "ended")
-            probe = {"module": "sweep", "experiments": experiments, "workers": workers, "progress": ledger}
+            action = {"module": "sweep", "experiments": experiments, "workers": workers, "progress": ledger}
             cancel = self._runner.cancel
-            job = thread.submit(rerun, trace, folder, probes=[probe], keep_steps=False, cancel=cancel)
+            job = thread.submit(rerun, trace, folder, actions=[action], keep_steps=False, cancel=cancel)
             try:
                 while not wait([job], _POLL_SECONDS).done:
                     self._count(*_read_ledger(ledger))
@@ -219,9 +218,3 @@ def _read_ledger(path: str) -> dict[int, int]:
         ended = [line.split() for line in file if line.endswith("\n")]
         return {int(name.removeprefix("trial-")): int(status) for name, status in ended}
     return {}
-
-
-def _first_thread_step(trace: Trace) -> float:
-    """The step during which a second thread first existed."""
-    started = (note.step for note in trace.annotations("thread") if note.payload.get("number"))
-    return next(started, math.inf)

@@ -1,6 +1,10 @@
 """Making the program's text safe and short enough to show."""
 
 import os
+import re
+
+ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{8,16}\b")
+"""A memory address, as in a default `repr`. It differs between any two runs."""
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -182,13 +182,13 @@ class Session:
 
     def why(self, name: str | None = None, at: When | None = None, *, limit: int | None = 12) -> results.Explanation:
         """Follow a value, or else the failure, back to where it came from. `limit=None` gives the whole slice."""
-        from replaytrace.analysis.why import why
+        from replaytrace.analysis.why.explain import why
 
         return why(self.for_moment(at).trace, name, at, limit=limit, cancel=self.controls.cancel)
 
     def diff(self, other: Session, *, calls: tuple[When, When] | None = None) -> results.Diff:
         """Align this run with another, or two `calls` in them, and list the divergences. `pair` finds the runs."""
-        from replaytrace.analysis.diff import diff
+        from replaytrace.analysis.diff.compare import diff
 
         return diff(self.trace, other.trace, calls=calls, cancel=self.controls.cancel, progress=self.controls.progress)
 
@@ -306,7 +306,7 @@ class Session:
         compare: bool = True,
     ) -> results.Forked:
         """Run this process with changes, and judge the result. `compare` also finds the first divergence."""
-        from replaytrace.analysis.diff import with_first_divergence
+        from replaytrace.analysis.diff.compare import with_first_divergence
         from replaytrace.engine.fork import fork
 
         trace, cancel = self.trace, self.controls.cancel
@@ -341,7 +341,7 @@ class Session:
 
     def localize(self, *, budget: float = 30.0, trials: int | None = None, limit: int = 10) -> results.Localization:
         """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
-        from replaytrace.analysis.localize import localize
+        from replaytrace.analysis.localize.search import localize
 
         progress, cancel = self.controls.progress, self.controls.cancel
         return localize(self.trace, budget=budget, trials=trials, limit=limit, progress=progress, cancel=cancel)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from replaytrace.log.model import Children, Frame, State, Value
+from replaytrace.log.text import ADDRESS
 from replaytrace.query.run import Run, is_definition
 
 type Path = tuple[str, ...]
@@ -121,7 +121,7 @@ def differ(value: Value, twin: Value | None) -> bool:
         return False
     if value.length is not None and twin.length is not None and value.length != twin.length:
         return True
-    mine, theirs = (re.sub(r" at 0x[0-9a-f]+", "", text) for text in (value.text, twin.text))
+    mine, theirs = (ADDRESS.sub("", text) for text in (value.text, twin.text))
     if value.cut or twin.cut:
         mine, theirs = mine.partition("…")[0], theirs.partition("…")[0]
         return not (mine.startswith(theirs) or theirs.startswith(mine))

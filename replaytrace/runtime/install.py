@@ -124,7 +124,7 @@ def _hook_inputs() -> None:
     fileio.install(sys.modules["_io"])
     for source in (calls, paths, listings, processes, system):
         source.install(posix)
-    if session.rerun and (session.job["fork"] or session.job["probes"]):
+    if session.rerun and (session.job["fork"] or session.job["actions"]):
         # Now, because the first need may come while the interpreter shuts down and can import nothing.
         _load("simulate.machine")
         session.before_checkpoint.append(lambda: simulators.files.get().catch_up())
@@ -168,6 +168,6 @@ def _start_actions() -> None:
         _native.limit_steps(session.job["max_steps"])
     if is_target and session.job["fork"] and session.replaced_sources:
         journal.diverge()
-    for action in session.job["probes"]:
+    for action in session.job["actions"]:
         if action["process"] == session.name if action["module"] == "ancestor" else is_target:
             actions.start(action)

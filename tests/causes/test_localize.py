@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 import replaytrace
-from replaytrace.analysis.localize import localize
+from replaytrace.analysis.localize.search import localize
 from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 

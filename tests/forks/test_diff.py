@@ -5,7 +5,8 @@ from collections.abc import Callable
 import pytest
 
 import replaytrace
-from replaytrace.analysis.diff import Diff, window
+from replaytrace.analysis.diff import window
+from replaytrace.analysis.diff.result import Diff
 from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 from tests.forks.helpers import Program

@@ -149,8 +149,8 @@ class _Job:
         result = self.result
         sources = todays_sources(recorded, root)
         result.edited = sorted({*result.edited, *map(recorded.short, sources)})
-        output, probes = self.scratch / recorded.process, [{"module": "recorded_clock"}]
-        made = fork(recorded, [Edited(sources)], output=output, timeout=self.options.timeout, probes=probes)
+        output, actions = self.scratch / recorded.process, [{"module": "recorded_clock"}]
+        made = fork(recorded, [Edited(sources)], output=output, timeout=self.options.timeout, actions=actions)
         today = Trace(made.recording)
         result.verdict = result.verdict or made.verdict
         mismatch = result.first_divergence = first_mismatch(recorded, today, self.masker)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,10 +18,10 @@ from replaytrace.analysis.diff.window import Stretch
 from replaytrace.log._decoder import digest_texts
 from replaytrace.log.changes import KINDS, Site, batches, number_in
 from replaytrace.log.model import Moment
+from replaytrace.log.text import ADDRESS
 from replaytrace.log.trace import Trace
 
 RESULT = "return value"
-_ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{8,16}\b")
 _NAMES = 1 << 22
 _GLOBAL = -1
 _ARGUMENT = KINDS.index("argument")
@@ -31,7 +30,7 @@ _CLOSER_LOOKS = 3
 
 def _steady(text: str) -> str:
     """Without what differs in any two runs: addresses, and the order of a set, which depends on the hash seed."""
-    text = _ADDRESS.sub("", text)
+    text = ADDRESS.sub("", text)
     if text.startswith(("{", "frozenset({")) and ": " not in text:
         return "{" + ", ".join(sorted(text.removeprefix("frozenset").strip("({})").split(", "))) + "}"
     return text

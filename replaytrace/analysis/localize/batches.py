@@ -12,6 +12,7 @@ from replaytrace.analysis.localize.outcomes import Survey
 from replaytrace.analysis.localize.vocabulary import Vocabulary
 from replaytrace.analysis.why.runs import Runs
 from replaytrace.analysis.why.syntax import Function, Source, Statement
+from replaytrace.engine.plan import first_threaded_step
 
 _MOST_MUTATIONS = 5000
 _MOST_STATEMENTS = 150
@@ -86,9 +87,7 @@ class Checkpoints:
         for block, step in zip(survey.trace.blocks, self._first_steps, strict=True):
             if step >= 0:
                 self._loaded[block.code.file] = min(step, self._loaded.get(block.code.file, step))
-        # A copy of a process has only the thread that made it.
-        threads = (note.step for note in survey.trace.annotations("thread") if note.payload.get("number"))
-        self._latest = next(threads, survey.horizon + 1) - 1
+        self._latest = first_threaded_step(survey.trace) - 1
         self._swappable: dict[Statement, int | None] = {}
 
     def _first(self, statements: list[Statement]) -> int:
@@ -168,7 +167,7 @@ def _by_promise(batches: list[Batch]) -> list[Batch]:
 
 
 def unit_of(source: Source, function: Statement) -> dict[str, Any]:
-    """What the probe needs to compile one function alone, with its own line numbers, name and class."""
+    """What the action needs to compile one function alone, with its own line numbers, name and class."""
     node = function.node
     assert isinstance(node, Function)
     first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])

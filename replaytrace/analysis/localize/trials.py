@@ -1,4 +1,4 @@
-"""Runs a batch of mutations in one rerun (see `runtime/probes/trials.py`), and gives the answers as they come."""
+"""Runs a batch of mutations in one rerun (see `runtime/actions/trials.py`), and gives the answers as they come."""
 
 import os
 import threading
@@ -61,7 +61,7 @@ def run_batch(
     cancel = threading.Event()
     with scratch_recording() as folder, ThreadPoolExecutor(1) as thread:
         running = thread.submit(
-            rerun, trace, folder, probes=[job], fork=True, keep_steps=False, timeout=job["seconds"], cancel=cancel
+            rerun, trace, folder, actions=[job], fork=True, keep_steps=False, timeout=job["seconds"], cancel=cancel
         )
         open_answers: dict[int, Answer] = {}
         reader, heard = _Reader(os.path.join(folder, "answers")), False

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def install(action: Ancestor) -> None:
     """Make the changes in this process, and drop what is left of them when it becomes its child."""
     journal.diverge()
-    for each in action["probes"]:
+    for each in action["actions"]:
         actions.start(each)
     session.on_child.append(_replay_strictly)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def install(action: FailureSites) -> None:
     """Watch each failure site from the action's step on, in code that is loaded now or later."""
     wanted: dict[tuple[str, str], list[_SiteCheck]] = {}
-    for number, description in enumerate(action["witnesses"]):
+    for number, description in enumerate(action["sites"]):
         wanted.setdefault((description["file"], description["function"]), []).append(_SiteCheck(number, description))
 
     def consider(code: CodeType) -> None:
@@ -47,7 +47,7 @@ class _SiteCheck:
         def passed(frame: FrameType, offset: int) -> None:
             self._remaining -= 1
             if self._remaining == 0:
-                session.report({"witnessed": self._number})
+                session.report({"reached": self._number})
             if self._remaining <= 0:
                 cancel()
 

@@ -48,5 +48,5 @@ def install(action: Sweep) -> None:
 def _become(experiment: Experiment) -> None:
     _frames.die_after(experiment["timeout"])
     _native.limit_steps(experiment["max_steps"])
-    for action in experiment["probes"]:
+    for action in experiment["actions"]:
         actions.start(action)
