@@ -14,10 +14,13 @@ from itertools import takewhile
 from replaytrace.engine.detailed import check_cancel, scratch_recording
 from replaytrace.engine.plan import Plan, Runner
 from replaytrace.engine.rerun import rerun
-from replaytrace.engine.verdict import STARTS, Observed
+from replaytrace.engine.verdict import Observed
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Input
 from replaytrace.log.trace import Trace
+from replaytrace.wire.files import FILE
+from replaytrace.wire.processes import FORK, PROCESS, STARTS, SYSTEM, WAIT, Launch, Waited, command_text, started
+from replaytrace.wire.sqlite import ANSWER, SQLITE, OperationKey
 
 _CACHES = ("/__pycache__/", "/.pytest_cache/")
 
@@ -29,13 +32,14 @@ def reached_child(runner: Runner, plan: Plan, parent: Observed, fork: Observed) 
     trace = runner.trace
     edited = _edited_files(trace, plan)
     for start, recorded in _repeated(parent, fork):
-        logs = [Trace(trace.folder, name) for name in trace.processes if f"{name}.".startswith(f"{start.result[1]}.")]
-        who = f"child process {start.result[1]}" if start.result[1] else f"`{_command(start)}`"
+        log = started(start.result).log
+        logs = [Trace(trace.folder, name) for name in trace.processes if f"{name}.".startswith(f"{log}.")]
+        who = f"child process {log}" if log else f"`{command_text(start.name, start.key)}`"
         was, now = _files(_until_end(parent, recorded)), _files(_until_end(fork, start))
         changed = edited | {path for path in was | now if was.get(path) != now.get(path)}
         if path := _read_by(start, logs, changed):
             return f"{who} {'reads' if logs else 'may read'} {trace.short(path)}, which the fork has changed"
-        if start.name == "process.fork" and start.step >= (plan.since or 0):
+        if start.name == FORK and start.step >= (plan.since or 0):
             if not logs:
                 return f"{who} inherits the change, and only the original recording has that child's log"
             if not _behaves_as_recorded(runner, plan, logs[0]):
@@ -48,22 +52,22 @@ def _repeated(parent: Observed, fork: Observed) -> Iterator[tuple[Input, Input]]
     waiting = [each for each in parent.acts if each.name in STARTS and each.ok]
     for start in fork.acts:
         if start.name in STARTS and start.ok:
-            alike = (each for each in waiting if (each.key, each.result[:2]) == (start.key, start.result[:2]))
+            alike = (each for each in waiting if _identity(each) == _identity(start))
             if recorded := next(alike, None):
                 waiting.remove(recorded)
                 yield start, recorded
 
 
-def _command(start: Input) -> str:
-    command = start.key[0]
-    return " ".join(command) if isinstance(command, tuple) else command if isinstance(command, str) else "os.fork()"
+def _identity(start: Input) -> object:
+    pid, log, _ = started(start.result)
+    return start.key, pid, log
 
 
 def _until_end(run: Observed, start: Input) -> Iterator[Input]:
     def running(each: Input) -> bool:
-        if start.name == "process.system":
+        if start.name == SYSTEM:
             return each is not start
-        return not (each.name == "process.wait" and each.ok and each.result[0] == start.result[0])
+        return not (each.name == WAIT and each.ok and Waited(*each.result).pid == started(start.result).pid)
 
     return takewhile(running, run.acts)
 
@@ -74,9 +78,11 @@ def _files(acts: Iterator[Input]) -> dict[str, list[object]]:
     written: dict[str, bytearray] = {}
     for each in acts:
         for path in _paths(each):
-            if each.kind == "sqlite":
-                if not str(each.key[2]).lstrip().lower().startswith("select"):
-                    done.setdefault(path, []).append((each.name, each.key[2], each.sent))
+            if each.kind == SQLITE:
+                # What a user-defined function returns may be stored, so a callback's answer counts as a write.
+                sql = None if each.name == ANSWER else OperationKey(*each.key).request
+                if not str(sql).lstrip().lower().startswith("select"):
+                    done.setdefault(path, []).append((each.name, sql, each.sent))
             elif isinstance(each.sent, bytes):
                 written.setdefault(path, bytearray()).extend(each.sent)
             else:
@@ -86,7 +92,7 @@ def _files(acts: Iterator[Input]) -> dict[str, list[object]]:
 
 def _paths(each: Input) -> list[str]:
     key = each.key if isinstance(each.key, tuple) else ()
-    parts = key if each.kind == "file" else key[:1] if each.kind == "sqlite" else ()
+    parts = key if each.kind == FILE else key[:1] if each.kind == SQLITE else ()
     paths = (os.path.normpath(part) for part in parts if isinstance(part, str) and part.startswith("/"))
     return [path for path in paths if not any(cache in path for cache in _CACHES)]
 
@@ -100,10 +106,14 @@ def _read_by(start: Input, logs: list[Trace], changed: set[str]) -> str | None:
     """A Python child's log says what it read. Any other child is taken to read what lies in its folder."""
     if not changed:
         return None
-    asked = [each for log in logs for kind in ("file", "sqlite", "process") for each in log.inputs(kind)]
+    asked = [each for log in logs for kind in (FILE, SQLITE, PROCESS) for each in log.inputs(kind)]
     touched = {path for each in asked for path in _paths(each)}
-    unlogged = [each for each in asked if each.name in STARTS and each.ok and not each.result[1]] if logs else [start]
-    folders = tuple(each.key[1].rstrip("/") + "/" if each.name != "process.fork" else "/" for each in unlogged)
+    unlogged = (
+        [each for each in asked if each.name in STARTS and each.ok and not started(each.result).log]
+        if logs
+        else [start]
+    )
+    folders = tuple(Launch(*each.key).cwd.rstrip("/") + "/" if each.name != FORK else "/" for each in unlogged)
     return min((path for path in changed if path in touched or path.startswith(folders)), default=None)
 
 

@@ -31,6 +31,7 @@ from replaytrace.log.model import (
 from replaytrace.log.output import read_output
 from replaytrace.log.steps import Effects, StepLog
 from replaytrace.log.text import count, short_path
+from replaytrace.wire.files import OUTPUT, OUTPUT_WRITE
 
 if TYPE_CHECKING:
     import numpy as np
@@ -116,7 +117,7 @@ class ProcessLog:
     @cached_property
     def uncaught(self) -> list[Failure]:
         """The exceptions that ended a thread."""
-        last_writes = self.inputs("output.write", start=self.input_count - 500)
+        last_writes = self.inputs(OUTPUT_WRITE, start=self.input_count - 500)
         return read_uncaught(self.annotations("uncaught"), last_writes)
 
     @cached_property
@@ -131,7 +132,7 @@ class ProcessLog:
     @cached_property
     def output(self) -> list[Output]:
         """What the program wrote to stdout and stderr, in the order of the steps that printed it."""
-        return read_output(self.inputs("output"), self.annotations("print"), self.complete)
+        return read_output(self.inputs(OUTPUT), self.annotations("print"), self.complete)
 
     # Code
 

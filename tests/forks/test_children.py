@@ -93,3 +93,18 @@ def test_a_database_that_a_child_reads(ws: Workspace) -> None:
     forked = program.fork(program.at("write"), set="price=2")
     assert (forked.verdict, "reads shop.db" in forked.reason) == ("inconclusive", True)
     assert program.fork(program.at("write"), set="label='b'").verdict == "changed"
+
+
+def test_a_database_that_a_user_defined_function_fills(ws: Workspace) -> None:
+    source = """
+        import sqlite3, subprocess
+        price, label = 1, "a"
+        with sqlite3.connect("shop.db") as db:  # write
+            db.create_function("price", 0, lambda: price)
+            db.execute("create table prices as select price()")
+        print(label, subprocess.run(["true"]).returncode)
+    """
+    program = Program(ws, source)
+    forked = program.fork(program.at("write"), set="price=2")
+    assert (forked.verdict, "may read shop.db" in forked.reason) == ("inconclusive", True)
+    assert program.fork(program.at("write"), set="label='b'").verdict == "changed"
