@@ -6,8 +6,9 @@ import re
 import threading
 from bisect import bisect_right
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Block, Frame, Moment, State, TestRun, Value
@@ -61,7 +62,8 @@ class Run:
         self.scanned = False
         """Whether every step has been read once, after which hit counts cost nothing."""
         self._state = lru_cache(maxsize=8)(trace.state)
-        self._listings: dict[str, Listing] = {}
+        self.listing: Callable[[str], Listing] = cache(lambda file: Listing(trace.source(file)))
+        """Returns a recorded source file, highlighted."""
 
     @property
     def moment(self) -> Moment:
@@ -152,12 +154,6 @@ class Run:
         """Remove the program's folder from the paths in an input's summary."""
         folder = str(self.trace.meta.get("cwd") or "").rstrip("/")
         return summary.replace(f"'{folder}/", "'").replace(f"'{folder}'", "'.'") if folder else summary
-
-    def listing(self, file: str) -> Listing:
-        """Return a recorded source file, highlighted."""
-        if file not in self._listings:
-            self._listings[file] = Listing(self.trace.source(file))
-        return self._listings[file]
 
     def own_lines(self, frame: Frame) -> set[int]:
         """Return the lines of a frame's function that ever ran, and those of its signature."""

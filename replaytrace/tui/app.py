@@ -60,10 +60,9 @@ class ReplaytraceApp(App[None]):
         self.breakpoints = Breakpoints()
         self.jobs = Jobs(self._post_to_ui, self._report, self._is_open)
         self.seen: set[str] = set()
-        self._forks = 0
         self._left_at: dict[tuple[str, str], Moment] = {}
         self._start = start
-        self._event_loop: asyncio.AbstractEventLoop | None = None
+        self._event_loop: asyncio.AbstractEventLoop
         self.register_theme(DARK)
         self.register_theme(LIGHT)
         self.theme = DARK.name if dark else LIGHT.name
@@ -87,7 +86,6 @@ class ReplaytraceApp(App[None]):
 
     def _post_to_ui(self, callback: Callable[[], object]) -> None:
         """Run a worker's callback on the UI's thread, unless the application has ended."""
-        assert self._event_loop is not None
         with contextlib.suppress(RuntimeError):
             self._event_loop.call_soon_threadsafe(self.call_later, self._run_callback, callback)
 
@@ -204,5 +202,5 @@ class ReplaytraceApp(App[None]):
             job.label = "Aligning the runs"
             return open_pair(parent, parent.open(forked.recording))
 
-        self._forks += 1
-        self.jobs.start(self, ("fork", self._forks), "Forking", work, self._open_when_free, refused)
+        # Each fork has a job name of its own, so that starting one does not cancel another.
+        self.jobs.start(self, object(), "Forking", work, self._open_when_free, refused)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from rich.segment import Segment
 from rich.style import Style
@@ -78,15 +78,12 @@ class Palette:
     def __init__(self, dark: bool, background: Color) -> None:
         self._side = 0 if dark else 1
         self._background = background
-        self._styles: dict[tuple[str, Style], Style] = {}
+        self.style = cache(self._style)
         # From one moment to the next, most lines on the screen stay as they were.
         self.strip = lru_cache(maxsize=2048)(self._strip)
 
-    def style(self, roles: str, base: Style) -> Style:
-        style = self._styles.get((roles, base))
-        if style is None:
-            style = self._styles[roles, base] = sum(map(self._one, roles.split()), base)
-        return style
+    def _style(self, roles: str, base: Style) -> Style:
+        return sum(map(self._one, roles.split()), base)
 
     def _strip(self, line: tuple[Piece, ...], width: int, base: Style, tint: str, end: Piece | None) -> Strip:
         """The line in exactly `width` cells on a tinted background, and then `end` on the plain one."""

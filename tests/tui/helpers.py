@@ -44,9 +44,11 @@ def piloted[**P](test: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, No
 
 
 class User:
-    def __init__(self, app: ReplaytraceApp, pilot: Pilot[None]) -> None:
+    def __init__(self, app: ReplaytraceApp, pilot: Pilot[None], toasts: list[tuple[str, str]]) -> None:
         self.app = app
         self.pilot = pilot
+        self.toasts = toasts
+        """The message and severity of every toast so far. Textual's own list forgets them after some seconds."""
 
     @property
     def debugger(self) -> DebuggerScreen:
@@ -62,15 +64,23 @@ class User:
     def value(self, name: str) -> str:
         return self.debugger.run.frame.locals[name].text
 
+    def _busy(self, replay: bool) -> bool:
+        screen = self.app.screen
+        waits_to_replay = replay and isinstance(screen, DebuggerScreen) and not screen.settled
+        has_messages = any(node.message_queue_size for node in (self.app, *screen.walk_children(with_self=True)))
+        has_workers = any(not worker.is_finished for worker in self.app.workers)
+        return waits_to_replay or has_messages or has_workers or bool(screen._callbacks) or not self.app.jobs.idle
+
     async def settle(self, replay: bool = False) -> None:
-        """Wait for all work to end; with `replay`, also for the replay that follows a pause."""
+        """Wait until no work, message or redraw is pending; with `replay`, also for the replay that follows a pause.
+
+        Each pause lets the handlers that are running end. Those may post more, so it takes two quiet turns in a row.
+        """
         quiet, deadline = 0, time.monotonic() + 180
         while quiet < 2:
             assert time.monotonic() < deadline, self.screen()
-            await self.pilot.pause(0.01)
-            screen = self.app.screen
-            done = screen.settled if replay and isinstance(screen, DebuggerScreen) else self.app.jobs.idle
-            quiet = quiet + 1 if done else 0
+            await self.pilot.pause(0 if self.app.jobs.idle and not replay else 0.01)
+            quiet = 0 if self._busy(replay) else quiet + 1
 
     async def until(self, holds: Callable[[], object]) -> None:
         """Let the application run until a condition holds. The deadline only keeps a failure from hanging."""
@@ -147,8 +157,10 @@ class User:
 async def using(*arguments: object, size: tuple[int, int] = (160, 50)) -> AsyncIterator[User]:
     """Run `replaytrace tui ARGUMENTS`. It must not report an internal error."""
     app = tui.build(parser_for("tui").parse_args([str(argument) for argument in arguments]))
+    toasts: list[tuple[str, str]] = []
+    app.notify = lambda message, severity="information", **options: toasts.append((message, severity))
     async with app.run_test(size=size) as pilot:
-        user = User(app, pilot)
+        user = User(app, pilot, toasts)
         await user.settle()
         yield user
-        assert not [toast.message for toast in app._notifications if toast.severity == "error"]
+        assert not [message for message, severity in toasts if severity == "error"]

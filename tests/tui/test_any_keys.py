@@ -85,5 +85,5 @@ async def test_a_truncated_recording_shows_its_readable_part(ws: Workspace) -> N
     os.truncate(log, log.stat().st_size * 3 // 4)
     async with using(recording, "--no-replay", size=(80, 24)) as user:
         user.sees("incomplete", "size = 0.")
-        assert any("readable part" in toast.message for toast in user.app._notifications)
+        assert any("readable part" in message for message, _ in user.toasts)
         await thrash(user, 0)

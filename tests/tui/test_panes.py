@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from replaytrace.engine import fork as engine
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta
+from replaytrace.query import Session
 from replaytrace.tui.screens.compare import CompareScreen
 from replaytrace.tui.screens.fork_form import ForkForm
 from tests.conftest import Workspace
@@ -127,7 +129,7 @@ async def test_eval_and_sql(shop: Path) -> None:
 async def test_the_palette_zoom_and_themes(shop: Path) -> None:
     async with using(shop, "--no-replay", size=(80, 24)) as user:
         await user.press("ctrl+p")
-        await user.send(*"run: back")
+        await user.press(*"run: back")
         wanted = "End or start of the run: backwards  (<)"
         await user.until(lambda: wanted in user.screen() and "Step" not in user.screen())
         await user.press("enter")
@@ -204,7 +206,10 @@ async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
 
 @pytest.mark.slow
 @piloted
-async def test_localize_lists_suspects_and_forks_with_the_change_it_found(shop: Path) -> None:
+async def test_localize_lists_suspects_and_forks_with_the_change_it_found(
+    shop: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(Session, "localize", partialmethod(Session.localize, budget=600, trials=30))
     async with using(shop, "--no-replay") as user:
         await user.press("L")
         first = user.debugger.suspects.selected

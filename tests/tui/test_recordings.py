@@ -31,7 +31,7 @@ async def test_program_text_is_shown_as_text(ws: Workspace) -> None:
             assert user.screen().replace("\n", "").isprintable()
         await user.press("j")
         await user.enter("[/nothing]\x7f@2")
-        assert "[/nothing]" in user.screen() + "".join(toast.message for toast in user.app._notifications)
+        assert "[/nothing]" in user.screen() + "".join(message for message, _ in user.toasts)
 
 
 @piloted

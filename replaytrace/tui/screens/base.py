@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from textual.screen import Screen
 from textual.widgets import Input
 
 from replaytrace.query.text import printable
-from replaytrace.tui.interfaces import Application
 from replaytrace.tui.keys import Key
 from replaytrace.tui.screens.dialogs import Dialog
 from replaytrace.tui.screens.help import Help
 from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.bars import Banner, KeyBar
+from replaytrace.tui.widgets.rows import Connected
 
 _SPINNER = "◐◓◑◒"
 _SHOW_WORK_AFTER = 0.2
 
 
-class BaseScreen(Screen[None]):
+class BaseScreen(Screen[None], Connected):
     """A full screen. Subclasses supply the text of the status line and the footer."""
 
     TABLES: ClassVar[dict[str, tuple[Key, ...]]] = {}
@@ -37,29 +38,22 @@ class BaseScreen(Screen[None]):
         self.notice: Line = []
 
     @property
-    def ui(self) -> Application:
-        return cast(Application, self.app)
-
-    @property
     def typing(self) -> bool:
         return isinstance(self.focused, Input) and bool(self.focused.value)
 
+    @abstractmethod
     def resting_status(self) -> tuple[Line, Line]:
         """Return the left and right text of the status line, for when there is no notice and no work."""
-        raise NotImplementedError
 
+    @abstractmethod
     def hints(self) -> Sequence[tuple[str, str]]:
         """Return the footer's hints, each as keys and a label, most useful first."""
-        raise NotImplementedError
 
     def on_mount(self) -> None:
         self.set_interval(0.15, self.show_status)
 
     def on_descendant_focus(self) -> None:
         self.footer.show(self.hints(), typing=isinstance(self.focused, Input))
-
-    def on_unmount(self) -> None:
-        self.ui.jobs.drop(self)
 
     def tell(self, message: str, role: str = "changed") -> None:
         """Show a message in the status line until the next move, or in a toast if it is too long."""

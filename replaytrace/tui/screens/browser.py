@@ -52,6 +52,8 @@ def recording_line(entry: Entry) -> Line:
 class RecordingList(Rows):
     """The list of recordings."""
 
+    CLICK_CHOOSES = False
+
     def __init__(self) -> None:
         super().__init__("", empty="Looking for recordings…")
         self.always_show_cursor = True
@@ -88,10 +90,6 @@ class RecordingList(Rows):
 
     def choose(self, index: int) -> None:
         self.ui.open_recording(self.rows[index][1].path)
-
-    def clicked(self, index: int, x: int, double: bool) -> None:
-        if double:
-            self.choose(index)
 
     def cursor_moved(self) -> None:
         self.call_later(self.run_action, "screen.describe")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -88,13 +90,13 @@ class DebuggerScreen(BaseScreen):
     def variables(self) -> VariablesPane:
         return self.variable_panes[self.run]
 
+    @abstractmethod
     def compose_runs(self) -> ComposeResult:
         """Yield the panes above the drawer."""
-        raise NotImplementedError
 
+    @abstractmethod
     def show_runs(self, move: bool) -> None:
         """Update the panes of `compose_runs`. With `move`, scroll the source to the current line."""
-        raise NotImplementedError
 
     def lead(self, run: Run) -> None:
         """Make `run` the one that keys act on."""
@@ -117,13 +119,13 @@ class DebuggerScreen(BaseScreen):
     def on_mount(self) -> None:
         self.set_focus(self.source)
         self.show()
-        self.call_after_refresh(self.ui.jobs.start, self, "overview", "", self._read_overview, self._overview_read)
+        self.ui.jobs.start(self, "overview", "", self._read_overview, self._overview_read)
 
     def _read_overview(self, job: Job) -> None:
         for run in reversed(self.runs):
             reader, shown = OverviewReader(run.trace), time.monotonic()
-            for _ in reader.read():
-                # Decoding holds the interpreter's lock, so it waits while keys are being answered.
+            for _ in chain([None], reader.read()):
+                # Decoding holds the interpreter's lock, so it waits while the screen is drawn or a key is answered.
                 while self._answering(job):
                     time.sleep(0.01)
                 if job.cancel.is_set():
@@ -292,9 +294,9 @@ class DebuggerScreen(BaseScreen):
     def action_zoom(self) -> None:
         if self.unzoom() or self.focused is None:
             return
-        chain = [node for node in self.focused.ancestors_with_self if isinstance(node, Widget)]
-        top = next((node for node in (self.drawer, self.assistant) if node in chain), self.focused)
-        for node in chain[chain.index(top) : chain.index(self.body)]:
+        nodes = [node for node in self.focused.ancestors_with_self if isinstance(node, Widget)]
+        top = next((node for node in (self.drawer, self.assistant) if node in nodes), self.focused)
+        for node in nodes[nodes.index(top) : nodes.index(self.body)]:
             node.add_class("zoomed")
             for sibling in node.siblings:
                 sibling.add_class("zoomed-out")

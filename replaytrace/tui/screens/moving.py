@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, islice, takewhile
@@ -144,7 +145,9 @@ class MovingKeys(DebuggerScreen):
         self.ask(Picker("Jump to", choices, hint, typed), lambda text: self.jump(partial(trace.resolve, text)))
 
     def action_switch(self) -> None:
-        self.after_move(lambda: self.search(self._switch_choices, self._offer_switch))
+        self.after_move(
+            lambda: self.search(self._switch_choices, lambda found: self.ask(Picker("Switch to", found), operator.call))
+        )
 
     def _switch_choices(self, job: Job) -> list[Choice[Callable[[], object]]]:
         """List each thread, task and process, with where it stands at this moment."""
@@ -181,9 +184,6 @@ class MovingKeys(DebuggerScreen):
             go = partial(self.ui.open_recording, self.run.origin.folder, process)
             add("process", process, about, current, (lambda: None) if current else go)
         return choices
-
-    def _offer_switch(self, choices: list[Choice[Callable[[], object]]]) -> None:
-        self.ask(Picker("Switch to", choices), lambda action: action())
 
     def action_list(self) -> None:
         self.unzoom(unless=self.source)

@@ -59,8 +59,7 @@ class AssistantPane(Console):
             )
 
     def submit(self, text: str) -> None:
-        debugger = self.debugger
-        moment = debugger.runs[0].moment
+        moment = self.debugger.runs[0].moment
         if self._start(text, lambda conversation, cancel: conversation.ask(text, moment, cancel)):
             self.input.value = ""
 

@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 
 from replaytrace.query.calls import CallRow, CallTree, Window, signature
 from replaytrace.query.results import Call, Moment
+from replaytrace.query.run import Run
 from replaytrace.tui.text import Line, clip, duration, spread
 from replaytrace.tui.widgets.drawer import Tab
 from replaytrace.tui.widgets.rows import Rows
@@ -31,7 +32,8 @@ class CallsPane(Rows, Tab):
 
     def __init__(self) -> None:
         super().__init__(empty="Reading the calls…")
-        self._tree: CallTree | None = None
+        self._run: Run | None = None
+        self._tree: CallTree
         self._rows: list[CallRow] = []
         self._stack: list[int] = []
 
@@ -42,8 +44,8 @@ class CallsPane(Rows, Tab):
     def follow(self) -> None:
         run = self.debugger.run
         stack = [frame.call_id for frame in run.view.state.stack]
-        if self._tree is None or self._tree.trace is not run.trace:
-            self._tree, self._rows = run.session.call_tree(), []
+        if run is not self._run:
+            self._run, self._tree, self._rows = run, run.session.call_tree(), []
         elif stack == self._stack:
             return
         tree, self._stack = self._tree, stack
@@ -56,7 +58,6 @@ class CallsPane(Rows, Tab):
         self.ui.jobs.start(self, "calls", "Reading calls", lambda job: tree.reach(stack, job.cancel), done)
 
     def _rebuild(self, call_id: int | None = None) -> None:
-        assert self._tree is not None
         self._rows = self._tree.rows()
         found = (index for index, row in enumerate(self._rows) if row.call and row.call.call_id == call_id)
         self.place(next(found, self.cursor), margin=2, centre=True)
@@ -70,7 +71,6 @@ class CallsPane(Rows, Tab):
         return 2 * max(0, row.depth - max(0, self._rows[self.cursor].depth - 10))
 
     def line(self, index: int, width: int) -> Line:
-        assert self._tree is not None
         row, indent = self._rows[index], " " * (1 + self._indent(self._rows[index]))
         call = row.call
         if call is None:
@@ -99,7 +99,6 @@ class CallsPane(Rows, Tab):
             self.choose(index)
 
     def choose(self, index: int) -> None:
-        assert self._tree is not None
         row = self._rows[index]
         if (call := row.call) is not None:
             self.debugger.jump(lambda: Moment(call.call_id))
@@ -107,7 +106,6 @@ class CallsPane(Rows, Tab):
             self._read(row.parent, self._tree.next_page if row.later else self._tree.previous_page)
 
     def _read(self, parent: int, page: Callable[[int], Window]) -> None:
-        assert self._tree is not None
         tree = self._tree
 
         def done(window: Window) -> None:
@@ -117,12 +115,12 @@ class CallsPane(Rows, Tab):
         self.ui.jobs.start(self, "calls", "Reading calls", lambda job: page(parent), done, wait=0.02)
 
     def action_flip(self) -> None:
-        if self._tree is not None and (call := self.selected):
+        if call := self.selected:
             self.action_unfold(call.call_id not in self._tree.opened)
 
     def action_unfold(self, wanted: bool) -> None:
         """Expand or collapse the call under the cursor."""
-        if self._tree is None or (call := self.selected) is None:
+        if (call := self.selected) is None:
             return
         if not wanted:
             was_open = call.call_id in self._tree.opened

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, cast
 
@@ -60,9 +61,9 @@ class Console(Tab):
     def enter(self) -> None:
         self.input.focus()
 
+    @abstractmethod
     def submit(self, text: str) -> None:
         """Handle the text that the user entered."""
-        raise NotImplementedError
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()
@@ -117,8 +118,9 @@ class EventList(Rows, Tab):
     """How many rows lie before the moment."""
 
     @property
+    @abstractmethod
     def total(self) -> int:
-        raise NotImplementedError
+        """The number of items."""
 
     def item(self, row: int) -> int | None:
         """Return the index of the item that a row shows, or None for the rule."""

@@ -23,7 +23,7 @@ class HistoryPane(Rows, Tab):
 
     def __init__(self) -> None:
         super().__init__(empty="Press H for every value that a variable took.")
-        self._run: Run | None = None
+        self._run: Run
         self._name = ""
         self._changes: list[Change] = []
         self._history: History | None = None
@@ -59,7 +59,7 @@ class HistoryPane(Rows, Tab):
         self.follow()
 
     def follow(self) -> None:
-        if self._run is not None and self._changes:
+        if self._changes:
             trace, view = self._run.trace, self._run.view
             start, stop = (bisect_left(self._changes, view.moment.step + n, key=lambda c: c.step) for n in (0, 1))
             made = (
@@ -112,7 +112,6 @@ class HistoryPane(Rows, Tab):
         return [(" " + row[:start], "accent"), (row[start:stop], "changed on-line"), (row[stop:], "accent")]
 
     def line(self, index: int, width: int) -> Line:
-        assert self._run is not None
         change, current = self._changes[index], index == self._now - 1
         value = "deleted" if change.kind == "deleted" else change.value
         left = [
@@ -127,7 +126,6 @@ class HistoryPane(Rows, Tab):
 
     def choose(self, index: int) -> None:
         run, change = self._run, self._changes[index]
-        assert run is not None
         self.debugger.jump(
             lambda: moves.of_change(run.trace, change), run, f"This line makes {self._name} {change.value}"
         )

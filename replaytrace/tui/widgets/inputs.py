@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pprint
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from textual.binding import Binding, BindingType
 
 from replaytrace.query import moves
-from replaytrace.query.results import Input
+from replaytrace.query.results import Input, Trace
 from replaytrace.query.run import Run
 from replaytrace.query.text import shorten
 from replaytrace.tui.screens.dialogs import Reader
@@ -32,12 +33,11 @@ class InputsPane(EventList):
         super().__init__()
         self._run: Run | None = None
         self._steps: NDArray[np.int64] = np.zeros(0, np.int64)
-        self._pages: dict[int, list[Input]] = {}
 
     def follow(self) -> None:
         run = self.debugger.run
         if run is not self._run:
-            self._run, self._steps, self._pages = run, np.zeros(0, np.int64), {}
+            self._run, self._steps = run, np.zeros(0, np.int64)
             self.empty, self.past = "Reading the inputs…", 0
             self.ui.jobs.start(self, "steps", "", lambda job: run.trace.input_steps(), self._loaded, wait=0.02)
         self.advance(int(np.searchsorted(self._steps, run.moment.step + run.moment.after)))
@@ -56,11 +56,7 @@ class InputsPane(EventList):
         return None if item is None or item >= self.total else self._input(item)
 
     def _input(self, item: int) -> Input:
-        page = item // _PAGE
-        if (inputs := self._pages.get(page)) is None:
-            inputs = list(self.debugger.run.trace.inputs(start=page * _PAGE, stop=(page + 1) * _PAGE))
-            self._pages = {**dict(list(self._pages.items())[-3:]), page: inputs}
-        return inputs[item % _PAGE]
+        return _page(self.debugger.run.trace, item // _PAGE)[item % _PAGE]
 
     def line(self, index: int, width: int) -> Line:
         item = self.item(index)
@@ -84,6 +80,11 @@ class InputsPane(EventList):
             parts = {"asked": found.key, "sent": found.sent, "result" if found.ok else "error": found.result}
             sections = [(label, _text(value)) for label, value in parts.items() if value is not None]
             self.app.push_screen(Reader(f"Input {found.id}: {found.name}", sections))
+
+
+@lru_cache(maxsize=4)
+def _page(trace: Trace, number: int) -> list[Input]:
+    return list(trace.inputs(start=number * _PAGE, stop=(number + 1) * _PAGE))
 
 
 def _text(value: object) -> str:

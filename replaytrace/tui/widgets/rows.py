@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, cast
@@ -70,6 +71,8 @@ class Rows(Drawn, can_focus=True):
     ]
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"),)
     """What the footer adds while this pane has the focus."""
+    CLICK_CHOOSES: ClassVar[bool] = True
+    """Whether a single click acts like Enter. Otherwise it takes a double click."""
 
     def __init__(self, heading: str | None = None, *, empty: str = "", id: str | None = None) -> None:
         super().__init__(id=id)
@@ -82,12 +85,13 @@ class Rows(Drawn, can_focus=True):
         self.always_show_cursor = False
 
     @property
+    @abstractmethod
     def count(self) -> int:
-        raise NotImplementedError
+        """The number of rows."""
 
+    @abstractmethod
     def line(self, index: int, width: int) -> Line:
         """Return the text of a row."""
-        raise NotImplementedError
 
     def plain(self, index: int) -> str:
         """Return the text of a row that a search looks in."""
@@ -98,7 +102,8 @@ class Rows(Drawn, can_focus=True):
 
     def clicked(self, index: int, x: int, double: bool) -> None:
         """Handle a click at column `x` of a row."""
-        self.choose(index)
+        if double or self.CLICK_CHOOSES:
+            self.choose(index)
 
     def cursor_moved(self) -> None:
         """Handle the user's moving the cursor."""

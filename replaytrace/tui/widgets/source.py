@@ -27,8 +27,8 @@ class SourcePane(Rows):
         self.divergence: tuple[str, int] | None = None
         self._notes: Mapping[int, list[tuple[str, str, str]]] = {}
         self._block_lines: set[int] = set()
-        self._count_widths: dict[str, int] = {}
-        self._counts: dict[str, dict[int, int]] = {}
+        self._counts: dict[str, tuple[dict[int, int], int]] = {}
+        """For each file, the hits of each line and the width of the widest count."""
 
     @property
     def cursor_line(self) -> int:
@@ -60,26 +60,22 @@ class SourcePane(Rows):
 
     def _count_hits(self) -> None:
         if self.run.scanned and self.file not in self._counts:
-            counts = self._counts[self.file] = self.run.trace.line_counts(self.file)
-            self._count_widths[self.file] = max(len(short_count(hits)) for hits in {10, *counts.values()})
+            counts = self.run.trace.line_counts(self.file)
+            self._counts[self.file] = counts, max(len(short_count(hits)) for hits in {10, *counts.values()})
 
     @property
     def count(self) -> int:
         return len(self.run.listing(self.file)) if self.file else 0
 
     @property
-    def _gutter(self) -> int:
-        return self._count_width + len(str(self.count)) + 4
-
-    @property
-    def _count_width(self) -> int:
-        return self._count_widths.get(self.file, 2)
+    def _hits(self) -> tuple[dict[int, int], int]:
+        return self._counts.get(self.file, ({}, 2))
 
     def line(self, index: int, width: int) -> Line:
         number = index + 1
         current = (self.file, number) == (self.run.frame.file, self.run.frame.line)
         condition = self.ui.breakpoints.conditions.get((self.file, number))
-        hits = self._counts.get(self.file, {}).get(number)
+        hits = self._hits[0].get(number)
         if current:
             pointer = ("▶", "good" if self.run.level else "bad" if self._raising else "changed")
         elif (self.file, number) == self.divergence:
@@ -87,7 +83,7 @@ class SourcePane(Rows):
         else:
             pointer = ("│" if self._in_block(number) else " ", "changed")
         line: Line = [
-            (f"{short_count(hits) if hits else '':>{self._count_width}}", "faint"),
+            (f"{short_count(hits) if hits else '':>{self._hits[1]}}", "faint"),
             (" " if condition is None else "◆" if condition else "●", "bad"),
             (f"{number:>{len(str(self.count))}} ", "bold" if current or index == self.cursor else "dim"),
             pointer,
@@ -141,7 +137,7 @@ class SourcePane(Rows):
         self.call_later(self.run_action, "screen.nearest_hit")
 
     def clicked(self, index: int, x: int, double: bool) -> None:
-        if x < self._gutter:
+        if x < self._hits[1] + len(str(self.count)) + 4:
             self.call_later(self.run_action, "screen.breakpoint")
         elif double:
             self.choose(index)

@@ -12,6 +12,7 @@ from replaytrace.tui.widgets.rows import Rows
 class StackPane(Rows):
     """The frames of the current thread."""
 
+    CLICK_CHOOSES = False
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("u d", "frame"), ("enter", "go to that call"))
 
     def __init__(self, run: Run) -> None:
@@ -39,10 +40,6 @@ class StackPane(Rows):
 
     def cursor_moved(self) -> None:
         self.call_later(self.run_action, f"screen.select_frame({self.cursor})")
-
-    def clicked(self, index: int, x: int, double: bool) -> None:
-        if double:
-            self.choose(index)
 
     def choose(self, index: int) -> None:
         self.call_later(self.run_action, "screen.enter_frame")

@@ -34,14 +34,15 @@ class TimelinePane(Rows, Tab):
 
     def __init__(self) -> None:
         super().__init__()
-        self._rows: list[_Row] | None = None
+        self._rows: list[_Row] = []
+        self._asked = False
         self._notices: list[str] = []
 
     def follow(self) -> None:
         self.refresh()
-        if self._rows is not None or self.ui.jobs.running(self, "timeline"):
+        if self._asked:
             return
-        runs = self.debugger.runs
+        self._asked, runs = True, self.debugger.runs
 
         def work(job: Job) -> tuple[list[_Row], list[str]]:
 
@@ -63,12 +64,12 @@ class TimelinePane(Rows, Tab):
 
     @property
     def count(self) -> int:
-        return len(self._rows or ()) + len(self._notices)
+        return len(self._rows) + len(self._notices)
 
     @property
     def selected(self) -> tuple[Run, Event] | None:
         """The event under the cursor, of the leading run if that has one there."""
-        if self._rows is None or self.cursor >= len(self._rows):
+        if self.cursor >= len(self._rows):
             return None
         found = [
             (run, event) for run, event in zip(self.debugger.runs, self._rows[self.cursor][0], strict=True) if event
@@ -76,7 +77,6 @@ class TimelinePane(Rows, Tab):
         return max(found, key=lambda pair: pair[0] is self.debugger.run)
 
     def line(self, index: int, width: int) -> Line:
-        assert self._rows is not None
         if index >= len(self._rows):
             return [(" " + self._notices[index - len(self._rows)], "italic changed")]
         events, same = self._rows[index]
@@ -97,7 +97,7 @@ class TimelinePane(Rows, Tab):
 
     def action_read(self) -> None:
 
-        if (found := self.selected) and self._rows:
+        if found := self.selected:
             events = self._rows[self.cursor][0]
             prefixes = ("A · ", "B · ") if len(events) > 1 else ("",)
             sections = [
