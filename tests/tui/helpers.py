@@ -67,9 +67,12 @@ class User:
     def _busy(self, replay: bool) -> bool:
         screen = self.app.screen
         waits_to_replay = replay and isinstance(screen, DebuggerScreen) and not screen.settled
-        has_messages = any(node.message_queue_size for node in (self.app, *screen.walk_children(with_self=True)))
+        nodes = screen.walk_children(with_self=True)
+        has_messages = any(node.message_queue_size for node in (self.app, *nodes))
+        # Textual lays out and draws on a timer, and has no public way to tell that it is behind.
+        undrawn = screen._callbacks or any(node._layout_required or node._refresh_styles_required for node in nodes)
         has_workers = any(not worker.is_finished for worker in self.app.workers)
-        return waits_to_replay or has_messages or has_workers or bool(screen._callbacks) or not self.app.jobs.idle
+        return waits_to_replay or has_messages or has_workers or bool(undrawn) or not self.app.jobs.idle
 
     async def settle(self, replay: bool = False) -> None:
         """Wait until no work, message or redraw is pending; with `replay`, also for the replay that follows a pause.

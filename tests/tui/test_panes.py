@@ -204,7 +204,6 @@ async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
         user.sees("[0] = 'core'", within=user.debugger.variables)
 
 
-@pytest.mark.slow
 @piloted
 async def test_localize_lists_suspects_and_forks_with_the_change_it_found(
     shop: Path, monkeypatch: pytest.MonkeyPatch
