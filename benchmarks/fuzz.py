@@ -102,9 +102,10 @@ def look(trace: Trace, moment: Moment) -> None:
 def readers(trace: Trace, original: Trace, chance: random.Random) -> Iterator[Callable[[], object]]:
     from replaytrace.analysis.diff.compare import diff
     from replaytrace.cli.display import print_summary
+    from replaytrace.query import Session
     from replaytrace.store.query import query
 
-    yield lambda: print_summary(trace, "last", 8)
+    yield lambda: print_summary(Session(trace), "last", 8)
     yield lambda: (trace.output, list(trace.events()), [input.summary for input in trace.inputs()])
     for text in ("failure", "end", "everything.py:30@last", "charge@2", str(chance.randrange(trace.steps + 1))):
         yield lambda text=text: look(trace, trace.resolve(text))

@@ -6,26 +6,30 @@ These signatures are frozen, and those behind them are not, which is why each is
 from __future__ import annotations
 
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.places import resolve
-from replaytrace.log.trace import Change, Trace
+from replaytrace.query import Session
 from replaytrace.settings import DETAILS
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from replaytrace.analysis.check.result import Checked
-    from replaytrace.analysis.diff.result import Diff
-    from replaytrace.analysis.export import Exported
-    from replaytrace.analysis.localize.result import Localization
-    from replaytrace.analysis.timeline import Timeline
-    from replaytrace.analysis.why.result import Explanation
-    from replaytrace.engine.replay import Replayed
-    from replaytrace.engine.results import Evaluated, Forked, Trial
-    from replaytrace.store.query import Rows
+    from replaytrace.query.results import (
+        Change,
+        Checked,
+        Diff,
+        Evaluated,
+        Explanation,
+        Exported,
+        Forked,
+        Localization,
+        Replayed,
+        Rows,
+        Timeline,
+        Trial,
+    )
+
 
 type StrPath = str | os.PathLike[str]
 
@@ -34,37 +38,28 @@ class Recording:
     """One process of a recording. Get one from `replaytrace.open`."""
 
     def __init__(self, path: StrPath = "last", *, process: str = "main") -> None:
-        self.path = resolve(path)
-        self._trace = Trace(self.path, process)
+        self._session = Session(path, process)
+        self.path = self._session.folder
 
     def __repr__(self) -> str:
-        return f"Recording({self.path!r}, process={self._trace.process!r})"
+        return f"Recording({self.path!r}, process={self._session.trace.process!r})"
 
     @property
     def steps(self) -> int:
-        return self._trace.steps
+        return self._session.trace.steps
 
     @property
     def exit_code(self) -> int | None:
-        return self._trace.exit_code
+        return self._session.trace.exit_code
 
     @property
     def complete(self) -> bool:
         """False if the process was killed, or the recording is cut off."""
-        return self._trace.complete
-
-    def _holding(self, at: str | int | None) -> Trace:
-        """A test, or the failure, may lie in a child process."""
-        from replaytrace.analysis.looking import process_for
-
-        return process_for(self._trace, at)
+        return self._session.trace.complete
 
     def show(self, at: str | int | None = None, *, replay: bool | None = None) -> dict[str, Any]:
         """What `show --json` prints: a summary, or the stack and variables at a moment."""
-        from replaytrace.analysis.looking import view_at
-        from replaytrace.store.catalog import summarize
-
-        return summarize(self._trace) if at is None else view_at(self._holding(at), at, replay).to_json()
+        return dict(self._session.summary() if at is None else self._session.view(at, replay=replay).to_json())
 
     def history(
         self,
@@ -77,34 +72,25 @@ class Recording:
         replay: bool | None = None,
     ) -> list[Change]:
         """Every value that a variable took, between two moments."""
-        from replaytrace.analysis.looking import history
-
         return list(
-            history(self._trace, name, function=function, call_id=call_id, start=start, stop=stop, replay=replay)
+            self._session.history(name, function=function, call_id=call_id, start=start, stop=stop, replay=replay)
         )
 
     def sql(self, query: str, *, limit: int | None = None, timeout: float | None = 60) -> Rows:
         """Run one read-only SELECT over the views, which cover every process."""
-        from replaytrace.store.query import query as run
-
-        return run(self.path, query, limit=limit, timeout=timeout)
+        return self._session.sql(query, limit=limit, timeout=timeout)
 
     def replay(self, *, detail: str | None = None, output: StrPath | None = None) -> Replayed:
         """Run it again and compare. With `output`, or another `detail`, the replay is kept as a recording."""
-        from replaytrace.engine.replay import replay
-
         if detail not in (None, *DETAILS):
             raise ReplaytraceError(f"There is no detail {detail!r}. Give one of {', '.join(DETAILS)}.")
-        return replay(self._trace, detail=detail, output=output)
+        return self._session.replay(detail=detail, output=output)
 
     def eval(
         self, expression: str, at: str | int, *, condition: str | None = None, limit: int | None = None
     ) -> list[Evaluated]:
         """The expression's value at a moment, or at each hit of `app.py:12@all` where the condition holds."""
-        from replaytrace.engine.evaluate import evaluate
-
-        limit = sys.maxsize if limit is None else limit
-        return evaluate(self._holding(at), at, expression, condition=condition, limit=limit)
+        return self._session.eval(expression, at, condition=condition, limit=limit)
 
     def fork(
         self,
@@ -125,15 +111,12 @@ class Recording:
         timeout: float | None = None,
     ) -> Forked:
         """Change something in the past. The result's `recording` is a path that `replaytrace.open` takes."""
-        from replaytrace.analysis.diff.compare import with_first_divergence
-        from replaytrace.engine.changes import from_options
-        from replaytrace.engine.fork import fork
+        from replaytrace.query.changes import from_options
 
         changes = from_options(at, set=set, flip=flip, returns=returns, raises=raises, call=call, schedule=schedule)
         changes = from_options(input=input, patch=patch, edited=edited) + changes
-        trace = self._holding(at)
-        forked = fork(trace, changes, output=output, live=live, max_steps=max_steps, timeout=timeout)
-        return with_first_divergence(trace, forked)
+        session = self._session.for_moment(at)
+        return session.fork(changes, output=output, live=live, max_steps=max_steps, timeout=timeout)
 
     def sweep(
         self,
@@ -146,13 +129,12 @@ class Recording:
         scheduler: str | None = None,
     ) -> list[Trial]:
         """Fork once for each of `values`, such as `"limit=range(10)"`, with each of the `schedules`."""
-        from replaytrace.engine.changes import Schedule, alternatives
-        from replaytrace.engine.sweep import sweep
+        from replaytrace.query.changes import Schedule, alternatives
 
         choices = [[change] for change in alternatives(values, at)] if values else [[]]
         if schedules is not None:
             choices = [[*choice, Schedule(seed, at)] for seed in schedules for choice in choices]
-        return sweep(self._holding(at), choices, max_steps=max_steps, timeout=timeout, scheduler=scheduler)
+        return self._session.for_moment(at).sweep(choices, max_steps=max_steps, timeout=timeout, scheduler=scheduler)
 
     def diff(
         self,
@@ -161,37 +143,24 @@ class Recording:
         calls: tuple[str | int, str | int] | None = None,
     ) -> Diff:
         """Where this run and another part; without another, where this fork left its parent, or two `calls` differ."""
-        from replaytrace.analysis.diff.compare import diff
-        from replaytrace.analysis.looking import pair
-
-        if isinstance(other, Recording):
-            return diff(self._trace, other._trace, calls=calls)
-        second = None if other is None else os.fspath(other)
-        return diff(*pair(self.path, second, self._trace.process, alone=bool(calls)), calls=calls)
+        first, second = self._session.pair(other._session if isinstance(other, Recording) else other, alone=bool(calls))
+        return first.diff(second, calls=calls)
 
     def why(self, name: str | None = None, at: str | int | None = None, *, limit: int | None = 12) -> Explanation:
         """The chain behind a value, or behind the failure. `limit=None` gives the whole slice."""
-        from replaytrace.analysis.why.explain import why
-
-        return why(self._holding(at), name, at, limit=limit)
+        return self._session.why(name, at, limit=limit)
 
     def localize(self, *, budget: float = 30.0, limit: int = 10, trials: int | None = None) -> Localization:
         """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
-        from replaytrace.analysis.localize.search import localize
-
-        return localize(self._trace, budget=budget, trials=trials, limit=limit)
+        return self._session.localize(budget=budget, trials=trials, limit=limit)
 
     def timeline(self) -> Timeline:
         """Model calls, tool calls, HTTP, SQL and subprocesses, in order."""
-        from replaytrace.analysis.timeline import timeline
-
-        return timeline(self._trace)
+        return self._session.timeline()
 
     def check(self, *, contracts: StrPath | None = None, root: StrPath | None = None) -> Checked:
         """Replay against today's sources. `root` is today's counterpart of the folder that the program ran in."""
-        from replaytrace.analysis.check.run import check, make_options
-
-        return check(self.path, make_options(root=root, contracts=contracts))
+        return self._session.check(root=root, contracts=contracts)
 
     def export(
         self,
@@ -203,6 +172,4 @@ class Recording:
         force: bool = False,
     ) -> Exported:
         """Write a `bundle`, `parquet`, `perfetto`, `mermaid` or `pytest` export."""
-        from replaytrace.analysis.export import export
-
-        return export(self._holding(at), output, format, at=at, limit=limit, force=force)
+        return self._session.export(output, format, at=at, limit=limit, force=force)

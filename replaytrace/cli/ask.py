@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser, optional=False)
     parser.add_argument("question", metavar="QUESTION")
     common.add_moment(parser)
@@ -24,16 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
     from replaytrace.assistant.client import DryRun
     from replaytrace.assistant.conversation import Conversation
     from replaytrace.assistant.options import NO_MODEL
-    from replaytrace.query import Session
 
     if not args.question.strip():
         raise ReplaytraceError('The question is empty. Ask something, such as "Why did it fail?"')
     if args.interactive and args.json:
         raise ReplaytraceError("--json prints one answer. Leave out --interactive or --json.")
-    session, options = Session(common.open_trace(args)), model_options.chosen(args)
+    session, options = common.open_session(args), model_options.chosen(args)
     if args.at is None:
         session = session.for_moment("failure")
     if options is None:

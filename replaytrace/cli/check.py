@@ -6,15 +6,14 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 
 from replaytrace import settings
-from replaytrace.analysis.check import report
-from replaytrace.analysis.check.result import Checked
-from replaytrace.analysis.check.run import check_all, find_recordings, make_options
 from replaytrace.cli import common
+from replaytrace.query import checking
 
 STYLES = {"held": "green", "updated": "yellow", "inconclusive": "yellow"}
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.add_argument("recordings", metavar="REC", nargs="*", help="recordings, bundles or folders of them")
     parser.add_argument("--contracts", metavar="FILE", help="also test every call against these contracts")
     parser.add_argument("--contracts-only", action="store_true", help="test the recorded calls, and compare nothing")
@@ -30,24 +29,20 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    options = make_options(
+    """Run the command, and return its exit status."""
+    options = checking.make_options(
         root=args.root,
         contracts=args.contracts or settings.load().contracts,
         contracts_only=args.contracts_only,
         update=args.update,
         timeout=args.timeout,
     )
-    paths = find_recordings(args.recordings or ["last"])
-    finished: dict[int, Checked] = {}
     with common.progress(args, "Checking") as update:
-        for index, result in check_all(paths, options, args.scheduler, args.jobs):
-            finished[index] = result
-            update(len(finished), len(paths))
-    results = [finished[index] for index in range(len(paths))]
+        results = checking.check(args.recordings or ["last"], options, args.scheduler, args.jobs, update)
     if args.junit:
-        report.write_junit(results, args.junit)
+        checking.write_junit(results, args.junit)
     held = all(result.held for result in results)
-    unused = report.unused_contracts(results)
+    unused = checking.unused_contracts(results)
     if args.json:
         common.print_json({"held": held, "results": [result.to_json() for result in results], "notices": unused})
     else:
@@ -57,13 +52,13 @@ def run(args: Namespace) -> int:
     return 0 if held else 1
 
 
-def _show(results: list[Checked]) -> None:
+def _show(results: list[checking.Checked]) -> None:
     console = common.console()
     for result in results:
         status = common.plain(f"{result.status:<9}", STYLES.get(result.status, "red"))
         console.print(status, common.plain(common.short_path(result.recording)), soft_wrap=True)
         if result.status != "held":
-            for line in result.message, *report.details(result):
+            for line in result.message, *checking.details(result):
                 console.print(common.plain(f"    {line}"), soft_wrap=True)
     counts = Counter(result.status for result in results)
     summary = ", ".join(f"{number:,} {status}" for status, number in counts.items())

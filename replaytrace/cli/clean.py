@@ -6,10 +6,11 @@ import argparse
 
 from replaytrace.cli import common
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.text import count, size_text
+from replaytrace.query.text import count, size_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.add_argument("folder", metavar="FOLDER", nargs="?", help="where the recordings are (default: .replaytrace)")
     parser.add_argument(
         "--older-than", type=common.point_in_time, metavar="AGE", help="those older than an age (7d, 12h) or a date"
@@ -30,14 +31,15 @@ def _size(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.store import catalog
+    """Run the command, and return its exit status."""
+    from replaytrace.query import library
 
     if args.older_than is None and args.max_size is None and not args.all:
         raise ReplaytraceError("Say what to delete: --older-than 7d, --max-size 2G or --all. Add -n to see it first.")
-    found = common.entries(args.folder)
-    chosen = catalog.to_prune(found, float("inf") if args.all else args.older_than, args.max_size)
+    found = library.listed(args.folder)
+    chosen = library.to_prune(found, float("inf") if args.all else args.older_than, args.max_size)
     for entry in () if args.dry_run else chosen:
-        catalog.delete(entry)
+        library.delete(entry)
     freed, kept = sum(entry.size for entry in chosen), len(found) - len(chosen)
     if args.json:
         common.print_json({"removed": [e.path for e in chosen], "bytes": freed, "kept": kept, "dry_run": args.dry_run})

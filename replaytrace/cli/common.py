@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from replaytrace.errors import ReplaytraceError
-from replaytrace.log.text import printable, short_path, shorten
+from replaytrace.query.text import printable, short_path, shorten
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,31 +16,12 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
     from rich.text import Text
 
-    from replaytrace.log.trace import Trace
-    from replaytrace.store.catalog import Entry
+    from replaytrace.query import Session
 
 MOMENTS = "a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`"
 
-__all__ = [
-    "MOMENTS",
-    "add_moment",
-    "add_output",
-    "add_recording",
-    "console",
-    "entries",
-    "notice",
-    "open_trace",
-    "plain",
-    "point_in_time",
-    "positive",
-    "print_json",
-    "printable",
-    "progress",
-    "report_problems",
-    "seconds",
-    "short_path",
-    "shorten",
-]
+
+__all__ = ["printable", "short_path", "shorten"]
 
 
 def add_recording(parser: ArgumentParser, optional: bool = True, process: bool = True) -> None:
@@ -65,31 +45,12 @@ def add_output(parser: ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="print no progress or notices")
 
 
-def open_trace(args: Namespace) -> Trace:
-    from replaytrace.log.places import resolve
-    from replaytrace.log.trace import Trace
+def open_session(args: Namespace) -> Session:
+    """Open the recording and process that the arguments name. With --at, the process is the one that holds it."""
+    from replaytrace.query import Session
 
-    trace = Trace(resolve(args.recording), getattr(args, "process", None) or "main")
-    at = getattr(args, "at", None)
-    if at is not None and len(trace.processes) > 1:
-        from replaytrace.analysis.looking import process_for
-
-        return process_for(trace, at)
-    return trace
-
-
-def entries(folder: str | None) -> list[Entry]:
-    """The recordings in a folder that the user named, or else in the usual one."""
-    import os
-
-    from replaytrace.log import places
-    from replaytrace.store import catalog
-
-    if folder is None:
-        return catalog.entries()
-    if not os.path.isdir(folder) or places.is_recording(folder):
-        raise ReplaytraceError(f"{folder} is not a folder of recordings. Name the folder that holds them, or none.")
-    return sorted(map(catalog.entry, places.collection(folder)), key=lambda entry: entry.created, reverse=True)
+    session = Session(args.recording, args.process, notify=lambda message: notice(args, message))
+    return session.for_moment(getattr(args, "at", None))
 
 
 def positive(text: str) -> int:

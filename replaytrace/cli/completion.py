@@ -7,8 +7,7 @@ import os
 
 from replaytrace.cli.main import VERBS, parser_for
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.places import recordings_in
-from replaytrace.log.text import short_path
+from replaytrace.query.text import short_path
 
 # When there is nothing to offer, each shell falls back to file names.
 SCRIPTS = {
@@ -37,6 +36,7 @@ complete -c replaytrace -f -a '(__replaytrace)'""",
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.add_argument("shell", nargs="?", choices=SCRIPTS, help="default: the one in $SHELL")
     parser.add_argument("--words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     parser.epilog = (
@@ -46,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
     if args.words is not None:
         *before, current = args.words or [""]
         found = [word for word in candidates(before, current) if word.startswith(current) and word.isprintable()]
@@ -90,5 +91,7 @@ def candidates(before: list[str], current: str) -> list[str]:
     if action.metavar == "MOMENT":
         return ["failure", "end"]
     if str(action.metavar).startswith("REC"):
+        from replaytrace.query.library import recordings_in
+
         return ["last", *map(short_path, recordings_in())]
     return [str(choice) for choice in action.choices or ()]

@@ -28,6 +28,7 @@ _STYLES = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument(
         "--question", metavar="TEXT", default="", help="a question, bug report or traceback; - for stdin"
@@ -50,13 +51,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
     from replaytrace.assistant import proposals, report
     from replaytrace.assistant.diagnose import diagnose, opening_requests
     from replaytrace.assistant.tools import Toolbox
-    from replaytrace.query import Session
 
     _check(args)
-    toolbox = Toolbox(Session(common.open_trace(args)).for_moment("failure"))
+    toolbox = Toolbox(common.open_session(args).for_moment("failure"))
     subject = toolbox.subject()
     if not args.fix and (args.accept or args.reject):
         written = _decide(subject, args.reject)

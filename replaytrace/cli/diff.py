@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from replaytrace.cli import common
 
 if TYPE_CHECKING:
-    from replaytrace.analysis.diff.result import Diff
-    from replaytrace.log.trace import Trace
+    from replaytrace.query.results import Diff, Trace
 
 _STYLES = {"value": "yellow", "branch": "cyan", "input": "magenta", "outcome": "red"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.add_argument("first", metavar="REC", help="a recording; alone, a fork to compare with its parent")
     parser.add_argument("second", metavar="REC", nargs="?", help="the recording to compare it with")
     parser.add_argument("--calls", nargs=2, metavar="MOMENT", help="compare two calls, such as total@1 total@2")
@@ -26,24 +26,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.analysis.diff.compare import diff
-    from replaytrace.analysis.looking import pair
+    """Run the command, and return its exit status."""
+    from replaytrace.query import Session
 
-    a, b = pair(args.first, args.second, args.process, alone=bool(args.calls))
+    a, b = Session.compared(args.first, args.second, args.process, alone=bool(args.calls))
     with common.progress(args, "Aligning") as update:
-        result = diff(a, b, calls=args.calls and tuple(args.calls), progress=update)
+        result = a.using(progress=update).diff(b, calls=args.calls and tuple(args.calls))
     for text in result.notices:
         common.notice(args, text)
     if args.json:
         common.print_json(result.to_json())
     else:
-        _print(a, b, result, args)
+        _print(a.trace, b.trace, result, args)
     return 0 if result.same else 1
 
 
 def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
-    from replaytrace.analysis.diff.result import excerpts
-    from replaytrace.log.text import count
+    from replaytrace.query.results import excerpts
+    from replaytrace.query.text import count
 
     out = common.console()
 

@@ -9,16 +9,18 @@ import re
 import shlex
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from replaytrace.cli.common import console, plain
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.text import count, printable, short_path, shorten, size_text
-from replaytrace.log.trace import Frame, State, Trace, Value
-from replaytrace.store.catalog import command_text, failing_process, summarize
+from replaytrace.query.text import count, printable, short_path, shorten, size_text
+
+if TYPE_CHECKING:
+    from replaytrace.query import Session
+    from replaytrace.query.results import Code, Frame, State, Summary, Trace, Value
 from replaytrace.wire.files import OUTPUT
 
 OUTCOME_STYLES = {"passed": "green", "failed": "red", "incomplete": "yellow", "running": "blue", "unreadable": "red"}
@@ -31,10 +33,10 @@ _QUICK_EVENTS = 100_000
 _QUICK_STEPS = 5_000_000
 
 
-def print_summary(trace: Trace, name: str, context: int) -> None:
-    out, facts = console(), summarize(trace)
+def print_summary(session: Session, name: str, context: int) -> None:
+    out, trace, facts = console(), session.trace, session.summary()
     process = "" if trace.process == "main" else f"  (process {trace.process})"
-    _line(out, plain(command_text(trace), "bold"), plain(process))
+    _line(out, plain(session.command(), "bold"), plain(process))
     word, ending = facts["outcome"], facts["summary"]
     if facts["exception"] and word == "failed":
         ending = f"exit code {trace.exit_code}" if trace.exit_code is not None else ""
@@ -46,7 +48,7 @@ def print_summary(trace: Trace, name: str, context: int) -> None:
         time.strftime("%Y-%m-%d %H:%M", time.localtime(facts["created"] or 0)),
     ]
     _line(out, plain(word, f"bold {OUTCOME_STYLES[word]}"), plain("".join(f" · {part}" for part in details if part)))
-    _print_ending(out, failing_process(trace), facts, context)
+    _print_ending(out, session.for_moment("failure").trace, facts, context)
     out.print()
     for label, text in _facts(trace, facts):
         _line(out, plain(f"{label:<11}", "dim"), plain(text))
@@ -60,7 +62,7 @@ def print_summary(trace: Trace, name: str, context: int) -> None:
     _line(out, plain("Next: " + ", ".join(f"replaytrace {verb}{recording}" for verb in verbs), "dim"))
 
 
-def _print_ending(out: Console, trace: Trace, facts: dict[str, Any], context: int) -> None:
+def _print_ending(out: Console, trace: Trace, facts: Summary, context: int) -> None:
     failure = trace.failure
     if failure is None and facts["outcome"] not in ("incomplete", "failed"):
         return
@@ -83,7 +85,7 @@ def _print_ending(out: Console, trace: Trace, facts: dict[str, Any], context: in
             _line(out, plain(f"  {trace.label(place.file)}:{place.line} in {place.function}"))
 
 
-def _facts(trace: Trace, facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _facts(trace: Trace, facts: Summary) -> Iterator[tuple[str, str]]:
     yield "Recording", short_path(trace.folder)
     if facts["parent"]:
         verdict = (trace.meta.get("fork") or {}).get("verdict")
@@ -103,7 +105,7 @@ def _facts(trace: Trace, facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _print_output(out: Console, trace: Trace) -> None:
-    if trace.input_count + trace.event_log.annotation_count("print") > _QUICK_EVENTS:
+    if trace.input_count + trace.print_count > _QUICK_EVENTS:
         return
     text = "".join(piece.text for piece in trace.output if piece.stream == "stdout")
     lines = text[-10_000:].splitlines()
@@ -161,7 +163,7 @@ def _print_source(out: Console, trace: Trace, frame: Frame, context: int) -> Non
         _line(out, line)
 
 
-def _codes(trace: Trace, frame: Frame) -> Iterator[Any]:
+def _codes(trace: Trace, frame: Frame) -> Iterator[Code]:
     if frame.code is not None:
         return iter([frame.code])
     return (code for code in reversed(trace.codes) if (code.file, code.function) == (frame.file, frame.function))

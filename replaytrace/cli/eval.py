@@ -9,6 +9,7 @@ from replaytrace.errors import ReplaytraceError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument("expression", metavar="EXPR", help="a Python expression, as if written at that place")
     parser.add_argument("--at", metavar="MOMENT", required=True, help=f"{common.MOMENTS}; with @all, every hit")
@@ -22,13 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.engine.evaluate import evaluate
-
+    """Run the command, and return its exit status."""
     if args.up < 0:
         raise ReplaytraceError("--up counts callers, so it cannot be negative. Give 1 for the nearest.")
-    trace = common.open_trace(args)
+    session = common.open_session(args)
+    trace = session.trace
     options = {"condition": args.condition, "frame": -1 - args.up, "timeout": args.timeout}
-    results = evaluate(trace, args.at, args.expression, limit=args.limit + 1, **options)
+    results = session.eval(args.expression, args.at, limit=args.limit + 1, **options)
     truncated, results = len(results) > args.limit, results[: args.limit]
     if results and all(result.error for result in results):
         where = f"{trace.short(results[0].file)}:{results[0].line}"

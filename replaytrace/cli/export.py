@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from replaytrace.analysis.export import FORMATS, SUFFIXES, export
 from replaytrace.cli import common
+from replaytrace.query.results import FORMATS, SUFFIXES
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument("--format", choices=FORMATS, help=f"may be left out if PATH ends in {', '.join(SUFFIXES)}")
     parser.add_argument("-o", "--output", metavar="PATH", required=True, help="a file; for parquet, a folder")
@@ -19,8 +20,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    trace = common.open_trace(args)
-    exported = export(trace, args.output, args.format, at=args.at, limit=args.limit, force=args.force)
+    """Run the command, and return its exit status."""
+    session = common.open_session(args)
+    trace = session.trace
+    exported = session.export(args.output, args.format, at=args.at, limit=args.limit, force=args.force)
     if args.json:
         common.print_json(exported)
     else:

@@ -14,9 +14,9 @@ from replaytrace.cli import common
 from replaytrace.errors import ReplaytraceError
 
 if TYPE_CHECKING:
-    from replaytrace.engine.changes import ForkChange
-    from replaytrace.engine.results import Forked, Trial
-    from replaytrace.log.trace import Trace
+    from replaytrace.query import Session
+    from replaytrace.query.changes import ForkChange
+    from replaytrace.query.results import Forked, Trace, Trial
 
 _STYLES = {"fixed": "green", "broke": "red", "changed": "yellow", "same": "blue", "inconclusive": "magenta"}
 _OUTPUT_LINES = 20
@@ -30,6 +30,7 @@ class _InOrder(argparse.Action):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.set_defaults(placed=[])
     moment = parser.add_argument_group("changes at a moment (repeat --at to make changes at several)")
@@ -62,11 +63,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
     args.at = next((value for option, value in args.placed if option == "at"), None)
-    trace = common.open_trace(args)
+    session = common.open_session(args)
+    trace = session.trace
     fixed, varied = _changes(args)
     if varied:
-        return _sweep(args, trace, fixed, varied)
+        return _sweep(args, session, fixed, varied)
     if not fixed:
         raise ReplaytraceError(
             "Say what to change: --at MOMENT with --set, --flip, --return or --raise; "
@@ -74,12 +77,8 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.scheduler:
         raise ReplaytraceError("--scheduler is for sweeps. Add --sweep TARGET=VALUES or --schedule 1..N.")
-    from replaytrace.analysis.diff.compare import with_first_divergence
-    from replaytrace.engine.fork import fork
-
     limits = {"max_steps": args.max_steps, "timeout": args.timeout}
-    forked = fork(trace, fixed, output=args.output, force=args.force, live=args.live, **limits)
-    forked = with_first_divergence(trace, forked)
+    forked = session.fork(fixed, output=args.output, force=args.force, live=args.live, **limits)
     for text in forked.notices:
         common.notice(args, text)
     if args.json:
@@ -91,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _changes(args: argparse.Namespace) -> tuple[list[ForkChange], list[list[ForkChange]]]:
     """The changes of every fork, and for each thing swept the changes to choose from."""
-    from replaytrace.engine.changes import Schedule, alternatives, from_options
+    from replaytrace.query.changes import Schedule, alternatives, from_options
 
     groups: list[dict[str, list[Any]]] = [{}]
     for option, value in args.placed:
@@ -130,7 +129,7 @@ def _only(group: dict[str, list[Any]], option: str) -> Any:
 
 
 def _seeds(text: str) -> range:
-    from replaytrace.engine.changes import MAX_SWEEP
+    from replaytrace.query.changes import MAX_SWEEP
 
     match = re.fullmatch(r"([0-9]{1,18})(?:\.\.([0-9]{1,18}))?", text)
     seeds = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
@@ -140,7 +139,7 @@ def _seeds(text: str) -> range:
 
 
 def _print_fork(trace: Trace, forked: Forked) -> None:
-    from replaytrace.analysis.diff.result import excerpts
+    from replaytrace.query.results import excerpts
 
     out = common.console()
     for text in forked.changes:
@@ -163,11 +162,10 @@ def _print_fork(trace: Trace, forked: Forked) -> None:
     out.print(common.plain(f"Saved as {path}. Compare it with `replaytrace diff {path}`.", "dim"), soft_wrap=True)
 
 
-def _sweep(args: argparse.Namespace, trace: Trace, fixed: list[ForkChange], varied: list[list[ForkChange]]) -> int:
+def _sweep(args: argparse.Namespace, session: Session, fixed: list[ForkChange], varied: list[list[ForkChange]]) -> int:
     import math
 
-    from replaytrace.engine.changes import MAX_SWEEP, options
-    from replaytrace.engine.sweep import sweep
+    from replaytrace.query.changes import MAX_SWEEP, options
 
     if args.live or args.output:
         raise ReplaytraceError("A sweep keeps no recording and is never live. Leave out -o and --live, or fork once.")
@@ -175,14 +173,12 @@ def _sweep(args: argparse.Namespace, trace: Trace, fixed: list[ForkChange], vari
         raise ReplaytraceError(f"That sweep has more than {MAX_SWEEP:,} forks. Try fewer values.")
     choices = list(itertools.product(*varied))
     with common.progress(args, "Forking") as update:
-        trials = sweep(
-            trace,
+        trials = session.using(progress=update).sweep(
             [[*fixed, *choice] for choice in choices],
             max_steps=args.max_steps,
             timeout=args.timeout,
             workers=args.jobs,
             scheduler=args.scheduler,
-            progress=update,
         )
     if all(trial.outcome is None for trial in trials):
         raise ReplaytraceError(trials[0].reason)
@@ -190,14 +186,14 @@ def _sweep(args: argparse.Namespace, trace: Trace, fixed: list[ForkChange], vari
         verdicts = Counter(trial.verdict for trial in trials)
         common.print_json({"forks": [trial.to_json() for trial in trials], "verdicts": verdicts})
     else:
-        labels = [", ".join(options(trace, [change])[-1] for change in choice) for choice in choices]
+        labels = [", ".join(options(session.trace, [change])[-1] for change in choice) for choice in choices]
         _print_table(labels, trials)
     return 0
 
 
 def _print_table(labels: list[str], trials: Sequence[Trial]) -> None:
     from replaytrace.cli.tables import print_table
-    from replaytrace.engine.checks import UNCHECKED
+    from replaytrace.query.results import UNCHECKED
 
     rows = []
     # Neighbours that came out alike share a row, so that the edges stand out.

@@ -10,12 +10,13 @@ from replaytrace.cli import common
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from replaytrace.log.trace import Change, Trace
+    from replaytrace.query.results import Change, Trace
 
 _SHOWN_ROWS = 200
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument("name", metavar="NAME", help="a variable, such as total, self.items or prices['tea']")
     parser.add_argument("--function", metavar="NAME", help="only that function's variable")
@@ -35,21 +36,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.analysis.looking import history
-
-    trace = common.open_trace(args)
+    """Run the command, and return its exit status."""
+    session = common.open_session(args)
+    trace = session.trace
     limit = args.limit or (None if args.json or args.last else _SHOWN_ROWS)
     with common.progress(args, "Reading") as update:
-        found = history(
-            trace,
+        found = session.using(progress=update).history(
             args.name,
             function=args.function,
             call_id=args.call_id,
             start=args.start,
             stop=args.stop,
             replay=args.replay,
-            notify=lambda message: common.notice(args, message),
-            progress=update,
         )
         if args.last:
             found = iter(collections.deque(found, args.last))

@@ -6,17 +6,17 @@ import argparse
 import time
 
 from replaytrace.cli import common
-from replaytrace.errors import ReplaytraceError
-from replaytrace.log.text import count, size_text
+from replaytrace.query.text import count, size_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from replaytrace.store.catalog import Entry, Group
+    from replaytrace.query.results import Entry, Group
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.add_argument("folder", metavar="FOLDER", nargs="?", help="where the recordings are (default: .replaytrace)")
     when = "a date, a time or an age, such as 2026-03-01, '2026-03-01 14:00' or 2h"
     parser.add_argument("--since", type=common.point_in_time, metavar="WHEN", help=f"made since {when}")
@@ -35,15 +35,16 @@ def _until(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.store import catalog
+    """Run the command, and return its exit status."""
+    from replaytrace.query import library
 
-    every = common.entries(args.folder)
+    every = library.listed(args.folder)
     with common.progress(args, "Searching") as update:
         found = []
         for number, entry in enumerate(every):
             update(number, len(every))
             found += [entry] if _matches(entry, args) else []
-    groups = catalog.group(found) if args.group else None
+    groups = library.group(found) if args.group else None
     if args.json:
         data: dict[str, object] = {"recordings": [entry.to_json() for entry in found]}
         if groups is not None:
@@ -68,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _matches(entry: Entry, args: argparse.Namespace) -> bool:
-    from replaytrace.store.catalog import called
+    from replaytrace.query.library import called, called_tool
 
     exception = f"{entry.failure.type}: {entry.failure.message}" if entry.failure else ""
     return (
@@ -78,20 +79,8 @@ def _matches(entry: Entry, args: argparse.Namespace) -> bool:
         and (args.exception is None or (bool(exception) and args.exception.lower() in exception.lower()))
         and set(args.tag) <= set(entry.tags)
         and (args.function is None or called(entry, args.function))
-        and (args.tool is None or _called_tool(entry, args.tool))
+        and (args.tool is None or called_tool(entry, args.tool))
     )
-
-
-def _called_tool(entry: Entry, name: str) -> bool:
-    from replaytrace.analysis.timeline import timeline
-    from replaytrace.log.chunks import processes
-    from replaytrace.log.trace import Trace
-
-    try:
-        events = (event for process in processes(entry.path) for event in timeline(Trace(entry.path, process)).events)
-        return any(event.tool is not None and event.tool.name == name for event in events)
-    except ReplaytraceError:
-        return False
 
 
 def _as_tree(found: list[Entry]) -> Iterator[tuple[int, Entry]]:

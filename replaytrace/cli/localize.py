@@ -6,16 +6,16 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from replaytrace.cli import common
-from replaytrace.log.text import count
+from replaytrace.query.text import count
 
 if TYPE_CHECKING:
-    from replaytrace.analysis.localize.result import Localization
-    from replaytrace.log.trace import Trace
+    from replaytrace.query.results import Localization, Trace
 
 _IN_FULL = 3
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument(
         "--budget", type=float, default=30.0, metavar="S", help="seconds to spend (default: 30; 0 runs no experiment)"
@@ -26,11 +26,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from replaytrace.analysis.localize.search import localize
-
-    trace = common.open_trace(args)
+    """Run the command, and return its exit status."""
+    session = common.open_session(args)
+    trace = session.trace
     with common.progress(args, "Experimenting") as update:
-        found = localize(trace, budget=args.budget, trials=args.trials, limit=args.limit, progress=update)
+        found = session.using(progress=update).localize(budget=args.budget, trials=args.trials, limit=args.limit)
     if args.json:
         common.print_json(found.to_json())
     else:

@@ -123,7 +123,7 @@ def _unknown(verb: str, arguments: list[str]) -> str:
 
 
 def _refuse(message: str) -> int:
-    from replaytrace.log.text import printable
+    from replaytrace.query.text import printable
 
     print("replaytrace:", printable(message, keep="\n"), file=sys.stderr)
     return 2

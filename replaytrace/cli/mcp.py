@@ -7,12 +7,14 @@ from replaytrace.errors import ReplaytraceError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.add_argument(
         "-C", "--directory", metavar="PATH", help="the project whose recordings to serve (default: here)"
     )
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
     import os
 
     if find_spec("mcp") is None:

@@ -9,10 +9,9 @@ import sys
 
 from replaytrace.cli.main import parser_for
 from replaytrace.cli.record import options
-from replaytrace.engine.record import record
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.places import new_folder
-from replaytrace.log.text import printable, short_path
+from replaytrace.query.recorder import new_folder, record
+from replaytrace.query.text import printable, short_path
 
 # pytest's exit codes for a pass, a usage error and a run without tests.
 NOTHING_FAILED = (0, 4, 5)

@@ -6,8 +6,8 @@ import os
 import sys
 
 from replaytrace import settings
-from replaytrace.engine.record import NotRecordedError, Recorded, record
 from replaytrace.errors import ReplaytraceError
+from replaytrace.query.recorder import NotRecordedError, Recorded, record, until_failure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     for flags, (traits, purpose) in _OPTIONS.items():
         parser.add_argument(*flags.split(), **traits, help=purpose)
     parser.add_argument("command", nargs="...", metavar="COMMAND...", help="such as `python app.py` or `pytest -x`")
@@ -83,11 +84,10 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     try:
         if args.until_failure is not None:
-            from replaytrace.engine.flaky import until_failure
-
             return until_failure(args.until_failure, command, quiet=args.quiet, **options(args))
         recorded = record(command, **options(args))
     except NotRecordedError as error:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from replaytrace.cli import common
-from replaytrace.engine.replay import Replayed, replay
-from replaytrace.log.trace import Trace
 from replaytrace.settings import DETAILS
+
+if TYPE_CHECKING:
+    from replaytrace.query.results import Replayed, Trace
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument("--detail", choices=DETAILS, help="record the replay in this detail")
     parser.add_argument("-o", "--output", metavar="PATH", help="keep the replay as a recording")
@@ -22,9 +25,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    trace = common.open_trace(args)
+    """Run the command, and return its exit status."""
+    session = common.open_session(args)
+    trace = session.trace
     options = {name: getattr(args, name) for name in ("detail", "output", "force", "timeout", "python")}
-    result = replay(trace, echo=not args.json, **options)
+    result = session.replay(echo=not args.json, **options)
     if args.json:
         common.print_json(result)
     for difference in result.differences[:10]:

@@ -8,6 +8,7 @@ from replaytrace.cli import common
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     common.add_moment(parser)
     parser.add_argument(
@@ -20,18 +21,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.analysis.looking import view_at
-    from replaytrace.store.catalog import summarize
-
-    trace = common.open_trace(args)
+    """Run the command, and return its exit status."""
+    session = common.open_session(args)
+    trace = session.trace
     if args.at is None and args.json:
-        common.print_json(summarize(trace))
+        common.print_json(session.summary())
     elif args.at is None:
         from replaytrace.cli.display import print_summary
 
-        print_summary(trace, args.recording, args.context)
+        print_summary(session, args.recording, args.context)
     else:
-        view = view_at(trace, args.at, args.replay, lambda message: common.notice(args, message))
+        view = session.view(args.at, replay=args.replay)
         if args.json:
             common.print_json(view.to_json())
         else:

@@ -13,6 +13,7 @@ _SHOWN_ROWS = 200
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     parser.epilog = (
         "The views are steps, changes, calls, exceptions, inputs, output, tests and recordings; "
         "`DESCRIBE calls` lists a view's columns."
@@ -30,15 +31,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from replaytrace.store.query import query
+    """Run the command, and return its exit status."""
+    from replaytrace.query import library
+    from replaytrace.query.controls import Controls
 
     if not args.recordings and (args.query == "last" or os.path.exists(args.query)):
         raise ReplaytraceError(f"Add a query: replaytrace sql {args.query} 'select * from calls'.")
-    folders, spanning = _folders(args)
     sql = sys.stdin.read().removeprefix("\ufeff") if args.query == "-" else args.query
     limit = args.limit or (None if args.json else _SHOWN_ROWS)
     with common.progress(args, "Indexing") as update:
-        found = query(folders, sql, limit=limit, timeout=args.timeout, progress=update, spanning=spanning)
+        controls = Controls(lambda message: common.notice(args, message), update)
+        found = library.sql(args.recordings, sql, controls, every=args.all, limit=limit, timeout=args.timeout)
     if args.json:
         common.print_json(found)
     else:
@@ -57,26 +60,3 @@ def run(args: argparse.Namespace) -> int:
 
 def _text(cell: object) -> str:
     return str(cell).lower() if isinstance(cell, bool) else common.short_path(str(cell))
-
-
-def _folders(args: argparse.Namespace) -> tuple[list[str], bool]:
-    """The recordings to query, and whether the user asked for a collection of them."""
-    from replaytrace.log import places
-    from replaytrace.log.meta import read_meta
-
-    found = places.recordings_in() if args.all else []
-    spanning = args.all
-    for name in args.recordings or ([] if args.all else ["last"]):
-        inside = places.collection(name)
-        spanning |= bool(inside)
-        found += inside or [places.resolve(name)]
-    readable = []
-    for folder in found:
-        try:
-            read_meta(folder)
-            readable.append(folder)
-        except ReplaytraceError as error:
-            common.notice(args, f"left out: {error}")
-    if not readable:
-        raise ReplaytraceError("There is no recording to query. Make one with `replaytrace record python app.py`.")
-    return readable, spanning

@@ -9,20 +9,18 @@ from typing import Any, get_args
 from rich.table import Table
 from rich.text import Text
 
-from replaytrace.analysis.timeline import Event, details, side_by_side, timeline
-from replaytrace.analysis.timeline.events import Kind
-from replaytrace.analysis.timeline.views import tokens
 from replaytrace.cli import common
 from replaytrace.cli.tables import print_trimmed
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.places import resolve
-from replaytrace.log.text import count
-from replaytrace.log.trace import Trace
+from replaytrace.query import Session
+from replaytrace.query.events import Event, Kind, details, find_event, replacement, side_by_side, tokens
+from replaytrace.query.text import count
 
 _STYLES = {"model": "magenta", "tool": "cyan", "http": "blue", "sql": "green", "process": "yellow"}
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument("other", metavar="OTHER", nargs="?", help="a second recording, to set beside the first")
     parser.add_argument("--event", metavar="EVENT", help="show one in full: a number, TOOL[@N] or KIND[@N]")
@@ -39,29 +37,30 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    """Run the command, and return its exit status."""
     if (args.live or args.output) and not args.replace:
         raise ReplaytraceError("--live and -o are for a fork. Add --replace EVENT=EXPR, or leave them out.")
     if sum(option is not None for option in (args.other, args.event, args.replace)) > 1:
         raise ReplaytraceError("Give only one of a second recording, --event and --replace.")
-    trace = common.open_trace(args)
-    events = _events(args, trace)
+    session = common.open_session(args)
+    events = _events(args, session)
     if args.replace:
-        _replace(args, trace, events)
+        _replace(args, session, events)
     elif args.other:
-        other = Trace(resolve(args.other), args.process)
-        _compare(args, trace, events, other, {})
+        other = session.open(args.other, args.process)
+        _compare(args, session, events, other, {})
     elif args.event is not None:
-        _show_event(args, *_chosen(events, args.event))
+        _show_event(args, *find_event(events, args.event))
     elif args.json:
         common.print_json({"events": _json(args, events)})
     else:
-        _show_all(args, trace, events)
-    common.report_problems(args, trace.problems)
+        _show_all(args, session, events)
+    common.report_problems(args, session.trace.problems)
     return 0
 
 
-def _events(args: Namespace, trace: Trace) -> list[Event]:
-    found = timeline(trace)
+def _events(args: Namespace, session: Session) -> list[Event]:
+    found = session.timeline()
     for notice in found.notices:
         common.notice(args, f"{notice}.")
     return found.events
@@ -73,24 +72,6 @@ def _wanted(args: Namespace, event: Event | None) -> bool:
 
 def _json(args: Namespace, events: list[Event]) -> list[dict[str, Any]]:
     return [{"number": n, **event.to_json()} for n, event in enumerate(events, 1) if _wanted(args, event)]
-
-
-def _chosen(events: list[Event], text: str) -> tuple[int, Event]:
-    """The event with that number, or the Nth call of that tool or event of that kind."""
-    name, _, position = text.strip().partition("@")
-    numbered = list(enumerate(events, 1))
-    if name.isdecimal():
-        position = position or name
-    else:
-        tools = [(number, event) for number, event in numbered if event.tool and event.tool.name == name]
-        numbered = tools or [(number, event) for number, event in numbered if event.kind == name]
-    if position == "last":
-        position = str(len(numbered))
-    if (position or "1").isdecimal() and 1 <= int(position or 1) <= len(numbered):
-        return numbered[int(position or 1) - 1]
-    names = sorted({event.tool.name if event.tool else event.kind for event in events})
-    there = f"They are numbered 1 to {len(events)}, or named {', '.join(names)}, with @N for the Nth"
-    raise ReplaytraceError(f"There is no event {text!r}. {there if events else 'This run has none'}.")
 
 
 def _cell(event: Event | None, dim: bool = False) -> Text:
@@ -106,11 +87,11 @@ def _cell(event: Event | None, dim: bool = False) -> Text:
     return text
 
 
-def _show_all(args: Namespace, trace: Trace, events: list[Event]) -> None:
+def _show_all(args: Namespace, session: Session, events: list[Event]) -> None:
     shown = [(number, event) for number, event in enumerate(events, 1) if _wanted(args, event)]
     if not shown:
         what = "such events" if args.kind else "model calls, HTTP, SQL or subprocesses"
-        children = " Its children have their own: see --process." if len(trace.processes) > 1 else ""
+        children = " Its children have their own: see --process." if len(session.trace.processes) > 1 else ""
         print(f"This process has no {what}.{children}")
         return
     table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
@@ -139,23 +120,21 @@ def _show_event(args: Namespace, number: int, event: Event) -> None:
     print_trimmed(table)
 
 
-def _replace(args: Namespace, trace: Trace, events: list[Event]) -> None:
-    from replaytrace.analysis.timeline.rewrite import replacement
-    from replaytrace.engine.fork import fork
+def _replace(args: Namespace, session: Session, events: list[Event]) -> None:
 
     name, separator, expression = args.replace.partition("=")
     if not separator or not expression.strip():
         raise ReplaytraceError("""--replace takes an event and a value, such as --replace '2="No rooms."'.""")
-    change = replacement(_chosen(events, name)[1], expression)
-    forked = fork(trace, [change], output=args.output, force=args.force, live=args.live)
+    change = replacement(find_event(events, name)[1], expression)
+    forked = session.fork([change], compare=False, output=args.output, force=args.force, live=args.live)
     for notice in forked.notices:
         common.notice(args, notice)
-    _compare(args, trace, events, Trace(forked.recording), forked.to_json())
+    _compare(args, session, events, session.open(forked.recording), forked.to_json())
     if not args.json:
         print(f"\nVerdict: {forked.verdict}. {common.printable(forked.reason)}")
 
 
-def _compare(args: Namespace, trace: Trace, left: list[Event], other: Trace, extra: dict[str, Any]) -> None:
+def _compare(args: Namespace, session: Session, left: list[Event], other: Session, extra: dict[str, Any]) -> None:
     right = _events(args, other)
     numbers = {id(event): number for events in (left, right) for number, event in enumerate(events, 1)}
     rows = [row for row in side_by_side(left, right) if _wanted(args, row.left or row.right)]
@@ -165,7 +144,7 @@ def _compare(args: Namespace, trace: Trace, left: list[Event], other: Trace, ext
         return
     table = Table(box=None, pad_edge=False, expand=True)
     table.add_column("", no_wrap=True)
-    for side in (trace, other):
+    for side in (session, other):
         table.add_column("#", justify="right", no_wrap=True)
         table.add_column(common.plain(os.path.basename(side.folder)), ratio=1, overflow="fold")
     for row in rows:

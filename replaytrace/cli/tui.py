@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     about = "a recording, `last`, or a folder of recordings (default: browse .replaytrace)"
     parser.add_argument("recording", metavar="REC", nargs="?", help=about)
     parser.add_argument("other", metavar="REC", nargs="?", help="a second recording, to set beside the first")
@@ -65,6 +66,7 @@ def build(args: Namespace) -> ReplaytraceApp:
 
 
 def run(args: Namespace) -> int:
+    """Run the command, and return its exit status."""
     app = build(args)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise ReplaytraceError("`tui` needs a terminal. In a pipe or a script, use `replaytrace show`.")

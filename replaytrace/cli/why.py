@@ -8,19 +8,19 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from replaytrace.cli import common
-from replaytrace.log.text import count
+from replaytrace.query.text import count
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from replaytrace.analysis.why.result import Explanation, Link
-    from replaytrace.log.trace import Trace
+    from replaytrace.query.results import Explanation, Link, Trace
 
 _VERBS = {"return": "returned", "yield": "yielded", "branch": "was", "mutation": "became"}
 _VARIABLE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\[.+\])*(?<!\.rtz)(?<!\.zip)")
 
 
 def configure(parser: ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     common.add_recording(parser)
     parser.add_argument("name", metavar="NAME", nargs="?", help="a variable, attribute or item (default: the failure)")
     common.add_moment(parser)
@@ -31,13 +31,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from replaytrace.analysis.why.explain import why
-
+    """Run the command, and return its exit status."""
     only = args.recording
     if args.name is None and only != "last" and _VARIABLE.fullmatch(only) and not os.path.exists(only):
         args.recording, args.name = "last", only
-    trace = common.open_trace(args)
-    found = why(trace, args.name, args.at, limit=None if args.all else args.limit)
+    session = common.open_session(args)
+    trace = session.trace
+    found = session.why(args.name, args.at, limit=None if args.all else args.limit)
     if args.json:
         common.print_json(found.to_json())
     else:

@@ -237,6 +237,11 @@ class ProcessLog:
     def input_count(self) -> int:
         return self.event_log.input_count
 
+    @property
+    def print_count(self) -> int:
+        """How many writes to stdout and stderr are annotated. With `input_count`, it bounds the cost of `output`."""
+        return self.event_log.annotation_count("print")
+
     def annotations(self, *names: str) -> Iterator[Annotation]:
         return self.event_log.annotations(names)
 

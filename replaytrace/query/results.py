@@ -5,10 +5,11 @@ Importing this module loads every analysis, so a command that must start quickly
 
 from replaytrace.analysis.check.result import Checked
 from replaytrace.analysis.diff.result import Diff, Divergence, Side, excerpts
-from replaytrace.analysis.export import Exported
+from replaytrace.analysis.export import FORMATS, SUFFIXES, Exported
 from replaytrace.analysis.localize.result import Localization, Suspect
 from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
 from replaytrace.analysis.why.result import Explanation, Link
+from replaytrace.engine.checks import UNCHECKED
 from replaytrace.engine.replay import Replayed
 from replaytrace.engine.results import Evaluated, Forked, Page, Trial
 from replaytrace.log.model import (
@@ -31,10 +32,13 @@ from replaytrace.log.model import (
 )
 from replaytrace.log.trace import Trace
 from replaytrace.query.views import View
-from replaytrace.store.catalog import Entry, Group
+from replaytrace.store.catalog import Entry, Group, Summary
 from replaytrace.store.query import Rows
 
 __all__ = [
+    "FORMATS",
+    "SUFFIXES",
+    "UNCHECKED",
     "Block",
     "Call",
     "Change",
@@ -65,6 +69,7 @@ __all__ = [
     "Side",
     "State",
     "Step",
+    "Summary",
     "Suspect",
     "TestRun",
     "Timeline",

@@ -14,7 +14,7 @@ from replaytrace.log.model import Moment
 from replaytrace.log.places import resolve
 from replaytrace.log.process import StepsNotKeptError
 from replaytrace.log.trace import Trace
-from replaytrace.query import moves, processes
+from replaytrace.query import moves
 from replaytrace.query.calls import CallTree
 from replaytrace.query.controls import Controls, Notify, Progress
 from replaytrace.query.history import history, is_short
@@ -83,7 +83,7 @@ class Session:
 
     def for_moment(self, at: object) -> Session:
         """Return the session of the process that holds a moment, such as "failure" or a test id."""
-        return self.open(processes.process_for(self.trace, at))
+        return self.open(catalog.process_for(self.trace, at))
 
     def pair(self, other: Session | StrPath | None = None, *, alone: bool = False) -> tuple[Session, Session]:
         """Return the two runs to compare: this one and `other`, or else this fork's parent and this fork.
@@ -92,8 +92,14 @@ class Session:
         """
         if isinstance(other, Session):
             return self, other
-        first, second = processes.pair(self.folder, other and os.fspath(other), self.process, alone=alone)
+        first, second = catalog.pair(self.folder, other and os.fspath(other), self.process, alone=alone)
         return self.open(first), self.open(second)
+
+    @classmethod
+    def compared(cls, first: str, second: str | None, process: str, *, alone: bool) -> tuple[Session, Session]:
+        """Open the two runs that `pair` would, by name. `first` need not have that process, if it is a fork of it."""
+        a, b = catalog.pair(first, second, process, alone=alone)
+        return cls(a), cls(b)
 
     def detailed(self) -> Trace:
         """Return a log with every step: `trace`, or a replay of it if the recording left steps out."""

@@ -6,17 +6,18 @@ import itertools
 import threading
 from collections.abc import Callable
 
-from replaytrace.analysis.looking import process_for, with_steps
 from replaytrace.analysis.why.chain import links, select
 from replaytrace.analysis.why.demands import Demand
 from replaytrace.analysis.why.reads import Context
 from replaytrace.analysis.why.result import Explanation
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.slicer import Slice, Slicer
+from replaytrace.engine.detailed import detailed
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment
 from replaytrace.log.text import count
 from replaytrace.log.trace import Trace
+from replaytrace.store.catalog import process_for
 
 _NODES_FOR_CHAIN = 600
 _NODES_FOR_SLICE = 20_000
@@ -73,7 +74,7 @@ def with_failure(trace: Trace, at: str = "failure") -> Trace:
     trace = process_for(trace, at) if trace.process == "main" else trace
     # An endless loop that outgrew the size limit is in the steps that were kept.
     if not (trace.steps and trace.meta.get("timed_out")):
-        trace = with_steps(trace)
+        trace = detailed(trace)
     if not trace.steps:
         raise ReplaytraceError(
             "This recording has no steps: it ended before any code in scope ran. "
