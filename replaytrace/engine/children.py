@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from replaytrace.engine.detailed import check_cancel, scratch_recording
+from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Plan, Runner
 from replaytrace.engine.rerun import rerun
-from replaytrace.engine.verdict import Observed
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Input
 from replaytrace.log.trace import Trace

@@ -16,9 +16,10 @@ from replaytrace.engine import checks as checking
 from replaytrace.engine.changes import ForkChange, command, options
 from replaytrace.engine.children import reached_child
 from replaytrace.engine.detailed import reaching
+from replaytrace.engine.observed import Observed, outcome_of
 from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
 from replaytrace.engine.results import Forked, Outcome
-from replaytrace.engine.verdict import Observed, judge, outcome_of
+from replaytrace.engine.verdict import judge
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta, write_meta
 from replaytrace.log.places import new_folder

@@ -18,10 +18,10 @@ from replaytrace.engine.changes import ForkChange, command, options
 from replaytrace.engine.checks import failure_site_action
 from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.fork import Baseline, parent_with_steps
+from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Limits, Plan, Runner, first_threaded_step, make_plan
 from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Outcome, Trial
-from replaytrace.engine.verdict import Observed
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
 

@@ -1,107 +1,10 @@
-"""Reading how a run ended, and judging a fork against its parent."""
+"""Judges a fork against its parent: `fixed`, `broke`, `changed`, `same` or `inconclusive`."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
+from replaytrace.engine.behaviour import Behaviour, Item, differences, split_lines, without_noise, without_places
+from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Outcome
-from replaytrace.log.model import Annotation, Input
-
-if TYPE_CHECKING:
-    from replaytrace.log.trace import Trace
-
-_NOISE = re.compile(
-    r"\b0x[0-9a-fA-F]{8,16}\b"
-    r"|(?<![\w.])\d+(?:\.\d+)?(?:e-\d+)? ?(?:ns|µs|us|ms)\b"
-    r"|(?<![\w.])\d+\.\d+(?:e-\d+)? ?(?:s|secs?|seconds?)\b"
-    r"|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"
-)
-_TRACEBACK_FRAME = re.compile(r'^  File ".*", line \d+.*\n(?:    .*\n)*', re.MULTILINE)
-_FILE_CHANGES = {"file.mkdir", "file.unlink", "file.rmdir", "file.rename", "file.truncate", "file.symlink", "file.link"}
-STARTS = {"process.spawn", "process.system", "process.fork"}
-_UNSEEN = {"process.fork", "process.wait"}
-_STATEMENTS = {"sqlite.execute", "sqlite.executemany", "sqlite.executescript", "sqlite.row"}
-
-
-def without_noise(text: str) -> str:
-    """Addresses, durations and times of day are not differences."""
-    return _NOISE.sub("…", text)
-
-
-def without_frames(text: str) -> str:
-    """A traceback's lines move with every patch. Where a run failed is compared by its steps."""
-    return _TRACEBACK_FRAME.sub("", text)
-
-
-@dataclass(frozen=True)
-class Observed:
-    """The events of a run that a verdict depends on."""
-
-    notes: list[Annotation]
-    acts: list[Input]
-    """What it gave out, and where its children began and ended."""
-
-    @property
-    def outgoing(self) -> list[Input]:
-        return [each for each in self.acts if each.name not in _UNSEEN]
-
-    @classmethod
-    def read(cls, trace: Trace) -> Observed:
-        names = _FILE_CHANGES | STARTS | _UNSEEN | _STATEMENTS | {"output.children"}
-        acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
-        return cls(list(trace.annotations("test", "uncaught", "stop", "report", "exit")), acts)
-
-    def then(self, step: int, later: Observed) -> Observed:
-        """These events up to a checkpoint at that step, followed by those of the copy made there."""
-        notes = [note for note in self.notes if note.step < step and note.name != "report"]
-        return Observed(notes + later.notes, [each for each in self.acts if each.step < step] + later.acts)
-
-    def payloads(self, name: str) -> list[Any]:
-        return [note.payload for note in self.notes if note.name == name]
-
-    def outcome(self, exit_code: int | None, timed_out: bool = False) -> Outcome:
-        tests: dict[str, str] = {}
-        errors = []
-        for test in self.payloads("test"):
-            if test["outcome"] == "failed":
-                errors.append(test)
-            if tests.get(test["id"]) != "failed" and (test["outcome"] != "passed" or test["phase"] == "call"):
-                tests[test["id"]] = test["outcome"]
-            tests.setdefault(test["id"], "unfinished")
-        errors += self.payloads("uncaught")
-        exception = next((f"{each.get('type')}: {each.get('message') or ''}".strip(": ") for each in errors), None)
-        stopped = "timeout" if timed_out else next((stop["reason"] for stop in self.payloads("stop")), None)
-        return Outcome(None if stopped else exit_code, self._text(1), self._text(2), exception, tests, stopped)
-
-    def _text(self, stream: int) -> str:
-        return b"".join(data for number, data in self._writes() if number == stream).decode("utf-8", "replace")
-
-    def _writes(self) -> Iterator[tuple[int, bytes]]:
-        for each in self.outgoing:
-            if each.name == "output.write" and each.ok:
-                yield each.key, each.sent[: each.result]
-            elif each.name == "output.children" and each.ok:
-                yield from each.result
-
-    def effects(self) -> dict[str, str]:
-        """All that the run gave out apart from its output, by kind. How it was cut into writes does not count."""
-        parts: dict[str, list[str]] = {}
-        for each in self.outgoing:
-            if each.kind == "output":
-                continue
-            if not isinstance(each.sent, bytes):
-                parts.setdefault(each.name, []).append(repr((each.key, each.sent)))
-            else:
-                path = each.key[0] if each.kind == "file" and isinstance(each.key, tuple) else each.kind
-                parts.setdefault(str(path), []).append(each.sent.decode("latin-1"))
-        return {kind: without_noise("".join(texts)) for kind, texts in parts.items()}
-
-
-def outcome_of(trace: Trace, observed: Observed | None = None) -> Outcome:
-    return (observed or Observed.read(trace)).outcome(trace.exit_code, bool(trace.meta.get("timed_out")))
 
 
 def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unmet: str | None) -> tuple[str, str]:
@@ -122,10 +25,10 @@ def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unm
         if unmet:
             return "changed", f"It no longer fails, but {unmet}."
         return "fixed", f"It {ending(before, past=True)}, and now passes."
-    differences = list(_differences(before, after, parent, fork))
+    differing = list(_differences(before, after, parent, fork))
     state = f"It still {ending(after)}" if after.failed else "It still passes"
-    if differences:
-        return "changed", f"{state}. What differs: {'; '.join(differences[:4])}."
+    if differing:
+        return "changed", f"{state}. What differs: {'; '.join(differing[:4])}."
     return "same", f"{state}, with the same output and effects."
 
 
@@ -148,11 +51,20 @@ def _differences(before: Outcome, after: Outcome, parent: Observed, fork: Observ
         yield f"{test} went from {before.tests.get(test, 'absent')} to {after.tests.get(test, 'absent')}"
     if (before.exit_code, before.stopped) != (after.exit_code, after.stopped):
         yield "the exit code"
-    if without_noise(before.exception or "") != without_noise(after.exception or ""):
-        yield "the exception"
-    if without_noise(before.stdout) != without_noise(after.stdout):
-        yield "stdout"
-    if without_noise(without_frames(before.stderr)) != without_noise(without_frames(after.stderr)):
-        yield "stderr"
-    was, now = parent.effects(), fork.effects()
-    yield from (f"what went to {kind}" for kind in was | now if was.get(kind) != now.get(kind))
+    was, now = _behaviour(before, parent), _behaviour(after, fork)
+    yield from (what for what, *_ in differences(was, now, without_noise))
+
+
+def _behaviour(outcome: Outcome, observed: Observed) -> Behaviour:
+    """Sort a run's exception, output and effects by destination. A verdict names no steps, so each is 0."""
+    parts = {"the exception": [outcome.exception or ""], "stdout": [outcome.stdout], "stderr": [outcome.stderr]}
+    for each in observed.outgoing:
+        if each.kind == "output":
+            continue
+        if isinstance(each.sent, bytes):
+            path = each.key[0] if each.kind == "file" and isinstance(each.key, tuple) else each.kind
+            parts.setdefault(f"what went to {path}", []).append(each.sent.decode("latin-1"))
+        else:
+            parts.setdefault(f"what went to {each.name}", []).append(repr((each.key, each.sent)))
+    seen = {what: [Item(0, "".join(texts))] for what, texts in parts.items()}
+    return seen | {"stderr": list(without_places(split_lines(seen["stderr"])))}

@@ -4,32 +4,27 @@ from __future__ import annotations
 
 import json
 import re
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, zip_longest
-from typing import NamedTuple
+from itertools import zip_longest
 
 from replaytrace.analysis.check.result import Mismatch
 from replaytrace.analysis.timeline import HttpExchange, outgoing, timeline
+from replaytrace.engine.behaviour import (
+    Behaviour,
+    Item,
+    differences,
+    split_lines,
+    without_addresses,
+    without_noise,
+    without_places,
+)
+from replaytrace.engine.observed import Observed, outcome_of
 from replaytrace.engine.results import Outcome
-from replaytrace.engine.verdict import Observed, without_noise
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
 
 WIDTH = 160
-_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{8,16}\b")
-_FRAME = re.compile(r'([ |]*)  File ".*", line \d+')
-_WARNING = re.compile(r"\S+\.py:\d+: (\w*Warning: .*\n?)")
 _CACHE = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+)(/|$)")
-
-
-class Item(NamedTuple):
-    step: int
-    text: str
-
-
-type Behaviour = dict[str, list[Item]]
 
 
 def first_mismatch(recorded: Trace, today: Trace, masker: Masker) -> Mismatch | None:
@@ -38,16 +33,11 @@ def first_mismatch(recorded: Trace, today: Trace, masker: Masker) -> Mismatch | 
     after, outcome = _observe(today)
     # Printed times and durations count, unless the edit changed how often or when the clock is read.
     same_clock = [each.result for each in recorded.inputs("clock")] == [each.result for each in today.inputs("clock")]
-    steady: Callable[[str], str] = (lambda text: _ADDRESS.sub("", text)) if same_clock else without_noise
-
-    found = []
-    for what in {**before, **after}:
-        for number, (old, new) in enumerate(zip_longest(before.get(what, ()), after.get(what, ())), 1):
-            if old and new and (old.text == new.text or steady(old.text) == steady(new.text)):
-                continue
-            if new or not outcome.stopped:
-                found.append((new.step if new else today.steps - 1, what.replace("\0", str(number)), old, new))
-            break
+    found = [
+        (new.step if new else today.steps - 1, what.replace("\0", str(number)), old, new)
+        for what, number, old, new in differences(before, after, without_addresses if same_clock else without_noise)
+        if new or not outcome.stopped
+    ]
     if not found:
         return None
     step, what, old, new = min(found, key=lambda entry: entry[0])
@@ -62,7 +52,7 @@ def first_mismatch(recorded: Trace, today: Trace, masker: Masker) -> Mismatch | 
 def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
     """Keys name what was given out, with a NUL where the number of an item goes."""
     observed = Observed.read(trace)
-    outcome = observed.outcome(trace.exit_code, bool(trace.meta.get("timed_out")))
+    outcome = outcome_of(trace, observed)
     seen: Behaviour = defaultdict(list)
     last = trace.steps - 1
     for test in trace.tests:
@@ -78,7 +68,7 @@ def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
     if not trace.tests:
         for stream in "stdout", "stderr":
             pieces = [Item(each.step, each.text) for each in trace.output if each.stream == stream and each.flushed]
-            seen[f"line \0 of {stream}"] = list(_without_places(_lines(pieces)))
+            seen[f"line \0 of {stream}"] = list(without_places(split_lines(pieces)))
 
     written: Behaviour = defaultdict(list)
     for each in observed.outgoing:
@@ -94,7 +84,7 @@ def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
             written["line \0 written to a pipe"].append(Item(each.step, _text(each.sent)))
     other = [Item(last, _text(sent)) for sent in outgoing(trace) if isinstance(sent, bytes)]
     for what, pieces in {**written, "line \0 sent over the network": other}.items():
-        seen[what] = list(_lines(pieces))
+        seen[what] = list(split_lines(pieces))
 
     for event in timeline(trace).events:
         if event.http:
@@ -120,27 +110,6 @@ def _message(exchange: HttpExchange) -> str:
     )
     body = _text(exchange.response_body if served else exchange.request_body)
     return " ".join(filter(None, [exchange.method, exchange.url, str(exchange.status) * served, body, f"{kept}"]))
-
-
-def _lines(pieces: list[Item]) -> Iterator[Item]:
-    """How a stream was cut into writes does not count. A line has the step that wrote its start."""
-    ends = list(accumulate(len(piece.text) for piece in pieces))
-    for line in re.finditer(r"[^\n]*\n|[^\n]+", "".join(piece.text for piece in pieces)):
-        yield Item(pieces[bisect_right(ends, line.start())].step, line[0])
-
-
-def _without_places(lines: Iterable[Item]) -> Iterator[Item]:
-    """Tracebacks and warnings quote file names, line numbers and source, which any refactoring changes."""
-    quotation = None
-    for line in lines:
-        if frame := _FRAME.match(line.text):
-            quotation = frame[1] + "    "
-        elif warning := _WARNING.fullmatch(line.text):
-            quotation = "  "
-            yield Item(line.step, warning[1])
-        elif not (quotation and line.text.startswith(quotation)):
-            quotation = None
-            yield line
 
 
 def _excerpts(*texts: str | None) -> list[str | None]:

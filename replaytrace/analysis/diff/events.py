@@ -13,7 +13,8 @@ from replaytrace.analysis.diff.groups import Group, Groups
 from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Divergence, Matching, Side, common_length, excerpts
 from replaytrace.analysis.diff.window import Extent
-from replaytrace.engine.verdict import outcome_of, without_frames, without_noise
+from replaytrace.engine.behaviour import Item, split_lines, without_noise, without_places
+from replaytrace.engine.observed import outcome_of
 from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import Input, Moment
 from replaytrace.log.trace import Trace
@@ -135,7 +136,9 @@ class _Printed:
             # What a library prints after the call has ended, as a test runner does, still has its last step.
             stop = extent.stop - (not _printing_lines(extent.trace, extent.stop - 1))
             pieces = [piece for piece in pieces if extent.start <= piece.step < stop]
-        texts = [without_frames(piece.text) if stream == "stderr" else piece.text for piece in pieces]
+        texts = [piece.text for piece in pieces]
+        if stream == "stderr":
+            texts = ["".join(line.text for line in without_places(split_lines([Item(0, text)]))) for text in texts]
         self._text = "".join(texts)
         self._starts = [0, *accumulate(map(len, texts))][:-1]
         self._steps = [piece.step for piece in pieces]

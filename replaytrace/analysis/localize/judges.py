@@ -7,8 +7,9 @@ from replaytrace.analysis.localize.batches import Batch, Checkpoints, Planned
 from replaytrace.analysis.localize.candidates import Candidate
 from replaytrace.analysis.localize.outcomes import Episode, Survey
 from replaytrace.analysis.localize.trials import Answer
+from replaytrace.engine.behaviour import without_noise
+from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Outcome
-from replaytrace.engine.verdict import Observed, without_noise
 from replaytrace.log.text import count
 
 _MOST_FAILING = 12

@@ -20,8 +20,8 @@ from replaytrace.analysis.why.explain import with_failure
 from replaytrace.analysis.why.runs import Runs
 from replaytrace.engine.changes import Flip, Patch, command
 from replaytrace.engine.checks import checks_results
+from replaytrace.engine.observed import outcome_of
 from replaytrace.engine.sweep import sweep
-from replaytrace.engine.verdict import outcome_of
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
 

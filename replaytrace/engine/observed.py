@@ -1,0 +1,69 @@
+"""Reads from a log what a run did to the outside world, and how the run ended."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from replaytrace.engine.results import Outcome
+from replaytrace.log.model import Annotation, Input
+from replaytrace.log.trace import Trace
+from replaytrace.wire import files, processes, sqlite
+
+_UNSEEN = {processes.FORK, processes.WAIT}
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The events of a run that a verdict depends on."""
+
+    annotations: list[Annotation]
+    acts: list[Input]
+    """The inputs by which the run sent or changed something, and those that started and awaited its children."""
+
+    @property
+    def outgoing(self) -> list[Input]:
+        return [each for each in self.acts if each.name not in _UNSEEN]
+
+    @classmethod
+    def read(cls, trace: Trace) -> Observed:
+        names = {*files.CHANGES, files.OUTPUT_CHILDREN, *processes.STARTS, *_UNSEEN, *sqlite.STATEMENTS, sqlite.ROW}
+        acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
+        return cls(list(trace.annotations("test", "uncaught", "stop", "report", "exit")), acts)
+
+    def then(self, step: int, later: Observed) -> Observed:
+        """These events up to a checkpoint at that step, followed by those of the copy made there."""
+        annotations = [each for each in self.annotations if each.step < step and each.name != "report"]
+        return Observed(annotations + later.annotations, [each for each in self.acts if each.step < step] + later.acts)
+
+    def payloads(self, name: str) -> list[Any]:
+        return [each.payload for each in self.annotations if each.name == name]
+
+    def outcome(self, exit_code: int | None, timed_out: bool = False) -> Outcome:
+        tests: dict[str, str] = {}
+        errors = []
+        for test in self.payloads("test"):
+            if test["outcome"] == "failed":
+                errors.append(test)
+            if tests.get(test["id"]) != "failed" and (test["outcome"] != "passed" or test["phase"] == "call"):
+                tests[test["id"]] = test["outcome"]
+            tests.setdefault(test["id"], "unfinished")
+        errors += self.payloads("uncaught")
+        exception = next((f"{each.get('type')}: {each.get('message') or ''}".strip(": ") for each in errors), None)
+        stopped = "timeout" if timed_out else next((stop["reason"] for stop in self.payloads("stop")), None)
+        return Outcome(None if stopped else exit_code, self._text(1), self._text(2), exception, tests, stopped)
+
+    def _text(self, stream: int) -> str:
+        return b"".join(data for number, data in self._writes() if number == stream).decode("utf-8", "replace")
+
+    def _writes(self) -> Iterator[tuple[int, bytes]]:
+        for each in self.outgoing:
+            if each.name == files.OUTPUT_WRITE and each.ok:
+                yield each.key, each.sent[: each.result]
+            elif each.name == files.OUTPUT_CHILDREN and each.ok:
+                yield from each.result
+
+
+def outcome_of(trace: Trace, observed: Observed | None = None) -> Outcome:
+    return (observed or Observed.read(trace)).outcome(trace.exit_code, bool(trace.meta.get("timed_out")))
