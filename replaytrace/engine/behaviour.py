@@ -55,14 +55,14 @@ def without_addresses(text: str) -> str:
 
 
 def split_lines(pieces: list[Item]) -> Iterator[Item]:
-    """How a stream was cut into writes does not count. A line has the step that wrote its start."""
+    """Join writes and split them into lines. Each line has the step that wrote its first character."""
     ends = list(accumulate(len(piece.text) for piece in pieces))
     for line in re.finditer(r"[^\n]*\n|[^\n]+", "".join(piece.text for piece in pieces)):
         yield Item(pieces[bisect_right(ends, line.start())].step, line[0])
 
 
 def without_places(lines: Iterable[Item]) -> Iterator[Item]:
-    """Tracebacks and warnings quote file names, line numbers and source, which any refactoring changes."""
+    """Drop the file names, line numbers and source that tracebacks and warnings quote, as any edit changes them."""
     quotation = None
     for line in lines:
         if frame := _FRAME.match(line.text):

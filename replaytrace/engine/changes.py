@@ -24,6 +24,8 @@ MAX_SWEEP = 100_000
 
 @dataclass(frozen=True)
 class Set:
+    """Assign to a variable, attribute or item at a moment (`--set`)."""
+
     at: When
     assignment: str
     """`TARGET=EXPR`."""
@@ -38,6 +40,8 @@ class Flip:
 
 @dataclass(frozen=True)
 class Return:
+    """Make a call return this expression instead of running (`--return`)."""
+
     at: When
     expression: str
     call: str | None = None
@@ -46,6 +50,8 @@ class Return:
 
 @dataclass(frozen=True)
 class Raise:
+    """Make a call raise this expression instead of running (`--raise`)."""
+
     at: When
     expression: str
     call: str | None = None
@@ -53,12 +59,16 @@ class Raise:
 
 @dataclass(frozen=True)
 class EditInput:
+    """Replace the value of a recorded input (`--input`)."""
+
     assignment: str
     """`ID=EXPR`, where `old` is the recorded value."""
 
 
 @dataclass(frozen=True)
 class Patch:
+    """Run with patched sources (`--patch`)."""
+
     diff: str | bytes
     """A unified diff against the recorded sources."""
     name: str = "fix.patch"
@@ -66,6 +76,7 @@ class Patch:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Patch:
+        """Load a patch from a file."""
         try:
             with open(path, "rb") as file:
                 return cls(file.read(), os.fspath(path))
@@ -84,6 +95,8 @@ class Edited:
 
 @dataclass(frozen=True)
 class Schedule:
+    """Interleave the threads in another order, which the seed chooses (`--schedule`)."""
+
     seed: int
     at: When | None = None
     """Where the new interleaving begins; at the start by default."""

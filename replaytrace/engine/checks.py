@@ -37,6 +37,8 @@ class _Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Site:
+    """Lines of a function that a fork must get through `times` times."""
+
     file: str
     function: str
     first: int
@@ -48,6 +50,8 @@ class Site:
 
 @dataclass(frozen=True)
 class Check:
+    """A failure-site check: one place where the parent failed, and what shows that a fork got through it."""
+
     where: str
     sites: tuple[Site, ...]
     """Any one of them will do."""
@@ -65,6 +69,7 @@ class Check:
 
 
 def find_checks(trace: Trace) -> list[Check]:
+    """Return a check for each statement at which the recorded run failed."""
     checks: dict[tuple[Site, ...], Check] = {}
     for step, kind, start in islice(_failures(trace), MAX_FAILURES):
         if 0 <= step < trace.steps:
@@ -87,7 +92,7 @@ def checks_results(trace: Trace) -> bool:
 
 
 def avoidance(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> str | None:
-    """A sentence, if the fork ran the line that raised less often than the parent had by then."""
+    """Return a warning if the fork ran the line that raised less often than the parent had by its failure."""
     failure = parent.failure
     if failure and failure.step is not None and not fork.lacks_steps and (frames := _frames(parent, failure.step, 0)):
         frame = frames[-1].frame
@@ -106,7 +111,7 @@ def avoidance(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> str |
 def adapt(
     trace: Trace, checks: list[Check], sources: Mapping[str, bytes], actions: list[dict[str, Any]], since: int | None
 ) -> list[Check]:
-    """The checks as they stand for a fork with these changes, the first of which is made at step `since`."""
+    """Adjust the checks for a fork with these changes, the first of which is made at step `since`."""
     maps = {file: LineMap(trace.source(file), split_lines(sources[file])) for file in sources if file in trace.sources}
     flips = {(action["file"], action["line"]) for action in actions if action.get("kind") == "flip"}
     stubs = [each for each in actions if each.get("kind") == "call" and (each.get("name") or "").startswith("assert")]
@@ -141,12 +146,13 @@ def adapt(
 
 
 def failure_site_action(checks: list[Check], since: int | None) -> list[dict[str, Any]]:
+    """Build the action that reports which sites a fork gets through. The list is empty without sites."""
     sites = [vars(site) for check in checks for site in check.sites]
     return [{"module": "failure_site", "step": since, "sites": sites}] if sites else []
 
 
 def unmet(checks: list[Check], reports: list[Any]) -> str | None:
-    """Why the fork cannot be called fixed, if there is a reason."""
+    """Say which check keeps the fork from being called fixed, or return None if it met them all."""
     seen = {report["reached"] for report in reports if isinstance(report, dict) and "reached" in report}
     number = 0
     for check in checks:

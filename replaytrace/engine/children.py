@@ -26,7 +26,7 @@ _CACHES = ("/__pycache__/", "/.pytest_cache/")
 
 
 def reached_child(runner: Runner, plan: Plan, parent: Observed, fork: Observed) -> str | None:
-    """Why a child's recorded answer cannot be trusted in this fork, if there is a reason."""
+    """Say why a child's recorded answer cannot be trusted in this fork, or return None if all can."""
     if not plan.steps and not plan.sources:
         return None
     trace = runner.trace

@@ -71,6 +71,8 @@ class Opaque:
 
 @dataclass
 class Copied:
+    """Whole copies of one call's arguments and result, taken in a replay."""
+
     arguments: dict[str, Any]
     """As they were on entry."""
     result: Any = field(default_factory=lambda: stand_in("opaque", "", "result that the replay did not reach"))
@@ -112,6 +114,7 @@ class _Builder:
         self._met: list[Any] = []
 
     def build(self, copy: Any) -> Any:
+        """Rebuild a Python value from the runtime's description of it."""
         if not isinstance(copy, tuple):
             return copy
         if copy[0] == "again":

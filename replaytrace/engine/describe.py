@@ -1,4 +1,4 @@
-"""Describing a change at a moment to the action that makes it, and to the user."""
+"""Describes a change twice: as an action for the runtime, and as a sentence for the user."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Described:
+    """One change as the runtime's action, as a sentence, and as the option that asked for it."""
+
     action: dict[str, Any]
     text: str
     option: str
@@ -37,6 +39,7 @@ def place(trace: Trace, moment: Moment) -> dict[str, Any]:
 
 
 def describe(trace: Trace, change: AtMoment | Schedule, moment: Moment) -> Described:
+    """Check a change at a moment against the recorded source, and describe it."""
     moment = Moment(moment.step, moment.offset)
     location = trace.location(moment)
     where = f"{trace.short(location.file)}:{location.line}"
@@ -136,6 +139,7 @@ _BUILTINS = frozenset(dir(builtins)) - {"input", "open"}
 
 
 def describe_input(trace: Trace, change: EditInput) -> Described:
+    """Check an edit of a recorded input, and describe it."""
     name, equals, text = change.assignment.partition("=")
     if not equals:
         raise ReplaytraceError(

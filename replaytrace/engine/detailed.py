@@ -1,4 +1,4 @@
-"""Getting the steps that a recording left out, by running it again."""
+"""Gets the steps that a recording left out, by replaying it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from replaytrace.log.trace import Trace
 
 
 def detailed(trace: Trace, cancel: threading.Event | None = None) -> Trace:
-    """The same run with all of its steps. The copy is kept inside the recording, so it is made only once."""
+    """Return the same run with all its steps. The copy is kept inside the recording, so it is made only once."""
     if not trace.lacks_steps:
         return trace
     name = f"detailed-{trace.process}"
@@ -41,7 +41,7 @@ def detailed(trace: Trace, cancel: threading.Event | None = None) -> Trace:
 
 
 def reaching(trace: Trace, moments: list[When], cancel: threading.Event | None = None) -> Trace:
-    """A trace that has these moments. Before a size limit the recording's own steps are enough."""
+    """Return a trace that has these moments: `trace` itself if its own steps reach them, else the detailed copy."""
     if trace.meta.get("detail") != "inputs" and trace.lacks_steps:
         with suppress(ReplaytraceError):
             if all(_within(trace, moment) for moment in moments):
@@ -67,10 +67,12 @@ def _spare_folder(trace: Trace) -> str:
 
 @contextmanager
 def scratch_recording() -> Iterator[str]:
+    """Provide a temporary folder for a rerun that is not kept."""
     with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as folder:
         yield folder
 
 
 def check_cancel(cancel: threading.Event | None) -> None:
+    """Raise if the caller has cancelled the work."""
     if cancel is not None and cancel.is_set():
         raise ReplaytraceError("Cancelled.")

@@ -1,4 +1,4 @@
-"""Looking into the past by replaying to it: exact variables, and any expression."""
+"""Replays to a moment, to read its variables exactly or to evaluate an expression there."""
 
 from __future__ import annotations
 

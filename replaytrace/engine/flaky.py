@@ -27,7 +27,10 @@ def until_failure(
     force: bool = False,
     **options: Any,
 ) -> int:
-    """The failing run's exit code as a shell gives it, or 0. With `output`, the passing run is `output`-passed."""
+    """Record a command up to `limit` times, and keep one failing run and one passing run.
+
+    Return the failing run's exit code as a shell gives it, or 0. With `output`, the passing run is `output`-passed.
+    """
     if limit < 1:
         raise ReplaytraceError(f"--until-failure takes the greatest number of runs, such as 100, not {limit}.")
     places: dict[bool, str | None] = {False: None, True: None}

@@ -1,4 +1,4 @@
-"""Replaying a recording with something changed, into a new recording with a verdict."""
+"""Replays a recording with something changed, into a new recording with a verdict."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from replaytrace.log.trace import Trace
 
 @dataclass
 class Baseline:
-    """What every fork of one parent is judged against."""
+    """The parent's outcome and failure sites, read once and used to judge each of its forks."""
 
     trace: Trace
 
@@ -46,12 +46,15 @@ class Baseline:
 
     @cached_property
     def unchecked(self) -> bool:
+        """Whether nothing in the parent would notice a wrong result: no test and no assertion."""
         return not self.outcome.tests and not checking.checks_results(self.trace)
 
     def checks(self, plan: Plan) -> list[checking.Check]:
+        """Return the failure-site checks, adjusted for the plan's changes."""
         return checking.adapt(self.trace, self._checks, plan.sources, plan.new_actions, plan.since)
 
     def judge(self, runner: Runner, plan: Plan, after: Outcome, observed: Observed) -> tuple[str, str]:
+        """Return the verdict and its reason for a finished fork. Raise if one of its changes was never made."""
         reports = observed.payloads("report")
         if not after.stopped and (missed := plan.unapplied(reports)):
             raise ReplaytraceError(
@@ -78,7 +81,10 @@ def fork(
     actions: Sequence[dict[str, Any]] = (),
     cancel: threading.Event | None = None,
 ) -> Forked:
-    """`max_steps` counts from the first change. With `live`, what the recording cannot answer is really done."""
+    """Run a recording again with changes, keep that run as a new recording, and judge it against its parent.
+
+    `max_steps` counts from the first change. With `live`, what the recording cannot answer is really done.
+    """
     if output is not None and os.path.commonpath([os.path.realpath(output), own := os.path.realpath(trace.folder)]) in (
         os.path.realpath(output),
         own,
@@ -113,7 +119,7 @@ def fork(
 
 
 def parent_with_steps(trace: Trace, changes: Sequence[ForkChange], cancel: threading.Event | None) -> Trace:
-    """Moments are steps, and so is the place of a failure."""
+    """Return a trace that has the steps of the changes' moments and of the failure, replaying if needed."""
     moments = [at for change in changes if (at := getattr(change, "at", None)) is not None]
     return reaching(
         trace, [*moments, "failure"] if trace.exit_code and not trace.meta.get("timed_out") else moments, cancel

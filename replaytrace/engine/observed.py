@@ -16,7 +16,7 @@ _UNSEEN = {processes.FORK, processes.WAIT}
 
 @dataclass(frozen=True)
 class Observed:
-    """The events of a run that a verdict depends on."""
+    """The annotations and inputs of a run that a verdict depends on."""
 
     annotations: list[Annotation]
     acts: list[Input]
@@ -24,23 +24,27 @@ class Observed:
 
     @property
     def outgoing(self) -> list[Input]:
+        """The inputs whose effect can be seen from outside the process."""
         return [each for each in self.acts if each.name not in _UNSEEN]
 
     @classmethod
     def read(cls, trace: Trace) -> Observed:
+        """Collect the events from one process's log."""
         names = {*files.CHANGES, files.OUTPUT_CHILDREN, *processes.STARTS, *_UNSEEN, *sqlite.STATEMENTS, sqlite.ROW}
         acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
         return cls(list(trace.annotations("test", "uncaught", "stop", "report", "exit")), acts)
 
     def then(self, step: int, later: Observed) -> Observed:
-        """These events up to a checkpoint at that step, followed by those of the copy made there."""
+        """Join these events, up to a checkpoint at `step`, with those of the copy that was made there."""
         annotations = [each for each in self.annotations if each.step < step and each.name != "report"]
         return Observed(annotations + later.annotations, [each for each in self.acts if each.step < step] + later.acts)
 
     def payloads(self, name: str) -> list[Any]:
+        """Return the payloads of the annotations with this name, in order."""
         return [each.payload for each in self.annotations if each.name == name]
 
     def outcome(self, exit_code: int | None, timed_out: bool = False) -> Outcome:
+        """Summarize how the run ended. The log does not hold the exit code, so the caller gives it."""
         tests: dict[str, str] = {}
         errors = []
         for test in self.payloads("test"):
@@ -66,4 +70,5 @@ class Observed:
 
 
 def outcome_of(trace: Trace, observed: Observed | None = None) -> Outcome:
+    """Summarize how a recorded run ended. Pass `observed` if its events have been read already."""
     return (observed or Observed.read(trace)).outcome(trace.exit_code, bool(trace.meta.get("timed_out")))

@@ -1,4 +1,4 @@
-"""Turning the changes that the user asked for into actions and replaced sources."""
+"""Turns the changes that the user asked for into actions for the runtime and replaced source files."""
 
 from __future__ import annotations
 
@@ -37,21 +37,27 @@ _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Set, Flip, Return, Ra
 
 @dataclass(frozen=True)
 class Limits:
+    """The user's limits on a fork's steps and seconds. None stands for the default."""
+
     max_steps: int | None = None
     """How many steps may follow the first change."""
     timeout: float | None = None
 
     def last_step(self, trace: Trace, since: int | None) -> int:
+        """Return the step at which to stop a fork whose first change is at step `since`."""
         if self.max_steps is not None:
             return (since or 0) + self.max_steps
         return trace.steps + (EXTRA_STEPS if trace.meta.get("timed_out") else max(EXTRA_STEPS, 2 * trace.steps))
 
     def seconds(self, trace: Trace) -> float:
+        """Return how long a fork of this recording may take."""
         return self.timeout or max(MIN_SECONDS, 10 * float(trace.meta.get("seconds") or 0))
 
 
 @dataclass
 class Plan:
+    """All that the runtime needs to make one fork, and the sentences that describe the fork to the user."""
+
     inherited: list[dict[str, Any]] = field(default_factory=list)
     """The parent's own actions that hold as they are."""
     steps: list[Described] = field(default_factory=list)
@@ -70,17 +76,18 @@ class Plan:
 
     @property
     def lasting_actions(self) -> list[dict[str, Any]]:
-        """Those that a replay of the fork needs. Edited inputs and schedules are in its log."""
+        """The actions that a replay of the fork needs. Edited inputs and schedules are in the fork's log."""
         return self.inherited + [
             step.action for step in self.steps if step.action.get("kind") not in ("input", "schedule")
         ]
 
     def add(self, step: Described) -> None:
+        """Add a change, with its description."""
         self.steps.append(step)
         self.descriptions.append(step.text)
 
     def refusal(self, reports: list[Any]) -> str | None:
-        """The message for a change that its action could not make."""
+        """Return the error message for the first change that the runtime refused, if there is one."""
         for report in reports:
             if isinstance(report, dict) and "refused" in report:
                 problem = report["problem"].rstrip(".")
@@ -88,6 +95,7 @@ class Plan:
         return None
 
     def unapplied(self, reports: list[Any]) -> Described | None:
+        """Return the first change that the runtime did not report as made, if there is one."""
         applied = {report.get("applied") for report in reports if isinstance(report, dict)}
         return next((step for number, step in enumerate(self.steps) if number not in applied), None)
 
@@ -101,6 +109,7 @@ class Runner:
     cancel: threading.Event | None = None
 
     def run(self, plan: Plan, into: str, extra: Sequence[dict[str, Any]] = (), **options: Any) -> Rerun:
+        """Run the plan, and record the run in the folder `into`. Raise if the runtime refuses a change."""
         run = rerun(
             self.trace,
             into,
@@ -140,7 +149,11 @@ def first_threaded_step(trace: Trace) -> int:
 
 
 def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:
-    """Moments name places in the parent. One that comes after another change is found by a trial run."""
+    """Plan a fork with these changes.
+
+    Moments name places in the parent. A moment that comes after another change may have moved, and a trial run finds
+    it.
+    """
     trace = runner.trace
     plan = Plan()
     _whole_run(trace, changes, plan)

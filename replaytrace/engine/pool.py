@@ -15,6 +15,7 @@ CONNECT_SECONDS = 10
 
 
 def local_workers() -> int:
+    """Return the number of processors that this process may use."""
     return len(os.sched_getaffinity(0))
 
 

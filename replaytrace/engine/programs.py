@@ -10,6 +10,7 @@ from replaytrace.runtime.core.command import Command, interpreter_of
 
 
 def which(name: str) -> str | None:
+    """Find an executable by name or path, as `shutil.which` does, without the cost of importing `shutil`."""
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)  # os.get_exec_path would import warnings
     places = [name] if "/" in name else [os.path.join(folder, name) for folder in folders]
     return next((place for place in places if os.path.isfile(place) and os.access(place, os.X_OK)), None)

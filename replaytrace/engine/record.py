@@ -72,6 +72,7 @@ def record(
     tags: Iterable[str] = (),
     input_functions: Iterable[str] = (),
 ) -> Recorded:
+    """Run a command under the recorder, wait for it, and finalize its recording."""
     command, input_functions = list(command), list(input_functions)
     for name in input_functions:
         if name.count(":") != 1 or not all(part.isidentifier() for part in name.replace(":", ".").split(".")):
@@ -140,6 +141,7 @@ class NotRecordedError(ReplaytraceError):
 
 
 def pattern(text: str) -> str:
+    """Normalize an include or exclude pattern. A path that starts with `.` or `..` becomes absolute."""
     return os.path.abspath(text) if text in (".", "..") or text.startswith(("./", "../")) else text.rstrip("/") or text
 
 

@@ -19,6 +19,8 @@ from replaytrace.log.trace import Trace
 
 @dataclass
 class Replayed:
+    """Whether a replay matched its recording, and where it first differed if not."""
+
     identical: bool
     first_divergence: dict[str, Any] | None  # step, file, line, what, recorded, replayed
     steps: int  # how many were compared
@@ -40,7 +42,7 @@ def replay(
     python: str | None = None,
     cancel: Event | None = None,
 ) -> Replayed:
-    """With `output`, or another `detail`, the replay is kept as a recording."""
+    """Replay a recording and compare the two runs. With `output`, or another `detail`, the replay is kept."""
     keeps = output is not None or detail not in (None, trace.meta.get("detail"))
     folder = new_folder(output, force) if keeps else tempfile.mkdtemp(prefix="replaytrace-")
     try:

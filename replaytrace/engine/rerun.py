@@ -43,6 +43,8 @@ _MACHINE = ("PATH", "HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "ASAN_OPTIONS", "UB
 
 @dataclass
 class Rerun:
+    """How a rerun ended, and what its actions reported."""
+
     folder: str
     exit_code: int | None  # None if it was stopped
     stop: dict[str, Any] | None
@@ -67,7 +69,10 @@ def rerun(
     cancel: Event | None = None,
     python: str | None = None,
 ) -> Rerun:
-    """`inherit` applies again the changes that made `trace`, if it is a fork."""
+    """Run a recorded process again with these actions, and record that run in the folder `into`.
+
+    If `trace` is a fork, `inherit` makes its changes again.
+    """
     folder, ancestors = os.path.abspath(into), _ancestors(trace)
     start = ancestors[0].start
     recorded_detail = trace.start.get("detail") or trace.meta.get("detail") or "blocks"

@@ -29,6 +29,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Forked:
+    """A finished fork: its recording, its verdict, and how it and its parent ended."""
+
     recording: str
     """The new recording's folder."""
     parent: str
@@ -59,6 +61,7 @@ class Forked:
         return self.outcome.stderr
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `fork --json` prints."""
         return {
             "recording": self.recording,
             "parent": self.parent,
@@ -98,6 +101,7 @@ class Trial:
         return self.outcome.stdout if self.outcome else ""
 
     def to_json(self) -> dict[str, Any]:
+        """Return one entry of `forks` in a sweep's JSON."""
         outcome = self.outcome or Outcome(None, "", "")
         return {
             "options": list(self.options),
@@ -113,6 +117,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Evaluated:
+    """The value of an expression at one moment, or the error that it raised."""
+
     step: int
     offset: int | None = field(repr=False)
     file: str

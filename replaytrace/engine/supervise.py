@@ -41,6 +41,7 @@ class _GroupListener:
             return False
 
     def dismiss(self) -> None:
+        """End the listening process."""
         os.close(self._pipe)
         if self._pid:
             os.kill(self._pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Many forks of one recording, judged but not kept. Those that can share one replay up to their change do."""
+"""Runs and judges many forks of one recording without keeping them. Where possible they share one replay."""
 
 from __future__ import annotations
 

@@ -38,6 +38,7 @@ _PURE_NODES = (
 
 
 def expression(text: object, option: str) -> ast.expr:
+    """Parse an expression that the user gave. An error names the option that it came from."""
     if not isinstance(text, str):
         raise ReplaytraceError(f"{option} takes an expression as text. Give {repr(text)!r}, not {text!r}.")
     try:
@@ -116,6 +117,7 @@ def _parse(source: str) -> ast.Module:
 
 
 def span(node: ast.expr | ast.stmt | ast.pattern) -> list[int]:
+    """Return a node's first line and column, then its last line and column."""
     return [node.lineno, node.col_offset, node.end_lineno or node.lineno, node.end_col_offset or 0]
 
 
@@ -145,6 +147,7 @@ def header(statement: ast.stmt) -> tuple[int, int]:
 
 
 def is_main_guard(node: ast.AST) -> bool:
+    """Tell whether a node is an `if` that tests `__name__`."""
     return isinstance(node, ast.If) and any(getattr(part, "id", "") == "__name__" for part in ast.walk(node.test))
 
 

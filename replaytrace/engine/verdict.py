@@ -8,7 +8,10 @@ from replaytrace.engine.results import Outcome
 
 
 def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unmet: str | None) -> tuple[str, str]:
-    """The verdict and its reason. `unmet` is why the failure does not count as reached, if it does not."""
+    """Return a fork's verdict and a sentence that gives the reason.
+
+    `unmet` says why the fork did not get through the failure site, and is None if it did.
+    """
     if after.stopped and after.stopped != "deadlock":
         message = next((stop["message"] for stop in fork.payloads("stop")), "it ran out of time")
         remedy = {
@@ -33,7 +36,7 @@ def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unm
 
 
 def ending(outcome: Outcome, past: bool = False) -> str:
-    """How a failed run ended, to follow "it"."""
+    """Describe how a failed run ended, as a phrase such as "exits with 1"."""
     failed = [test for test, result in outcome.tests.items() if result == "failed"]
     fails = "failed" if past else "fails"
     if outcome.stopped:

@@ -1,4 +1,4 @@
-"""What can be observed of a run from outside, and the first place where two runs differ in that."""
+"""Finds the first difference between a recording and today's run, with HTTP, SQL and tool calls decoded."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _CACHE = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+)(/|$)"
 
 
 def first_mismatch(recorded: Trace, today: Trace, masker: Masker) -> Mismatch | None:
-    """If today's run was stopped, what it had no chance to do is not a difference."""
+    """Return the earliest difference in behaviour. What a stopped run had no chance to do is no difference."""
     before, _ = _observe(recorded)
     after, outcome = _observe(today)
     # Printed times and durations count, unless the edit changed how often or when the clock is read.

@@ -14,6 +14,7 @@ SHOWN_VIOLATIONS = 3
 
 
 def details(result: Checked) -> Iterator[str]:
+    """Yield the lines that explain one result to the user."""
     if mismatch := result.first_divergence:
         for side, text in ("recorded:", mismatch.recorded), ("today:   ", mismatch.today):
             yield f"{side} {'(nothing)' if text is None else text}"
@@ -35,6 +36,7 @@ def unused_contracts(results: Sequence[Checked]) -> list[str]:
 
 
 def write_junit(results: Sequence[Checked], path: str | os.PathLike[str]) -> None:
+    """Write the results as JUnit XML, with a test case for each recording."""
     kinds = [None if result.held else "error" if result.status == "error" else "failure" for result in results]
     totals = {"tests": len(results), "failures": kinds.count("failure"), "errors": kinds.count("error"), "skipped": 0}
     attributes = {name: str(number) for name, number in totals.items()}

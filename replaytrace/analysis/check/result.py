@@ -24,6 +24,8 @@ class Mismatch:
 
 @dataclass
 class Checked:
+    """The result of checking one recording against today's sources."""
+
     recording: str
     status: str = "held"
     """`held`, `changed`, `updated`, `violated`, `inconclusive` or `error`."""
@@ -43,6 +45,7 @@ class Checked:
         return self.status in ("held", "updated")
 
     def to_json(self) -> dict[str, Any]:
+        """Return one entry of `results` in `check --json`."""
         violations = [asdict(violation) for tally in self.contracts for violation in tally.violations]
         fields = "contract", "function", "calls", "violated"
         counts = [{name: getattr(tally, name) for name in fields} for tally in self.contracts]

@@ -53,6 +53,7 @@ def make_options(
     update: bool = False,
     timeout: float | None = None,
 ) -> Options:
+    """Validate the options of `check`, and make their paths absolute."""
     if root is not None and not os.path.isdir(root):
         raise ReplaytraceError(f"{os.fspath(root)} is not a folder. --root names the one that the program runs in.")
     if contracts_only and (contracts is None or update):
@@ -96,11 +97,12 @@ def _search(top: str) -> list[str]:
 def check_all(
     paths: Sequence[str], options: Options, scheduler: str | None = None, workers: int | None = None
 ) -> Iterator[tuple[int, Checked]]:
+    """Check recordings in parallel, and yield each one's index and result as it finishes."""
     return run_all(partial(check, options=options), paths, scheduler=scheduler, workers=workers)
 
 
 def check(path: str, options: Options) -> Checked:
-    """Whatever is wrong with this one recording is its result, so that the others are still checked."""
+    """Check one recording. An error becomes its result, so that the other recordings are still checked."""
     began = time.monotonic()
     result = Checked(path)
     try:
@@ -123,6 +125,7 @@ class _Job:
         result.contracts = [Tally(rule.name, rule.function) for rule in self.rules]
 
     def run(self) -> None:
+        """Check each process in turn, up to the first that differs."""
         result, options = self.result, self.options
         root = Path(options.root or find_root(self.main, Path(options.here)))
         if options.contracts_only:
@@ -146,6 +149,7 @@ class _Job:
         result.message = self.masker.text(result.message)
 
     def replay(self, recorded: Trace, root: Path) -> Trace:
+        """Run one process with today's sources, store any mismatch in the result, and return the new run."""
         result = self.result
         sources = todays_sources(recorded, root)
         result.edited = sorted({*result.edited, *map(recorded.short, sources)})
@@ -191,10 +195,12 @@ class _Job:
         return any(tally.violated for tally in self.result.contracts)
 
     def command(self, verb: str, *words: str, process: str) -> str:
+        """Build a command line for the user to run next."""
         short = [short_path(word, self.options.here) for word in words]
         return shlex.join(["replaytrace", verb, *short, *(["--process", process] if process != "main" else [])])
 
     def keep(self, today: Trace) -> str:
+        """Copy today's run out of the scratch folder, and return its new path."""
         if self.result.fork is None or read_meta(self.result.fork)["id"] != today.meta["id"]:
             self.result.fork = places.new_folder(home=self.options.home)
             shutil.copytree(today.folder, self.result.fork, dirs_exist_ok=True)

@@ -66,12 +66,15 @@ class Earlier:
 
 
 class Judge:
+    """Tests contracts against the calls of one process."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self._calls = cache(self._find_calls)
         self._returned = cache(self._find_returned)
 
     def test(self, rules: Sequence[tuple[Rule, Tally]]) -> None:
+        """Test each rule on every call of its function, and count the results in the rule's tally."""
         wanted: dict[int, set[str]] = {}
         for rule, tally in rules:
             tally.seen = tally.seen or bool(self._calls(rule.function))

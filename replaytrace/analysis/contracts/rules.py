@@ -19,6 +19,8 @@ EXAMPLE = '@contract("total")\ndef is_never_negative(result):\n    return result
 
 @dataclass
 class Rule:
+    """One contract: a condition that every call of a function must meet."""
+
     name: str
     function: str
     condition: Callable[..., object]

@@ -97,11 +97,14 @@ class Gap(NamedTuple):
 
 @dataclass
 class Alignment:
+    """The ranges in which two sequences of steps match, and the gaps between them."""
+
     runs: array[int] = field(default_factory=lambda: array("q"))
     """Index in a, index in b, length; and so on."""
     gaps: list[Gap] = field(default_factory=list)
 
     def pairs(self) -> tuple[Column, Column]:
+        """Return the indexes of all matched steps, as a column for each side."""
         a, b, lengths = np.array(self.runs, dtype=np.int64).reshape(-1, 3).T
         within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         return np.repeat(a, lengths) + within, np.repeat(b, lengths) + within

@@ -44,7 +44,10 @@ def diff(
 
 
 def with_first_divergence(parent: Trace, forked: Forked, cancel: threading.Event | None = None) -> Forked:
-    """Looks only from the change to the first difference, so it is quick however long the runs are."""
+    """Return the fork with `first_divergence` filled in.
+
+    Only the steps from the change to the first difference are compared, so this is quick however long the runs are.
+    """
     b = Trace(forked.recording)
     changed = b.meta["fork"].get("step") or 0
     a = reaching(parent, [changed], cancel)
@@ -124,6 +127,7 @@ class _Matcher:
         self._columns = array("q"), array("q"), array("q")
 
     def add(self, stretch: Stretch) -> None:
+        """Add the matched steps of one stretch."""
         rows = np.flatnonzero(stretch.twin >= 0)
         steps, twins = stretch.step[rows], stretch.twin[rows]
         breaks = np.ones(len(rows), dtype=bool)
@@ -134,5 +138,6 @@ class _Matcher:
             column.frombytes(part.astype(np.int64).tobytes())
 
     def matching(self) -> Matching:
+        """Return all that was added, sorted by step."""
         order = np.argsort(self._columns[0], kind="stable")
         return Matching(*(array("q", np.asarray(column)[order].tobytes()) for column in self._columns))

@@ -96,6 +96,7 @@ def _blob_names(data: Any) -> Iterator[str]:
 
 
 def compare_outcomes(extents: tuple[Extent, Extent], noise: Noise) -> Iterator[Divergence]:
+    """Yield the differences in output, arguments, test results and ending; for two calls, in output and result."""
     a, b = (extent.trace for extent in extents)
     for stream in ("stdout", "stderr"):
         yield from _compare_output(extents, stream, noise)

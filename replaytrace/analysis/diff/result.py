@@ -9,6 +9,7 @@ from typing import Any
 
 
 def common_length(a: str, b: str) -> int:
+    """Return the length of the prefix that two texts share."""
     return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
@@ -22,6 +23,8 @@ def excerpts(a: str, b: str, width: int) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Side:
+    """What one of the two runs did at a divergence."""
+
     step: int
     """The step that did it. A value that it assigned shows from the next step on."""
     file: str
@@ -54,6 +57,7 @@ class Divergence:
         return f"{self.name or self.kind}: {self.a.value} → {self.b.value}"
 
     def to_json(self) -> dict[str, Any]:
+        """Return one entry of `divergences` in `diff --json`."""
         return {
             "kind": self.kind,
             "file": self.file,
@@ -92,6 +96,8 @@ class Matching:
 
 @dataclass(frozen=True)
 class Diff:
+    """The divergences between two runs, and which of their steps match."""
+
     divergences: list[Divergence]
     """In the order in which they first happen."""
     a_to_b: Matching = field(default_factory=Matching, repr=False)
@@ -110,6 +116,7 @@ class Diff:
         return self.divergences[0] if self.divergences else None
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `diff --json` prints."""
         return {
             "same": self.same,
             "divergences": [divergence.to_json() for divergence in self.divergences],

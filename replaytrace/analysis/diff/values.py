@@ -104,6 +104,7 @@ class Changes:
         return np.asarray(self._by_site[2][self._site])
 
     def text(self, row: int) -> str:
+        """Return the recorded value in a row, as text."""
         text, numeric = self._texts[row], self._sites[self._site[row]].numeric
         return repr(number_in(int(self._number[row]), numeric)) if text is None else text
 
@@ -147,6 +148,8 @@ class Changes:
 
 @dataclass
 class Comparer:
+    """Compares the values that matched steps of two runs assigned."""
+
     vocabulary: Vocabulary
     noise: Noise
     identical: int
@@ -157,6 +160,7 @@ class Comparer:
         self._recut = any(self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes)
 
     def compare(self, stretches: tuple[Stretch, Stretch], groups: Groups) -> None:
+        """Add the differing values of two aligned stretches to `groups`."""
         if stretches[0].first == stretches[1].first and stretches[0].stop == stretches[1].stop <= self.identical:
             return
         a, b = (Changes(stretch, self._names) for stretch in stretches)

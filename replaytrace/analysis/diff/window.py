@@ -131,6 +131,8 @@ class Stretch:
 
 @dataclass
 class Window:
+    """A part of both runs that is aligned at one time: the steps of each side, and the gaps without a match."""
+
     stretches: tuple[Stretch, Stretch]
     gaps: list[tuple[Lane, Lane, list[Gap]]]
 

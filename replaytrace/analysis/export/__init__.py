@@ -24,6 +24,8 @@ SECRETS = (
 
 @dataclass(frozen=True)
 class Exported:
+    """The files that an export wrote, and what the user should know about them."""
+
     format: str
     files: tuple[str, ...]
     notices: tuple[str, ...]

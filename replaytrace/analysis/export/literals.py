@@ -70,6 +70,7 @@ class Literals:
                 self.share(_parts(value))
 
     def source(self, value: Any) -> str:
+        """Return an expression that builds the value."""
         if id(value) in self._variables:
             return self._variables[id(value)]
         if id(value) in self._open:
@@ -84,6 +85,7 @@ class Literals:
         return text
 
     def comparison(self, actual: str, expected: object) -> str:
+        """Return a condition that holds if the expression `actual` equals the expected value."""
         if expected is None or isinstance(expected, bool):
             return f"{actual} is {expected}"
         self._lacks_equality = False
@@ -153,6 +155,7 @@ class Literals:
 
 
 def is_name(text: object) -> bool:
+    """Tell whether `text` can be a variable's name."""
     return isinstance(text, str) and text.isidentifier() and not keyword.iskeyword(text)
 
 

@@ -22,6 +22,7 @@ _YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def lines(trace: Trace, masker: Masker, root: Call | None, limit: int | None, notices: list[str]) -> list[str]:
+    """Return the lines of a sequence diagram of the calls below `root`, or of the whole run."""
     children, folded = _choose(trace, root, limit or DEFAULT_LIMIT)
     participants = {"caller" if root else "Python": "P0"}
     # Tasks and threads overlap, so each line goes by its step and not by its place in the tree.

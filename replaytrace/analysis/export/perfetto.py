@@ -24,6 +24,7 @@ type Event = dict[str, Any]
 
 
 def lines(trace: Trace, masker: Masker, limit: int | None, notices: list[str]) -> Iterator[str]:
+    """Yield the lines of a JSON file in the Trace Event format, for every process."""
     yield '{"displayTimeUnit": "ms", "traceEvents": ['
     comma = ""
     for number, process in enumerate(trace.processes, 1):
@@ -92,6 +93,7 @@ class _Clock:
         self._spans: dict[int, tuple[int, int]] = {}
 
     def micros(self, step: int) -> float:
+        """Return the time of a step, in microseconds."""
         trace = self._trace
         step = min(max(step, 0), trace.steps)
         millis = trace.millis(step)

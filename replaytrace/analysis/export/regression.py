@@ -18,6 +18,7 @@ WHOLE_RUN = "Leave out --at to export a test of the whole run, or name another c
 
 
 def for_run(trace: Trace, test: Path, bundle: Path) -> str:
+    """Return the source of a pytest file that replays the whole run from `bundle`."""
     if trace.start.get("partial"):
         raise ReplaytraceError(
             "This recording covers only a part of a process, so a test cannot replay it. "
@@ -42,6 +43,7 @@ def test_{_identifier(test.stem.removeprefix("test_"))}():
 
 
 def for_call(trace: Trace, call: Call, test: Path, notices: list[str]) -> str:
+    """Return the source of a pytest file that repeats one call with its recorded arguments."""
     code = call.code
     if "<" in code.function:
         raise ReplaytraceError(f"A test cannot call {code.function}: it has no name that can be imported. {WHOLE_RUN}")

@@ -21,6 +21,8 @@ _START = -1
 
 
 class Planned(NamedTuple):
+    """A mutation to try. Those of higher priority run first."""
+
     candidate: Candidate
     mutation: Mutation
     priority: float
@@ -30,13 +32,15 @@ class Planned(NamedTuple):
 
 @dataclass
 class Batch:
+    """Mutations that are tried from one checkpoint."""
+
     at: str | tuple[int, int | None]
     """`start`, `tests` (before the first of them), or a step and an offset."""
     planned: list[Planned] = field(default_factory=list)
 
 
 def choose_mutations(survey: Survey, runs: Runs, candidates: list[Candidate], seconds: float) -> list[Planned]:
-    """The most promising first."""
+    """Return the mutations of the suspect statements, the most promising first."""
     deadline = time.monotonic() + seconds
     vocabularies: dict[tuple[str, Statement | None], Vocabulary] = {}
     planned: list[Planned] = []
@@ -55,7 +59,7 @@ def choose_mutations(survey: Survey, runs: Runs, candidates: list[Candidate], se
 
 
 def failing_step(survey: Survey, runs: Runs, candidate: Candidate) -> int:
-    """The last at which the statement ran for a failure."""
+    """Return the last step at which the statement ran for a failure."""
     if candidate.nodes:
         return candidate.nodes[0][1].demand.run.end.step
     episode = next((e for e in survey.failing if not e.blocks.isdisjoint(candidate.blocks)), survey.whole)
@@ -77,7 +81,7 @@ def _types(survey: Survey, runs: Runs, candidate: Candidate) -> dict[str, str]:
 
 
 class Checkpoints:
-    """An edit must be in place before its function is first called, or else before its file is loaded."""
+    """Places mutations at checkpoints: before the function's first call, or else before its file is loaded."""
 
     def __init__(self, survey: Survey, runs: Runs) -> None:
         self.survey = survey

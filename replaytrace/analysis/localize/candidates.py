@@ -32,6 +32,8 @@ class Finding:
 
 @dataclass(eq=False)
 class Candidate:
+    """A statement that may be at fault, with the evidence gathered about it."""
+
     statement: Statement
     module: Module
     lines: set[Line]

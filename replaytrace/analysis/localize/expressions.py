@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from replaytrace.analysis.localize.vocabulary import Sort, Vocabulary, called_name, related
+from replaytrace.analysis.localize.vocabulary import Sort, Vocabulary, related
+from replaytrace.analysis.why.calls import called_name
 from replaytrace.analysis.why.syntax import Statement
 
 
@@ -75,6 +76,7 @@ _ATOMS = (ast.Name, ast.Constant, ast.Call, ast.Attribute, ast.Subscript, ast.Li
 
 
 def other_operators(symbol: str) -> Iterator[tuple[str, float]]:
+    """Yield the operators that a programmer may have meant instead, each with its plausibility."""
     for group, plausibility in zip(_CONFUSIONS[symbol], (0.95, 0.65), strict=True):
         for other in group.split():
             yield other.replace(",", " "), plausibility
@@ -89,14 +91,17 @@ class Rewriter:
         self.variables = vocabulary.variables(statement)
 
     def text(self, node: ast.expr | ast.keyword) -> str:
+        """Return a node's source, in parentheses if it needs them to span lines."""
         text = self.source.segment(node)
         return f"({text})" if "\n" in text and not isinstance(node, (*_ATOMS, ast.keyword)) else text
 
     def atom(self, node: ast.expr) -> str:
+        """Return a node's source, in parentheses unless it can be an operand as it is."""
         text = self.source.segment(node)
         return text if isinstance(node, (*_ATOMS, ast.ListComp, ast.SetComp, ast.DictComp)) else f"({text})"
 
     def keep(self, node: ast.expr, plausibility: float) -> Rewrite:
+        """Return the rewrite that replaces an expression by `node`, one of its parts."""
         return Rewrite(self.text(node), plausibility, not isinstance(node, _ATOMS))
 
     def replacing(self, whole: ast.expr, *changes: tuple[ast.expr | ast.keyword, str]) -> str:
@@ -107,6 +112,7 @@ class Rewriter:
         return text
 
     def rewrites(self, node: ast.expr, parent: ast.AST) -> Rewrites:
+        """Yield the plausible replacements for an expression."""
         if isinstance(parent, ast.Call) and parent.func is node:
             yield from self._callee(node, parent)
             return

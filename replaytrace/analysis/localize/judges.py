@@ -20,6 +20,8 @@ _UNREACHED = 12
 
 
 class Effect(NamedTuple):
+    """What one experiment did to the failure."""
+
     share: float
     """How much of the failure went away, less what broke: 1 for all of it, with nothing broken."""
     summary: str
@@ -28,6 +30,8 @@ class Effect(NamedTuple):
 
 
 class Judge(ABC):
+    """Decides what each trial runs, and what its result says about the mutation."""
+
     strict: bool
     """Whether passing means much. Many edits keep a script from crashing, and few make it right."""
 
@@ -55,12 +59,15 @@ class Judge(ABC):
         return answer.status is not None and (answer.status < 0 or "endless" in answer.tests.values())
 
     @abstractmethod
-    def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]: ...
+    def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]:
+        """Group the mutations by the checkpoint at which their trials start."""
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]: ...
+    def settings(self) -> dict[str, Any]:
+        """Return the fields of the `trials` action that hold for every trial."""
 
     def choose(self, planned: Planned | None) -> dict[str, Any]:
+        """Return the tests to run with one mutation, or with the control if `planned` is None."""
         return {}
 
     @abstractmethod
@@ -68,7 +75,8 @@ class Judge(ABC):
         """Take note of the trial that changed nothing. Unless it fails as the recording did, the rest are void."""
 
     @abstractmethod
-    def effect(self, answer: Answer) -> Effect | None: ...
+    def effect(self, answer: Answer) -> Effect | None:
+        """Return what the mutation did to the failure, or None if it did not help."""
 
 
 def effect_on_tests(fixed: int, failing: int, broken: int, passing: int) -> Effect | None:
@@ -114,9 +122,11 @@ class ChosenTests(Judge):
         return sorted(sample, key=lambda test: test.start)
 
     def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]:
+        """Start trials just before the first test, unless the edit must be in place earlier."""
         return checkpoints.around_tests(planned)
 
     def settings(self) -> dict[str, Any]:
+        """List the sampled tests, each with its limit on steps."""
         # A test that failed early may need far more steps once it passes; the other tests hint at how many.
         usual = min(3 * max((t.stop - t.start for t in self.tests if not t.endless), default=0), 1_000_000)
         least = max(usual, 50_000 if self.survey.endless else 20_000) * self.patience
@@ -124,6 +134,7 @@ class ChosenTests(Judge):
         return {"tests": tests + [(None, least)] * self.unreached, **self._times()}
 
     def choose(self, planned: Planned | None) -> dict[str, Any]:
+        """Select the sampled tests that reach the mutated statement."""
         if planned and planned.candidate in self._choices:
             return self._choices[planned.candidate]
         chosen = [n for n, test in enumerate(self.tests) if not planned or _reaches(test, planned.candidate)]
@@ -143,6 +154,7 @@ class ChosenTests(Judge):
         return any(number in recorded for number in self.failing)
 
     def effect(self, answer: Answer) -> Effect | None:
+        """Count the tests that the mutation fixed and broke."""
         tried = self.passing & answer.tests.keys()
         fixed = sum(answer.tests.get(number) == "passed" for number in self.failing)
         broken = sum(answer.tests[number] != "passed" for number in tried)
@@ -171,9 +183,11 @@ class WholeRun(Judge):
         self.ran = survey.whole.lines
 
     def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]:
+        """Start trials as late in the run as their edits allow."""
         return checkpoints.through_the_run(planned)
 
     def settings(self) -> dict[str, Any]:
+        """Give the limit on steps, and the line that failed."""
         steps = 2 * self.survey.horizon + 100_000 * self.patience
         return {"tests": None, "steps": steps, "check": self.check, **self._times()}
 
@@ -189,6 +203,7 @@ class WholeRun(Judge):
         return self.before.failed and self.before.stopped in (None, "budget", "deadlock")
 
     def effect(self, answer: Answer) -> Effect | None:
+        """Compare the trial with the control. Going around the failing line counts for less."""
         if answer.status is None or answer.status < 0:
             return None
         if self.survey.has_tests:
@@ -213,6 +228,7 @@ class WholeRun(Judge):
 
 
 def effect_of_outcome(before: Outcome, after: Outcome) -> Effect | None:
+    """Count the tests that were fixed and broken between two outcomes. Return None if none was fixed."""
     failing = [name for name, outcome in before.tests.items() if outcome in ("failed", "unfinished")]
     passing = [name for name, outcome in before.tests.items() if outcome == "passed"]
     fixed = sum(after.tests.get(name) == "passed" for name in failing)

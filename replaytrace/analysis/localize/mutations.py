@@ -19,6 +19,8 @@ _MOST_NODES = 120
 
 @dataclass(frozen=True)
 class Mutation:
+    """One small edit of a statement's source."""
+
     source: Source
     statement: Statement
     line: int
@@ -34,10 +36,12 @@ class Mutation:
         return self.text.count("\n") - self.source.text.count("\n", self.start, self.end)
 
     def describe(self) -> str:
+        """Describe the edit, as a phrase such as "changing `<` to `<=`"."""
         old = self.source.text[self.start : self.end]
         return self.wording or f"changing `{_brief(old)}` to `{_brief(self.text)}`"
 
     def patch(self, path: str) -> str:
+        """Return the edit as a unified diff of the file at `path`."""
         changed = self.source.text[: self.start] + self.text + self.source.text[self.end :]
         lines = difflib.unified_diff(self.source.lines, split_lines(changed), f"a/{path}", f"b/{path}")
         return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
@@ -85,6 +89,7 @@ class _Editor:
         return Mutation(self.source, self.statement, self.statement.line, start, end, text, plausibility, wording)
 
     def expressions(self) -> Iterator[Mutation]:
+        """Yield the mutations that rewrite one expression of the statement."""
         node = self.statement.node
         parts = self.statement.parts
         if isinstance(node, Function):

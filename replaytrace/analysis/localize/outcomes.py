@@ -38,7 +38,7 @@ class Episode:
 
 
 class Survey:
-    """Reads the steps once, and no further than the failures need."""
+    """The failing and passing tests or calls of a recording, and the lines that each of them ran."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -71,6 +71,7 @@ class Survey:
         self.passing = [test for test in self.tests if not test.failed]
 
     def describe(self) -> str:
+        """Describe the failure in one phrase."""
         failure, first = self.trace.failure, self.failing[0]
         if self.has_tests:
             ending = "did not end" if first.endless else "failed"

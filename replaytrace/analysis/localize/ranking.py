@@ -101,6 +101,7 @@ def _with_command(trace: Trace, candidate: Candidate, evidence: Evidence) -> Evi
 
 
 def patch_bytes(candidate: Candidate, patch: str) -> bytes:
+    """Encode a patch as the candidate's source file is encoded."""
     return patch.encode(candidate.module.source.encoding.removesuffix("-sig"), "replace")
 
 

@@ -8,6 +8,8 @@ Kind = Literal["mutation", "flip", "value", "contrast", "slice"]
 
 @dataclass(frozen=True)
 class Evidence:
+    """One experiment or observation that points at a line."""
+
     kind: Kind
     summary: str
     command: str
@@ -22,6 +24,8 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Suspect:
+    """A line that may be at fault, with the evidence against it."""
+
     file: str
     line: int
     score: float
@@ -37,6 +41,8 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Localization:
+    """The ranked suspects for a failure, and how much work went into the ranking."""
+
     failure: str
     suspects: list[Suspect]
     """Most suspect first."""
@@ -48,4 +54,5 @@ class Localization:
     notices: list[str]
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `localize --json` prints."""
         return asdict(self)

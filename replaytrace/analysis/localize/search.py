@@ -98,6 +98,7 @@ class _Search:
         return self.began + self.budget * share - time.monotonic()
 
     def run(self, limit: int) -> Localization:
+        """Run the experiments, and rank the `limit` most suspect lines."""
         survey = self.survey
         if self.budget and self.trials:
             try:

@@ -24,6 +24,8 @@ _POLL_SECONDS = 0.03
 
 @dataclass
 class Answer:
+    """What the runtime reported about one trial."""
+
     planned: Planned | None
     """None for the control, which changes nothing."""
     status: int | None = None
@@ -46,7 +48,7 @@ def run_batch(
     choose: Callable[[Planned | None], dict[str, Any]],
     over: Callable[[], bool],
 ) -> Generator[Answer, None, None]:
-    """The control's answer comes first. Closing the iterator ends the rerun."""
+    """Run a batch, and yield each trial's answer, the control's first. Closing the iterator ends the rerun."""
     trials: list[Planned | None] = [None, *batch.planned]
     edits = _Edits()
     job = {
@@ -103,6 +105,7 @@ class _Edits:
         self._units: dict[Statement, int] = {}
 
     def add(self, planned: Planned) -> dict[str, Any]:
+        """Describe a mutation to the runtime, listing its file and its function only once."""
         mutation = planned.mutation
         file = self.files.setdefault(mutation.source, len(self.files))
         function = mutation.statement.outermost_function if planned.swap else None

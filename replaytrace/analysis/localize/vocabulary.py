@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Literal
 
+from replaytrace.analysis.why.calls import called_name
 from replaytrace.analysis.why.syntax import Function, Source, Statement
 
 Sort = Literal["number", "truth", "text", "sequence", "set", "mapping", "object"]
@@ -73,10 +74,6 @@ def related(name: str) -> list[str]:
     return list(dict.fromkeys(other for family in _FAMILIES if name in family for other in family if other != name))
 
 
-def called_name(call: ast.Call) -> str:
-    return call.func.attr if isinstance(call.func, ast.Attribute) else getattr(call.func, "id", "")
-
-
 class Vocabulary:
     """Of one function, or of a module's top level. `types` gives the type name of each recorded variable."""
 
@@ -95,6 +92,7 @@ class Vocabulary:
                 self._bound.setdefault(node.id, node.lineno)
 
     def is_variable(self, name: str) -> bool:
+        """Tell whether the scope assigns this name, or the recording has a value for it."""
         return name in self._bound or name in self._types
 
     def variables(self, statement: Statement, most: int = 12) -> list[str]:
@@ -138,6 +136,7 @@ class Vocabulary:
         return None
 
     def sort_of_name(self, name: str) -> Sort | None:
+        """Return the kind of value that a variable held in the recording, if that is known."""
         known = self._types.get(name, "NoneType")
         return None if known == "NoneType" else SORT_OF_TYPE.get(known, "object")
 

@@ -40,11 +40,14 @@ class Exit:
 
 
 def called_name(node: ast.expr) -> str:
+    """Return the last part of a callee's name: `get` for `requests.get(url)`. Empty if it has none."""
     node = node.func if isinstance(node, ast.Call) else node
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
 class Calls:
+    """Connects recorded calls with the statements and expressions that made them."""
+
     def __init__(self, runs: Runs, values: Values) -> None:
         self.runs = runs
         self.values = values
@@ -278,6 +281,7 @@ def argument(node: ast.expr, function: Statement, name: str) -> Binding | None:
 
 
 def default_of(function: Statement, name: str) -> ast.expr | None:
+    """Return the expression of a parameter's default, if it has one."""
     assert isinstance(function.node, Function)
     arguments = function.node.args
     positional = zip(reversed([*arguments.posonlyargs, *arguments.args]), reversed(arguments.defaults), strict=False)

@@ -22,6 +22,8 @@ MOST_RUNS = 24
 
 @dataclass(frozen=True)
 class Demand:
+    """Something that the slice must explain: what one run of a statement assigned, returned or decided."""
+
     run: Run
     kind: Kind
     name: str

@@ -20,6 +20,8 @@ type Shape = tuple[int | None, ...]
 
 @dataclass(frozen=True)
 class Binding:
+    """How a statement assigns one name, and from which expression."""
+
     value: ast.expr | None
     shape: Shape = ()
     updates: bool = False
@@ -41,6 +43,8 @@ class Write:
 
 @dataclass(frozen=True)
 class Variable:
+    """A name in its scope, with the statements that can assign it."""
+
     owner: Statement | None
     """The function or class that it belongs to; None for a global."""
     binders: frozenset[Statement]
@@ -166,6 +170,7 @@ def _guards_of_jumps(statement: Statement) -> Iterator[Statement]:
 
 
 def parameters(arguments: ast.arguments) -> list[str]:
+    """Return the names of all a function's parameters, in order."""
     every = [*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg]
     return [argument.arg for argument in every if argument]
 
@@ -180,6 +185,7 @@ class Module:
         self._scopes: dict[Statement, set[str]] = {}
 
     def facts(self, statement: Statement) -> Facts:
+        """Return what can be told about a statement from its source alone."""
         if statement not in self._facts:
             self._facts[statement] = Facts(statement)
         return self._facts[statement]

@@ -43,11 +43,15 @@ _MOST_INPUTS = 2000
 
 
 class Owned(NamedTuple):
+    """An input that is attributed to a statement, and whether that attribution is certain."""
+
     input: Input
     certain: bool
 
 
 class Inputs:
+    """Attributes recorded inputs to the runs of statements that asked for them."""
+
     def __init__(self, runs: Runs) -> None:
         self.runs = runs
 

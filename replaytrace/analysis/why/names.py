@@ -17,6 +17,8 @@ type Edges = Iterator[tuple[Demand, float]]
 
 
 class Names:
+    """Finds the assignment or argument that gave a variable its value."""
+
     def __init__(self, runs: Runs, values: Values, calls: Calls) -> None:
         self.runs = runs
         self.values = values
@@ -170,6 +172,7 @@ class Names:
         return next((self.runs.run(place) for place in places), None)
 
     def lambda_argument(self, name: str, run: Run, cost: float) -> Edges:
+        """Yield the dependency of a lambda's parameter on the call that passed it."""
         if run.code.function.endswith("<lambda>") and (caller := self.calls.caller(run.call)):
             yield Demand(caller, "argument", name, callee=run.call), cost + DATA
 

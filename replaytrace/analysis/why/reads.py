@@ -24,6 +24,8 @@ _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 @dataclass(frozen=True)
 class Context:
+    """The run of a statement in which an expression is being followed."""
+
     run: Run
     wide: bool = False
     observer: Run | None = None
@@ -33,6 +35,8 @@ class Context:
 
 
 class Reads:
+    """Finds the variables, items and calls that an expression's value depends on."""
+
     def __init__(self, runs: Runs, thorough: bool) -> None:
         self.runs = runs
         self.values = Values(runs)
@@ -84,6 +88,7 @@ class Reads:
                     yield from self.of(part, at, (), cost)
 
     def results(self, exits: list[Exit], path: Path, cost: float) -> Edges:
+        """Yield the dependencies of an expression on the results of recorded calls."""
         for each in exits:
             run = self.runs.last_of_step(each.step)
             if run is None or each.constructs:

@@ -35,6 +35,8 @@ class Link:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The chain of statements that led to a value or a failure."""
+
     subject: str
     """The expression that was asked about, or the failure."""
     value: str
@@ -48,4 +50,5 @@ class Explanation:
     notices: list[str]
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `why --json` prints."""
         return asdict(self)

@@ -12,6 +12,8 @@ _VIEWERS = ("memoryview", "asarray", "frombuffer")
 
 
 class Routes:
+    """Finds the paths of attributes and items by which a statement can reach an object."""
+
     def __init__(self, runs: Runs, values: Values) -> None:
         self.runs = runs
         self.values = values
@@ -61,6 +63,7 @@ def _extended(route: Path, selector: str) -> Path:
 
 
 def overlap(a: str, b: str) -> bool:
+    """Tell whether two selectors, such as `.x` or `[3]`, may name the same part of an object."""
     if a == b or ANY in (a, b) or a[0] == "+":
         return True
     # An array's `[1]` holds its `[(1, 2)]`.

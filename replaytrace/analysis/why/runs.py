@@ -86,19 +86,23 @@ class Runs:
         return self._modules[file]
 
     def modules(self) -> Iterator[Module]:
+        """Yield the recorded modules whose source can be parsed."""
         return (module for file in self._by_file if (module := self.module(file)))
 
     def sequence(self, block: Block) -> list[Statement]:
+        """Return the statements that a block runs, in order."""
         self.module(block.code.file)
         return self._sequences.get(block.id, [])
 
     def blocks_of(self, statement: Statement) -> list[int]:
+        """Return the ids of the blocks that run a statement."""
         return self._blocks_of.get(statement, [])
 
     def _mask(self, statements: frozenset[Statement]) -> Mask:
         return self.mask_of(block for statement in statements for block in self.blocks_of(statement))
 
     def mask_of(self, blocks: Iterable[int]) -> Mask:
+        """Return an array, indexed by block id, that is true for these blocks."""
         mask = np.zeros(len(self.trace.blocks), np.bool_)
         mask[list(blocks)] = True
         return mask
@@ -108,6 +112,7 @@ class Runs:
         return ~self.mask_of(inside)
 
     def chunk_of(self, step: int) -> int:
+        """Return the index of the log's chunk that holds a step."""
         return min(bisect.bisect_right(self.trace.boundaries, step), len(self.trace.boundaries) - 1) - 1
 
     def _columns(self, chunk: int) -> Steps:
@@ -175,10 +180,12 @@ class Runs:
                         yield Place(step, index)
 
     def last(self, statements: frozenset[Statement], before: Place, call: int | None, floor: int = 0) -> Run | None:
+        """Return the latest run of any of these statements before a place, within `call` if one is given."""
         place = next(self.places(statements, before, call, floor), None)
         return self.run(place) if place else None
 
     def statement_at(self, place: Place) -> Statement:
+        """Return the statement that ran at a place."""
         return self.sequence(self.at(place.step)[0])[place.index_]
 
     def following(self, place: Place, call: int, skipping: frozenset[Statement] = frozenset()) -> Place | None:
@@ -253,6 +260,7 @@ class Runs:
         return step if caller is None else self.with_source(caller)
 
     def last_of_step(self, step: int) -> Run | None:
+        """Return the run of a step's last statement, if the step has any."""
         sequence = self.sequence(self.at(step)[0])
         return self.run(Place(step, len(sequence) - 1)) if sequence else None
 

@@ -20,6 +20,8 @@ _LONGEST_PATH = 6
 
 @dataclass(eq=False)
 class Node:
+    """One member of a slice, with its distance from the start and the node that led to it."""
+
     demand: Demand
     distance: float
     parent: "Node | None"
@@ -31,6 +33,8 @@ class Node:
 
 @dataclass
 class Slice:
+    """The runs of statements that a value depends on."""
+
     nodes: list[Node] = field(default_factory=list)
     """Nearest first."""
     crowded: set[Statement] = field(default_factory=set)
@@ -39,6 +43,8 @@ class Slice:
 
 
 class Slicer:
+    """Builds a backward slice by following dependencies, the nearest first."""
+
     def __init__(self, runs: Runs, thorough: bool = False) -> None:
         self.runs = runs
         self.reads = Reads(runs, thorough)

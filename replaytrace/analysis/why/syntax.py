@@ -18,6 +18,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
 def split_lines(text: str) -> list[str]:
+    """Split source into lines as Python's parser does, keeping their endings."""
     return _LINE.findall(text)
 
 
@@ -38,10 +39,12 @@ class Statement:
         return header_parts(self.node)
 
     def walk(self) -> Iterator[ast.AST]:
+        """Yield the statement's own syntax nodes, without those of the statements nested in it."""
         for part in self.parts:
             yield from ast.walk(part)
 
     def ancestors(self) -> "Iterator[Statement]":
+        """Yield the statements that enclose this one, the innermost first."""
         parent = self.parent
         while parent:
             yield parent
@@ -118,17 +121,21 @@ class Source:
         return self._starts[line - 1] + column
 
     def span(self, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int]:
+        """Return a node's start and end, as offsets in the text."""
         assert node.end_lineno is not None and node.end_col_offset is not None
         return self.offset(node.lineno, node.col_offset), self.offset(node.end_lineno, node.end_col_offset)
 
     def segment(self, node: ast.expr | ast.stmt | ast.keyword) -> str:
+        """Return a node's source text."""
         start, end = self.span(node)
         return self.text[start:end]
 
     def line(self, number: int) -> str:
+        """Return a line without surrounding space, or an empty text if there is no such line."""
         return self.lines[number - 1].strip() if 0 < number <= len(self.lines) else ""
 
     def indent(self, line: int) -> str:
+        """Return the spaces and tabs at the start of a line."""
         text = self.lines[line - 1]
         return text[: len(text) - len(text.lstrip(" \t"))]
 

@@ -32,14 +32,17 @@ _MOST_OBJECTS = 300
 
 
 def type_name(value: Value) -> str:
+    """Return the name of a value's type, without its module."""
     return value.type.rpartition(".")[2]
 
 
 def child(value: Value | None, selector: str) -> Value | None:
+    """Return the recorded item or attribute that a selector such as `[3]` or `.x` names."""
     return next((part for label, part in value.children if label == selector), None) if value else None
 
 
 def index_of(selector: str) -> int | None:
+    """Return 3 for the selector `[3]`, and None for a selector that is no integer index."""
     digits = selector[1:-1]
     return int(digits) if selector[0] == "[" and digits.removeprefix("-").isdecimal() else None
 
@@ -74,10 +77,12 @@ class Values:
         return self.runs.trace.state(Moment(step, after=after)).stack[-1]
 
     def variable(self, name: str, step: int, after: bool) -> Value | None:
+        """Return a local or global variable's value before or after a step."""
         frame = self.frame(step, after)
         return frame.locals.get(name) or frame.globals.get(name)
 
     def named(self, name: str, run: Run, place: Place) -> Value | None:
+        """Return a variable's value at a place inside a step, or None if the recording does not hold it."""
         sequence = self.runs.sequence(self.runs.at(place.step)[0])
         binders = [index for index, s in enumerate(sequence) if name in run.module.facts(s).bindings]
         earlier = [index for index in binders if index < place.index_]
@@ -128,6 +133,7 @@ class Values:
         return None
 
     def truth(self, node: ast.expr, run: Run) -> bool | None:
+        """Return whether a condition held in a run, or None if the recorded values do not tell."""
         match node:
             case ast.UnaryOp(ast.Not(), operand):
                 inner = self.truth(operand, run)
@@ -142,10 +148,12 @@ class Values:
         return value.text not in ("None", "''") if value and type_name(value) in ("NoneType", "str") else None
 
     def integer(self, node: ast.expr, run: Run) -> int | None:
+        """Return an expression's value in a run, if it is known and an integer."""
         value = self.of(node, run)
         return int(value.number) if value and isinstance(value.number, int) else None
 
     def selector(self, node: ast.Attribute | ast.Subscript, run: Run) -> str:
+        """Return the selector, such as `.x` or `[3]`, that an attribute or subscript used in a run."""
         if isinstance(node, ast.Attribute):
             owner = next((s.node for s in run.statement.ancestors() if isinstance(s.node, ast.ClassDef)), None)
             private = owner and node.attr.startswith("__") and not node.attr.endswith("__")
@@ -153,6 +161,7 @@ class Values:
         return self.key(node.slice, node.value, run)
 
     def key(self, index: ast.expr, base: ast.expr, run: Run) -> str:
+        """Return the selector for a subscript's key, or `ANY` if the key is unknown."""
         key = self.of(index, run)
         if not key or key.cut or key.mutable or key.type == "slice":
             return ANY
