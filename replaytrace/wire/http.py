@@ -25,13 +25,12 @@ class NotHttp(Exception):
 class Message:
     """One request or response within a stream. `end` is None until all of it is there."""
 
-    __slots__ = ("_cursor", "_spans", "chunked", "end", "headers", "length", "start", "words")
+    __slots__ = ("_cursor", "_spans", "chunked", "end", "headers", "length", "words")
 
-    def __init__(self, head: bytes, start: int, body_start: int) -> None:
+    def __init__(self, head: bytes, body_start: int) -> None:
         first, *rest = head.splitlines()
         self.words = [*first.split(None, 2), b"", b""][:3]
         self.headers = [(name.strip(), value.strip()) for name, _, value in (line.partition(b":") for line in rest)]
-        self.start = start
         self.end: int | None = None
         self.chunked = b"chunked" in self.header(b"transfer-encoding").lower()
         length = self.header(b"content-length")
@@ -106,7 +105,7 @@ def _read_head(stream: bytes | bytearray, start: int) -> Message | None:
         if len(stream) - start > _LONGEST_HEAD:
             raise NotHttp
         return None
-    return Message(bytes(stream[start:body_start]).rstrip(), start, body_start)
+    return Message(bytes(stream[start:body_start]).rstrip(), body_start)
 
 
 def request_at(stream: bytes | bytearray, start: int = 0) -> Message | None:

@@ -5,6 +5,7 @@ Once a fork leaves its recording, these hooks pass each call to the simulated ne
 
 from __future__ import annotations
 
+from replaytrace.runtime import _native
 from replaytrace.runtime.core.slots import Slot
 
 TYPE_CHECKING = False
@@ -46,3 +47,8 @@ if TYPE_CHECKING:
 
 
 simulator: Slot[Network] = Slot()
+
+
+def call(timeout: float | None, real: Callable[..., Any], *arguments: Any) -> Any:
+    """Make the real call, and let other threads run if it may block."""
+    return real(*arguments) if timeout == 0 else _native.blocking(real, *arguments)

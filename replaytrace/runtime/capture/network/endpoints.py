@@ -10,7 +10,7 @@ import _socket
 from posix import get_blocking, read, write
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.capture.network import simulator
+from replaytrace.runtime.capture.network import call, simulator
 from replaytrace.runtime.core import descriptors, journal, scope
 from replaytrace.wire import network
 
@@ -153,11 +153,6 @@ def endpoint_of(sock: Socket) -> Endpoint | None:
     """Return a socket's state, or None if its descriptor is closed. The caller then lets the real call fail."""
     resource = descriptors.table.get(fileno(sock))
     return resource if type(resource) is Endpoint else None
-
-
-def call(timeout: float | None, real: Callable[..., Any], *arguments: Any) -> Any:
-    """Make the real call, and let other threads run if it may block."""
-    return real(*arguments) if timeout == 0 else _native.blocking(real, *arguments)
 
 
 def load_host_codec() -> None:

@@ -8,7 +8,7 @@ from errno import EBADF, EEXIST, ENOENT, EPERM
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.calls import number_of
 from replaytrace.runtime.capture.files.fileio import index
-from replaytrace.runtime.capture.network import simulator
+from replaytrace.runtime.capture.network import call, simulator
 from replaytrace.runtime.core import descriptors, journal, scheduler, session
 from replaytrace.wire import network
 from replaytrace.wire.files import FILE
@@ -102,15 +102,11 @@ def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any =
         return [fd for fd, event in events if event & IN], [fd for fd, event in events if event & OUT], []
 
     result = journal.intercept(
-        network.POLL_SELECT, (*fds, timeout), lambda: _call(timeout, real, *fds, timeout), simulate
+        network.POLL_SELECT, (*fds, timeout), lambda: call(timeout, real, *fds, timeout), simulate
     )
     return tuple(
         [target for target, fd in group if fd in ready] for group, ready in zip(groups, map(set, result), strict=True)
     )
-
-
-def _call(timeout: Any, real: Real, *arguments: Any) -> Any:
-    return real(*arguments) if timeout == 0 else _native.blocking(real, *arguments)
 
 
 def _poll_register(real: Real, poll: Any, target: Any, mask: Any = _POLL_DEFAULT, /) -> None:
@@ -131,7 +127,7 @@ def _poll(real: Real, poll: Any, timeout: Any = None, /) -> Any:
     return journal.intercept(
         network.POLL_POLL,
         (tuple(masks.items()), timeout),
-        lambda: _call(timeout, real, poll, timeout),
+        lambda: call(timeout, real, poll, timeout),
         lambda: _wait(lambda: masks, lambda: _events(masks), seconds),
     )
 
@@ -191,7 +187,7 @@ def _epoll_poll(real: Real, epoll: Any, timeout: Any = None, maxevents: Any = -1
     events = journal.intercept(
         network.EPOLL_POLL,
         (timeout, maxevents),
-        lambda: _call(timeout, real, epoll, timeout, maxevents),
+        lambda: call(timeout, real, epoll, timeout, maxevents),
         lambda: _simulate_epoll(state, None if timeout is None or timeout < 0 else timeout, maxevents),
     )
     for fd, _ in events:
@@ -222,11 +218,6 @@ def _close_epoll(real: Real, epoll: Any) -> None:
     real(epoll)
 
 
-def _refuse_kqueue(real: Real, *arguments: Any) -> Any:
-    journal.unsupported("select.kqueue")
-    return real(*arguments)
-
-
 def install(module: Any) -> None:
     """Hook the `select` module."""
     _native.swap(module, "select", _select)
@@ -236,11 +227,8 @@ def install(module: Any) -> None:
     _native.swap(poll, "unregister", _poll_unregister)
     _native.swap(poll, "poll", _poll)
     _objects.forget_on_dealloc(poll, _polls)
-    if hasattr(module, "epoll"):
-        _native.swap(module.epoll, "__new__", _new_epoll)
-        for name in (network.EPOLL_REGISTER, network.EPOLL_MODIFY, network.EPOLL_UNREGISTER):
-            _native.swap(module.epoll, network.operation(name), _epoll_control(name))
-        _native.swap(module.epoll, "poll", _epoll_poll)
-        _native.swap(module.epoll, "close", _close_epoll)
-    if hasattr(module, "kqueue"):
-        _native.swap(module.kqueue, "control", _refuse_kqueue)
+    _native.swap(module.epoll, "__new__", _new_epoll)
+    for name in (network.EPOLL_REGISTER, network.EPOLL_MODIFY, network.EPOLL_UNREGISTER):
+        _native.swap(module.epoll, network.operation(name), _epoll_control(name))
+    _native.swap(module.epoll, "poll", _epoll_poll)
+    _native.swap(module.epoll, "close", _close_epoll)

@@ -10,11 +10,10 @@ from errno import ENOTSOCK
 
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import location, paths
-from replaytrace.runtime.capture.network import dns, simulator, transfers
+from replaytrace.runtime.capture.network import call, dns, simulator, transfers
 from replaytrace.runtime.capture.network.endpoints import (
     Endpoint,
     Socket,
-    call,
     endpoint_of,
     fileno,
     new_number,

@@ -8,13 +8,12 @@ lengths of the cipher text are logged, unless recorded code handles those bytes.
 from __future__ import annotations
 
 from replaytrace.runtime import _native, _objects
-from replaytrace.runtime.capture.network import certificates, simulator
+from replaytrace.runtime.capture.network import call, certificates, simulator
 from replaytrace.runtime.capture.network.endpoints import (
     HELLO_PREFIX,
     Endpoint,
     TlsSession,
     as_bytes,
-    call,
     called_by_library,
     endpoint_of,
     fill,

@@ -6,12 +6,11 @@ import _socket
 import sys
 
 from replaytrace.runtime import _native, _objects
-from replaytrace.runtime.capture.network import simulator
+from replaytrace.runtime.capture.network import call, simulator
 from replaytrace.runtime.capture.network.endpoints import (
     Endpoint,
     Socket,
     as_bytes,
-    call,
     endpoint_of,
     fileno,
     fill,

@@ -325,5 +325,4 @@ class Client(Connection):
         while self._script:
             self._order.mark_answered(self._script.pop())
 
-    def close(self) -> None:
-        self.shut()
+    close = shut

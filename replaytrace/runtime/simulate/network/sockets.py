@@ -101,10 +101,10 @@ class SimulatedNetwork:
     def _resume(self, end: Endpoint) -> Connection:
         """Make the connection of a socket that was open when the fork began to simulate."""
         channel = self.traffic.channels.get(end.number)
-        if channel is None:
-            return self._unconnected(end)
-        secure = bool(channel.session and self.context.replayed(channel.session.handshake))
         connection = self._unconnected(end)
+        if channel is None:
+            return connection
+        secure = bool(channel.session and self.context.replayed(channel.session.handshake))
         if isinstance(connection, DatagramSocket):
             if self.context.replayed(channel.bound) or any(
                 self.context.replayed(segment) for segment in channel.segments
