@@ -44,6 +44,13 @@ def on_import(name: str, callback: Callable[[Any], object]) -> None:
         callback(sys.modules[name])
 
 
+def swap_all(owner: Any, handlers: dict[str, Callable[..., Any]]) -> None:
+    """Hook each of these C functions of a module or a type with `_native.swap`, skipping those that it lacks here."""
+    for name, handler in handlers.items():
+        if name in vars(owner):
+            _native.swap(owner, name, handler)
+
+
 def wrap(owner: Any, name: str, handler: Callable[..., Any]) -> None:
     """Send calls of a Python function to `handler(real, ...)` in runtime mode. No frame of ours shows."""
     entry = _METHOD(_METHOD(_native.call_runtime, handler), getattr(owner, name))

@@ -12,7 +12,7 @@ from replaytrace.runtime.capture.files import location, pipes, terminal
 from replaytrace.runtime.capture.files.fileio import as_bytes, index, writable_bytes
 from replaytrace.runtime.capture.files.handles import File, open_anonymous, open_path
 from replaytrace.runtime.capture.files.streams import Stream
-from replaytrace.runtime.core import journal, session
+from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.runtime.core.descriptors import LIBRARY, adopt, error, lookup, occupy, release, table
 from replaytrace.wire import files
 from replaytrace.wire.status import freeze, thaw
@@ -333,12 +333,10 @@ def install(posix: Any) -> None:
         "set_blocking": set_blocking,
         "login_tty": _login_tty,
         "memfd_create": _memfd_create,
+        **{name: _plain(name, name in _WAITING) for name in _PLAIN + _WAITING},
+        **{name: _opening(name) for name in _OPENING},
     }
-    handlers.update({name: _plain(name, name in _WAITING) for name in _PLAIN + _WAITING})
-    handlers.update({name: _opening(name) for name in _OPENING})
-    for name, handler in handlers.items():
-        if hasattr(posix, name):
-            _native.swap(posix, name, handler)
+    hooks.swap_all(posix, handlers)
     pipes.install(posix)
 
 

@@ -8,7 +8,7 @@ from posix import O_NONBLOCK, O_RDWR, set_blocking, strerror
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture.files import calls
 from replaytrace.runtime.capture.files.fileio import index, writable_bytes
-from replaytrace.runtime.core import journal, session
+from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.runtime.core.descriptors import LIBRARY, error, lookup, table
 from replaytrace.wire import files
 
@@ -83,12 +83,11 @@ def _install_fcntl(module: Any) -> None:
 
         return handler
 
-    for name, handler in (("fcntl", fcntl), ("ioctl", ioctl), ("flock", lock("flock")), ("lockf", lock("lockf"))):
-        _native.swap(module, name, handler)
+    hooks.swap_all(module, {"fcntl": fcntl, "ioctl": ioctl, "flock": lock("flock"), "lockf": lock("lockf")})
 
 
 def _install_termios(module: Any) -> None:
-    def hook(function: str) -> None:
+    def hook(function: str) -> Real:
         def handler(real: Real, file: Any, /, *args: Any) -> Any:
             fd = calls.number_of(file)
             resource = lookup(fd)
@@ -101,11 +100,9 @@ def _install_termios(module: Any) -> None:
 
             return journal.intercept(name, key, lambda: real(fd, *args), simulate, None, _plain(args) if args else None)
 
-        _native.swap(module, function, handler)
+        return handler
 
-    for function in list(vars(module)):
-        if function.startswith("tc"):
-            hook(function)
+    hooks.swap_all(module, {function: hook(function) for function in vars(module) if function.startswith("tc")})
 
 
 def install(module: Any) -> None:

@@ -10,7 +10,7 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import location, terminal
 from replaytrace.runtime.capture.files.handles import File, open_path
 from replaytrace.runtime.capture.files.streams import Stream
-from replaytrace.runtime.core import descriptors, session
+from replaytrace.runtime.core import descriptors, hooks, session
 from replaytrace.runtime.core.descriptors import LIBRARY, Resource, adopt, error, lookup, release, table
 from replaytrace.wire import files
 
@@ -190,6 +190,4 @@ def install(io: Any) -> None:
         "isatty": lambda real, self: lookup(_fileno(self)).tty,
         "_isatty_open_only": lambda real, self: lookup(_fileno(self)).tty,
     }
-    for name, handler in handlers.items():
-        if name in vars(FileIO):
-            _native.swap(FileIO, name, handler)
+    hooks.swap_all(FileIO, handlers)

@@ -101,11 +101,14 @@ class File(Resource):
         self, operation: str, arguments: tuple[Any, ...], perform: Callable[[], Any], sent: Any = None
     ) -> Any:
         key = (self.label, self.serial, *arguments)
-
-        def simulate() -> Any:
-            return simulators.files.get().on_open_file(operation, key, sent)
-
-        return journal.intercept(files.PREFIX + operation, key, perform, simulate, None, sent)
+        return journal.intercept(
+            files.PREFIX + operation,
+            key,
+            perform,
+            lambda: simulators.files.get().on_open_file(operation, key, sent),
+            None,
+            sent,
+        )
 
     def read(self, fd: int, size: int) -> bytes:
         return self._advance(self._fetch("read", (size,), lambda: read(fd, size), self.offset))

@@ -9,7 +9,7 @@ from posixpath import abspath
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import paths, replacements
 from replaytrace.runtime.capture.files.location import decode, encode, folder_of, locate, spelled
-from replaytrace.runtime.core import scope, session
+from replaytrace.runtime.core import hooks, scope, session
 from replaytrace.wire.status import FOLDER, FORMAT, REGULAR
 
 TYPE_CHECKING = False
@@ -139,13 +139,8 @@ def describe(import_path: list[str]) -> dict[str, tuple[str, ...] | None]:
 def install(posix: Any) -> None:
     """Hook `listdir`, `scandir`, the iterator of `scandir`, and `DirEntry`."""
     iterator = type(_empty_iterator())
-    _native.swap(posix, "listdir", _listdir)
-    _native.swap(posix, "scandir", _scandir)
-    _native.swap(iterator, "__next__", _next)
-    _native.swap(iterator, "close", _close)
-    _native.swap(iterator, "__exit__", _close)
-    _native.swap(DirEntry, "stat", _stat)
-    _native.swap(DirEntry, "is_dir", _is(FOLDER))
-    _native.swap(DirEntry, "is_file", _is(REGULAR))
+    hooks.swap_all(posix, {"listdir": _listdir, "scandir": _scandir})
+    hooks.swap_all(iterator, {"__next__": _next, "close": _close, "__exit__": _close})
+    hooks.swap_all(DirEntry, {"stat": _stat, "is_dir": _is(FOLDER), "is_file": _is(REGULAR)})
     _objects.on_dealloc(iterator, (_native.call_runtime, _iterator_freed))
     _objects.forget_on_dealloc(DirEntry, _folders)

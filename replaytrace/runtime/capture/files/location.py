@@ -8,7 +8,7 @@ from posix import fspath, getcwd
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture import simulators
-from replaytrace.runtime.core import journal, scope, session
+from replaytrace.runtime.core import hooks, journal, scope, session
 from replaytrace.runtime.core.descriptors import LIBRARY, error, table
 from replaytrace.wire import files
 
@@ -72,8 +72,7 @@ def passes(path: str, writing: bool) -> bool:
 
 
 def _getcwd(real: Callable[[], Any]) -> str:
-    path: str = journal.intercept(files.GETCWD, (), getcwd, lambda: cwd)
-    return path
+    return journal.intercept(files.GETCWD, (), getcwd, lambda: cwd)
 
 
 def _getcwdb(real: Callable[[], Any]) -> bytes:
@@ -112,5 +111,4 @@ def install(posix: Any) -> None:
     """Hook `getcwd` and `chdir`, starting from the recorded working folder."""
     global cwd
     cwd = session.start["cwd"]
-    for name, handler in (("getcwd", _getcwd), ("getcwdb", _getcwdb), ("chdir", _chdir), ("fchdir", _fchdir)):
-        _native.swap(posix, name, handler)
+    hooks.swap_all(posix, {"getcwd": _getcwd, "getcwdb": _getcwdb, "chdir": _chdir, "fchdir": _fchdir})

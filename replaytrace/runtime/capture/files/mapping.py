@@ -14,7 +14,7 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import pipes
 from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.files.handles import File, open_path
-from replaytrace.runtime.core import journal, session
+from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.runtime.core.descriptors import release, table
 from replaytrace.wire import files
 
@@ -285,11 +285,9 @@ def _split() -> None:
 
 def install(module: Any) -> None:
     """Hook the `mmap` type."""
-    _native.swap(module.mmap, "__new__", _new)
-    _native.swap(module.mmap, "close", _close)
-    _native.swap(module.mmap, "__exit__", _close)
-    _native.swap(module.mmap, "flush", _flush_method)
-    _native.swap(module.mmap, "resize", _resize)
+    hooks.swap_all(
+        module.mmap, {"__new__": _new, "close": _close, "__exit__": _close, "flush": _flush_method, "resize": _resize}
+    )
     _objects.on_dealloc(module.mmap, (_native.call_runtime, _end))
     session.on_exit.append(_end_all)
     session.on_checkpoint.append(_split)

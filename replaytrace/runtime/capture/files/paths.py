@@ -10,7 +10,7 @@ from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files import calls, replacements
 from replaytrace.runtime.capture.files.fileio import index
 from replaytrace.runtime.capture.files.location import decode, encode, locate, passes, spelled
-from replaytrace.runtime.core import journal, scope, session
+from replaytrace.runtime.core import hooks, journal, scope, session
 from replaytrace.runtime.core.descriptors import error, lookup
 from replaytrace.wire import files
 from replaytrace.wire.status import Status, freeze, thaw
@@ -161,10 +161,7 @@ def install(posix: Any) -> None:
             status_of(stat, name, locate(name, dir_fd), False, dir_fd) if isinstance(name, (str, bytes)) else real(name)
         )
 
-    _native.swap(posix, "stat", _stat)
-    _native.swap(posix, "lstat", lstat)
-    for name, row in _ONE_PATH.items():
-        if hasattr(posix, name):
-            _native.swap(posix, name, _one_path(*row))
+    hooks.swap_all(posix, {"stat": _stat, "lstat": lstat})
+    hooks.swap_all(posix, {name: _one_path(*row) for name, row in _ONE_PATH.items()})
     for name in ("rename", "replace", "link", "symlink"):
         _native.swap(posix, name, _two_paths("rename" if name == "replace" else name))

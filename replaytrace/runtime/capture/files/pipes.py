@@ -8,7 +8,7 @@ from posix import O_CLOEXEC, O_NONBLOCK
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture import simulators
 from replaytrace.runtime.capture.files.streams import Stream
-from replaytrace.runtime.core import journal, scheduler, session
+from replaytrace.runtime.core import hooks, journal, scheduler, session
 from replaytrace.runtime.core.descriptors import adopt, error, occupy, placeholder
 from replaytrace.wire import files
 from replaytrace.wire.status import FIFO
@@ -133,5 +133,4 @@ def _open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
 def install(posix: Any) -> None:
     """Hook `pipe` and `pipe2`."""
     _native.swap(posix, "pipe", lambda real: _open_pipe(real, O_CLOEXEC))
-    if hasattr(posix, "pipe2"):
-        _native.swap(posix, "pipe2", lambda real, flags: _open_pipe(lambda: real(flags), flags))
+    hooks.swap_all(posix, {"pipe2": lambda real, flags: _open_pipe(lambda: real(flags), flags)})

@@ -39,7 +39,9 @@ class Backlog:
     """What the parent read from one stream from input `position` on, for a fork to read in pieces of any size."""
 
     def __init__(self, reads: list[Input], position: int) -> None:
-        self.pieces = [(read.id, read.result) for read in reversed(reads) if read.ok and read.id >= position]
+        self.pieces: list[tuple[int, bytes]] = [
+            (read.id, read.result) for read in reversed(reads) if read.ok and read.id >= position
+        ]
         self.finished = any(read.ok and not read.result and read.key[-1] for read in reads)
 
     def take(self, size: int) -> bytes | None:
@@ -49,8 +51,7 @@ class Backlog:
         number, data = self.pieces.pop()
         if len(data) > size:
             self.pieces.append((number, data[size:]))
-        piece: bytes = data[:size]
-        return piece
+        return data[:size]
 
 
 class Requests:
@@ -95,7 +96,7 @@ class Stream(Resource):
         return data[:size]
 
     def write(self, fd: int, data: bytes) -> int:
-        count: int = journal.intercept(
+        return journal.intercept(
             files.name(self.kind, "write"),
             (self.label,),
             lambda: _write_or_yield(fd, data),
@@ -103,7 +104,6 @@ class Stream(Resource):
             None,
             data,
         )
-        return count
 
     def _simulate_write(self, data: bytes) -> int:
         if self.label not in _requests:

@@ -8,7 +8,7 @@ from posix import O_CLOEXEC, O_NOFOLLOW
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import paths, pipes
 from replaytrace.runtime.capture.files.handles import open_path
-from replaytrace.runtime.core import journal, scheduler, session
+from replaytrace.runtime.core import hooks, journal, scheduler, session
 from replaytrace.wire import processes
 
 TYPE_CHECKING = False
@@ -156,8 +156,7 @@ def _install_semaphores(module: Any) -> None:
         "_is_mine": lambda real, self: _semaphores[id(self)].mine(),
         "_after_fork": after_fork,
     }
-    for name, handler in handlers.items():
-        _native.swap(lock_type, name, handler)
+    hooks.swap_all(lock_type, handlers)
     _native.swap(module, "sem_unlink", lambda real, name: None if session.rerun else real(name))
     _objects.forget_on_dealloc(lock_type, _semaphores)
 
@@ -175,5 +174,4 @@ def install(module: Any) -> None:
     if module.__name__ == "_multiprocessing":
         _install_semaphores(module)
     else:
-        _native.swap(module, "shm_open", _shm_open)
-        _native.swap(module, "shm_unlink", _shm_unlink)
+        hooks.swap_all(module, {"shm_open": _shm_open, "shm_unlink": _shm_unlink})

@@ -12,7 +12,7 @@ from replaytrace.runtime.capture.files.handles import File
 from replaytrace.runtime.capture.files.location import decode, encode, spelled
 from replaytrace.runtime.capture.files.streams import Stream
 from replaytrace.runtime.capture.processes import output
-from replaytrace.runtime.core import journal, session
+from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.runtime.core.descriptors import adopt, error, occupy, table
 from replaytrace.wire import processes
 from replaytrace.wire.files import DEVICE
@@ -323,16 +323,21 @@ def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
 
 def install(posix: Any) -> None:
     """Hook the functions of `posix` that start a process or change its environment."""
-    _native.swap(posix, "putenv", _putenv)
-    _native.swap(posix, "unsetenv", _unsetenv)
-    _native.swap(posix, "system", _system)
-    _native.swap(posix, "posix_spawn", _posix_spawn(False))
-    _native.swap(posix, "posix_spawnp", _posix_spawn(True))
-    _native.swap(posix, "register_at_fork", _register_at_fork)
-    _native.swap(posix, "fork", _fork(False))
-    _native.swap(posix, "forkpty", _fork(True))
-    _native.swap(posix, "execv", _exec)
-    _native.swap(posix, "execve", _exec)
+    hooks.swap_all(
+        posix,
+        {
+            "putenv": _putenv,
+            "unsetenv": _unsetenv,
+            "system": _system,
+            "posix_spawn": _posix_spawn(False),
+            "posix_spawnp": _posix_spawn(True),
+            "register_at_fork": _register_at_fork,
+            "fork": _fork(False),
+            "forkpty": _fork(True),
+            "execv": _exec,
+            "execve": _exec,
+        },
+    )
 
 
 def install_subprocess(module: Any) -> None:

@@ -132,8 +132,5 @@ def install(posix: Any) -> None:
         "killpg": _kill("killpg"),
         "pidfd_open": _pidfd_open,
     }
-    for name, handler in handlers.items():
-        if hasattr(posix, name):
-            _native.swap(posix, name, handler)
-    if hasattr(sys.modules["_signal"], "pidfd_send_signal"):
-        _native.swap(sys.modules["_signal"], "pidfd_send_signal", _pidfd_send_signal)
+    hooks.swap_all(posix, handlers)
+    hooks.swap_all(sys.modules["_signal"], {"pidfd_send_signal": _pidfd_send_signal})

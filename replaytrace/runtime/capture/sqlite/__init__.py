@@ -10,7 +10,7 @@ from replaytrace.runtime.capture.sqlite.links import Link, cursors
 from replaytrace.runtime.capture.sqlite.operations import RAW_TEXT, REGISTRATIONS, SETTINGS, STATEMENTS, Library
 from replaytrace.runtime.capture.sqlite.snapshots import Watch
 from replaytrace.runtime.capture.sqlite.values import plain
-from replaytrace.runtime.core import journal, session
+from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.wire import sqlite
 
 TYPE_CHECKING = False
@@ -315,10 +315,8 @@ def install(module: Any) -> None:
         "close": _close_cursor,
         "__init__": _start_cursor,
     }
-    for owner, handlers in ((connection, on_connections), (cursor, on_cursors)):
-        for name, handler in handlers.items():
-            if name in vars(owner):
-                _native.swap(owner, name, handler)
+    hooks.swap_all(connection, on_connections)
+    hooks.swap_all(cursor, on_cursors)
     for name in SETTINGS:
         _objects.swap_setter(_library.settings[name], (_native.call_runtime, _setter(name)))
     _native.swap(
