@@ -20,6 +20,7 @@ from replaytrace.log.model import Frame, Moment
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
+    from replaytrace.wire.actions import Change, FailureSites
 
 UNCHECKED = "No assertion follows, so this does not show that the result is right."
 MAX_FAILURES = 25
@@ -109,7 +110,7 @@ def avoidance(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> str |
 
 
 def adapt(
-    trace: Trace, checks: list[Check], sources: Mapping[str, bytes], actions: list[dict[str, Any]], since: int | None
+    trace: Trace, checks: list[Check], sources: Mapping[str, bytes], actions: list[Change], since: int | None
 ) -> list[Check]:
     """Adjust the checks for a fork with these changes, the first of which is made at step `since`."""
     maps = {file: LineMap(trace.source(file), split_lines(sources[file])) for file in sources if file in trace.sources}
@@ -145,9 +146,9 @@ def adapt(
     return adapted
 
 
-def failure_site_action(checks: list[Check], since: int | None) -> list[dict[str, Any]]:
+def failure_site_action(checks: list[Check], since: int | None) -> list[FailureSites]:
     """Build the action that reports which sites a fork gets through. The list is empty without sites."""
-    sites = [vars(site) for check in checks for site in check.sites]
+    sites: list[Any] = [vars(site) for check in checks for site in check.sites]
     return [{"module": "failure_site", "step": since, "sites": sites}] if sites else []
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from replaytrace.engine.detailed import check_cancel, scratch_recording
 from replaytrace.engine.observed import Observed
@@ -21,6 +22,9 @@ from replaytrace.log.trace import Trace
 from replaytrace.wire.files import FILE
 from replaytrace.wire.processes import FORK, PROCESS, STARTS, SYSTEM, WAIT, Launch, Waited, command_text, started
 from replaytrace.wire.sqlite import ANSWER, SQLITE, OperationKey
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Ancestor
 
 _CACHES = ("/__pycache__/", "/.pytest_cache/")
 
@@ -119,7 +123,7 @@ def _read_by(start: Input, logs: list[Trace], changed: set[str]) -> str | None:
 
 def _behaves_as_recorded(runner: Runner, plan: Plan, child: Trace) -> bool:
     """Replays the changed parent up to the child, and then the child, which must ask and say just what it did."""
-    action = {
+    action: Ancestor = {
         "module": "ancestor",
         "process": runner.trace.start["name"],
         "actions": [*plan.inherited, *plan.new_actions],

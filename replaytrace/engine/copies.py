@@ -11,12 +11,15 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from replaytrace.engine.rerun import rerun
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Copies
 
 _FROM_TEXT: dict[str, Callable[[str], object]] = {
     "complex": complex,
@@ -89,7 +92,7 @@ def copy_calls(
     """Replay once, and copy the named arguments of each call id."""
     calls = [(call, tuple(wanted[call])) for call in sorted(wanted)]
     with tempfile.TemporaryDirectory(prefix="replaytrace-") as folder:
-        action = {"module": "copies", "calls": calls, "results": results, "after": after}
+        action: Copies = {"module": "copies", "calls": calls, "results": results, "after": after}
         done = rerun(trace, folder, actions=[action], keep_steps=False)
         reports = list(done.reports)
     copied: dict[int, Copied] = {}

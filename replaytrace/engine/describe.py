@@ -16,22 +16,24 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import BRANCHES, CONTINUES, ITERATES, Input, Moment
 from replaytrace.log.text import shorten
 from replaytrace.wire import files
+from replaytrace.wire.inputs import CLOCK
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
+    from replaytrace.wire.actions import Change, Target
 
 
 @dataclass(frozen=True)
 class Described:
     """One change as the runtime's action, as a sentence, and as the option that asked for it."""
 
-    action: dict[str, Any]
+    action: Change
     text: str
     option: str
     """How the user asked for it, for messages."""
 
 
-def place(trace: Trace, moment: Moment) -> dict[str, Any]:
+def place(trace: Trace, moment: Moment) -> Change:
     """Where an action stops for a moment."""
     block = trace.step(moment.step).block
     at_start = moment.offset == block.start and not block.flags & CONTINUES
@@ -43,31 +45,33 @@ def describe(trace: Trace, change: AtMoment | Schedule, moment: Moment) -> Descr
     moment = Moment(moment.step, moment.offset)
     location = trace.location(moment)
     where = f"{trace.short(location.file)}:{location.line}"
-    action = {"module": "change", **place(trace, moment)}
+    action: Change = {"module": "change", **place(trace, moment)}
     match change:
         case Set():
             targets, unpacks, value = syntax.assignment(change.assignment)
-            action.update(kind="set", expression=value, unpack=unpacks, targets=[_target(trace, t) for t in targets])
+            action.update(
+                {"kind": "set", "expression": value, "unpack": unpacks, "targets": [_target(trace, t) for t in targets]}
+            )
             names = ", ".join(map(ast.unparse, targets))
             return Described(action, f"Set {names} = {value} at {where}", f"--set {change.assignment}")
         case Flip():
-            action.update(kind="flip", **_branch(trace, moment))
+            action.update({"kind": "flip", **_branch(trace, moment)})
             return Described(action, f"Flipped the branch at {trace.short(location.file)}:{action['line']}", "--flip")
         case Return() | Raise():
             return _call(trace, change, moment, action)
         case Schedule():
-            action.update(kind="schedule", seed=change.seed)
+            action.update({"kind": "schedule", "seed": change.seed})
             return Described(action, f"Scheduled threads by seed {change.seed} from {where}", "--schedule")
 
 
-def _target(trace: Trace, target: ast.expr) -> dict[str, Any]:
+def _target(trace: Trace, target: ast.expr) -> Target:
     must_exist = isinstance(target, ast.Attribute) and not any(
         re.search(rf"\b{re.escape(target.attr)}\b", "\n".join(trace.source(file))) for file in trace.sources
     )
     return {"text": ast.unparse(target), "must_exist": must_exist}
 
 
-def _branch(trace: Trace, moment: Moment) -> dict[str, Any]:
+def _branch(trace: Trace, moment: Moment) -> Change:
     block = trace.step(moment.step).block
     location = trace.location(moment)
     file, line = location.file, location.line
@@ -88,11 +92,11 @@ def _branch(trace: Trace, moment: Moment) -> dict[str, Any]:
     return {"file": file, "line": line, "span": span, "lines": lines, "loop": loop, "start": start}
 
 
-def _call(trace: Trace, change: Return | Raise, moment: Moment, action: dict[str, Any]) -> Described:
+def _call(trace: Trace, change: Return | Raise, moment: Moment, action: Change) -> Described:
     raises = isinstance(change, Raise)
     flag, verb = ("--raise", "raise") if raises else ("--return", "return")
     value = ast.unparse(syntax.expression(change.expression, flag))
-    action.update(expression=value, raises=raises)
+    action.update({"expression": value, "raises": raises})
     option = f"{flag} {change.expression}"
     location = trace.location(moment)
     where = f"{trace.short(location.file)}:{location.line}"
@@ -101,7 +105,7 @@ def _call(trace: Trace, change: Return | Raise, moment: Moment, action: dict[str
     at_line = moment.offset is not None and change.at not in ("failure", "end")
     if change.call is not None or (at_line and calls):
         call = _choose_call(calls, change.call, where)
-        action.update(kind="call", span=syntax.span(call), lines=list(lines), name=syntax.call_name(call))
+        action.update({"kind": "call", "span": syntax.span(call), "lines": list(lines), "name": syntax.call_name(call)})
         return Described(action, f"Made {ast.unparse(call.func)}() {verb} {value} at {where}", option)
     code = step.block.code
     if not code.flags & inspect.CO_OPTIMIZED or step.call_id == 0:
@@ -115,7 +119,7 @@ def _call(trace: Trace, change: Return | Raise, moment: Moment, action: dict[str
             f"{code.function} is a generator, so its call had returned before it began to run. "
             "Name the line that calls it: there --return gives something to iterate in its place."
         )
-    action.update(kind="entry", step=step.call_id, offset=None, file=code.file, function=code.function)
+    action.update({"kind": "entry", "step": step.call_id, "offset": None, "file": code.file, "function": code.function})
     return Described(action, f"Made {code.function}() {verb} {value} without running, at step {step.call_id}", option)
 
 
@@ -150,11 +154,11 @@ def describe_input(trace: Trace, change: EditInput) -> Described:
     found = _find_input(trace, name.strip())
     if found.kind == files.OUTPUT:
         raise ReplaytraceError(f"Input {found.id} is the program's own output. {_input_choices(trace, found.id)}")
-    action = {"module": "change", "kind": "input", "id": found.id, "name": found.name, "expression": value}
+    action: Change = {"module": "change", "kind": "input", "id": found.id, "name": found.name, "expression": value}
     whole_file = found.name in (files.OPEN, *files.READS)
     what = f"the content of {trace.short(files.path_of(found.key))}" if whole_file else shorten(found.summary, 80)
     text = f"Replaced input {found.id} ({what}) with {value}"
-    if found.kind == "clock" and found.result is not None:
+    if found.kind == CLOCK and found.result is not None:
         text += ", and moved that clock's later readings by as much"
     return Described(action, text, f"--input {change.assignment}")
 

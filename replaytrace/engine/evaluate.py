@@ -6,7 +6,7 @@ import ast
 import threading
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine import syntax
 from replaytrace.engine.changes import When
@@ -18,6 +18,9 @@ from replaytrace.engine.results import Evaluated, Page
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Frame, Moment, State, Value
 from replaytrace.log.trace import Trace
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Expression, Look
 
 EXPRESSION_SECONDS = 30.0
 
@@ -54,7 +57,7 @@ def expand(
 ) -> Page:
     """Some of the items or attributes of a value, however far past the recorded preview they lie."""
     trace = reaching(trace, [moment], cancel)
-    question = _question(expression, None, frame, None) | {"pages": [count, 8], "start": start}
+    question: Look = _question(expression, None, frame, None) | {"pages": [count, 8], "start": start}
     answer = _look(trace, [trace.resolve(moment)], question, cancel)[0]
     if "error" in answer:
         raise ReplaytraceError(f"Cannot expand {expression}: {_error(answer)}")
@@ -77,7 +80,7 @@ def evaluate(
 
     `frame` indexes the stack, whose innermost frame is -1. `timeout` is the seconds that one evaluation may take.
     """
-    question = _question(expression, condition, frame, timeout) | {"limit": limit}
+    question: Look = _question(expression, condition, frame, timeout) | {"limit": limit}
     if isinstance(at, str | int | Moment):
         trace = reaching(trace, [at], cancel)
         every = trace.resolve_all(at) if isinstance(at, str) else iter([trace.resolve(at)])
@@ -109,10 +112,11 @@ def evaluate(
     return results
 
 
-def _question(expression: str, condition: str | None, frame: int, timeout: float | None) -> dict[str, Any]:
-    def parsed(text: str, option: str) -> dict[str, Any]:
+def _question(expression: str, condition: str | None, frame: int, timeout: float | None) -> Look:
+    def parsed(text: str, option: str) -> Expression:
         tree = syntax.expression(text, option)
-        return {"text": ast.unparse(tree), **syntax.purity(tree)}
+        purity = syntax.purity(tree)
+        return {"text": ast.unparse(tree), "reads": purity["reads"], "calls": purity["calls"]}
 
     return {
         "expression": parsed(expression, "eval"),
@@ -124,15 +128,14 @@ def _question(expression: str, condition: str | None, frame: int, timeout: float
     }
 
 
-def _look(
-    trace: Trace, moments: list[Moment], question: dict[str, Any], cancel: threading.Event | None
-) -> list[dict[str, Any]]:
+def _look(trace: Trace, moments: list[Moment], question: Look, cancel: threading.Event | None) -> list[dict[str, Any]]:
     after = len(moments) == 1 and moments[0].after
     offsets = [place(trace, moments[0])["offset"]] if len(moments) == 1 else [moment.offset for moment in moments]
-    action = {
+    action: Look = {
         "module": "look",
         "steps": [moment.step for moment in moments],
         "offsets": offsets,
+        "after": after,
         "limit": 1,
         **question,
     }
@@ -141,7 +144,7 @@ def _look(
         run = rerun(
             trace,
             folder,
-            actions=[action | {"after": after}],
+            actions=[action],
             keep_steps=False,
             timeout=seconds,
             cancel=cancel,

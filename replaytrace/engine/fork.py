@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine import checks as checking
 from replaytrace.engine.changes import ForkChange, command, options
@@ -24,6 +24,9 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta, write_meta
 from replaytrace.log.places import new_folder
 from replaytrace.log.trace import Trace
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Action
 
 
 @dataclass
@@ -78,7 +81,7 @@ def fork(
     max_steps: int | None = None,
     timeout: float | None = None,
     echo: bool = False,
-    actions: Sequence[dict[str, Any]] = (),
+    actions: Sequence[Action] = (),
     cancel: threading.Event | None = None,
 ) -> Forked:
     """Run a recording again with changes, keep that run as a new recording, and judge it against its parent.

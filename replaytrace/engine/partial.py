@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from replaytrace.engine.record import MAX_SIZE, describe, pattern
 from replaytrace.errors import ReplaytraceError
@@ -13,6 +14,9 @@ from replaytrace.log.chunks import Finalizer
 from replaytrace.log.meta import write_meta
 from replaytrace.log.places import new_folder
 from replaytrace.runtime import partial
+
+if TYPE_CHECKING:
+    from replaytrace.wire.job import Job
 
 
 class record:  # It is used like a function.
@@ -36,14 +40,18 @@ class record:  # It is used like a function.
         self.path = None if path is None else os.fspath(path)
         include, exclude, tags = ([each] if isinstance(each, str) else each for each in (include, exclude, tags))
         self._force, self._tags = force, list(tags)
-        self._job = {"detail": detail, "include": list(map(pattern, include)), "exclude": list(map(pattern, exclude))}
+        self._job: Job = {
+            "detail": detail,
+            "include": list(map(pattern, include)),
+            "exclude": list(map(pattern, exclude)),
+        }
 
     def __enter__(self) -> record:
         if any(sys.monitoring.get_tool(tool) == "replaytrace" for tool in range(6)):
             raise ReplaytraceError("This process is being recorded already. Use one recording at a time.")
         self.path = folder = new_folder(self.path, self._force)
         os.mkdir(os.path.join(folder, "blobs"))
-        self._meta = describe(folder, sys.orig_argv, sys.executable, str(self._job["detail"]), self._tags)
+        self._meta = describe(folder, sys.orig_argv, sys.executable, self._job["detail"], self._tags)
         write_meta(folder, self._meta)
         self._began = time.monotonic()
         partial.begin({**self._job, "folder": folder, "name": "main", "max_size": MAX_SIZE}, sys._getframe(1))

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine import anchors, patch
 from replaytrace.engine.changes import (
@@ -28,6 +28,9 @@ from replaytrace.engine.rerun import Rerun, rerun
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Action, Change
 
 # A fork may rightly run far longer than a parent that crashed early. Past this many more steps it counts as looping.
 EXTRA_STEPS = 20_000_000
@@ -58,7 +61,7 @@ class Limits:
 class Plan:
     """All that the runtime needs to make one fork, and the sentences that describe the fork to the user."""
 
-    inherited: list[dict[str, Any]] = field(default_factory=list)
+    inherited: list[Change] = field(default_factory=list)
     """The parent's own actions that hold as they are."""
     steps: list[Described] = field(default_factory=list)
     """The new actions, whose reports carry their place in this list."""
@@ -71,11 +74,11 @@ class Plan:
     """Whether it can begin from a checkpoint in a plain replay of the parent."""
 
     @property
-    def new_actions(self) -> list[dict[str, Any]]:
+    def new_actions(self) -> list[Change]:
         return [{**step.action, "number": number} for number, step in enumerate(self.steps)]
 
     @property
-    def lasting_actions(self) -> list[dict[str, Any]]:
+    def lasting_actions(self) -> list[Change]:
         """The actions that a replay of the fork needs. Edited inputs and schedules are in the fork's log."""
         return self.inherited + [
             step.action for step in self.steps if step.action.get("kind") not in ("input", "schedule")
@@ -108,7 +111,7 @@ class Runner:
     limits: Limits
     cancel: threading.Event | None = None
 
-    def run(self, plan: Plan, into: str, extra: Sequence[dict[str, Any]] = (), **options: Any) -> Rerun:
+    def run(self, plan: Plan, into: str, extra: Sequence[Action] = (), **options: Any) -> Rerun:
         """Run the plan, and record the run in the folder `into`. Raise if the runtime refuses a change."""
         run = rerun(
             self.trace,
@@ -228,7 +231,7 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
             plan.add(describe_input(trace, change))
             changed = {}
         elif isinstance(change, Schedule) and change.at is None and not trace.steps:
-            action = {"module": "change", "kind": "schedule", "step": None, "seed": change.seed}
+            action: Change = {"module": "change", "kind": "schedule", "step": None, "seed": change.seed}
             plan.add(Described(action, f"Scheduled threads by seed {change.seed}", "--schedule"))
             changed = {}
         else:

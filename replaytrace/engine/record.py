@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from replaytrace.log.chunks import Finalizer
+    from replaytrace.wire.job import Job
 
 MAX_SIZE = 4 << 30  # of one process's log before compression
 TIMED_OUT = 124  # as timeout(1) has it
@@ -81,7 +82,7 @@ def record(
     debug = debug_request()
     folder = new_folder(output, force)
     meta = describe(folder, command, os.path.abspath(executable), detail, tags)
-    job = {
+    job: Job = {
         "folder": folder,
         "name": "main",
         "called": called,

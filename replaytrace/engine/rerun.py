@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from replaytrace.engine.debug import debug_request
 from replaytrace.engine.programs import which
@@ -24,6 +24,10 @@ from replaytrace.log.chunks import EVENTS, IDENTITIES, Finalizer, read_chunks
 from replaytrace.log.meta import write_meta
 from replaytrace.log.trace import Trace
 from replaytrace.runtime.core.command import Command
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Action
+    from replaytrace.wire.job import Job, Recorded
 
 POLL_SECONDS = 0.05
 SPARE_STEPS = 100_000  # past the recording's end, before a replay counts as running away
@@ -57,7 +61,7 @@ def rerun(
     into: str | os.PathLike[str],
     *,
     detail: str | None = None,
-    actions: Iterable[dict[str, Any]] = (),
+    actions: Iterable[Action] = (),
     inherit: bool = True,
     fork: bool = False,
     live: bool = False,
@@ -87,8 +91,11 @@ def rerun(
     meta |= {"id": os.path.basename(folder), "created": time.time(), "detail": detail}
     write_meta(folder, meta)
     with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as scratch:
-        job = {
-            **{key: start.get(key, []) for key in ("include", "exclude", "input_functions", "name")},
+        job: Job = {
+            "name": start["name"],
+            "include": start.get("include", []),
+            "exclude": start.get("exclude", []),
+            "input_functions": start.get("input_functions", []),
             **_recorded_sources(ancestors),
             "folder": folder,
             "parent": trace.folder,
@@ -110,7 +117,7 @@ def rerun(
             "debug": debug_request(),
         }
         with open(os.path.join(scratch, "job"), "wb") as file:
-            marshal.dump(job, file)
+            marshal.dump({**job}, file)
         environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}
         environ |= {name: os.environ[name] for name in _MACHINE if name in os.environ}
         argv, environ = Command(list(start["arguments"])).start(_interpreter(start, python), environ, start["seed"])
@@ -166,18 +173,18 @@ def _step_limit(trace: Trace) -> int | None:
     return None if trace.lacks_steps else trace.steps - 1
 
 
-def _stage(process: Trace, scratch: str) -> dict[str, Any]:
+def _stage(process: Trace, scratch: str) -> Recorded:
     """The traced process has no decompressor, so it gets its inputs unpacked."""
-    staged: dict[str, Any] = {"start": process.start}
+    staged: Any = {"start": process.start}
     chunks = read_chunks(process.folder, process.process)
     for name, stream in (("events", EVENTS), ("identities", IDENTITIES)):
         staged[name] = os.path.join(scratch, f"{process.process}.{name}")
         with open(staged[name], "wb") as file:
             file.writelines(chunk.payload() for chunk in chunks if chunk.stream == stream)
-    return staged
+    return cast("Recorded", staged)
 
 
-def _recorded_sources(ancestors: list[Trace]) -> dict[str, Any]:
+def _recorded_sources(ancestors: list[Trace]) -> Job:
     notes = [note.payload for process in ancestors for note in process.annotations("source")]
     return {
         "sources": {note["file"]: note["blob"] for note in notes},

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from replaytrace.engine import pool
 from replaytrace.engine.changes import ForkChange, command, options
@@ -24,6 +24,9 @@ from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Outcome, Trial
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Experiment, Sweep
 
 type Experiment = Sequence[ForkChange]
 type Progress = Callable[[int, int], None]
@@ -148,10 +151,10 @@ class _Sweep:
 
     def _from_checkpoints(self, plans: dict[int, Plan], workers: int) -> None:
         trace, limits = self._baseline.trace, self._runner.limits
-        experiments: list[dict[str, Any]] = [
+        experiments: list[Experiment] = [
             {
                 "name": f"trial-{index}",
-                "step": plan.since,
+                "step": plan.since or 0,
                 "actions": [*plan.new_actions, *failure_site_action(self._baseline.checks(plan), plan.since)],
                 "max_steps": limits.last_step(trace, plan.since),
                 "timeout": limits.seconds(trace),
@@ -160,7 +163,7 @@ class _Sweep:
         ]
         with scratch_recording() as folder, ThreadPoolExecutor(1) as thread:
             ledger = os.path.join(folder, "ended")
-            action = {"module": "sweep", "experiments": experiments, "workers": workers, "progress": ledger}
+            action: Sweep = {"module": "sweep", "experiments": experiments, "workers": workers, "progress": ledger}
             cancel = self._runner.cancel
             job = thread.submit(rerun, trace, folder, actions=[action], keep_steps=False, cancel=cancel)
             try:

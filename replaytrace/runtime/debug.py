@@ -29,6 +29,7 @@ class _Writer:
         self.inputs = 0
 
     def line(self, text: str) -> None:
+        """Write one line, after the process, the thread, the step and the place in the user's code."""
         frame = _native.program_frame()
         while frame is not None and not _native.in_scope(frame.f_code):
             frame = frame.f_back

@@ -8,7 +8,7 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any, Literal, NotRequired, TypedDict
+    from typing import Any, Literal, TypedDict
 
     type Action = Change | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock
 
@@ -106,7 +106,7 @@ if TYPE_CHECKING:
         workers: int
         progress: str
 
-    class Unit(TypedDict):
+    class Unit(TypedDict, total=False):
         """An outermost function: a range of a file's text, which compiles alone after `header`."""
 
         file: int
@@ -125,14 +125,14 @@ if TYPE_CHECKING:
         line: int
         added: int
 
-    class Trial(TypedDict):
+    class Trial(TypedDict, total=False):
         """An edit to try, or None for the control, and the indexes of the tests to run with it."""
 
         edit: Edit | None
-        failing: NotRequired[list[int]]
-        passing: NotRequired[list[int]]
+        failing: list[int]
+        passing: list[int]
 
-    class Trials(TypedDict):
+    class Trials(TypedDict, total=False):
         """Try edits of the source, each in a copy of the replay made `at` the start, the first test or a moment."""
 
         module: Literal["trials"]

@@ -153,8 +153,14 @@ class _Job:
         result = self.result
         sources = todays_sources(recorded, root)
         result.edited = sorted({*result.edited, *map(recorded.short, sources)})
-        output, actions = self.scratch / recorded.process, [{"module": "recorded_clock"}]
-        made = fork(recorded, [Edited(sources)], output=output, timeout=self.options.timeout, actions=actions)
+        output = self.scratch / recorded.process
+        made = fork(
+            recorded,
+            [Edited(sources)],
+            output=output,
+            timeout=self.options.timeout,
+            actions=[{"module": "recorded_clock"}],
+        )
         today = Trace(made.recording)
         result.verdict = result.verdict or made.verdict
         mismatch = result.first_divergence = first_mismatch(recorded, today, self.masker)

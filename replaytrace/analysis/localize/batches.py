@@ -4,7 +4,7 @@ import ast
 import itertools
 import time
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from replaytrace.analysis.localize.candidates import Candidate
 from replaytrace.analysis.localize.mutations import Mutation, mutations
@@ -13,6 +13,9 @@ from replaytrace.analysis.localize.vocabulary import Vocabulary
 from replaytrace.analysis.why.runs import Runs
 from replaytrace.analysis.why.syntax import Function, Source, Statement
 from replaytrace.engine.plan import first_threaded_step
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Unit
 
 _MOST_MUTATIONS = 5000
 _MOST_STATEMENTS = 150
@@ -170,7 +173,7 @@ def _by_promise(batches: list[Batch]) -> list[Batch]:
     return sorted((batch for batch in batches if batch.planned), key=lambda batch: -batch.planned[0].priority)
 
 
-def unit_of(source: Source, function: Statement) -> dict[str, Any]:
+def unit_of(source: Source, function: Statement) -> Unit:
     """What the action needs to compile one function alone, with its own line numbers, name and class."""
     node = function.node
     assert isinstance(node, Function)

@@ -1,7 +1,7 @@
 """What counts as an effect of a mutation: tests that change their outcome, or a script that gets past its failure."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from replaytrace.analysis.localize.batches import Batch, Checkpoints, Planned
 from replaytrace.analysis.localize.candidates import Candidate
@@ -11,6 +11,9 @@ from replaytrace.engine.behaviour import without_noise
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Outcome
 from replaytrace.log.text import count
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Trial, Trials
 
 _MOST_FAILING = 12
 _PASSING_EACH = 15
@@ -63,10 +66,10 @@ class Judge(ABC):
         """Group the mutations by the checkpoint at which their trials start."""
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Trials:
         """Return the fields of the `trials` action that hold for every trial."""
 
-    def choose(self, planned: Planned | None) -> dict[str, Any]:
+    def choose(self, planned: Planned | None) -> Trial:
         """Return the tests to run with one mutation, or with the control if `planned` is None."""
         return {}
 
@@ -103,7 +106,7 @@ class ChosenTests(Judge):
         self.unreached = 0 if survey.trace.complete and "-x" not in survey.trace.meta["command"] else _UNREACHED
         self.failing: set[int] = set()
         self.passing: set[int] = set()
-        self._choices: dict[Candidate, dict[str, Any]] = {}
+        self._choices: dict[Candidate, Trial] = {}
 
     def _passing_sample(self, candidates: list[Candidate]) -> list[Episode]:
         """For each candidate in turn, the passing tests that are most like the failing ones."""
@@ -125,7 +128,7 @@ class ChosenTests(Judge):
         """Start trials just before the first test, unless the edit must be in place earlier."""
         return checkpoints.around_tests(planned)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Trials:
         """List the sampled tests, each with its limit on steps."""
         # A test that failed early may need far more steps once it passes; the other tests hint at how many.
         usual = min(3 * max((t.stop - t.start for t in self.tests if not t.endless), default=0), 1_000_000)
@@ -133,7 +136,7 @@ class ChosenTests(Judge):
         tests: list[tuple[str | None, int]] = [(t.name, max(10 * (t.stop - t.start), least)) for t in self.tests]
         return {"tests": tests + [(None, least)] * self.unreached, **self._times()}
 
-    def choose(self, planned: Planned | None) -> dict[str, Any]:
+    def choose(self, planned: Planned | None) -> Trial:
         """Select the sampled tests that reach the mutated statement."""
         if planned and planned.candidate in self._choices:
             return self._choices[planned.candidate]
@@ -186,7 +189,7 @@ class WholeRun(Judge):
         """Start trials as late in the run as their edits allow."""
         return checkpoints.through_the_run(planned)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Trials:
         """Give the limit on steps, and the line that failed."""
         steps = 2 * self.survey.horizon + 100_000 * self.patience
         return {"tests": None, "steps": steps, "check": self.check, **self._times()}

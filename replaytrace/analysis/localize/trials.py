@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgpack
 
@@ -18,6 +18,9 @@ from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.pool import local_workers
 from replaytrace.engine.rerun import rerun
 from replaytrace.log.trace import Trace
+
+if TYPE_CHECKING:
+    from replaytrace.wire.actions import Edit, Trial, Trials, Unit
 
 _POLL_SECONDS = 0.03
 
@@ -44,14 +47,14 @@ class StoppedError(Exception):
 def run_batch(
     trace: Trace,
     batch: Batch,
-    settings: dict[str, Any],
-    choose: Callable[[Planned | None], dict[str, Any]],
+    settings: Trials,
+    choose: Callable[[Planned | None], Trial],
     over: Callable[[], bool],
 ) -> Generator[Answer, None, None]:
     """Run a batch, and yield each trial's answer, the control's first. Closing the iterator ends the rerun."""
     trials: list[Planned | None] = [None, *batch.planned]
     edits = _Edits()
-    job = {
+    job: Trials = {
         "module": "trials",
         "at": batch.at,
         "trials": [{"edit": edits.add(each) if each else None, **choose(each)} for each in trials],
@@ -101,10 +104,10 @@ def _remove_log(folder: str, index: int) -> None:
 class _Edits:
     def __init__(self) -> None:
         self.files: dict[Source, int] = {}
-        self.units: list[dict[str, Any]] = []
+        self.units: list[Unit] = []
         self._units: dict[Statement, int] = {}
 
-    def add(self, planned: Planned) -> dict[str, Any]:
+    def add(self, planned: Planned) -> Edit:
         """Describe a mutation to the runtime, listing its file and its function only once."""
         mutation = planned.mutation
         file = self.files.setdefault(mutation.source, len(self.files))
@@ -113,8 +116,15 @@ class _Edits:
             self._units[function] = len(self.units)
             self.units.append({"file": file, **unit_of(mutation.source, function)})
         unit = self._units[function] if function else None
-        edit = {"start": mutation.start, "end": mutation.end, "text": mutation.text}
-        return {"file": file, "unit": unit, "line": mutation.line, "added": mutation.added_lines, **edit}
+        return {
+            "file": file,
+            "unit": unit,
+            "line": mutation.line,
+            "added": mutation.added_lines,
+            "start": mutation.start,
+            "end": mutation.end,
+            "text": mutation.text,
+        }
 
 
 class _Reader:

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
 
-    from replaytrace.runtime.actions.change import Progress
+    from replaytrace.runtime.actions.progress import Progress
     from replaytrace.wire.actions import Change
 
 _HEAP_TYPE = 1 << 9

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
-    from replaytrace.runtime.actions.change import Progress
+    from replaytrace.runtime.actions.progress import Progress
     from replaytrace.wire.actions import Change
 
 _Method: Any = type((lambda: None).__get__(0))
