@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from typing import Any, get_args
 
 from rich.table import Table
@@ -134,7 +135,7 @@ def _replace(args: Namespace, session: Session, events: list[Event]) -> None:
         print(f"\nVerdict: {forked.verdict}. {common.printable(forked.reason)}")
 
 
-def _compare(args: Namespace, session: Session, left: list[Event], other: Session, extra: dict[str, Any]) -> None:
+def _compare(args: Namespace, session: Session, left: list[Event], other: Session, extra: Mapping[str, object]) -> None:
     right = _events(args, other)
     numbers = {id(event): number for events in (left, right) for number, event in enumerate(events, 1)}
     rows = [row for row in side_by_side(left, right) if _wanted(args, row.left or row.right)]

@@ -3,9 +3,59 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 from replaytrace.log.model import Value
+
+
+class SideJson(TypedDict):
+    """What one run did at a divergence."""
+
+    step: int
+    file: str
+    line: int
+    value: str
+
+
+class DivergenceJson(TypedDict):
+    """A divergence as `diff --json` and `fork --json` print it."""
+
+    kind: str
+    file: str
+    line: int
+    function: str
+    name: str
+    a: SideJson
+    b: SideJson
+    count: int
+    rejoins: dict[str, int] | None
+
+
+class _VerdictJson(TypedDict):
+    verdict: str
+    reason: str
+    exit_code: int | None
+    stdout: str
+    exception: str | None
+    tests: dict[str, str]
+    command: str
+
+
+class ForkedJson(_VerdictJson):
+    """The fields of `fork --json`."""
+
+    recording: str
+    parent: str
+    stderr: str
+    changes: list[str]
+    first_divergence: DivergenceJson | None
+    notices: list[str]
+
+
+class TrialJson(_VerdictJson):
+    """The fields of one fork in a sweep's JSON."""
+
+    options: list[str]
 
 
 @dataclass(frozen=True)
@@ -45,8 +95,8 @@ class Forked:
     """What was done, a sentence each."""
     command: str
     notices: tuple[str, ...] = ()
-    first_divergence: dict[str, Any] | None = None
-    """As in `diff --json`. The engine leaves it out; `analysis.diff.with_first_divergence` fills it in."""
+    first_divergence: DivergenceJson | None = None
+    """As in `diff --json`. The engine leaves it out; `analysis.diff.compare.with_first_divergence` fills it in."""
 
     @property
     def exit_code(self) -> int | None:
@@ -60,7 +110,7 @@ class Forked:
     def stderr(self) -> str:
         return self.outcome.stderr
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> ForkedJson:
         """Return what `fork --json` prints."""
         return {
             "recording": self.recording,
@@ -100,7 +150,7 @@ class Trial:
     def stdout(self) -> str:
         return self.outcome.stdout if self.outcome else ""
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> TrialJson:
         """Return one entry of `forks` in a sweep's JSON."""
         outcome = self.outcome or Outcome(None, "", "")
         return {

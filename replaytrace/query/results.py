@@ -5,7 +5,7 @@ Importing this module loads every analysis, so a command that must start quickly
 
 from replaytrace.analysis.check.result import Checked
 from replaytrace.analysis.diff.result import Diff, Divergence, Side, excerpts
-from replaytrace.analysis.export import FORMATS, SUFFIXES, Exported
+from replaytrace.analysis.export.result import FORMATS, SUFFIXES, Exported
 from replaytrace.analysis.localize.result import Localization, Suspect
 from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
 from replaytrace.analysis.why.result import Explanation, Link

@@ -214,7 +214,7 @@ class Session:
         force: bool = False,
     ) -> results.Exported:
         """Write the recording as a `bundle`, `parquet`, `perfetto`, `mermaid` or `pytest` export."""
-        from replaytrace.analysis.export import export
+        from replaytrace.analysis.export.write import export
 
         return export(self.for_moment(at).trace, output, format, at=at, limit=limit, force=force)
 

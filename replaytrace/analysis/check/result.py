@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from replaytrace.analysis.contracts.judge import Tally
+from replaytrace.analysis.contracts.result import Tally
 
 
 @dataclass

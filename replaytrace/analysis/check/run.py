@@ -16,7 +16,8 @@ from replaytrace.analysis.check.behaviour import first_mismatch
 from replaytrace.analysis.check.result import Checked, Mismatch
 from replaytrace.analysis.check.sources import find_root, todays_sources
 from replaytrace.analysis.contracts import rules as contract_files
-from replaytrace.analysis.contracts.judge import Judge, Tally
+from replaytrace.analysis.contracts.judge import Judge
+from replaytrace.analysis.contracts.result import Tally
 from replaytrace.engine.changes import Edited
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.fork import fork

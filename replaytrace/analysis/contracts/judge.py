@@ -5,10 +5,10 @@ from __future__ import annotations
 import bisect
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from replaytrace.analysis.contracts.result import Tally, Violation
 from replaytrace.analysis.contracts.rules import Rule, describe
 from replaytrace.engine.copies import Copied, copy_calls, stand_in
 from replaytrace.errors import ReplaytraceError
@@ -17,33 +17,6 @@ from replaytrace.log.values import rebuild
 
 SPECIAL = ("arguments", "result", "exception", "duration_ms", "earlier")
 MAX_VIOLATIONS = 100
-
-
-@dataclass
-class Violation:
-    contract: str
-    message: str
-    recording: str
-    process: str
-    step: int
-    """The call's first step, and so the moment to open."""
-    function: str
-    file: str
-    line: int
-    command: str = ""
-
-
-@dataclass
-class Tally:
-    """How one contract fared. Only its first violations are kept."""
-
-    contract: str
-    function: str
-    seen: bool = False
-    """Whether the function was called at all."""
-    calls: int = 0
-    violated: int = 0
-    violations: list[Violation] = field(default_factory=list)
 
 
 class Earlier:

@@ -5,7 +5,18 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
+
+from replaytrace.engine.results import DivergenceJson, SideJson
+
+
+class DiffJson(TypedDict):
+    """The fields of `diff --json`."""
+
+    same: bool
+    divergences: list[DivergenceJson]
+    steps: dict[str, int]
+    notices: list[str]
 
 
 def common_length(a: str, b: str) -> int:
@@ -56,18 +67,19 @@ class Divergence:
     def summary(self) -> str:
         return f"{self.name or self.kind}: {self.a.value} → {self.b.value}"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> DivergenceJson:
         """Return one entry of `divergences` in `diff --json`."""
+        a, b = (SideJson(step=side.step, file=side.file, line=side.line, value=side.value) for side in (self.a, self.b))
         return {
             "kind": self.kind,
             "file": self.file,
             "line": self.line,
             "function": self.function,
             "name": self.name,
-            "a": vars(self.a),
-            "b": vars(self.b),
+            "a": a,
+            "b": b,
             "count": self.count,
-            "rejoins": self.rejoins and {"a": self.rejoins[0], "b": self.rejoins[1]},
+            "rejoins": {"a": self.rejoins[0], "b": self.rejoins[1]} if self.rejoins else None,
         }
 
 
@@ -115,7 +127,7 @@ class Diff:
     def first(self) -> Divergence | None:
         return self.divergences[0] if self.divergences else None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> DiffJson:
         """Return what `diff --json` prints."""
         return {
             "same": self.same,
