@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from replaytrace.engine.behaviour import Behaviour, Item, differences, split_lines, without_noise, without_places
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Outcome
+from replaytrace.wire import files
 
 
 def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unmet: str | None) -> tuple[str, str]:
@@ -62,10 +63,10 @@ def _behaviour(outcome: Outcome, observed: Observed) -> Behaviour:
     """Sort a run's exception, output and effects by destination. A verdict names no steps, so each is 0."""
     parts = {"the exception": [outcome.exception or ""], "stdout": [outcome.stdout], "stderr": [outcome.stderr]}
     for each in observed.outgoing:
-        if each.kind == "output":
+        if each.kind == files.OUTPUT:
             continue
         if isinstance(each.sent, bytes):
-            path = each.key[0] if each.kind == "file" and isinstance(each.key, tuple) else each.kind
+            path = files.path_of(each.key) if each.kind == files.FILE and isinstance(each.key, tuple) else each.kind
             parts.setdefault(f"what went to {path}", []).append(each.sent.decode("latin-1"))
         else:
             parts.setdefault(f"what went to {each.name}", []).append(repr((each.key, each.sent)))

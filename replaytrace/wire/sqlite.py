@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SQLITE = "sqlite"
+SQLITE, PREFIX = "sqlite", "sqlite."  # after the prefix comes a method or an attribute of a connection or a cursor
 CONNECT, FETCH, CALLBACK, ANSWER = "sqlite.connect", "sqlite.fetch", "sqlite.callback", "sqlite.answer"
 STATEMENTS = ("sqlite.execute", "sqlite.executemany", "sqlite.executescript")
 ROW = "sqlite.row"  # one more row for an `executemany` that takes its rows from an iterator
@@ -31,11 +31,6 @@ class OperationKey(Record):
     connection: int
     request: Any
     cursor: int
-
-
-def name(operation: str) -> str:
-    """Return the name of the input for that method or attribute of a connection or a cursor."""
-    return "sqlite." + operation
 
 
 def database_of(key: Any) -> str:

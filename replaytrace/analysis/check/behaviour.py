@@ -22,6 +22,7 @@ from replaytrace.engine.observed import Observed, outcome_of
 from replaytrace.engine.results import Outcome
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
+from replaytrace.wire import files
 
 WIDTH = 160
 _CACHE = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-\w+)(/|$)")
@@ -72,15 +73,15 @@ def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
 
     written: Behaviour = defaultdict(list)
     for each in observed.outgoing:
-        if each.kind == "file" and each.ok and isinstance(path := each.key[0], str) and not _CACHE.search(path):
+        if each.kind == files.FILE and each.ok and not _CACHE.search(path := files.path_of(each.key)):
             if isinstance(each.sent, bytes):
                 written[f"line \0 written to {trace.short(path)}"].append(Item(each.step, _text(each.sent)))
             else:
-                action = each.name.removeprefix("file.")
+                action = files.operation_of(each.name)
                 seen[f"change \0 to {trace.short(path)}"].append(
                     Item(each.step, " ".join([action, *map(str, each.key[1:])]))
                 )
-        elif each.kind == "pipe" and isinstance(each.sent, bytes):
+        elif each.kind == files.PIPE and isinstance(each.sent, bytes):
             written["line \0 written to a pipe"].append(Item(each.step, _text(each.sent)))
     other = [Item(last, _text(sent)) for sent in outgoing(trace) if isinstance(sent, bytes)]
     for what, pieces in {**written, "line \0 sent over the network": other}.items():

@@ -83,7 +83,7 @@ class Stream(Resource):
     def __init__(self, label: str, kind: str, tty: bool = False, seekable: bool = False) -> None:
         self.label = label
         self.kind = kind
-        self.read_name = files.name(kind, "read")
+        self.read_name, self.write_name = files.name(kind, "read"), files.name(kind, "write")
         self.tty = tty
         self.seekable = seekable
 
@@ -97,7 +97,7 @@ class Stream(Resource):
 
     def write(self, fd: int, data: bytes) -> int:
         return journal.intercept(
-            files.name(self.kind, "write"),
+            self.write_name,
             (self.label,),
             lambda: _write_or_yield(fd, data),
             lambda: self._simulate_write(data),

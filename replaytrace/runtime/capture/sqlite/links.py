@@ -81,7 +81,7 @@ class Link:
         if self.scratch:
             return self._rerun(self.scratch, operation, key, sent)
         outcome = self._with_callbacks(operation, key, sent, [], perform) if self.callbacks else perform
-        return journal.intercept(sqlite.name(operation), key, outcome, outcome, None, sent)
+        return journal.intercept(sqlite.PREFIX + operation, key, outcome, outcome, None, sent)
 
     def fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> Any:
         """Fetch rows. A loop over a cursor comes here for each row, so the usual case goes straight to the journal."""
@@ -106,7 +106,7 @@ class Link:
         result: Any = Exception
         try:
             outcome = self._with_callbacks(operation, key, sent, answers, simulate) if self.callbacks else simulate
-            result = self._intercept(sqlite.name(operation), key, sent, outcome)
+            result = self._intercept(sqlite.PREFIX + operation, key, sent, outcome)
             return result
         finally:
             scratch.remember(operation, key, sent, answers, result, simulated)
