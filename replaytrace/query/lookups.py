@@ -1,11 +1,12 @@
-"""Small searches through the steps of a log, such as where a call was made or when a line last ran."""
+"""Small searches through a log, such as where a call was made or when a line last ran."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from replaytrace.log.model import Block, Call, Change
+from replaytrace.log.model import Block, Call, Change, Input
 from replaytrace.log.trace import Trace
+from replaytrace.wire.inputs import CLOCK, ENTROPY
 
 
 def own_steps(trace: Trace, call: Call) -> Iterator[int]:
@@ -30,6 +31,11 @@ def end_of_line(trace: Trace, step: int, file: str, line: int) -> int:
     call_id = trace.step(step).call_id
     again = trace.find_step(step, blocks=trace.blocks_at(file, line), call_id=call_id)
     return min(trace.call(call_id).last_step if again is None else again - 1, trace.steps - 1)
+
+
+def is_routine(item: Input) -> bool:
+    """Return whether an input is a clock reading, random bytes or output, which nearly every run has."""
+    return item.kind in (CLOCK, ENTROPY, "output")
 
 
 def last_change(trace: Trace, name: str) -> Change | None:

@@ -44,7 +44,6 @@ def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
     with ScriptedModel(script) as server:
         report = ws.json("diagnose", shop.recording, "--fix", "--budget", 0, "--test", CHECK, *model(server))
     assert statuses(report) == [(3, "confirmed"), (8, "refuted")]
-    assert [one["line"] for one in report["blocks"] if not one["correct"]] == [3]
     assert "+    saving = price * percent // 100\n" in report["patch"]
     assert [one["kind"] for one in report["fix"]["evidence"]] == ["fork", "tests"]
     assert report["fix"]["callers"] == [
@@ -73,6 +72,12 @@ def test_without_a_model_the_engine_reports_alone(shop: Shop, cli: Cli) -> None:
     assert "1. Confirmed, cart.py:" in shown and "replaytrace fork" in shown and "flowchart TD" in shown
     assert "without a patch. No model is configured" in shown
     assert not any(secret in shown for secret in SECRETS)
+
+
+@pytest.mark.usefixtures("few_trials")
+def test_the_model_judges_the_blocks_of_the_suspect_call(diagnose: Run) -> None:
+    report, _ = diagnose([verdicts, HYPOTHESES], "--budget", 1)
+    assert [one["line"] for one in report["blocks"] if not one["correct"]] == [3]
 
 
 def test_a_model_that_lies_is_sent_back_once_and_then_dropped(diagnose: Run) -> None:

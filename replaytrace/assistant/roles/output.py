@@ -7,10 +7,9 @@ from itertools import islice
 from replaytrace.assistant import views
 from replaytrace.assistant.roles.question import Focus
 from replaytrace.assistant.subject import Subject
+from replaytrace.query import lookups
 from replaytrace.query.results import Input, Link
-from replaytrace.wire.inputs import CLOCK, ENTROPY
 
-_ROUTINE = (CLOCK, "output", ENTROPY)
 # What Python, gettext and pytest read for themselves.
 _INTERNAL_READS = re.compile(r"^file\.\w+\('[^']*(?:\.pyc?'|\.mo'|__pycache__|pytest.cache)")
 _INPUTS_READ = 50_000
@@ -43,7 +42,7 @@ def analyse_inputs(subject: Subject, focus: Focus, chain: list[Link]) -> list[st
     kinds: Counter[str] = Counter()
     recent: deque[Input] = deque(maxlen=5)
     for item in trace.inputs(start=max(end - _INPUTS_READ, 0), stop=end):
-        if item.step >= first and item.kind not in _ROUTINE and not _INTERNAL_READS.search(item.summary):
+        if item.step >= first and not lookups.is_routine(item) and not _INTERNAL_READS.search(item.summary):
             kinds[item.kind] += 1
             if item.id not in ids and (not item.ok or (isinstance(item.result, bytes) and item.result)):
                 recent.append(item)
