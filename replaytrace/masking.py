@@ -89,6 +89,7 @@ class Masker:
             self.learn_environment(environment)
 
     def learn_environment(self, environment: Mapping[str, str]) -> None:
+        """Learn the secrets in environment variables, by their names and by the look of their values."""
         for name, value in environment.items():
             if is_secret_name(name, environment=True):
                 self.learn(value)
@@ -120,6 +121,7 @@ class Masker:
             self._remember(text[start:end])
 
     def text(self, text: str) -> str:
+        """Return the text with every secret replaced by a mask."""
         spans = list(_found(text))
         for start, end in spans:
             self._remember(text[start:end])

@@ -88,6 +88,7 @@ def point_in_time(text: str) -> float:
 
 
 def notice(args: Namespace, message: str) -> None:
+    """Print a message for the user on stderr, unless --quiet was given."""
     if not getattr(args, "quiet", False):
         print("replaytrace:", printable(message, keep="\n"), file=sys.stderr)
 

@@ -34,6 +34,7 @@ _QUICK_STEPS = 5_000_000
 
 
 def print_summary(session: Session, name: str, context: int) -> None:
+    """Print how a run ended, where it failed, and what the recording holds."""
     out, trace, facts = console(), session.trace, session.summary()
     process = "" if trace.process == "main" else f"  (process {trace.process})"
     _line(out, plain(session.command(), "bold"), plain(process))
@@ -115,6 +116,7 @@ def _print_output(out: Console, trace: Trace) -> None:
 
 
 def print_state(trace: Trace, state: State, context: int) -> None:
+    """Print the source, variables and stack at a moment."""
     _print_state(console(), trace, state, context, name_exception=True)
 
 

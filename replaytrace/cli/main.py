@@ -37,6 +37,7 @@ VERBS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run one command line, and return its exit status. Errors become a message and status 2."""
     arguments = sys.argv[1:] if argv is None else argv
     try:
         code = _dispatch(arguments)
@@ -57,6 +58,7 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def parser_for(verb: str) -> argparse.ArgumentParser:
+    """Build the argument parser of one command."""
     import argparse
 
     class Parser(argparse.ArgumentParser):

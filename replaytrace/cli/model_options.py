@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 
 
 def whole(text: str) -> int:
+    """Parse a whole number from 1 up, as an argparse type."""
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
     return int(text)
 
 
 def amount(text: str) -> float:
+    """Parse a finite number that is not negative, as an argparse type."""
     try:
         if 0 <= float(text) < math.inf:
             return float(text)
@@ -29,6 +31,7 @@ def amount(text: str) -> float:
 
 
 def add(parser: argparse.ArgumentParser, dry_run: bool = True) -> None:
+    """Add the options that choose a model and limit its spending."""
     option = parser.add_argument_group("model").add_argument
     option(
         "--model", metavar="M", help="PROVIDER/NAME as litellm knows it (default: $REPLAYTRACE_MODEL, or the settings)"
@@ -46,6 +49,7 @@ def add(parser: argparse.ArgumentParser, dry_run: bool = True) -> None:
 
 
 def chosen(args: argparse.Namespace) -> ModelOptions | None:
+    """Return the model and limits that the arguments or settings give, or None if no model is named."""
     from replaytrace.assistant.options import ModelOptions, configured_model
 
     names = ("max_tokens", "max_cost", "context_tokens", "reply_tokens", "tool_calls")
@@ -55,6 +59,7 @@ def chosen(args: argparse.Namespace) -> ModelOptions | None:
 
 
 def print_requests(args: argparse.Namespace, requests: list[Request]) -> None:
+    """Print the requests that --dry-run would have sent."""
     if args.json:
         common.print_json({"requests": requests})
         return

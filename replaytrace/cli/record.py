@@ -62,6 +62,7 @@ def parse_plainly(arguments: list[str]) -> Any:
 
 
 def options(args: argparse.Namespace) -> dict[str, Any]:
+    """Merge the command line with the saved settings into the keyword arguments of `record`."""
     saved = settings.load()
     if args.timeout is not None and not 0 < args.timeout < float("inf"):
         raise ReplaytraceError(f"--timeout must be a positive number of seconds, not {args.timeout:g}.")

@@ -1,4 +1,4 @@
-"""The compiled decoder. Its source, in csrc/decoder*, documents each name."""
+"""The compiled decoder. Its source is in csrc/decoder."""
 
 from collections.abc import Callable, Container
 from enum import IntEnum
@@ -9,9 +9,12 @@ from replaytrace.log.model import Code, Type
 
 UNBOUND: Node
 
-class Malformed(ValueError): ...
+class Malformed(ValueError):
+    """The bytes do not follow the format."""
 
 class Form(IntEnum):
+    """Why a value is decoded as a Node instead of as plain data."""
+
     MUTABLE = 0
     MISSING = 1
     CUT_TEXT = 2
@@ -19,25 +22,52 @@ class Form(IntEnum):
     FROZEN = 4
 
 class Layout(IntEnum):
+    """How a Node's `items` are arranged."""
+
     OTHER = 0
     ITEMS = 1
     PAIRS = 2
     ATTRIBUTES = 3
 
-def checksum(data: bytes) -> int: ...
-def count_steps(data: bytes) -> tuple[int, int]: ...
-def split_records(data: bytes) -> bytes: ...
-def unpack_at(data: bytes, offset: int) -> Any: ...
-def unpack_all(data: bytes) -> list[Any]: ...
-def unpack_integers(data: bytes) -> bytes: ...
-def scan_events(data: bytes) -> tuple[bytes, list[str], dict[str, bytes]]: ...
-def render(value: object, limit: int) -> tuple[str, bool]: ...
-def type_name(value: object) -> str: ...
-def survey(value: object, limit: int) -> tuple[bool, int]: ...
-def make_encodable(texts: list[str | None], escape: Callable[[str], str]) -> int: ...
-def digest_texts(texts: list[str | None], steady: Callable[[str], str]) -> bytes: ...
+def checksum(data: bytes) -> int:
+    """Return the checksum that a chunk's header stores for this payload."""
+
+def count_steps(data: bytes) -> tuple[int, int]:
+    """Return how many steps the whole records hold, and the offset at which those records end."""
+
+def split_records(data: bytes) -> bytes:
+    """Return 64-bit rows of operation and offset, one for each record and a last one for the end."""
+
+def unpack_at(data: bytes, offset: int) -> Any:
+    """Decode the plain value that starts at an offset."""
+
+def unpack_all(data: bytes) -> list[Any]:
+    """Decode every plain value in the data."""
+
+def unpack_integers(data: bytes) -> bytes:
+    """Return every integer in order as 64-bit rows, whether or not arrays group them."""
+
+def scan_events(data: bytes) -> tuple[bytes, list[str], dict[str, bytes]]:
+    """Index a chunk of events: the inputs' rows, their names, and the offsets of each annotation."""
+
+def render(value: object, limit: int) -> tuple[str, bool]:
+    """Return a value's text and whether it is cut. No further item is begun after `limit` characters."""
+
+def type_name(value: object) -> str:
+    """Return the name of a decoded value's type."""
+
+def survey(value: object, limit: int) -> tuple[bool, int]:
+    """Return whether a value holds a mutable object, and the latest step that changed one (or -1)."""
+
+def make_encodable(texts: list[str | None], escape: Callable[[str], str]) -> int:
+    """Pass the texts that UTF-8 cannot hold through `escape`, in place. Return their total length."""
+
+def digest_texts(texts: list[str | None], steady: Callable[[str], str]) -> bytes:
+    """Return a 64-bit digest of each text. `steady` first rewrites those that may hold an address or a set."""
 
 class Scan:
+    """The columns of one chunk of steps, each as bytes in the machine's order."""
+
     block: bytes
     call: bytes
     depth: bytes
@@ -49,13 +79,19 @@ class Scan:
     def __init__(self, data: bytes, first: int, count: int, blocks: int, codes: int, effects: bool = False) -> None: ...
 
 class Summary:
+    """For each block that ran in a chunk: how often, and the lowest and highest call that ran it."""
+
     shallowest: int
     raises: bool
     def __init__(self, scan: Scan) -> None: ...
-    def counts(self) -> bytes: ...
-    def tally(self, wanted: bytes | None, call: int | None) -> int: ...
+    def counts(self) -> bytes:
+        """Return rows of block, count, lowest call and highest call."""
+    def tally(self, wanted: bytes | None, call: int | None) -> int:
+        """Count the steps that ran a block whose byte in `wanted` is set, in that call. None means any."""
 
 class Style:
+    """How the values of one type are laid out and written. `log/reprs.py` chooses it."""
+
     type: Type
     layout: Layout
     name: str
@@ -75,6 +111,8 @@ class Style:
     ) -> None: ...
 
 class Node:
+    """A decoded value that plain data cannot express, such as a mutable object or cut text."""
+
     form: Form
     id: int
     length: int
@@ -82,20 +120,31 @@ class Node:
     style: Style | None
     items: list[Any]
     extra: Any
-    def shown(self) -> int: ...
+    def shown(self) -> int:
+        """Return how many of the `length` items or attributes the log holds."""
 
 class Writer:
+    """Builds the text of a value, up to a limit."""
+
     cut: bool
-    def put(self, text: str) -> int: ...
-    def omit(self, mark: str = "…") -> int: ...
-    def write(self, value: object) -> int: ...
-    def write_items(self, node: Node, items: list[Any] | None = None) -> int: ...
+    def put(self, text: str) -> int:
+        """Append literal text."""
+    def omit(self, mark: str = "…") -> int:
+        """Append the mark for something left out, and flag the text as cut."""
+    def write(self, value: object) -> int:
+        """Append the text of a value."""
+    def write_items(self, node: Node, items: list[Any] | None = None) -> int:
+        """Append what stands between the brackets. `items` may give another order or a selection."""
 
 class Variable:
+    """A variable's decoded value, and the step that last assigned it."""
+
     value: Any
     changed: int
 
 class Scope:
+    """A frame, whose variables go by slot, or a namespace, whose variables go by name."""
+
     variables: dict[Any, Variable]
     code: Code
     call: int
@@ -105,21 +154,31 @@ class Scope:
     namespace: int
 
 class Heap:
+    """The objects that a chunk has described so far."""
+
     objects: dict[int, Node]
     def __init__(self, definitions: Definitions) -> None: ...
-    def record_at(self, data: bytes, offset: int) -> tuple[int, list[int], list[Any]]: ...
+    def record_at(self, data: bytes, offset: int) -> tuple[int, list[int], list[Any]]:
+        """Decode one record alone: its operation, integers and values. Objects in it have only their ids."""
 
 class Machine(Heap):
+    """Applies a chunk's records in order, to rebuild the stacks and variables at a step."""
+
     stacks: dict[int, list[Scope]]
     namespaces: dict[int, Scope]
     step: int
     thread: int
     exception: Any
-    def load(self, data: bytes, first: int) -> None: ...
-    def run_to(self, step: int) -> None: ...
-    def finish_step(self, lines: Container[int] | None = None) -> None: ...
+    def load(self, data: bytes, first: int) -> None:
+        """Start on the payload of a chunk whose first step is `first`."""
+    def run_to(self, step: int) -> None:
+        """Apply records until that step begins, or the chunk ends."""
+    def finish_step(self, lines: Container[int] | None = None) -> None:
+        """Apply what the current step did, or only what it did on `lines`, but leave its frame on top."""
 
 class Tracker(Machine):
+    """Reports the changes of every variable and attribute, or of one `root` name and a `path` below it."""
+
     sites: list[tuple[int, str, int, int, int, str, bool, int, bool]]
     def __init__(
         self,
@@ -131,12 +190,17 @@ class Tracker(Machine):
         path: tuple[tuple[bool, Any], ...] = (),
         result_name: str | None = None,
     ) -> None: ...
-    def skip_to(self, step: int) -> None: ...
-    def advance(self, stop: int) -> tuple[bytes, list[str | None], dict[int, str]] | None: ...
+    def skip_to(self, step: int) -> None:
+        """Run to that step without reporting changes, and take the values there as known."""
+    def advance(self, stop: int) -> tuple[bytes, list[str | None], dict[int, str]] | None:
+        """Return the next changes as rows, texts and notes by row; None once the chunk ends or `stop` begins."""
 
 class CallReader(Machine):
+    """Collects the arguments, results and exceptions of the `wanted` calls, or of all calls."""
+
     arguments: dict[int, Any]
     results: dict[int, Any]
     raises: list[tuple[int, int, Code, int, Any]]
     def __init__(self, definitions: Definitions, wanted: Container[int] | None = None, text_limit: int = 0) -> None: ...
-    def run(self) -> None: ...
+    def run(self) -> None:
+        """Read the loaded chunk to its end."""

@@ -39,6 +39,7 @@ def packed_value(node: Node) -> Any:
 
 
 def write_packed(writer: Writer, node: Node) -> bool:
+    """Write the text of a value whose numbers the log stores as packed bytes."""
     value = packed_value(node)
     if value is not None:
         writer.put(repr(value))
@@ -56,6 +57,7 @@ def array_parts(node: Node) -> tuple[Any, tuple[int, ...]] | None:
 
 
 def write_array(writer: Writer, node: Node) -> bool:
+    """Write the text of a numpy array."""
     assert node.style is not None
     parts = array_parts(node)
     if parts is None:

@@ -38,6 +38,7 @@ class Clock:
         self._steps, self._millis = pairs[::2], pairs[1::2]
 
     def at(self, step: int) -> int:
+        """Return the time at which a step began."""
         return self._millis[bisect.bisect_right(self._steps, step, 1) - 1]
 
     @functools.cached_property
@@ -47,6 +48,7 @@ class Clock:
         return np.array(self._steps[1:]), np.array(self._millis)
 
     def durations(self, calls: Spans) -> NDArray[np.int64]:
+        """Return how many milliseconds each call took."""
         import numpy as np
 
         steps, millis = self._columns
@@ -55,6 +57,8 @@ class Clock:
 
 
 class Calls:
+    """Finds the calls of a process, with their arguments, results and exceptions."""
+
     def __init__(self, steps: StepLog, clock: Clock) -> None:
         self._steps, self.clock = steps, clock
         self._lock = threading.Lock()
@@ -143,6 +147,7 @@ class Calls:
         return reader
 
     def between(self, start: int, stop: int | None, codes: list[int] | None, parent: int | None) -> Iterator[Call]:
+        """Yield the calls that began in a range of steps, optionally only those of some codes or of one parent."""
         import numpy as np
 
         def wanted(spans: Spans) -> NDArray[np.bool_]:

@@ -65,6 +65,7 @@ class Batch(NamedTuple):
 
 
 def number_in(bits: int, numeric: int) -> int | float | None:
+    """Decode the number that a row stores as 64 bits, or return None if the value is no number."""
     return struct.unpack("d", struct.pack("q", bits))[0] if numeric == FLOAT else bits if numeric else None
 
 
@@ -140,6 +141,7 @@ def _rows(definitions: Definitions, batch: Batch, label: str | None = None) -> I
 
 
 def changes(steps: StepLog, start: int, stop: int | None) -> Iterator[Change]:
+    """Yield the changes of every variable in a range of steps."""
     return (row[0] for batch in batches(steps, start, stop) for row in _rows(steps.definitions, batch))
 
 
@@ -180,6 +182,7 @@ def history(
     backwards: bool,
     progress: Progress | None,
 ) -> Iterator[Change]:
+    """Yield the changes of one variable, attribute or item in a range of steps."""
     root, path = parse_name(steps.definitions, name)
     label = root + "".join(f".{key}" if attribute else f"[{key!r}]" for attribute, key in path)
 

@@ -66,6 +66,7 @@ class Chunk:
         return os.pread(self._file.fd, self.stored, self.offset + HEADER.size)
 
     def detach(self) -> None:
+        """Read the stored bytes into memory, so that the file can be closed."""
         self._data, self._file = self.stored_bytes(), None
 
     def payload(self) -> bytes:

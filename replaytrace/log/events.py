@@ -42,6 +42,7 @@ class Events:
         self._report((error if isinstance(error, DamagedError) else DamagedError(chunk.where, error)).problem)
 
     def all(self) -> Iterator[tuple[Any, ...]]:
+        """Yield every event as it is stored."""
         for indexed in self._indexed:
             try:
                 yield from unpack_all(self._payload(indexed.chunk))
@@ -50,6 +51,7 @@ class Events:
                 return
 
     def annotations(self, names: tuple[str, ...]) -> Iterator[Annotation]:
+        """Yield the annotations with these names, or all of them, in order."""
         for indexed in self._indexed:
             wanted = b"".join(offsets for name, offsets in indexed.annotations.items() if not names or name in names)
             try:
@@ -60,6 +62,7 @@ class Events:
                 return
 
     def inputs(self, names: tuple[str, ...], start: int, stop: int | None) -> Iterator[Input]:
+        """Yield the inputs with these names or kinds, or all of them, whose ids are in the range."""
         for chunk, first, rows, known, _ in self._indexed:
             wanted = {i for i, name in enumerate(known) if not names or name in names or name.split(".")[0] in names}
             count = len(rows) // 3 if stop is None else min(len(rows) // 3, stop - first)
@@ -75,9 +78,11 @@ class Events:
                 return
 
     def input_steps(self) -> bytes:
+        """Return the step of each input, as 64-bit integers."""
         return b"".join(indexed.inputs[::3].tobytes() for indexed in self._indexed)
 
     def annotation_count(self, name: str) -> int:
+        """Count the annotations with this name, without decoding them."""
         return sum(len(indexed.annotations.get(name, b"")) for indexed in self._indexed) // 8
 
     def input_kinds(self) -> dict[str, int]:
@@ -105,6 +110,7 @@ def _origin(payload: Any) -> int | None:
 
 
 def read_tests(annotations: Iterator[Annotation]) -> list[TestRun]:
+    """Merge the `test` annotations, one for each phase, into one TestRun for each test."""
     tests: dict[str, TestRun] = {}
     for annotation in annotations:
         id, outcome = field(annotation.payload, "id", ""), field(annotation.payload, "outcome", "")
@@ -127,6 +133,7 @@ def read_tests(annotations: Iterator[Annotation]) -> list[TestRun]:
 
 
 def read_uncaught(annotations: Iterator[Annotation], last_writes: Iterator[Input]) -> list[Failure]:
+    """Turn the `uncaught` annotations into failures, with the message that the traceback printed."""
     failures = []
     for annotation in annotations:
         places = []

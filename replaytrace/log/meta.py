@@ -8,7 +8,28 @@ from replaytrace.errors import ReplaytraceError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Mapping
+    from typing import Any, TypedDict
+
+    class Meta(TypedDict, total=False):
+        """The fields of meta.json, as docs/format.md describes them. A run that was killed lacks those of its end."""
+
+        format: int
+        id: str
+        created: float
+        command: list[str]
+        cwd: str
+        python: str
+        executable: str
+        detail: str
+        tags: list[str]
+        exit_code: int
+        seconds: float
+        timed_out: bool
+        partial: bool
+        parent: str
+        fork: dict[str, Any]
+
 
 FORMAT = 1
 MAX_META_BYTES = 16 << 20
@@ -29,8 +50,8 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def read_meta(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """Read and check it. A recording in a newer format is refused."""
+def read_meta(folder: str | os.PathLike[str]) -> Meta:
+    """Read and check meta.json. A recording in a newer format is refused."""
     import json  # not at the top, so that `record` can start the program first
 
     folder = os.fspath(folder)
@@ -59,7 +80,7 @@ def read_meta(folder: str | os.PathLike[str]) -> dict[str, Any]:
     for name, value in meta.items():
         if value is not None and name in _FIELDS and not _fits(value, _FIELDS[name]):
             raise ReplaytraceError(f"{path} is damaged: `{name}` is not valid. Restore it or record the run again.")
-    return meta
+    return meta  # type: ignore[return-value]  # `cast` would import typing.
 
 
 def _fits(value: object, kind: type | tuple[type, ...]) -> bool:
@@ -70,8 +91,8 @@ def _fits(value: object, kind: type | tuple[type, ...]) -> bool:
     return not isinstance(value, _NUMBER) or abs(value) < 1e11
 
 
-def write_meta(folder: str | os.PathLike[str], meta: dict[str, Any]) -> None:
-    """Replace it in one move, so that a reader never sees half of it."""
+def write_meta(folder: str | os.PathLike[str], meta: Mapping[str, object]) -> None:
+    """Replace meta.json in one move, so that a reader never sees half of it."""
     import json
 
     path = os.path.join(folder, "meta.json")

@@ -18,6 +18,8 @@ CONTINUES, BRANCHES, ITERATES, JUMPS_BACK, OPEN = 1, 2, 4, 8, 16
 
 @dataclass(frozen=True, slots=True)
 class Code:
+    """A recorded function, module body or class body."""
+
     id: int
     file: str
     function: str
@@ -30,6 +32,8 @@ class Code:
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """A straight run of bytecode. One execution of a block is a step."""
+
     id: int
     code: Code
     start: int
@@ -47,6 +51,8 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Type:
+    """A class whose instances appear in the log."""
+
     id: int
     module: str
     name: str
@@ -69,6 +75,8 @@ class Moment:
 
 @dataclass(frozen=True, slots=True)
 class Location:
+    """A line of source, and the function that holds it."""
+
     file: str
     line: int
     function: str
@@ -109,6 +117,8 @@ class Value:
 
 @dataclass(slots=True)
 class Frame:
+    """One call on a stack, with its variables."""
+
     call_id: int
     file: str
     line: int
@@ -123,6 +133,8 @@ class Frame:
 
 @dataclass(slots=True)
 class State:
+    """The stacks and variables at a moment."""
+
     moment: Moment
     thread: int
     stack: list[Frame]
@@ -148,6 +160,8 @@ class Steps(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One execution of a block, and the call and thread that ran it."""
+
     step: int
     block: Block
     call_id: int
@@ -183,6 +197,8 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """One call of a recorded function."""
+
     call_id: int
     """Also its first step."""
     parent_id: int | None
@@ -214,6 +230,8 @@ class Raised:
 
 @dataclass(frozen=True, slots=True)
 class Input:
+    """One answer from outside the program, such as a clock reading or the bytes of a file."""
+
     id: int
     step: int
     micros: int
@@ -235,6 +253,8 @@ class Input:
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
+    """A fact that the recorder wrote beside the inputs, such as a test result. A replay does not feed it back."""
+
     step: int
     micros: int
     name: str
@@ -243,6 +263,8 @@ class Annotation:
 
 @dataclass(frozen=True, slots=True)
 class Output:
+    """Text that one step printed."""
+
     step: int
     stream: str
     """`stdout` or `stderr`."""

@@ -52,6 +52,7 @@ def _hit(step: int, block: Block, position: int) -> Moment:
 
 
 def after(trace: ProcessLog, step: int) -> Moment:
+    """Return the moment at which a step has done its work."""
     block = trace.step(step).block
     return Moment(step, _hit(step, block, len(block.hits) - 1).offset if block.hits else None, after=True)
 
@@ -176,6 +177,7 @@ def find_codes(trace: ProcessLog, name: str) -> list[int]:
 
 
 def unknown_function(trace: ProcessLog, name: str) -> ReplaytraceError:
+    """Build the error for a function that was never called, with the nearest names."""
     names = {code.function for code in trace.codes} | {code.function.rpartition(".")[2] for code in trace.codes}
     if name.endswith(".py"):
         return ReplaytraceError(f"`{name}` needs a line, as in {name}:12.")
@@ -213,6 +215,7 @@ def _call(trace: ProcessLog, name: str, which: str) -> Iterator[Moment]:
 
 
 def describe(trace: ProcessLog, moment: Moment) -> str:
+    """Return text that `resolve` turns back into this moment."""
     if moment.after:
         if trace.failure is not None and trace.failure.step == moment.step:
             return "failure"

@@ -26,6 +26,7 @@ class _Stream:
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
 
     def printed(self, step: int, text: str) -> None:
+        """Queue text that a step printed and that has not been written yet."""
         if self.pending and self.pending[-1][0] == step and len(self.pending[-1][1]) < 4096:
             text = self.pending.pop()[1] + text
         if text:
@@ -65,6 +66,7 @@ class _Stream:
 
 
 def read_output(inputs: Iterable[Input], prints: Iterable[Annotation], complete: bool) -> list[Output]:
+    """Match the bytes written to stdout and stderr with the steps that printed them."""
     streams = {number: _Stream(name) for number, name in _STREAMS.items()}
     children: list[Output] = []
     step = -1

@@ -163,6 +163,7 @@ class ProcessLog:
         }
 
     def blob(self, name: str) -> bytes:
+        """Return the verified content of a file that the recording stores under its SHA-256."""
         import hashlib
 
         path = os.path.join(self.folder, "blobs", name)
@@ -243,6 +244,7 @@ class ProcessLog:
         return self.event_log.annotation_count("print")
 
     def annotations(self, *names: str) -> Iterator[Annotation]:
+        """Yield the annotations with these names, or all of them, in order."""
         return self.event_log.annotations(names)
 
     def inputs(self, *names: str, start: int = 0, stop: int | None = None) -> Iterator[Input]:
@@ -262,6 +264,7 @@ class ProcessLog:
     # Steps
 
     def step(self, step: int) -> Step:
+        """Return the block, call and thread of a step."""
         return self.step_log.step(checked(self, int(step)))
 
     def columns(self, start: int = 0, stop: int | None = None) -> Steps:
@@ -302,6 +305,7 @@ class ProcessLog:
         return self.step_log.block_counts(stop)
 
     def line_counts(self, file: str, stop: int | None = None) -> dict[int, int]:
+        """Return how often each line of a file ran before step `stop`."""
         counts, lines = self.block_counts(stop), dict[int, int]()
         for block in self._blocks_by_file.get(file, ()):
             for _, line in block.hits if counts[block.id] else ():
@@ -321,6 +325,7 @@ class ProcessLog:
         return Calls(self.step_log, Clock(self._stream(chunks.TIMES), self._report))
 
     def exceptions(self, start: int = 0, stop: int | None = None, backwards: bool = False) -> Iterator[Raised]:
+        """Yield the exceptions raised in a range of steps, handled or not."""
         ended: list[Failure | TestRun] = [*self.uncaught, *self.tests]
         fatal = {found.step: (found.type or "", found.message or "") for found in ended if found.step is not None}
         return self.call_log.raised(start, stop, backwards, fatal)
@@ -331,6 +336,7 @@ class ProcessLog:
 
 
 def nothing_ran(trace: ProcessLog) -> str:
+    """Explain why a log has no steps, and what to try."""
     if trace.problems:
         return f"No step of this recording can be read: {trace.problems[0]}. Record the run again."
     others = [name for name in trace.processes if name != trace.process]
@@ -339,6 +345,7 @@ def nothing_ran(trace: ProcessLog) -> str:
 
 
 def not_kept(trace: ProcessLog, text: str | int) -> StepsNotKeptError:
+    """Build the error for a moment that may lie among the steps that the log left out."""
     kept = f"only its first {count(trace.steps, 'step')}" if trace.steps else "inputs only"
     return StepsNotKeptError(
         f"The log cannot place `{text}`: this recording holds {kept}. "
@@ -347,6 +354,7 @@ def not_kept(trace: ProcessLog, text: str | int) -> StepsNotKeptError:
 
 
 def checked(trace: ProcessLog, step: int) -> int:
+    """Return the step if the log holds it, and otherwise raise an error that says why not."""
     if 0 <= step < trace.steps:
         return step
     if step >= 0 and trace.lacks_steps:

@@ -29,6 +29,7 @@ _NAMED = {
 
 
 def style_for(kind: Type) -> Style:
+    """Choose how the values of a type are written, so that the text matches their `repr`."""
     name = kind.name.rpartition(".")[2]
     package = kind.module.partition(".")[0]
     special = _BY_NAME.get((package, kind.name, kind.shape)) or _BY_SHAPE.get(kind.shape)

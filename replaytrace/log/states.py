@@ -20,6 +20,7 @@ AS_LAST_SEEN = "objects are as the recorder last saw them, and library code may 
 
 
 def line_at(block: Block, moment: Moment) -> int:
+    """Return the line that a moment within this block is on."""
     if moment.after:
         return block.last_line
     return _hits_before(block, moment)[1]
@@ -40,6 +41,7 @@ def _hits_before(block: Block, moment: Moment) -> tuple[set[int], int]:
 
 
 def state_at(steps: StepLog, moment: Moment) -> State:
+    """Rebuild the stacks and variables at a moment from the log alone."""
     index = steps.chunk_of(moment.step)
     block = steps.step(moment.step).block
     machine = steps.machine(index, moment.step)
@@ -72,6 +74,7 @@ class _Viewer:
         self._written: dict[Node, Value] = {}
 
     def stack(self, thread: int) -> list[Frame]:
+        """Return a thread's frames, outermost first."""
         # Innermost first, so that an object which many frames share is written at its full length.
         scopes = self.machine.stacks[thread]
         return [self._frame(scope, scope is scopes[-1]) for scope in reversed(scopes)][::-1]
@@ -92,6 +95,7 @@ class _Viewer:
         )
 
     def variables(self, variables: Mapping[str, Any], limit: int) -> dict[str, Value]:
+        """Turn decoded variables into Values, each with at most `limit` characters of text."""
         return {
             name: self._value(variable.value, variable.changed, limit)
             for name, variable in variables.items()

@@ -60,6 +60,8 @@ class Effects:
 
 
 class StepLog:
+    """The steps of one process, decoded a chunk at a time. `index` always means the number of a chunk."""
+
     def __init__(
         self, chunks: list[Chunk], definitions: Callable[[], Definitions], report: Callable[[str], None]
     ) -> None:
@@ -85,6 +87,7 @@ class StepLog:
         return self._definitions()
 
     def chunk_of(self, step: int) -> int:
+        """Return the index of the chunk that holds a step."""
         return bisect.bisect_right(self.boundaries, step) - 1
 
     @contextlib.contextmanager
@@ -96,6 +99,7 @@ class StepLog:
             raise DamagedError(self.chunks[index].where, error) from None
 
     def decode(self, index: int, effects: bool = False) -> Scan:
+        """Decode a chunk into columns. With `effects`, also list the records that change something."""
         first, end = self.boundaries[index : index + 2]
         with self.reading(index) as payload:
             scan = Scan(payload, first, end - first, len(self.definitions.blocks), len(self.definitions.codes), effects)
@@ -104,11 +108,13 @@ class StepLog:
         return scan
 
     def summary(self, index: int) -> Summary:
+        """Return which blocks ran in a chunk, and how often."""
         if index not in self.summaries:
             self.decoded(index)
         return self.summaries[index]
 
     def machine(self, index: int, step: int) -> Machine:
+        """Return a Machine that has run a chunk up to the start of a step."""
         machine = Machine(self.definitions)
         with self.reading(index) as payload:
             machine.load(payload, self.boundaries[index])
@@ -131,12 +137,14 @@ class StepLog:
             yield index
 
     def step(self, step: int) -> Step:
+        """Return the block, call and thread of a step."""
         index = self.chunk_of(step)
         scan, row = self.decoded(index), step - self.boundaries[index]
         block, depth, thread = (memoryview(column).cast("i")[row] for column in (scan.block, scan.depth, scan.thread))
         return Step(step, self.definitions.blocks[block], memoryview(scan.call).cast("q")[row], depth, thread)
 
     def columns(self, index: int, start: int = 0, stop: int | None = None) -> Steps:
+        """Return the columns of a chunk, cut to a range of steps."""
         import numpy as np
 
         scan, first = self.decoded(index), self.boundaries[index]
@@ -150,6 +158,7 @@ class StepLog:
         )
 
     def spans(self, index: int) -> Spans:
+        """Return the stretches of calls within a chunk."""
         import numpy as np
 
         return Spans(*np.frombuffer(self.decoded(index).spans, np.int64).reshape(-1, 8).T)
@@ -162,6 +171,7 @@ class StepLog:
         return rows[:, 0], rows[:, 1]
 
     def block_counts(self, stop: int | None) -> NDArray[np.int64]:
+        """Return how often each block ran before step `stop`."""
         import numpy as np
 
         total = np.zeros(len(self.definitions.blocks), np.int64)
@@ -182,6 +192,7 @@ class StepLog:
         thread: int | None,
         max_depth: int | None,
     ) -> int | None:
+        """Return the nearest step after (or before) `start` that meets every condition given."""
         import numpy as np
 
         low, high = (0, start) if backwards else (start + 1, self.count)
@@ -208,10 +219,12 @@ class StepLog:
         return None
 
     def ends_in(self, index: int, call_id: int) -> bool:
+        """Return whether a call returns or raises in a chunk."""
         spans = self.spans(index)
         return bool({RETURN, UNWIND} & set(spans.closed[spans.call == call_id].tolist()))
 
     def steps_of(self, call_id: int) -> Iterator[Step]:
+        """Yield a call's own steps, without those of its callees."""
         for index in self.readable(call_id):
             columns = self.columns(index)
             for row in (columns.call == call_id).nonzero()[0].tolist():

@@ -20,6 +20,7 @@ def encodable(text: str) -> str:
 
 
 def shorten(text: str, width: int) -> str:
+    """Cut text to `width` characters, and mark the cut with an ellipsis."""
     return text if len(text) <= width else text[: max(width - 1, 0)] + "…"
 
 
@@ -29,10 +30,12 @@ def short_path(path: str, base: str | None = None) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as `1 step` or `2,000 steps`."""
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
 def size_text(size: float) -> str:
+    """Return a number of bytes as text, such as `1.5 MB`."""
     for unit in ("B", "kB", "MB"):
         if size < 999.5:
             return f"{size:.0f} {unit}" if unit == "B" or size >= 10 else f"{size:.1f} {unit}"

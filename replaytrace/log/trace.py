@@ -63,6 +63,7 @@ class Trace(ProcessLog):
     # Moments
 
     def resolve(self, text: str | int | Moment) -> Moment:
+        """Return the moment that a step number or text such as `app.py:12@3` names."""
         if isinstance(text, str):
             return next(moments.resolve(self, text))
         moment = text if isinstance(text, Moment) else Moment(int(text))
@@ -78,11 +79,13 @@ class Trace(ProcessLog):
         return moments.describe(self, moment)
 
     def location(self, moment: Moment | int) -> Location:
+        """Return the file, line and function of a moment."""
         moment = self.resolve(moment)
         block = self.step(moment.step).block
         return Location(block.code.file, line_at(block, moment), block.code.function)
 
     def state(self, moment: Moment | int) -> State:
+        """Return the stacks and variables at a moment, as far as the log knows them."""
         return state_at(self.step_log, self.resolve(moment))
 
     # Variables and calls
@@ -109,6 +112,7 @@ class Trace(ProcessLog):
         return codes
 
     def call(self, call_id: int) -> Call:
+        """Return the call with this id, which is the number of its first step."""
         for call in self.calls(call_id, call_id + 1):
             return call
         raise ReplaytraceError(f"No call has the id {call_id}. A call's id is the number of its first step.")

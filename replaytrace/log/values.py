@@ -17,6 +17,7 @@ _REBUILD_DEPTH = 48
 
 
 def to_value(decoded: Any, changed: int = -1, limit: int = TEXT_LIMIT) -> Value:
+    """Turn a decoded value into a Value, with its text and children."""
     text, cut = render(decoded, limit)
     value = Value(text, type_name(decoded), cut=cut, number=number_of(decoded), node=decoded)
     if isinstance(decoded, Node):

@@ -67,6 +67,8 @@ class Summary(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """What `list` shows of one recording."""
+
     path: str
     name: str
     outcome: str
@@ -86,6 +88,7 @@ class Entry:
     failure: Failure | None = None
 
     def to_json(self) -> dict[str, Any]:
+        """Return the entry as `list --json` prints it."""
         data = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "failure"}
         failure = self.failure and {
             "type": self.failure.type,
@@ -110,6 +113,7 @@ def entries(home: str | os.PathLike[str] | None = None) -> list[Entry]:
 
 
 def entry(folder: str) -> Entry:
+    """Describe the recording in a folder. One that cannot be read gets the outcome `unreadable`."""
     name, size = os.path.basename(folder), folder_size(folder)
     try:
         trace = Trace(folder)
@@ -145,6 +149,7 @@ def folder_size(folder: str) -> int:
 
 
 def command_text(trace: Trace) -> str:
+    """Return the recorded command as one would type it, without the program's folder."""
     command = trace.meta.get("command") or [""]
     return shlex.join([os.path.basename(command[0]), *command[1:]])
 
@@ -276,6 +281,7 @@ def summarize(trace: Trace) -> Summary:
 
 
 def called(entry: Entry, function: str) -> bool:
+    """Return whether any process of the recording called this function."""
     with contextlib.suppress(ReplaytraceError):
         return any(find_codes(Trace(entry.path, name), function) for name in chunks.processes(entry.path))
     return False
@@ -315,6 +321,7 @@ def to_prune(found: Iterable[Entry], before: float | None, max_size: int | None)
 
 
 def delete(entry: Entry) -> None:
+    """Delete a recording. If its path is a link, delete only the link."""
     if os.path.islink(entry.path):
         os.unlink(entry.path)
     elif places.is_recording(entry.path):

@@ -39,6 +39,7 @@ _SETTINGS: dict[str, Any] = {
 
 
 def new_connection(path: str = ":memory:", memory: str = "1GB") -> duckdb.DuckDBPyConnection:
+    """Open a DuckDB database with our settings, a memory limit and a private folder to spill into."""
     spill = os.path.join(_scratch(), os.urandom(8).hex())
     db = duckdb.connect(path, config={**_SETTINGS, "memory_limit": memory, "temp_directory": spill})
     db.execute("SET enable_progress_bar = false")

@@ -32,6 +32,8 @@ _RECORDINGS = """CREATE TABLE recordings (recording VARCHAR, path VARCHAR, comma
 
 @dataclass(frozen=True, slots=True)
 class Rows:
+    """The result of a SELECT."""
+
     columns: list[str]
     rows: list[list[Any]]
     truncated: bool = False

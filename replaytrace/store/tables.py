@@ -108,14 +108,17 @@ class Loader:
         )
 
     def create(self, view: str) -> None:
+        """Create the empty table behind a view."""
         self._db.execute(f"CREATE TABLE _{view} ({_SCHEMAS[view][0]})")
         if view in _COMPANIONS:
             self._db.execute(f"CREATE TABLE {_COMPANIONS[view]}")
 
     def load(self, view: str, trace: Trace) -> None:
+        """Fill a view's table with the rows of one process."""
         getattr(self, f"_load_{view}")(trace)
 
     def publish(self, view: str) -> None:
+        """Create the view over its filled table."""
         # A join may shuffle rows. A small table is cheap to put back in order; a large one streams past the join.
         order = " ORDER BY r.rowid" if self._count(f"_{view}") < _SORTED_ROWS else ""
         self._db.execute(f"CREATE VIEW {view} AS {_SCHEMAS[view][1]}{order}")
