@@ -21,7 +21,7 @@ from replaytrace.query.text import count, printable, short_path, shorten, size_t
 if TYPE_CHECKING:
     from replaytrace.query import Session
     from replaytrace.query.results import Code, Frame, State, Summary, Trace, Value
-from replaytrace.wire.files import OUTPUT
+from replaytrace.query.kinds import OUTPUT
 
 OUTCOME_STYLES = {"passed": "green", "failed": "red", "incomplete": "yellow", "running": "blue", "unreadable": "red"}
 

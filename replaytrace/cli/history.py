@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import collections
-import itertools
 
 from replaytrace.cli import common
+from replaytrace.query.controls import Pager
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,8 +51,7 @@ def run(args: argparse.Namespace) -> int:
         )
         if args.last:
             found = iter(collections.deque(found, args.last))
-        changes = list(itertools.islice(found, limit))
-        truncated = next(found, None) is not None
+        changes, truncated = Pager(found).page(0, limit)
     if args.json:
         common.print_json({"name": args.name, "changes": changes, "truncated": truncated})
     elif changes:
