@@ -136,7 +136,7 @@ class _Pending:
     change: AtMoment | Schedule
     moment: Moment | None
     """In the parent, if it has the moment."""
-    inherited: dict[str, Any] | None = None
+    inherited: Change | None = None
 
     @property
     def order(self) -> tuple[float, int]:
@@ -178,7 +178,7 @@ def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:
             staged_for = each.order
             if step := _place(trace, stage, each, plan):
                 if not disturbed:
-                    plan.since = max(step.action["step"] - (step.action["kind"] == "entry"), 0)
+                    plan.since = max((step.action["step"] or 0) - (step.action["kind"] == "entry"), 0)
                     _drop_overtaken(plan, step)
                 disturbed = True
     return plan
@@ -214,7 +214,7 @@ def _place(trace: Trace, stage: Trace, each: _Pending, plan: Plan) -> Described 
 def _drop_overtaken(plan: Plan, step: Described) -> None:
     """Replacing a call from a line inside it also removes the parent's changes within that call."""
     if step.action["kind"] == "entry":
-        kept = [action for action in plan.inherited if (action.get("step") or 0) < step.action["step"]]
+        kept = [action for action in plan.inherited if (action.get("step") or 0) < (step.action["step"] or 0)]
         plan.shares_prefix &= len(kept) == len(plan.inherited)
         plan.inherited = kept
 

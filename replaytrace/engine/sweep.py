@@ -26,7 +26,7 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
 
 if TYPE_CHECKING:
-    from replaytrace.wire.actions import Experiment, Sweep
+    from replaytrace.wire.actions import Sweep, SweepFork
 
 type Experiment = Sequence[ForkChange]
 type Progress = Callable[[int, int], None]
@@ -151,7 +151,7 @@ class _Sweep:
 
     def _from_checkpoints(self, plans: dict[int, Plan], workers: int) -> None:
         trace, limits = self._baseline.trace, self._runner.limits
-        experiments: list[Experiment] = [
+        experiments: list[SweepFork] = [
             {
                 "name": f"trial-{index}",
                 "step": plan.since or 0,

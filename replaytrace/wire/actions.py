@@ -89,7 +89,7 @@ if TYPE_CHECKING:
         step: int | None
         sites: list[Site]
 
-    class Experiment(TypedDict):
+    class SweepFork(TypedDict):
         """One fork of a sweep, which begins as a copy of the replay at `step`, and writes the log `name`."""
 
         name: str
@@ -102,7 +102,7 @@ if TYPE_CHECKING:
         """Run experiments, in order of their steps. The end of each adds a line to the file `progress`."""
 
         module: Literal["sweep"]
-        experiments: list[Experiment]
+        experiments: list[SweepFork]
         workers: int
         progress: str
 
@@ -136,11 +136,11 @@ if TYPE_CHECKING:
         """Try edits of the source, each in a copy of the replay made `at` the start, the first test or a moment."""
 
         module: Literal["trials"]
-        at: Literal["start", "tests"] | tuple[int, int | None]
+        at: str | tuple[int, int | None]  # "start", "tests", or a step and an offset
         trials: list[Trial]
         files: list[tuple[str, str, str]]  # path, text, encoding
         units: list[Unit]
-        tests: list[tuple[str, int]] | None  # each one's id and limit on steps; None runs the program to its end
+        tests: list[tuple[str | None, int]] | None  # ids and limits on steps; None runs the program to its end
         check: tuple[str, int]  # the file and line that failed
         steps: int
         workers: int

@@ -44,7 +44,7 @@ class Judge(ABC):
         self.patience = 1
         """Multiplies the steps and the time that a trial is allowed."""
 
-    def _times(self) -> dict[str, float]:
+    def _times(self) -> Trials:
         """Limits on processor time, for loops inside C code, which take no steps."""
         survey = self.survey
         start = min(min(test.start for test in survey.tests), survey.horizon - 1) if survey.by_pytest else 0
@@ -141,7 +141,7 @@ class ChosenTests(Judge):
         if planned and planned.candidate in self._choices:
             return self._choices[planned.candidate]
         chosen = [n for n, test in enumerate(self.tests) if not planned or _reaches(test, planned.candidate)]
-        choice = {
+        choice: Trial = {
             "failing": [n for n in chosen if self.tests[n].failed],
             "passing": [n for n in chosen if not self.tests[n].failed],
         }

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
 
-    from replaytrace.wire.actions import Experiment, Sweep
+    from replaytrace.wire.actions import Sweep, SweepFork
 
 
 def install(action: Sweep) -> None:
@@ -45,7 +45,7 @@ def install(action: Sweep) -> None:
     stops.at(experiments[-1]["step"], None, arrive)
 
 
-def _become(experiment: Experiment) -> None:
+def _become(experiment: SweepFork) -> None:
     _frames.die_after(experiment["timeout"])
     _native.limit_steps(experiment["max_steps"])
     for action in experiment["actions"]:

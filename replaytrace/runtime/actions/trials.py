@@ -40,7 +40,7 @@ def install(job: Trials) -> None:
         hooks.on_import("_pytest.runner", lambda runner: hooks.wrap(runner, "runtestprotocol", server.at_first_test))
     if job["at"] == "start":
         server.serve()
-    elif job["at"] != "tests":
+    elif not isinstance(job["at"], str):
         stops.at(job["at"][0], job["at"][1], server.serve)
 
 
