@@ -28,7 +28,7 @@ from replaytrace.log.model import (
     TestRun,
     Value,
 )
-from replaytrace.log.process import ProcessLog
+from replaytrace.log.process import ProcessLog, checked
 from replaytrace.log.states import line_at, state_at
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Trace(ProcessLog):
         if isinstance(text, str):
             return next(moments.resolve(self, text))
         moment = text if isinstance(text, Moment) else Moment(int(text))
-        moments.checked(self, moment.step)
+        checked(self, moment.step)
         return moment
 
     def resolve_all(self, text: str) -> Iterator[Moment]:

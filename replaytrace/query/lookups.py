@@ -6,6 +6,7 @@ import numpy as np
 
 from replaytrace.log.model import Block, Call, Change, Input
 from replaytrace.log.trace import Trace
+from replaytrace.wire.files import OUTPUT
 from replaytrace.wire.inputs import CLOCK, ENTROPY
 
 
@@ -35,7 +36,7 @@ def end_of_line(trace: Trace, step: int, file: str, line: int) -> int:
 
 def is_routine(item: Input) -> bool:
     """Return whether an input is a clock reading, random bytes or output, which nearly every run has."""
-    return item.kind in (CLOCK, ENTROPY, "output")
+    return item.kind in (CLOCK, ENTROPY, OUTPUT)
 
 
 def last_change(trace: Trace, name: str) -> Change | None:
