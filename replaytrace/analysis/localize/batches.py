@@ -1,5 +1,7 @@
 """Chooses the mutations to try, and groups them by the checkpoint that they can share."""
 
+from __future__ import annotations
+
 import ast
 import itertools
 import time

@@ -1,5 +1,7 @@
 """What counts as an effect of a mutation: tests that change their outcome, or a script that gets past its failure."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 

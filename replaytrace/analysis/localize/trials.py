@@ -1,5 +1,7 @@
 """Runs a batch of mutations in one rerun (see `runtime/actions/trials.py`), and gives the answers as they come."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable, Generator
