@@ -14,13 +14,9 @@ from replaytrace.log.model import Moment
 from replaytrace.log.places import resolve
 from replaytrace.log.process import StepsNotKeptError
 from replaytrace.log.trace import Trace
-from replaytrace.query import moves
-from replaytrace.query.calls import CallTree
 from replaytrace.query.controls import Controls, Notify, Progress
 from replaytrace.query.history import history, is_short
-from replaytrace.query.output import Transcript
 from replaytrace.query.views import ExactStates, View
-from replaytrace.query.watch import History, Watch
 from replaytrace.store import catalog
 
 if TYPE_CHECKING:
@@ -28,7 +24,10 @@ if TYPE_CHECKING:
     from threading import Event
 
     from replaytrace.engine.changes import ForkChange
-    from replaytrace.query import results
+    from replaytrace.query import moves, results
+    from replaytrace.query.calls import CallTree
+    from replaytrace.query.output import Transcript
+    from replaytrace.query.watch import History, Watch
 
 type StrPath = str | os.PathLike[str]
 type When = str | int | Moment
@@ -222,6 +221,8 @@ class Session:
 
     def move(self, how: moves.Stepping, start: Moment, backwards: bool = False, by_line: bool = True) -> Moment:
         """Step `into`, `over`, `out` or to another `iteration`. Raise moves.NoSuchMomentError at the run's edge."""
+        from replaytrace.query import moves
+
         if how in ("into", "over"):
             return (moves.into if how == "into" else moves.over)(self.detailed(), start, backwards, by_line)
         return (moves.out if how == "out" else moves.iteration)(self.detailed(), start, backwards)
@@ -231,6 +232,8 @@ class Session:
 
         A short run gives the answer of `history`. A long one is read from the log, only as far as it is paged.
         """
+        from replaytrace.query.watch import History
+
         trace = self.detailed()
         if not is_short(trace):
             return History(watch.changes(trace, 0, step, True), watch.changes(trace, step, None, False))
@@ -239,10 +242,14 @@ class Session:
 
     def call_tree(self) -> CallTree:
         """Return an empty tree of the calls, whose methods read it a page at a time."""
+        from replaytrace.query.calls import CallTree
+
         return CallTree(self.detailed())
 
     def transcript(self) -> Transcript:
         """Return the program's output as lines, each of which leads to the moment that printed it."""
+        from replaytrace.query.output import Transcript
+
         return Transcript(self.detailed())
 
     # Questions that run the program again
