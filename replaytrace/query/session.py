@@ -91,7 +91,9 @@ class Session:
         """
         if isinstance(other, Session):
             return self, other
-        first, second = catalog.pair(self.folder, other and os.fspath(other), self.process, alone=alone)
+        first, second = catalog.pair(
+            self.folder, None if other is None else os.fspath(other), self.process, alone=alone
+        )
         return self.open(first), self.open(second)
 
     @classmethod
