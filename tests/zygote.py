@@ -85,7 +85,9 @@ def _import_the_package() -> None:
     for path in sorted(root.rglob("*.py")):
         parts = path.relative_to(root).with_suffix("").parts
         if _NOT_IMPORTED.isdisjoint(parts):
-            importlib.import_module(".".join(("replaytrace", *parts)).removesuffix(".__init__"))
+            # A broken module must fail only the commands that need it, and they will show its traceback.
+            with contextlib.suppress(Exception):
+                importlib.import_module(".".join(("replaytrace", *parts)).removesuffix(".__init__"))
     for name in ("duckdb", "numpy", "rich.progress", "rich.syntax", "rich.table"):
         importlib.import_module(name)
     gc.freeze()
