@@ -87,7 +87,7 @@ def rerun(
     replaced = {file: trace.blob(blob) for file, blob in (trace.meta.get("fork") or {}).get("sources", {}).items()}
     os.makedirs(os.path.join(folder, "blobs"), mode=0o700, exist_ok=True)
     kept = ("command", "cwd", "python", "executable", "tags", *(("parent", "fork") if inherit else ()))
-    meta = {key: trace.meta[key] for key in kept if key in trace.meta}
+    meta = {key: value for key, value in trace.meta.items() if key in kept}
     meta |= {"id": os.path.basename(folder), "created": time.time(), "detail": detail}
     write_meta(folder, meta)
     with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as scratch:
