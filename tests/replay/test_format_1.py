@@ -67,6 +67,6 @@ def test_it_replays_and_forks(ws: Workspace, name: str) -> None:
 @on_3_13
 def test_its_child_replays(ws: Workspace) -> None:
     path, printed = copy(ws, "child_process")
-    token = ws.run("replay", path, "--process", "main.1").stdout.strip()
+    token = ws.run("replay", path, "--process", "main.2").stdout.strip()
     assert len(token) == 8
     assert token in printed
