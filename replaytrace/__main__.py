@@ -1,3 +1,5 @@
+"""`python -m replaytrace` runs the command line."""
+
 import sys
 
 from replaytrace.cli.main import main

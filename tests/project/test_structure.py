@@ -60,7 +60,8 @@ def test_input_names_are_spelled_only_in_wire(modules):
     spelled = [
         f"{name}:{node.lineno} {node.value}"
         for name in texts
-        if not name.startswith("replaytrace.wire")
+        # Python's audit events, which the sandbox names, are spelled like some inputs.
+        if not name.startswith(("replaytrace.wire", "replaytrace.runtime.core.sandbox"))
         for node in texts[name]
         if node.value in in_wire and node.value.rpartition(".")[0] in kinds
     ]
