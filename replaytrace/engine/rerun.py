@@ -128,6 +128,8 @@ def rerun(
             [*argv, os.path.join(scratch, "job")], environ, scratch, echo, timeout, cancel, finalizer
         )
     if not os.path.exists(os.path.join(folder, "main.log")):
+        if cancel and cancel.is_set():
+            raise ReplaytraceError("Cancelled.")
         return _never_began(folder, stderr)
     finalizer.finish()
     _share_blobs(trace.folder, folder)
