@@ -10,6 +10,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment
 from replaytrace.log.places import resolve
 from replaytrace.log.process import StepsNotKeptError
@@ -167,13 +168,22 @@ class Session:
         stop: When | None = None,
         replay: bool | None = None,
     ) -> Iterator[results.Change]:
-        """Yield every value that a variable took between two moments, oldest first."""
+        """Yield every value that a variable took between two moments, oldest first.
+
+        A replay supplies the steps that the recording left out. If it fails, the kept steps answer, with a notice.
+        """
         replay = replay if self.replays else False
-        needs_steps = replay or (replay is None and not self.trace.steps) or (replay is None and self._detailed)
-        trace = self.detailed() if needs_steps else self.trace
+        try:
+            trace = self.trace if replay is False else self.detailed()
+        except ReplaytraceError as error:
+            self.controls.check()
+            if replay or not self.trace.steps:
+                raise
+            self.controls.tell(str(error))
+            trace = self.trace
         trace.resolve(0)
         if trace.lacks_steps:
-            self.controls.tell(f"the recording holds only its first {trace.steps:,} steps; --replay supplies the rest.")
+            self.controls.tell(f"the recording holds only its first {trace.steps:,} steps, so the history ends there.")
         first = 0 if start is None else trace.resolve(start).step
         end = trace.steps if stop is None else trace.resolve(stop).step + 1
         return history(
