@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.wire.annotation import FORMAT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
         fork: dict[str, Any]
 
 
-FORMAT = 1
 MAX_META_BYTES = 16 << 20
 
 _NUMBER = (int, float)

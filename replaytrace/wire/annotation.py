@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+FORMAT = 2
+"""The version of the recording format that this release writes."""
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal, NotRequired, TypedDict
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
         ignored_signals: list[int]
         descriptors: dict[str, Any]  # the standard streams, listings of the import path, and facts of the system
 
+        format: int  # of the first recording, which decides what is an input; version 1 lacks this field
         seed: int
         ticks: bool  # whether safepoints were counted from the start
         include: list[str]

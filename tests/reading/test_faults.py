@@ -62,7 +62,7 @@ def test_a_corrupted_chunk_ends_what_is_read_in_bulk_and_spares_the_rest(ws, cop
 @pytest.mark.parametrize(
     ("meta", "advice"),
     [
-        ('{"format": 2}', "format version 2"),
+        ('{"format": 3}', "format version 3"),
         ('{"name": "something else"}', "not a recording"),
         ("[]", "not a recording"),
         ("\0\0", "not JSON"),

@@ -12,6 +12,7 @@ from replaytrace.runtime.capture import program, signals, system
 from replaytrace.runtime.capture.files import listings, terminal
 from replaytrace.runtime.core import session
 from replaytrace.runtime.core.command import Command
+from replaytrace.wire.annotation import FORMAT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def describe(arguments: list[str], libraries: list[str]) -> Start:
         **versions(libraries),
         "executable": sys.executable,
         "zone": zone,
+        "format": FORMAT,
         "ticks": job["detail"] != "inputs" or job["chaos"],
         "ident": sys.modules["_thread"].get_ident(),
         "ignored_signals": signals.ignored(),

@@ -92,6 +92,14 @@ def begin_log(facts: Start) -> None:
     _native.annotate("start", {**facts, "detail": job["detail"]})
 
 
+def recorded_since(version: int) -> bool:
+    """Return whether the run was first recorded in that format version or a later one.
+
+    Hook a new kind of input only if so: an older recording lacks that input, and its replay would drift.
+    """
+    return start.get("format", 1) >= version
+
+
 def report(data: object) -> None:
     """Log an action's answer, for the engine to read."""
     _native.annotate("report", data)
