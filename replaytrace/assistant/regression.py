@@ -10,10 +10,10 @@ from replaytrace.assistant import messages as chat
 from replaytrace.assistant.consult import Complaints, Consultant, UnusableReply
 from replaytrace.assistant.findings import Regression
 from replaytrace.assistant.patches import Patch
-from replaytrace.assistant.sources import parse
 from replaytrace.assistant.subject import Subject
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import MASK
+from replaytrace.query.patches import parse
 
 _SECONDS = 15.0
 _UNFINISHED = "it did not finish"

@@ -4,7 +4,6 @@ import ast
 import io
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,7 +11,7 @@ from functools import cached_property
 from pathlib import PurePath
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.query.patches import decode
+from replaytrace.query.patches import decode, parse_or_empty
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _TEST_FILE = re.compile(r"(?:^|/)(?:tests?/|(?:test_[^/]*|[^/]*_tests?|tests?|conftest)\.py$)")
@@ -38,10 +37,7 @@ class Source:
 
     @cached_property
     def tree(self) -> ast.Module:
-        try:
-            return parse(self.data)
-        except (SyntaxError, ValueError, RecursionError):
-            return ast.Module([], [])
+        return parse_or_empty(self.data)
 
     @cached_property
     def functions(self) -> list[tuple[str, Function]]:
@@ -118,12 +114,6 @@ class Sources:
     def _matches(self, name: str) -> list[str]:
         exact = [path for path in self.paths if path in (name, os.path.normpath(os.path.join(self.cwd, name)))]
         return exact[:1] or [path for path in self.paths if path.endswith("/" + name.removeprefix("./"))]
-
-
-def parse(code: str | bytes) -> ast.Module:
-    """Parse Python code without printing its warnings."""
-    with warnings.catch_warnings(action="ignore"):
-        return ast.parse(code)
 
 
 def _functions(node: ast.AST, prefix: str) -> Iterator[tuple[str, Function]]:

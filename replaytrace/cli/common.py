@@ -24,19 +24,18 @@ MOMENTS = "a step, FILE:LINE[@N], FUNCTION[@N], a test id, `failure` or `end`"
 __all__ = ["printable", "short_path", "shorten"]
 
 
-def add_recording(parser: ArgumentParser, optional: bool = True, process: bool = True) -> None:
+def add_recording(parser: ArgumentParser, optional: bool = True) -> None:
     """Adds `args.recording` and `args.process`."""
     if optional:
         parser.add_argument("recording", metavar="REC", nargs="?", default="last", help="a recording (default: last)")
     else:
         parser.add_argument("recording", metavar="REC", help="a recording's path, or `last`")
-    if process:
-        parser.add_argument("--process", default="main", metavar="NAME", help="a child process, such as main.1")
+    parser.add_argument("--process", default="main", metavar="NAME", help="a child process, such as main.1")
 
 
-def add_moment(parser: ArgumentParser, default: str | None = None, required: bool = False) -> None:
+def add_moment(parser: ArgumentParser) -> None:
     """Adds `args.at`."""
-    parser.add_argument("--at", metavar="MOMENT", default=default, required=required, help=MOMENTS)
+    parser.add_argument("--at", metavar="MOMENT", help=MOMENTS)
 
 
 def add_output(parser: ArgumentParser) -> None:

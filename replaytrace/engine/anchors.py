@@ -49,15 +49,16 @@ def move(old: Trace, new: Trace, moment: Moment) -> Moment:
 
     before = [block.id for block in old.blocks if alike(block, step.block.line, not edited)]
     after = [block.id for block in new.blocks if alike(block, lines.follow(step.block.line), not edited)]
-    skip = sum(len(found) for found in _runs(old, before, entry, moment.step))
-    for found in _runs(new, after, entry, None):
+    skip = sum(len(found) for found in runs_of(old, before, entry, moment.step))
+    for found in runs_of(new, after, entry, None):
         if skip < len(found):
             return Moment(int(found[skip]))
         skip -= len(found)
     raise ReplaytraceError(f"The changed run has no step like step {moment.step}.")
 
 
-def _runs(trace: Trace, blocks: list[int], entry: bool, stop: int | None) -> Iterator[NDArray[np.int64]]:
+def runs_of(trace: Trace, blocks: list[int], entry: bool, stop: int | None) -> Iterator[NDArray[np.int64]]:
+    """Yield the steps before `stop` that ran these blocks, by chunk. With `entry`, only those that begin a call."""
     import numpy as np
 
     for part in trace.scan(0, stop):

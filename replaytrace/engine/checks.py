@@ -14,6 +14,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaytrace.engine import syntax
+from replaytrace.engine.anchors import runs_of
 from replaytrace.engine.lines import LineMap
 from replaytrace.engine.patch import split_lines
 from replaytrace.log.model import Frame, Moment
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 UNCHECKED = "No assertion follows, so this does not show that the result is right."
 MAX_FAILURES = 25
 _EXITS = {"exit", "_exit", "quit", "abort", "fail"}
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 class _Place(NamedTuple):
@@ -197,7 +197,7 @@ def _exits(frames: list[_Place]) -> Iterator[Site]:
     """Those of the loops that no assertion follows. Where one does, it judges what leaving early has led to."""
     for frame, scope, statements in frames:
         for loop in _inside(statements)[1]:
-            if isinstance(loop, _LOOPS) and not _asserts_from(scope, (loop.end_lineno or loop.lineno) + 1):
+            if isinstance(loop, syntax.LOOPS) and not _asserts_from(scope, (loop.end_lineno or loop.lineno) + 1):
                 tests = (node for node in syntax.own_nodes(loop) if isinstance(node, ast.If) and _leaves(node))
                 yield from (Site(frame.file, frame.function, *syntax.header(each)) for each in (loop, *tests))
         if _asserts_from(scope, statements[-1].lineno):
@@ -288,6 +288,5 @@ def _only_wraps(statement: ast.stmt) -> bool:
 def _hits(trace: Trace, file: str, line: int, last: int) -> tuple[int, ...]:
     import numpy as np
 
-    blocks = trace.blocks_at(file, line)
-    found = [np.flatnonzero(np.isin(part.block, blocks)) + part.first for part in trace.scan(0, last + 1)]
+    found = list(runs_of(trace, trace.blocks_at(file, line), entry=False, stop=last + 1))
     return tuple(np.concatenate(found).tolist())

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from replaytrace.engine.detailed import check_cancel, scratch_recording
+from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Plan, Runner
 from replaytrace.engine.rerun import rerun
-from replaytrace.errors import ReplaytraceError
+from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Input
 from replaytrace.log.trace import Trace
 from replaytrace.wire.files import FILE

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from replaytrace.engine import syntax
 from replaytrace.engine.changes import AtMoment, EditInput, Flip, Raise, Return, Schedule, Set
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.model import BRANCHES, CONTINUES, ITERATES, Input, Moment
+from replaytrace.log.model import BRANCHES, CONTINUES, GENERATOR, ITERATES, Input, Moment
 from replaytrace.log.text import shorten
 from replaytrace.wire import files
 from replaytrace.wire.inputs import CLOCK
@@ -114,7 +114,7 @@ def _call(trace: Trace, change: Return | Raise, moment: Moment, action: Change) 
             f"{flag} replaces a call, and there is none at {where}. "
             f"Name a line that makes one, or a function{': ' if names else ''}{', '.join(names)}."
         )
-    if code.flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR) and not raises:
+    if code.flags & GENERATOR and not raises:
         raise ReplaytraceError(
             f"{code.function} is a generator, so its call had returned before it began to run. "
             "Name the line that calls it: there --return gives something to iterate in its place."

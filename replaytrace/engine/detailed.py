@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from replaytrace.engine.changes import When
 from replaytrace.engine.rerun import rerun
-from replaytrace.errors import ReplaytraceError
+from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.trace import Trace
 
 
@@ -70,9 +70,3 @@ def scratch_recording() -> Iterator[str]:
     """Provide a temporary folder for a rerun that is not kept."""
     with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as folder:
         yield folder
-
-
-def check_cancel(cancel: threading.Event | None) -> None:
-    """Raise if the caller has cancelled the work."""
-    if cancel is not None and cancel.is_set():
-        raise ReplaytraceError("Cancelled.")

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from replaytrace.engine import syntax
 from replaytrace.engine.changes import When
 from replaytrace.engine.describe import place, suggestion
-from replaytrace.engine.detailed import check_cancel, reaching, scratch_recording
+from replaytrace.engine.detailed import reaching, scratch_recording
 from replaytrace.engine.plan import Limits
 from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Evaluated, Page
-from replaytrace.errors import ReplaytraceError
+from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Frame, Moment, State, Value
 from replaytrace.log.trace import Trace
 

@@ -7,11 +7,11 @@ import contextlib
 import difflib
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from replaytrace.engine import syntax
 from replaytrace.engine.unified_diff import FilePatch, Hunk, apply_hunks, decode, parse
 from replaytrace.errors import ReplaytraceError
 from replaytrace.wire.files import OPEN, path_of
@@ -19,7 +19,7 @@ from replaytrace.wire.files import OPEN, path_of
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
-_DELETED_MODULE = b"raise ModuleNotFoundError(f'No module named {__name__!r}', name=__name__)\n"
+DELETED_MODULE = b"raise ModuleNotFoundError(f'No module named {__name__!r}', name=__name__)\n"
 
 
 def apply_patch(
@@ -48,7 +48,7 @@ def apply_patch(
             left_out.append(old)
             continue
         if patch.deleted:
-            changed[old] = _DELETED_MODULE
+            changed[old] = DELETED_MODULE
         if patch.created or not patch.deleted:
             changed[new] = _apply(content, patch.hunks, trace.short(old))
     for path, content in changed.items():
@@ -94,8 +94,7 @@ def split_lines(content: bytes) -> list[str]:
 def check_syntax(content: bytes, name: str) -> ast.Module:
     """Parse a changed source, or raise an error that says where it is not valid Python."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(content, name)
+        return syntax.parse(content, name)
     except (SyntaxError, ValueError) as error:
         where = f"{name}:{error.lineno}: {error.msg}" if isinstance(error, SyntaxError) else f"{name}: {error}"
         raise ReplaytraceError(f"The changed source is not valid Python: {where}. Correct it and fork again.") from None

@@ -23,9 +23,9 @@ from replaytrace.engine.changes import (
     Set,
 )
 from replaytrace.engine.describe import Described, describe, describe_input, suggestion
-from replaytrace.engine.detailed import check_cancel, scratch_recording
+from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.rerun import Rerun, rerun
-from replaytrace.errors import ReplaytraceError
+from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
 

@@ -20,7 +20,7 @@ from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.fork import Baseline, parent_with_steps
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Limits, Plan, Runner, first_threaded_step, make_plan
-from replaytrace.engine.rerun import rerun
+from replaytrace.engine.rerun import POLL_SECONDS, rerun
 from replaytrace.engine.results import Outcome, Trial
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 
 type Experiment = Sequence[ForkChange]
 type Progress = Callable[[int, int], None]
-
-_POLL_SECONDS = 0.05
 
 
 def sweep(
@@ -71,7 +69,7 @@ def _until(seconds: float | None, cancel: threading.Event | None) -> Iterator[th
     deadline = math.inf if seconds is None else time.monotonic() + seconds
 
     def watch() -> None:
-        while time.monotonic() < deadline and not (cancel and cancel.is_set()) and not over.wait(_POLL_SECONDS):
+        while time.monotonic() < deadline and not (cancel and cancel.is_set()) and not over.wait(POLL_SECONDS):
             pass
         over.set()
 
@@ -167,7 +165,7 @@ class _Sweep:
             cancel = self._runner.cancel
             job = thread.submit(rerun, trace, folder, actions=[action], keep_steps=False, cancel=cancel)
             try:
-                while not wait([job], _POLL_SECONDS).done:
+                while not wait([job], POLL_SECONDS).done:
                     self._count(*_read_ledger(ledger))
             except BaseException:
                 assert cancel is not None

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _PURE_CALLS = {
     "abs",
     "all",
@@ -57,8 +58,7 @@ def expression(text: object, option: str) -> ast.expr:
 def assignment(text: str) -> tuple[list[ast.expr], bool, str]:
     """The targets of `TARGET=EXPR`, whether the value is unpacked into them, and the expression."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(text.strip()).body
+        body = parse(text.strip()).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         problem = error.msg if isinstance(error, SyntaxError) else str(error)
     else:
@@ -104,16 +104,22 @@ def purity(tree: ast.expr) -> dict[str, Any]:
 
 def module(trace: Trace, file: str) -> ast.Module:
     """A recorded file's tree; empty if the recording lacks the text."""
-    return _parse("\n".join(trace.source(file)))
+    return parse_or_empty("\n".join(trace.source(file)))
 
 
 @functools.lru_cache(32)
-def _parse(source: str) -> ast.Module:
+def parse_or_empty(source: str | bytes) -> ast.Module:
+    """Parse a module, or return an empty one if it is not valid Python. The tree is shared, so do not change it."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
+        return parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.Module([], [])
+
+
+def parse(code: str | bytes, file: str = "<unknown>") -> ast.Module:
+    """Parse Python code without printing its warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(code, file)
 
 
 def span(node: ast.expr | ast.stmt | ast.pattern) -> list[int]:

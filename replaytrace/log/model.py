@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 CONTINUES, BRANCHES, ITERATES, JUMPS_BACK, OPEN = 1, 2, 4, 8, 16
 """The flags of a block."""
+
+GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+RESUMABLE = GENERATOR | inspect.CO_COROUTINE
+"""The flags of a `Code` whose calls can be suspended and resumed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from replaytrace.errors import ReplaytraceError
+from replaytrace.errors import check_cancel
 
 type Notify = Callable[[str], None]
 type Progress = Callable[[float, float], None]
@@ -31,8 +31,7 @@ class Controls:
 
     def check(self) -> None:
         """Raise ReplaytraceError if the question was cancelled."""
-        if self.cancel is not None and self.cancel.is_set():
-            raise ReplaytraceError("Cancelled.")
+        check_cancel(self.cancel)
 
     def tick(self, done: float, total: float) -> None:
         """Report progress, and stop if the question was cancelled."""

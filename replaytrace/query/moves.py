@@ -14,14 +14,13 @@ from typing import Literal
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.event_lines import calling_lines, likely_lines
-from replaytrace.log.model import CONTINUES, Block, Change, Moment, Raised, Step
+from replaytrace.log.model import CONTINUES, RESUMABLE, Block, Change, Moment, Raised, Step
 from replaytrace.log.trace import Trace
 from replaytrace.query import outline
 
 type Stepping = Literal["into", "over", "out", "iteration"]
 
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_SUSPENDS = _AWAITS | inspect.CO_GENERATOR
 
 
 class NoSuchMomentError(ReplaytraceError):
@@ -294,7 +293,7 @@ def _adjacent_in_call(trace: Trace, step: int, backwards: bool) -> int | None:
     here = trace.step(step)
     if backwards and step == here.call_id:
         return None
-    if backwards or here.block.code.flags & _SUSPENDS:
+    if backwards or here.block.code.flags & RESUMABLE:
         return trace.find_step(step, backwards, call_id=here.call_id)
     # Searching by depth ends with the call, where searching by its id would go on to the end of the run.
     found = trace.find_step(step, thread=here.thread, max_depth=here.depth)

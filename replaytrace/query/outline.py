@@ -4,29 +4,20 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from functools import lru_cache
 
+from replaytrace.engine.syntax import LOOPS, module
 from replaytrace.log.trace import Trace
 
-_STATEMENTS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _ASSERT = re.compile(r"\s*assert\b")
-
-
-def _nodes(trace: Trace, file: str) -> list[ast.AST]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return list(ast.walk(ast.parse("\n".join(trace.source(file)))))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
 
 
 @lru_cache(maxsize=64)
 def loops(trace: Trace, file: str) -> list[tuple[int, int]]:
     """Return the first and last line of each loop. A comprehension counts only if it is outside every loop."""
-    nodes = _nodes(trace, file)
-    spans = [(node.lineno, node.body[-1].end_lineno or node.lineno) for node in nodes if isinstance(node, _STATEMENTS)]
+    nodes = list(ast.walk(module(trace, file)))
+    spans = [(node.lineno, node.body[-1].end_lineno or node.lineno) for node in nodes if isinstance(node, LOOPS)]
     inline = [(node.lineno, node.end_lineno or node.lineno) for node in nodes if isinstance(node, _COMPREHENSIONS)]
     return spans + [span for span in inline if not any(first <= span[0] <= last for first, last in spans)]
 
@@ -38,7 +29,7 @@ def long_asserts(trace: Trace, file: str) -> dict[int, int]:
         return {}
     return {
         line: node.lineno
-        for node in _nodes(trace, file)
+        for node in ast.walk(module(trace, file))
         if isinstance(node, ast.Assert) and node.end_lineno != node.lineno
         for line in range(node.lineno, (node.end_lineno or 0) + 1)
     }

@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from replaytrace.engine.patch import edited_sources
+from replaytrace.engine.patch import DELETED_MODULE, edited_sources
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
 from replaytrace.wire.files import WRITE, path_of
-
-GONE = b"raise ModuleNotFoundError(f'No module named {__name__!r}', name=__name__)\n"
 
 
 def find_root(trace: Trace, start: Path | None = None) -> Path:
@@ -50,7 +48,7 @@ def todays_sources(trace: Trace, root: Path) -> dict[str, bytes]:
         if path in trace.sources and path not in project:
             return None
         found = content(path)
-        return GONE if found is None and path in project else found
+        return DELETED_MODULE if found is None and path in project else found
 
     return edited_sources(trace, read)
 

@@ -17,8 +17,9 @@ from replaytrace.analysis.diff.result import Diff, Divergence, Matching
 from replaytrace.analysis.diff.values import Comparer
 from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, by_thread, windows
 from replaytrace.engine.changes import When
-from replaytrace.engine.detailed import check_cancel, detailed, reaching
+from replaytrace.engine.detailed import detailed, reaching
 from replaytrace.engine.results import Forked
+from replaytrace.errors import check_cancel
 from replaytrace.log.compare import identical_chunks
 from replaytrace.log.trace import Trace
 

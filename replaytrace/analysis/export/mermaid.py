@@ -8,6 +8,7 @@ from collections import Counter, deque
 from itertools import islice
 from pathlib import PurePath
 
+from replaytrace.log.model import GENERATOR
 from replaytrace.log.text import printable, shorten
 from replaytrace.log.trace import Call, Trace
 from replaytrace.masking import Masker
@@ -18,7 +19,6 @@ MAX_SCANNED = 2000
 MAX_DEPTH = 50
 WIDTH = 70
 _UNSHOWN = ("self", "cls", ".0")  # The last is the iterator of a generator expression.
-_YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def lines(trace: Trace, masker: Masker, root: Call | None, limit: int | None, notices: list[str]) -> list[str]:
@@ -48,7 +48,7 @@ def lines(trace: Trace, masker: Masker, root: Call | None, limit: int | None, no
             timed.append(((call.call_id, 0, depth), f"{caller}->>+{callee}: {text(label)}"))
             draw(call.call_id, callee, call.last_step, depth + 1)
             outcome = call.result.text if call.result else "None"
-            if outcome == "None" and (is_module or call.code.flags & _YIELDS):
+            if outcome == "None" and (is_module or call.code.flags & GENERATOR):
                 outcome = "done"
             arrow, reply = {True: ("-->>", outcome), False: ("--x", f"raised {outcome}")}.get(
                 call.ok,  # type: ignore[arg-type]

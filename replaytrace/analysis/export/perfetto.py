@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -11,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from replaytrace.analysis.export.mermaid import is_class_body
+from replaytrace.log.model import RESUMABLE
 from replaytrace.log.text import encodable, shorten
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
@@ -18,7 +18,6 @@ from replaytrace.wire.files import OUTPUT
 
 DEFAULT_LIMIT = 200_000
 WIDTH = 200
-SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 type Event = dict[str, Any]
 
@@ -70,7 +69,7 @@ def _events(trace: Trace, limit: int, notices: list[str]) -> Iterator[Event]:
             "tid": call.thread + 1,
         }
         begin, end = clock.micros(call.call_id), clock.micros(call.last_step + 1)
-        if call.code.flags & SUSPENDS:
+        if call.code.flags & RESUMABLE:
             # These outlive their caller, so they cannot nest on the thread's own track.
             yield {**event, "ph": "b", "id2": {"local": hex(call.call_id)}, "ts": begin, "args": details}
             yield {**event, "ph": "e", "id2": {"local": hex(call.call_id)}, "ts": end}

@@ -12,6 +12,7 @@ from replaytrace.analysis.check.sources import find_root
 from replaytrace.analysis.export.literals import Literals, is_name
 from replaytrace.engine.copies import Copied, copy_calls
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.model import GENERATOR
 from replaytrace.log.trace import Call, Trace
 
 WHOLE_RUN = "Leave out --at to export a test of the whole run, or name another call."
@@ -47,7 +48,7 @@ def for_call(trace: Trace, call: Call, test: Path, notices: list[str]) -> str:
     code = call.code
     if "<" in code.function:
         raise ReplaytraceError(f"A test cannot call {code.function}: it has no name that can be imported. {WHOLE_RUN}")
-    if code.flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
+    if code.flags & GENERATOR:
         raise ReplaytraceError(f"{code.function} is a generator. Name the call that consumes it, or leave out --at.")
     if call.ok is None:
         raise ReplaytraceError(f"That call of {code.function} never ended, so it has no result. {WHOLE_RUN}")

@@ -22,7 +22,7 @@ from replaytrace.engine.changes import Flip, Patch, command
 from replaytrace.engine.checks import checks_results
 from replaytrace.engine.observed import outcome_of
 from replaytrace.engine.sweep import sweep
-from replaytrace.errors import ReplaytraceError
+from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.trace import Trace
 
 type Progress = Callable[[int, int], None]
@@ -87,12 +87,8 @@ class _Search:
         self.strict = True
         self.cut: list[Planned] = []
         self.survey = Survey(trace)
-        self.runs = Runs(trace, check=self._check)
+        self.runs = Runs(trace, check=lambda: check_cancel(cancel))
         self.candidates = find_candidates(self.survey, self.runs, max(1.0, budget * _FOR_SLICES))
-
-    def _check(self) -> None:
-        if self.cancel.is_set():
-            raise ReplaytraceError("Cancelled.")
 
     def _left(self, share: float = 1.0) -> float:
         return self.began + self.budget * share - time.monotonic()
@@ -104,7 +100,7 @@ class _Search:
             try:
                 self._experiment()
             except (StoppedError, ReplaytraceError) as error:
-                self._check()
+                check_cancel(self.cancel)
                 self.notices.append(f"Experiments could not run, so the ranking rests on the recording alone: {error}")
         suspects = rank(survey, self.named, self.runs, self.candidates, self.strict, limit)
         confirmed = sum(suspect.confirmed for suspect in suspects)
@@ -169,7 +165,7 @@ class _Search:
 
     def _run(self, judge: Judge, batch: Batch, deadline: float) -> bool:
         def over() -> bool:
-            self._check()
+            check_cancel(self.cancel)
             return time.monotonic() > deadline
 
         with closing(run_batch(self.trace, batch, judge.settings(), judge.choose, over)) as answers:

@@ -10,10 +10,10 @@ import numpy as np
 
 from replaytrace.analysis.why.demands import MOST_RUNS
 from replaytrace.analysis.why.facts import Binding
-from replaytrace.analysis.why.runs import RESUMABLE, Place, Run, Runs
+from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Function, Statement
 from replaytrace.analysis.why.values import Values, type_name
-from replaytrace.log.model import Code
+from replaytrace.log.model import RESUMABLE, Code
 from replaytrace.log.steps import RETURN, YIELD
 
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")

@@ -4,7 +4,6 @@ import ast
 import difflib
 import itertools
 import threading
-from collections.abc import Callable
 
 from replaytrace.analysis.why.chain import links, select
 from replaytrace.analysis.why.demands import Demand
@@ -13,7 +12,7 @@ from replaytrace.analysis.why.result import Explanation
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.slicer import Slice, Slicer
 from replaytrace.engine.detailed import detailed
-from replaytrace.errors import ReplaytraceError
+from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Moment
 from replaytrace.log.text import count
 from replaytrace.log.trace import Trace
@@ -45,7 +44,7 @@ def why(
         )
     default = Moment(trace.steps - 1 if failed is None else failed, after=True)
     moment = default if at is None else trace.resolve(at)
-    slicer = Slicer(Runs(trace, check=_checker(cancel)), thorough=limit is None)
+    slicer = Slicer(Runs(trace, check=lambda: check_cancel(cancel)), thorough=limit is None)
     step = slicer.runs.with_source(moment.step)
     run = _run_at(slicer.runs, moment if step == moment.step else Moment(step, after=True), whole=name is None)
     value = ""
@@ -104,14 +103,6 @@ def statement_demand(run: Run) -> Demand:
         if len(run.facts.bindings) == 1 and binding.value:
             return Demand(run, "assignment", name, binding=binding, target=ast.Name(name, ast.Load()))
     return Demand(run, "statement", "")
-
-
-def _checker(cancel: threading.Event | None) -> Callable[[], None]:
-    def check() -> None:
-        if cancel and cancel.is_set():
-            raise ReplaytraceError("Cancelled.")
-
-    return check
 
 
 def _run_at(runs: Runs, moment: Moment, whole: bool) -> Run:

@@ -1,7 +1,6 @@
 """From an expression to the statements that produced what it read."""
 
 import ast
-import inspect
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,15 +10,15 @@ from replaytrace.analysis.why.demands import ADDRESS, DATA, IDENTITY, OTHER_ITEM
 from replaytrace.analysis.why.facts import Binding
 from replaytrace.analysis.why.heap import Heap
 from replaytrace.analysis.why.names import Names
-from replaytrace.analysis.why.runs import RESUMABLE, Run, Runs
+from replaytrace.analysis.why.runs import Run, Runs
 from replaytrace.analysis.why.syntax import Comprehension
 from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, index_of, type_name
+from replaytrace.log.model import GENERATOR, RESUMABLE
 
 type Edges = Iterator[tuple[Demand, float]]
 
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.BinOp)
 _COPIES = ("list", "tuple", "dict", "copy", "deepcopy")
-_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ class Reads:
                 for part in (n for n in run.statement.walk() if isinstance(n, ast.Yield | ast.YieldFrom)):
                     given = Binding(part.value if isinstance(part, ast.Yield) else part)
                     yield Demand(run, "yield", name, path[1:], given, wide=each.crowded), cost + DATA
-            elif not each.code.flags & _GENERATOR or isinstance(run.statement.node, ast.Return):
+            elif not each.code.flags & GENERATOR or isinstance(run.statement.node, ast.Return):
                 last = run.statement.node
                 binding = Binding(last.value) if isinstance(last, ast.Return) else None
                 note = "" if binding else "the function ended here without a return statement"

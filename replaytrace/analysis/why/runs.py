@@ -2,7 +2,6 @@
 
 import ast
 import bisect
-import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -15,13 +14,11 @@ from numpy.typing import NDArray
 from replaytrace.analysis.why.facts import Facts, Module
 from replaytrace.analysis.why.syntax import Source, Statement
 from replaytrace.log._decoder import Summary
-from replaytrace.log.model import BRANCHES, ITERATES, Block, Code, Moment, Steps
+from replaytrace.log.model import BRANCHES, ITERATES, RESUMABLE, Block, Code, Moment, Steps
 from replaytrace.log.trace import Trace
 
 type Mask = NDArray[np.bool_]
 """Says of each block whether it is wanted."""
-
-RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Place(NamedTuple):

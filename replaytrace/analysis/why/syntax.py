@@ -4,10 +4,11 @@ import ast
 import io
 import re
 import tokenize
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+
+from replaytrace.engine.syntax import parse
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Loop = ast.For | ast.AsyncFor | ast.While
@@ -86,9 +87,7 @@ class Source:
         self._starts = [0]
         for line in self.lines:
             self._starts.append(self._starts[-1] + len(line))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self.tree = ast.parse(self.text)
+        self.tree = parse(self.text)
         self.statements: list[Statement] = []
         self._by_line: dict[int, list[Statement]] = {}
         self.top = self._add(self.tree.body, None)
