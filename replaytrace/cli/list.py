@@ -10,8 +10,6 @@ from replaytrace.query.text import count, size_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from replaytrace.query.results import Entry, Group
 
 
@@ -83,23 +81,6 @@ def _matches(entry: Entry, args: argparse.Namespace) -> bool:
     )
 
 
-def _as_tree(found: list[Entry]) -> Iterator[tuple[int, Entry]]:
-    """Each recording and its depth, with forks below their parents in the order they were made."""
-    import os
-
-    # By name, so that the tree survives a move of the whole folder.
-    created = {entry.name: entry.created for entry in found}
-    forks: dict[str | None, list[Entry]] = {}
-    for entry in found:
-        parent = os.path.basename(entry.parent or "")
-        forks.setdefault(parent if created.get(parent, entry.created) < entry.created else None, []).append(entry)
-    waiting = [(0, entry) for entry in reversed(forks.get(None, []))]
-    while waiting:
-        depth, entry = waiting.pop()
-        yield depth, entry
-        waiting += [(depth + 1, fork) for fork in forks.get(entry.name, [])]
-
-
 def _when(created: float) -> str:
     today = time.localtime(created)[:3] == time.localtime()[:3]
     return time.strftime("%H:%M:%S" if today else "%Y-%m-%d", time.localtime(created))
@@ -108,10 +89,11 @@ def _when(created: float) -> str:
 def _print_entries(found: list[Entry]) -> None:
     from replaytrace.cli.display import OUTCOME_STYLES
     from replaytrace.cli.tables import print_table
+    from replaytrace.query.fork_tree import tree
 
     rows = []
-    for depth, entry in _as_tree(found):
-        name = "  " * (depth - 1) + "└ " + entry.name if depth else entry.name
+    for guide, entry in tree(found):
+        name = "└ ".rjust(len(guide)) + entry.name if guide else entry.name
         command = f"fork: {entry.verdict}" if entry.parent and entry.verdict else common.shorten(entry.command, 60)
         command += "".join(f" #{tag}" for tag in entry.tags)
         ending = "passed" if entry.outcome == "passed" else common.shorten(entry.summary, 100)

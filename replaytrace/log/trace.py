@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import changes, moments
@@ -30,9 +29,6 @@ from replaytrace.log.model import (
 )
 from replaytrace.log.process import ProcessLog, checked
 from replaytrace.log.states import line_at, state_at
-
-if TYPE_CHECKING:
-    pass
 
 __all__ = [
     "Annotation",
