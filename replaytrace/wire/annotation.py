@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         path: list[str]
         roots: list[str]  # the folders of the standard library and of installed packages
         modules: list[str]  # those imported before the program began
+        hides_unicodedata: bool  # the compiler's own import of that module is undone; older recordings lack this
 
         cwd: str
         environ: dict[str, str]

@@ -21,6 +21,7 @@ _external = sys.modules["_frozen_importlib_external"]
 _kept: dict[str, str] = {}
 _written: set[str] = set()  # by the parent, once it is needed
 _from_cache = False
+_compilers_modules: list[object] = []  # kept alive, as the interpreter holds a C pointer into them
 _loads: list[tuple[str, str]] = []  # in a rerun: each file that was loaded, and its blob, in order
 
 
@@ -111,17 +112,31 @@ def _get_code(real: Callable[..., CodeType], loader: Any, fullname: str) -> Code
             return _native.call_caller(real, loader, fullname)
     # A set literal that comes from a cache may iterate in another order than one that was just compiled.
     was_compiled = session.rerun and file in session.job["compiled"]
-    _from_cache = False
+    _from_cache, had_unicodedata, finders = False, "unicodedata" in sys.modules, len(sys.path_importer_cache)
     if session.rerun and (source is not None or was_compiled):
         code = _compile_quietly(loader, blobs.read_file(file) if source is None else source)
     else:
         code = _native.call_hidden(real, loader, fullname)
+    if not had_unicodedata and not _from_cache:
+        _hide_unicodedata(finders)
     if _from_cache or not _has_set_literal(code):
         return code
     if session.rerun and not was_compiled:
         return marshal.loads(marshal.dumps(code))  # type: ignore[no-any-return]
     _native.annotate("compiled", {"file": file})
     return code
+
+
+def _hide_unicodedata(finders: int) -> None:
+    """Undo the import that the compiler makes for a character's name or a non-ASCII identifier.
+
+    The program's later imports then read the same inputs, with or without a bytecode cache. `finders` is the length
+    that `sys.path_importer_cache` had before.
+    """
+    if "unicodedata" in sys.modules and (not session.rerun or session.start.get("hides_unicodedata")):
+        _compilers_modules.append(sys.modules.pop("unicodedata"))
+        for folder in list(sys.path_importer_cache)[finders:]:
+            del sys.path_importer_cache[folder]
 
 
 def _compile_quietly(loader: Any, source: bytes) -> CodeType:

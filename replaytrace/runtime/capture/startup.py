@@ -63,6 +63,7 @@ def describe(arguments: list[str], libraries: list[str]) -> Start:
         "cwd": posix.getcwd(),
         "roots": libraries,
         "modules": list(sys.modules),
+        "hides_unicodedata": True,
         **versions(libraries),
         "executable": sys.executable,
         "zone": zone,
