@@ -20,6 +20,7 @@ def test_a_module_whose_compilation_imports_unicodedata(ws, source, cached):
     if cached:
         compileall.compile_file(module, quiet=1)
     recording = ws.record_source(PROGRAM)
+    ws.write("later.txt", "The folder has changed since the recording.")
     replayed = ws.run("replay", recording)
     assert replayed.stdout == "BULLET True\n"
     assert "identical" in replayed.stderr

@@ -112,13 +112,12 @@ def _get_code(real: Callable[..., CodeType], loader: Any, fullname: str) -> Code
             return _native.call_caller(real, loader, fullname)
     # A set literal that comes from a cache may iterate in another order than one that was just compiled.
     was_compiled = session.rerun and file in session.job["compiled"]
-    _from_cache, had_unicodedata, finders = False, "unicodedata" in sys.modules, len(sys.path_importer_cache)
-    if session.rerun and (source is not None or was_compiled):
-        code = _compile_quietly(loader, blobs.read_file(file) if source is None else source)
-    else:
-        code = _native.call_hidden(real, loader, fullname)
-    if not had_unicodedata and not _from_cache:
-        _hide_unicodedata(finders)
+    _from_cache = False
+    with _HiddenCompilerImport():
+        if session.rerun and (source is not None or was_compiled):
+            code = _compile_quietly(loader, blobs.read_file(file) if source is None else source)
+        else:
+            code = _native.call_hidden(real, loader, fullname)
     if _from_cache or not _has_set_literal(code):
         return code
     if session.rerun and not was_compiled:
@@ -127,16 +126,23 @@ def _get_code(real: Callable[..., CodeType], loader: Any, fullname: str) -> Code
     return code
 
 
-def _hide_unicodedata(finders: int) -> None:
-    """Undo the import that the compiler makes for a character's name or a non-ASCII identifier.
+class _HiddenCompilerImport:
+    """Undoes the import of `unicodedata` that the compiler makes for a character's name or a non-ASCII identifier.
 
-    The program's later imports then read the same inputs, with or without a bytecode cache. `finders` is the length
-    that `sys.path_importer_cache` had before.
+    That import gets path finders of its own, because a finder remembers what it saw on disk. The program's later
+    imports then read the same inputs, with or without a bytecode cache.
     """
-    if "unicodedata" in sys.modules and (not session.rerun or session.start.get("hides_unicodedata")):
-        _compilers_modules.append(sys.modules.pop("unicodedata"))
-        for folder in list(sys.path_importer_cache)[finders:]:
-            del sys.path_importer_cache[folder]
+
+    def __enter__(self) -> None:
+        self.hides = "unicodedata" not in sys.modules and (not session.rerun or "hides_unicodedata" in session.start)
+        if self.hides:
+            self.finders, sys.path_importer_cache = sys.path_importer_cache, {}
+
+    def __exit__(self, *_: object) -> None:
+        if self.hides:
+            sys.path_importer_cache = self.finders
+            if "unicodedata" in sys.modules:
+                _compilers_modules.append(sys.modules.pop("unicodedata"))
 
 
 def _compile_quietly(loader: Any, source: bytes) -> CodeType:
