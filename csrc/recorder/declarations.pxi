@@ -93,6 +93,7 @@ cdef extern from "recorder/native.h":
     PyMethodDef step_callbacks[]
     PyMethodDef hook_functions[]
     PyMethodDef thread_functions[]
+    PyMethodDef redirect_functions[]
     Code *code_find(object)
     int code_instrument(Code *) except -1
     int codes_instrument_all() except -1

@@ -277,11 +277,7 @@ __attribute__((noinline)) static void *dispatch(void *a, void *b, void *c, void 
 
 #define STUB(n) static void *stub_##n(void *a, void *b, void *c, void *d, void *e) { return dispatch(a, b, c, d, e, &hooks[0x##n]); }
 #define NAME(n) stub_##n,
-#define SIXTEEN(m, n) m(n##0) m(n##1) m(n##2) m(n##3) m(n##4) m(n##5) m(n##6) m(n##7) m(n##8) m(n##9) m(n##a) m(n##b) m(n##c) m(n##d) m(n##e) m(n##f)
-#define PAGE(m, n) SIXTEEN(m, n##0) SIXTEEN(m, n##1) SIXTEEN(m, n##2) SIXTEEN(m, n##3) SIXTEEN(m, n##4) SIXTEEN(m, n##5) \
-    SIXTEEN(m, n##6) SIXTEEN(m, n##7) SIXTEEN(m, n##8) SIXTEEN(m, n##9) SIXTEEN(m, n##a) SIXTEEN(m, n##b) SIXTEEN(m, n##c) \
-    SIXTEEN(m, n##d) SIXTEEN(m, n##e) SIXTEEN(m, n##f)
-#define ALL(m) PAGE(m, 0) PAGE(m, 1) PAGE(m, 2) PAGE(m, 3)
+#define ALL(m) PAGE_OF_STUBS(m, 0) PAGE_OF_STUBS(m, 1) PAGE_OF_STUBS(m, 2) PAGE_OF_STUBS(m, 3)
 ALL(STUB)
 static const AnyFunction stubs[] = {ALL(NAME)};
 

@@ -64,7 +64,6 @@ void thread_abandon(Thread *thread);
 int thread_park(void *address, double timeout);
 void threads_wake(void *address);
 void threads_wake_one(void *address);
-void follow_native_code(void);
 uint64_t now_ns(void);
 uint64_t chaos_random(void);
 
@@ -163,6 +162,12 @@ struct Hook {
     int flags, is_method;
 };
 
+/* Applies the macro `m` to 256 hexadecimal numbers that begin with `n`, to make that many distinct C functions. */
+#define SIXTEEN(m, n) m(n##0) m(n##1) m(n##2) m(n##3) m(n##4) m(n##5) m(n##6) m(n##7) m(n##8) m(n##9) m(n##a) m(n##b) m(n##c) m(n##d) m(n##e) m(n##f)
+#define PAGE_OF_STUBS(m, n) SIXTEEN(m, n##0) SIXTEEN(m, n##1) SIXTEEN(m, n##2) SIXTEEN(m, n##3) SIXTEEN(m, n##4) SIXTEEN(m, n##5) \
+    SIXTEEN(m, n##6) SIXTEEN(m, n##7) SIXTEEN(m, n##8) SIXTEEN(m, n##9) SIXTEEN(m, n##a) SIXTEEN(m, n##b) SIXTEEN(m, n##c) \
+    SIXTEEN(m, n##d) SIXTEEN(m, n##e) SIXTEEN(m, n##f)
+
 extern int hooks_active;
 extern PyObject *services; /* the runtime's Python side, by name */
 
@@ -193,6 +198,24 @@ static inline int in_program(void)
     Thread *thread = this_thread;
     return hooks_active && thread && !thread->runtime && !thread->foreign;
 }
+
+/* linux/linkage.c and redirects.c: the calls that native libraries make */
+
+typedef struct {
+    size_t visited;
+    unsigned long long unloads;
+} LibraryWalk;
+
+/* Returns the function to put in this place of a library's table, or NULL to leave it. */
+typedef void *(*Chooser)(const char *name, void **place, int imported, void *data);
+
+extern PyMethodDef redirect_functions[];
+
+void follow_native_code(void);
+PyObject *linkage_new_libraries(LibraryWalk *walk);
+void linkage_patch(const char *library, Chooser choose, void *data);
+void *linkage_find(const char *library, const char *name);
+const char *linkage_library_at(void *address);
 
 /* identity.c: hashes and addresses */
 

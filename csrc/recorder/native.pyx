@@ -37,6 +37,7 @@ for function in callbacks.values():
     callback_shorten(function)
 globals().update(functions_of(hook_functions))
 globals().update(functions_of(thread_functions))
+globals().update(functions_of(redirect_functions))
 
 
 cdef PyObject *owned(value) noexcept:

@@ -230,3 +230,26 @@ def set_switch_interval(seconds: float) -> None:
 
 def follow_extensions() -> None:
     """Hook the GIL calls of newly loaded extension modules, so that dropping the GIL releases the run lock."""
+
+# Calls of native libraries. core/linkage.py explains these.
+
+def new_libraries() -> list[str]:
+    """Return the paths of the shared libraries loaded since the last call. Some may be repeated."""
+
+def redirect_calls(library: str, targets: dict[str, Any]) -> None:
+    """Patch a library's table of functions. A target is a signature with a handler, or a C function's address."""
+
+def c_function(library: str, function: str | int, result: str) -> Callable[..., Any]:
+    """Return a callable for the C function at an address, or the one that `library` would find by that name."""
+
+def c_string(address: int) -> bytes | None:
+    """Return the C string at an address, or None for a null pointer."""
+
+def calling_library() -> str:
+    """Return the path of the library whose call the current handler serves."""
+
+def get_errno() -> int:
+    """Return the errno that the last C function called from a handler left."""
+
+def set_errno(number: int) -> None:
+    """Set the errno that the library finds when the current handler returns."""
