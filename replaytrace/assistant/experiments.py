@@ -43,7 +43,7 @@ def run_experiments(subject: Subject, seen: Observation, idea: UntestedHypothesi
         reason = f"No fork ran: {error}"
     else:
         removed, reason = removes_symptom(forked, focus.test, idea.output)
-        whole = forked.verdict == "fixed"
+        whole = forked.confirmed
         if removed and (doubt := _why_unrelated(subject, seen, idea, experiment, limits)):
             removed, reason = None, f"Its fork removes the symptom, but {doubt}."
         summary = f"{experiment.edit or ' '.join(forked.changes)} {fork_summary(subject, forked)}"
@@ -66,7 +66,9 @@ def removes_symptom(forked: Forked, test: str | None, output: str | None) -> tup
     before, after = forked.before, forked.outcome
     if forked.verdict == "inconclusive":
         return None, f"The fork is inconclusive. {forked.reason}"
-    if forked.verdict == "fixed":
+    if forked.doubts:
+        return None, f"The fork confirms nothing. {forked.explanation}"
+    if forked.confirmed:
         return True, "The fork removes the failure."
     if before.failed:
         kept = all(after.tests.get(name) == "passed" for name, was in before.tests.items() if was == "passed")
@@ -85,7 +87,7 @@ def fork_summary(subject: Subject, forked: Forked) -> str:
     """Describe a fork's verdict and its new output, by which a person can judge whether the result is right."""
     printed = views.new_output(subject, forked, 2)
     output = f" Its output ends: {subject.safe(' / '.join(printed), 200)}" if printed else ""
-    return f"Verdict: {forked.verdict}. {forked.reason}{output}"
+    return f"Verdict: {forked.verdict}. {forked.explanation}{output}"
 
 
 def run_probe(subject: Subject, probe: Probe) -> Evidence:

@@ -159,7 +159,7 @@ def evaluated(subject: Subject, expression: str, one: Evaluated) -> str:
 
 def forked(subject: Subject, found: Forked) -> Iterator[str]:
     """Describe a fork's verdict, and the tests and output that changed."""
-    yield f"Verdict: {found.verdict}. {found.reason}"
+    yield f"Verdict: {found.verdict}. {found.explanation}"
     if found.outcome.exception:
         yield f"It failed with {found.outcome.exception}"
     for test, result in found.outcome.tests.items():

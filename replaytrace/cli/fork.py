@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _STYLES = {"fixed": "green", "broke": "red", "changed": "yellow", "same": "blue", "inconclusive": "magenta"}
 _OUTPUT_LINES = 20
+_DOUBTS = 5
 
 
 class _InOrder(argparse.Action):
@@ -138,6 +139,10 @@ def _seeds(text: str) -> range:
     return seeds
 
 
+def _label(fork: Forked | Trial) -> str:
+    return f"{fork.verdict}, with doubts" if fork.doubts else fork.verdict
+
+
 def _print_fork(trace: Trace, forked: Forked) -> None:
     from replaytrace.query.results import excerpts
 
@@ -152,8 +157,10 @@ def _print_fork(trace: Trace, forked: Forked) -> None:
             for line in lines[-_OUTPUT_LINES:]:
                 out.print(common.plain("  " + common.shorten(line, 1000)), soft_wrap=True)
     out.print()
-    verdict = common.plain(forked.verdict, f"bold {_STYLES[forked.verdict]}")
+    verdict = common.plain(_label(forked), f"bold {_STYLES.get(_label(forked), 'yellow')}")
     out.print(verdict + common.plain(f"  {forked.reason}", "not bold default"), soft_wrap=True)
+    for doubt in forked.doubts:
+        out.print(common.plain(f"Doubt: {doubt.text}", "yellow"), soft_wrap=True)
     if first := forked.first_divergence:
         sides = " → ".join(excerpts(first["a"]["value"], first["b"]["value"], 70))
         where = f"{trace.short(first['file'])}:{first['line']}"
@@ -201,7 +208,9 @@ def _print_table(labels: list[str], trials: Sequence[Trial]) -> None:
         members = [labels[trial.index] for trial in alike]
         label = ", ".join(members) if len(members) < 3 else f"{members[0]} … {members[-1]} ({len(members)})"
         verdict, *rest = cells
-        rows.append([common.plain(label), common.plain(verdict, _STYLES[verdict]), *map(common.plain, rest)])
+        rows.append(
+            [common.plain(label), common.plain(verdict, _STYLES.get(verdict, "yellow")), *map(common.plain, rest)]
+        )
     print_table(("tried", "verdict", "exit", "result"), rows)
     out = common.console()
     counts = Counter(trial.verdict for trial in trials)
@@ -209,13 +218,15 @@ def _print_table(labels: list[str], trials: Sequence[Trial]) -> None:
     out.print(common.plain(f"{len(trials):,} forks: " + ", ".join(f"{n:,} {verdict}" for verdict, n in counts.items())))
     if any(trial.reason.endswith(UNCHECKED) for trial in trials):
         out.print(common.plain(UNCHECKED, "yellow"))
-    best = min(trials, key=lambda trial: list(_STYLES).index(trial.verdict))
+    for doubt in list(dict.fromkeys(doubt for trial in trials for doubt in trial.doubts))[:_DOUBTS]:
+        out.print(common.plain(f"Doubt: {doubt.text}", "yellow"), soft_wrap=True)
+    best = min(trials, key=lambda trial: (list(_STYLES).index(trial.verdict), len(trial.doubts)))
     out.print(common.plain(f"Keep one as a recording with: {best.command}", "dim"), soft_wrap=True)
 
 
 def _cells(trial: Trial) -> tuple[str, str, str]:
     outcome = trial.outcome
     if outcome is None or outcome.stopped:
-        return trial.verdict, "", common.shorten(trial.reason, 100)
+        return _label(trial), "", common.shorten(trial.reason, 100)
     last = (outcome.exception or outcome.stdout.strip().rpartition("\n")[2]).partition("\n")[0]
-    return trial.verdict, str(outcome.exit_code), common.shorten(last, 100)
+    return _label(trial), str(outcome.exit_code), common.shorten(last, 100)

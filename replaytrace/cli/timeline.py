@@ -132,7 +132,7 @@ def _replace(args: Namespace, session: Session, events: list[Event]) -> None:
         common.notice(args, notice)
     _compare(args, session, events, session.open(forked.recording), forked.to_json())
     if not args.json:
-        print(f"\nVerdict: {forked.verdict}. {common.printable(forked.reason)}")
+        print(f"\nVerdict: {forked.verdict}. {common.printable(forked.explanation)}")
 
 
 def _compare(args: Namespace, session: Session, left: list[Event], other: Session, extra: Mapping[str, object]) -> None:

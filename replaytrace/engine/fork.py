@@ -8,7 +8,7 @@ import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from replaytrace.engine.children import reached_child
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.observed import Observed, outcome_of
 from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
-from replaytrace.engine.results import Forked, Outcome
+from replaytrace.engine.results import Forked, Judgement, Outcome
 from replaytrace.engine.verdict import judge
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta, write_meta
@@ -56,8 +56,8 @@ class Baseline:
         """Return the failure-site checks, adjusted for the plan's changes."""
         return checking.adapt(self.trace, self._checks, plan.sources, plan.new_actions, plan.since)
 
-    def judge(self, runner: Runner, plan: Plan, after: Outcome, observed: Observed) -> tuple[str, str]:
-        """Return the verdict and its reason for a finished fork. Raise if one of its changes was never made."""
+    def judge(self, runner: Runner, plan: Plan, after: Outcome, observed: Observed) -> Judgement:
+        """Judge a finished fork. Raise if one of its changes was never made."""
         reports = observed.payloads("report")
         if not after.stopped and (missed := plan.unapplied(reports)):
             raise ReplaytraceError(
@@ -65,10 +65,13 @@ class Baseline:
                 "Name an earlier moment, or check that `replaytrace replay` finds the recording identical."
             )
         if not after.stopped and (doubt := reached_child(runner, plan, self.observed, observed)):
-            return "inconclusive", f"A fork runs no child again, and {doubt}. --process forks a Python child itself."
+            reason = f"A fork runs no child again, and {doubt}. --process forks a Python child itself."
+            return Judgement(verdict="inconclusive", reason=reason)
         unmet = checking.unmet(self.checks(plan), reports)
         verdict, reason = judge(self.outcome, after, self.observed, observed, unmet)
-        return verdict, f"{reason} {checking.UNCHECKED}" if verdict == "fixed" and self.unchecked else reason
+        if verdict == "fixed" and self.unchecked:
+            reason = f"{reason} {checking.UNCHECKED}"
+        return Judgement(verdict=verdict, reason=reason, doubts=(*plan.doubts, *observed.doubts))
 
 
 def fork(
@@ -102,17 +105,17 @@ def fork(
         made = Trace(draft)
         observed = Observed.read(made)
         after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
-        verdict, reason = baseline.judge(runner, plan, after, observed)
-        if verdict == "fixed" and baseline.unchecked:
-            reason = " ".join(filter(None, [reason, checking.avoidance(baseline.trace, made, plan.sources)]))
-        details = {"options": options(baseline.trace, changes), "live": live, "verdict": verdict, "reason": reason}
+        judged = baseline.judge(runner, plan, after, observed)
+        if judged.verdict == "fixed" and baseline.unchecked:
+            avoided = checking.avoidance(baseline.trace, made, plan.sources)
+            judged = replace(judged, reason=" ".join(filter(None, [judged.reason, avoided])))
+        details = {"options": options(baseline.trace, changes), "live": live, **judged.judgement_json()}
         details["inputs"] = [action["name"] for action in plan.new_actions if action.get("kind") == "input"]
         _describe(draft, trace, plan, details)
     return Forked(
         recording=folder,
         parent=trace.folder,
-        verdict=verdict,
-        reason=reason,
+        **vars(judged),
         outcome=after,
         before=baseline.outcome,
         changes=tuple(plan.descriptions),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from replaytrace.engine.results import Outcome
+from replaytrace.engine.results import Doubt, Outcome
 from replaytrace.log.model import Annotation, Input
 from replaytrace.log.trace import Trace
 from replaytrace.wire import files, processes, sqlite
@@ -27,12 +27,17 @@ class Observed:
         """The inputs whose effect can be seen from outside the process."""
         return [each for each in self.acts if each.name not in _UNSEEN]
 
+    @property
+    def doubts(self) -> list[Doubt]:
+        """The doubts that the runtime raised against the verdict, each once."""
+        return list(dict.fromkeys(Doubt(each["kind"], each["text"]) for each in self.payloads("doubt")))
+
     @classmethod
     def read(cls, trace: Trace) -> Observed:
         """Collect the events from one process's log."""
         names = {*files.CHANGES, files.OUTPUT_CHILDREN, *processes.STARTS, *_UNSEEN, *sqlite.STATEMENTS, sqlite.ROW}
         acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
-        return cls(list(trace.annotations("test", "uncaught", "stop", "report", "exit")), acts)
+        return cls(list(trace.annotations("test", "uncaught", "stop", "report", "doubt", "exit")), acts)
 
     def then(self, step: int, later: Observed) -> Observed:
         """Join these events, up to a checkpoint at `step`, with those of the copy that was made there."""

@@ -25,6 +25,7 @@ from replaytrace.engine.changes import (
 from replaytrace.engine.describe import Described, describe, describe_input, suggestion
 from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.rerun import Rerun, rerun
+from replaytrace.engine.results import Doubt
 from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
@@ -68,6 +69,8 @@ class Plan:
     sources: dict[str, bytes] = field(default_factory=dict)
     descriptions: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    """What stands against the verdict before the fork has run."""
     since: int | None = None
     """The step of the first change; None if the fork differs from its start."""
     shares_prefix: bool = True

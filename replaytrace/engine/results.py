@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TypedDict
 
 from replaytrace.log.model import Value
@@ -31,9 +31,21 @@ class DivergenceJson(TypedDict):
     rejoins: dict[str, int] | None
 
 
-class _VerdictJson(TypedDict):
+class DoubtJson(TypedDict):
+    """A `Doubt` as JSON."""
+
+    kind: str
+    text: str
+
+
+class _JudgementJson(TypedDict):
     verdict: str
     reason: str
+    doubts: list[DoubtJson]
+    trials: dict[str, int] | None
+
+
+class _VerdictJson(_JudgementJson):
     exit_code: int | None
     stdout: str
     exception: str | None
@@ -78,16 +90,63 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Forked:
+class Doubt:
+    """Something that stands against a fork's verdict."""
+
+    kind: str
+    """A short name, such as `swallowed`. docs/verdicts.md lists them."""
+    text: str
+    """A whole sentence for the user."""
+
+
+@dataclass(frozen=True)
+class Trials:
+    """How often the fork and its parent failed, when both were run over the same schedules and seeds."""
+
+    total: int
+    failed: int
+    parent_failed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """A fork's verdict, with the reason for it and whatever stands against it."""
+
+    verdict: str
+    """`fixed`, `broke`, `changed`, `same` or `inconclusive`."""
+    reason: str
+    """One sentence on why that is the verdict."""
+    doubts: tuple[Doubt, ...] = ()
+    trials: Trials | None = None
+    """None unless the failure depended on chance, so that one run could not decide."""
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the verdict is `fixed` and has no doubts. No other fork shows that a change is a fix."""
+        return self.verdict == "fixed" and not self.doubts
+
+    @property
+    def explanation(self) -> str:
+        """The reason, followed by each doubt."""
+        return " ".join([self.reason, *(f"Doubt: {doubt.text}" for doubt in self.doubts)])
+
+    def judgement_json(self) -> _JudgementJson:
+        """Return the fields that a fork's JSON, a sweep's JSON and a fork's `meta.json` have in common."""
+        return {
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "doubts": [{"kind": doubt.kind, "text": doubt.text} for doubt in self.doubts],
+            "trials": asdict(self.trials) if self.trials else None,
+        }
+
+
+@dataclass(frozen=True)
+class Forked(Judgement):
     """A finished fork: its recording, its verdict, and how it and its parent ended."""
 
     recording: str
     """The new recording's folder."""
     parent: str
-    verdict: str
-    """`fixed`, `broke`, `changed`, `same` or `inconclusive`."""
-    reason: str
-    """One sentence on why that is the verdict."""
     outcome: Outcome
     before: Outcome
     """The parent's outcome."""
@@ -115,8 +174,7 @@ class Forked:
         return {
             "recording": self.recording,
             "parent": self.parent,
-            "verdict": self.verdict,
-            "reason": self.reason,
+            **self.judgement_json(),
             "exit_code": self.exit_code,
             "stdout": self.stdout,
             "stderr": self.stderr,
@@ -130,12 +188,10 @@ class Forked:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Trial(Judgement):
     """One experiment of a sweep. No recording is kept; `command` makes one."""
 
     index: int
-    verdict: str
-    reason: str
     outcome: Outcome | None
     """None if the change could not be made, or the sweep ended first. The verdict is then `inconclusive`."""
     options: tuple[str, ...]
@@ -155,8 +211,7 @@ class Trial:
         outcome = self.outcome or Outcome(None, "", "")
         return {
             "options": list(self.options),
-            "verdict": self.verdict,
-            "reason": self.reason,
+            **self.judgement_json(),
             "exit_code": self.exit_code,
             "stdout": self.stdout,
             "exception": outcome.exception,

@@ -21,7 +21,7 @@ from replaytrace.engine.fork import Baseline, parent_with_steps
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Limits, Plan, Runner, first_threaded_step, make_plan
 from replaytrace.engine.rerun import POLL_SECONDS, rerun
-from replaytrace.engine.results import Outcome, Trial
+from replaytrace.engine.results import Judgement, Outcome, Trial
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
 
@@ -57,7 +57,7 @@ def sweep(
         else:
             state.run_on_cluster(scheduler, budget)
     return [
-        state.trials.get(index) or state.trial(index, "inconclusive", "The sweep ended before this fork did.", None)
+        state.trials.get(index) or state.unjudged(index, "The sweep ended before this fork did.")
         for index in range(len(experiments))
     ]
 
@@ -96,10 +96,13 @@ class _Sweep:
     def _over(self) -> bool:
         return self._runner.cancel is not None and self._runner.cancel.is_set()
 
-    def trial(self, index: int, verdict: str, reason: str, outcome: Outcome | None) -> Trial:
+    def trial(self, index: int, judged: Judgement, outcome: Outcome | None) -> Trial:
         changes = self._experiments[index]
         words = tuple(options(self._baseline.trace, changes))
-        return Trial(index, verdict, reason, outcome, words, command(self._trace, changes))
+        return Trial(index, outcome, words, command(self._trace, changes), **vars(judged))
+
+    def unjudged(self, index: int, reason: str) -> Trial:
+        return self.trial(index, Judgement(verdict="inconclusive", reason=reason), None)
 
     def _count(self, *indexes: int) -> None:
         self._ended.update(indexes)
@@ -112,10 +115,10 @@ class _Sweep:
             yield
         except ReplaytraceError as error:
             if not self._over:
-                self.trials[index] = self.trial(index, "inconclusive", str(error), None)
+                self.trials[index] = self.unjudged(index, str(error))
 
     def _judge(self, index: int, plan: Plan, after: Outcome, observed: Observed) -> None:
-        self.trials[index] = self.trial(index, *self._baseline.judge(self._runner, plan, after, observed), after)
+        self.trials[index] = self.trial(index, self._baseline.judge(self._runner, plan, after, observed), after)
 
     def run_here(self, workers: int) -> None:
         plans = {}

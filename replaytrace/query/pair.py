@@ -15,11 +15,12 @@ from replaytrace.query.session import Session
 
 @dataclass(frozen=True)
 class Verdict:
-    """A fork's verdict, such as `fixed`, with the changes that were made and the reason."""
+    """A fork's verdict, such as `fixed`, with the changes that were made, the reason and the doubts."""
 
     word: str
     changes: str
     reason: str
+    doubts: tuple[str, ...] = ()
 
 
 @dataclass
@@ -38,7 +39,9 @@ class Pair:
         for fork, parent in ((self.b, self.a), (self.a, self.b)):
             about = fork.origin.trace.meta.get("fork") or {}
             if _is_parent(parent.origin, fork.origin) and about.get("verdict"):
-                return Verdict(str(about["verdict"]), " ".join(about.get("changes", ())), str(about.get("reason", "")))
+                changes, doubts = " ".join(about.get("changes", ())), about.get("doubts", ())
+                texts = tuple(f"Doubt: {doubt['text']}" for doubt in doubts)
+                return Verdict(str(about["verdict"]), changes, str(about.get("reason", "")), texts)
         return None
 
     def name(self, run: Run) -> str:

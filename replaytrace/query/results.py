@@ -11,7 +11,7 @@ from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
 from replaytrace.analysis.why.result import Explanation, Link
 from replaytrace.engine.checks import UNCHECKED
 from replaytrace.engine.replay import Replayed
-from replaytrace.engine.results import Evaluated, Forked, Page, Trial
+from replaytrace.engine.results import Doubt, Evaluated, Forked, Page, Trial, Trials
 from replaytrace.log.model import (
     Block,
     Call,
@@ -47,6 +47,7 @@ __all__ = [
     "Code",
     "Diff",
     "Divergence",
+    "Doubt",
     "Entry",
     "Evaluated",
     "Event",
@@ -75,6 +76,7 @@ __all__ = [
     "Timeline",
     "Trace",
     "Trial",
+    "Trials",
     "Value",
     "View",
     "details",

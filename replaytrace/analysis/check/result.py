@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from replaytrace.analysis.contracts.result import Tally
+from replaytrace.engine.results import Doubt
 
 
 @dataclass
@@ -39,6 +40,13 @@ class Checked:
     contracts: list[Tally] = field(default_factory=list)
     commands: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    doubts: list[Doubt] = field(default_factory=list)
+    """What stands against the verdict."""
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the recorded run failed, and today's sources fix it with no doubts."""
+        return self.verdict == "fixed" and not self.doubts
 
     @property
     def held(self) -> bool:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -147,7 +147,9 @@ class _Job:
         if self.violated() and result.held:
             broken = sum(tally.violated for tally in result.contracts)
             result.status, result.message = "violated", f"{count(broken, 'call')} broke a contract."
-        result.message = self.masker.text(result.message)
+        result.doubts = [replace(doubt, text=self.masker.text(doubt.text)) for doubt in result.doubts]
+        doubts = (f"Doubt: {doubt.text}" for doubt in result.doubts)
+        result.message = " ".join([self.masker.text(result.message), *doubts])
 
     def replay(self, recorded: Trace, root: Path) -> Trace:
         """Run one process with today's sources, store any mismatch in the result, and return the new run."""
@@ -164,6 +166,7 @@ class _Job:
         )
         today = Trace(made.recording)
         result.verdict = result.verdict or made.verdict
+        result.doubts += made.doubts
         mismatch = result.first_divergence = first_mismatch(recorded, today, self.masker)
         if mismatch:
             self.find_line(mismatch, recorded, today)

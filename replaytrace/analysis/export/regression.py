@@ -27,7 +27,7 @@ def for_run(trace: Trace, test: Path, bundle: Path) -> str:
         )
     failed = bool(trace.failure or trace.exit_code or not trace.complete)
     purpose = "A run that failed must now pass" if failed else "A run must behave as it did"
-    assertion = 'result.verdict == "fixed"' if failed else "result.held"
+    assertion = "result.confirmed" if failed else "result.held"
     return f'''\
 """{purpose}: its recorded inputs are replayed against today's sources."""
 

@@ -207,7 +207,7 @@ class _Search:
         patches = [[Patch(patch_bytes(candidate, finding.evidence.patch or ""))] for finding, candidate in best]
         trials = sweep(self.trace, patches, budget=self._left(), cancel=self.cancel)
         for (finding, candidate), trial in zip(best, trials, strict=True):
-            if trial.verdict == "fixed":
+            if trial.confirmed:
                 candidate.findings[candidate.findings.index(finding)] = replace(finding, confirms=True)
             elif trial.outcome:
                 evidence = replace(finding.evidence, summary=f"{finding.evidence.summary}, but is no fix", fixes=0)
@@ -241,7 +241,7 @@ class _Search:
             if self.survey.has_tests:
                 effect = effect_of_outcome(before, trial.outcome)
             else:
-                effect = Effect(1, "lets the run end well", 1) if trial.verdict == "fixed" else None
+                effect = Effect(1, "lets the run end well", 1) if trial.confirmed else None
             if effect:
                 flips = isinstance(each.change, Flip)
                 summary = f"{each.wording} {effect.summary}"

@@ -105,6 +105,11 @@ def report(data: object) -> None:
     _native.annotate("report", data)
 
 
+def doubt(kind: str, text: str) -> None:
+    """Log a doubt against this fork's verdict: a short name for its kind, and a whole sentence for the user."""
+    _native.annotate("doubt", {"kind": kind, "text": text})
+
+
 def stop(reason: StopReason, message: str, **details: str) -> NoReturn:
     """End a rerun at once, and log why."""
     _native.annotate("stop", {"reason": reason, "message": message, **details})

@@ -71,11 +71,12 @@ class CompareScreen(AskingKeys):
         if (verdict := pair.verdict) is None:
             self.banner.show([("Two runs", "bold"), (f"  {found}", "dim")])
         else:
-            ink = VERDICT_INKS.get(verdict.word, "")
+            ink = VERDICT_INKS.get("changed" if verdict.doubts else verdict.word, "")
             self.banner.show(
                 [
-                    (f" {verdict.word} ", f"bold reverse {ink}"),
+                    (f" {verdict.word}{', with doubts' * bool(verdict.doubts)} ", f"bold reverse {ink}"),
                     (f" {verdict.changes}", "bold"),
+                    *((f"  {doubt}", ink) for doubt in verdict.doubts),
                     (f"  {verdict.reason}", ""),
                 ]
             )

@@ -65,7 +65,7 @@ class DivergencesPane(Rows, Tab):
             for run, side in ((pair.a, found.a), (pair.b, found.b))
         ]
         if verdict := pair.verdict:
-            sections.append((f"verdict: {verdict.word}", f"{verdict.changes}\n{verdict.reason}"))
+            sections.append((f"verdict: {verdict.word}", "\n".join([verdict.changes, verdict.reason, *verdict.doubts])))
         self.app.push_screen(Reader("Divergence", sections))
 
     def cursor_moved(self) -> None:
