@@ -109,12 +109,14 @@ class Recording:
         live: bool = False,
         max_steps: int | None = None,
         timeout: float | None = None,
+        root: StrPath | None = None,
+        data: bool = False,
     ) -> Forked:
         """Change something in the past. The result's `recording` is a path that `replaytrace.open` takes."""
         from replaytrace.query.changes import from_options
 
         changes = from_options(at, set=set, flip=flip, returns=returns, raises=raises, call=call, schedule=schedule)
-        changes = from_options(input=input, patch=patch, edited=edited) + changes
+        changes = from_options(input=input, patch=patch, edited=edited, root=root, data=data) + changes
         session = self._session.for_moment(at)
         return session.fork(changes, output=output, live=live, max_steps=max_steps, timeout=timeout)
 

@@ -51,7 +51,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--input", metavar="ID=EXPR", action="append", default=[], help="replace an input; `old` is its value"
     )
     whole.add_argument("--patch", metavar="FILE", action="append", help="apply a unified diff to the recorded sources")
-    whole.add_argument("--edited", action="store_true", help="run the sources that are on disk now")
+    whole.add_argument("--edited", action="store_true", help="run the sources of the checkout that you are in")
+    whole.add_argument("--root", metavar="DIR", help="for --edited: today's counterpart of the folder that it ran in")
+    whole.add_argument("--data", action="store_true", help="for --edited: take edited data and settings files too")
     whole.add_argument("--schedule", metavar="SEED", help="interleave threads another way; 1..50 sweeps over seeds")
     parser.add_argument("-o", "--output", metavar="PATH", help="where to put the new recording")
     parser.add_argument("--force", action="store_true", help="replace a recording at that path")
@@ -98,7 +100,7 @@ def _changes(args: argparse.Namespace) -> tuple[list[ForkChange], list[list[Fork
         if option == "at" and "at" in groups[-1]:
             groups.append({})
         groups[-1].setdefault(option, []).append(value)
-    fixed = from_options(input=args.input, patch=args.patch, edited=args.edited)
+    fixed = from_options(input=args.input, patch=args.patch, edited=args.edited, root=args.root, data=args.data)
     varied = []
     begins = None
     for group in groups:

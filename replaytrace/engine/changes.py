@@ -88,9 +88,13 @@ class Patch:
 
 @dataclass(frozen=True)
 class Edited:
-    """Runs the sources now on disk; or, if given, these contents for these recorded files."""
+    """Run the sources of the user's checkout (`--edited`); or, if given, these contents for these recorded files."""
 
     sources: Mapping[str, bytes] | None = field(default=None, repr=False)
+    root: str | None = None
+    """Today's counterpart of the folder that the program ran in. By default it is looked for from the current one."""
+    data: bool = False
+    """Whether to take edited data and settings files too."""
 
 
 @dataclass(frozen=True)
@@ -117,11 +121,15 @@ def from_options(
     input: str | Iterable[str] = (),
     patch: str | os.PathLike[str] | Iterable[str] | None = None,
     edited: bool = False,
+    root: str | os.PathLike[str] | None = None,
+    data: bool = False,
     schedule: int | None = None,
 ) -> list[ForkChange]:
     """The changes that these options of `replaytrace fork` stand for. `patch` is a file's path, or several."""
     assignments = [set] if isinstance(set, str) else list(set)
-    changes: list[ForkChange] = [Edited()] if edited else []
+    if not edited and (root is not None or data):
+        raise ReplaytraceError("--root and --data say which edits --edited takes. Add --edited.")
+    changes: list[ForkChange] = [Edited(None, None if root is None else os.path.abspath(root), data)] if edited else []
     changes += [Patch.read(path) for path in ([patch] if isinstance(patch, str | os.PathLike) else patch or ())]
     changes += [EditInput(text) for text in ([input] if isinstance(input, str) else input)]
     if returns is not None and raises is not None:
@@ -171,7 +179,8 @@ def options(trace: Trace, changes: Iterable[ForkChange]) -> list[str]:
             case Patch():
                 words += ["--patch", change.name]
             case Edited():
-                words.append("--edited")
+                words += ["--edited", *["--data"] * change.data]
+                words += ["--root", short_path(change.root)] if change.root else []
             case Schedule():
                 words += ["--schedule", str(change.seed)]
     return words

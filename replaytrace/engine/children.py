@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from replaytrace.engine.checkout import CACHES
 from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Plan, Runner
@@ -25,8 +26,6 @@ from replaytrace.wire.sqlite import ANSWER, SQLITE, OperationKey
 
 if TYPE_CHECKING:
     from replaytrace.wire.actions import Ancestor
-
-_CACHES = ("/__pycache__/", "/.pytest_cache/")
 
 
 def reached_child(runner: Runner, plan: Plan, parent: Observed, fork: Observed) -> str | None:
@@ -98,12 +97,13 @@ def _paths(each: Input) -> list[str]:
     key = each.key if isinstance(each.key, tuple) else ()
     parts = key if each.kind == FILE else key[:1] if each.kind == SQLITE else ()
     paths = (os.path.normpath(part) for part in parts if isinstance(part, str) and part.startswith("/"))
-    return [path for path in paths if not any(cache in path for cache in _CACHES)]
+    return [path for path in paths if not any(cache in path for cache in CACHES)]
 
 
 def _edited_files(trace: Trace, plan: Plan) -> set[str]:
     ids = [action["id"] for action in plan.new_actions if action.get("kind") == "input"]
-    return {path for id in ids for each in trace.inputs(start=id, stop=id + 1) for path in _paths(each)}
+    data = {path for path in plan.sources if not path.endswith(".py")}
+    return data | {path for id in ids for each in trace.inputs(start=id, stop=id + 1) for path in _paths(each)}
 
 
 def _read_by(start: Input, logs: list[Trace], changed: set[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Turns a unified diff, or the files now on disk, into replacements for a recording's sources."""
+"""Turns a unified diff into replacements for a recording's sources."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,24 +65,6 @@ def apply_patch(
     if left_out and notices is not None:
         names = [trace.short(path) for path in left_out]
         notices.append(f"Left out of the patch, because the run did not load it: {', '.join(names)}.")
-    return changed
-
-
-def edited_sources(trace: Trace, read: Callable[[str], bytes | None] | None = None) -> dict[str, bytes]:
-    """The recorded sources that differ on disk, and the modules beside them that only the edited code imports."""
-    read = read or _read
-    changed = {}
-    for path, blob in trace.sources.items():
-        content = read(path) if os.path.isabs(path) else None
-        if content is not None and content != trace.blob(blob):
-            changed[path] = content
-    pending = list(changed)
-    while pending:
-        path = pending.pop()
-        for module in _imported(trace, path, check_syntax(changed[path], trace.short(path))):
-            if module not in trace.sources and module not in changed and (content := read(module)) is not None:
-                changed[module] = content
-                pending.append(module)
     return changed
 
 
@@ -189,26 +171,6 @@ def _refuse_if_read(trace: Trace, path: str) -> None:
                 f"The patch changes {trace.short(path)}, which the run read as data. "
                 f"Change that with --input {found.id}=EXPR, where `old` is its content."
             )
-
-
-def _imported(trace: Trace, path: str, tree: ast.Module) -> Iterator[str]:
-    """The paths at which a module's imports of the user's own code could be found."""
-    entries = [os.path.join(_cwd(trace), entry) for entry in trace.start.get("path", ())]
-    roots = [entry for entry in [_cwd(trace), *entries] if path.startswith(os.path.normpath(entry) + "/")]
-    for node in ast.walk(tree):
-        folders = [*roots, os.path.dirname(path)]
-        if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
-            if node.level:
-                folders = [os.path.join(path, *[".."] * node.level)]
-        else:
-            continue
-        for parts in (name.split(".") for name in names):
-            for stem in (os.path.join(folder, *parts[: n + 1]) for folder in folders for n in range(len(parts))):
-                yield os.path.normpath(stem + ".py")
-                yield os.path.normpath(stem + "/__init__.py")
 
 
 def _cwd(trace: Trace) -> str:

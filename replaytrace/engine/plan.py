@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +22,14 @@ from replaytrace.engine.changes import (
     Schedule,
     Set,
 )
+from replaytrace.engine.checkout import Checkout
 from replaytrace.engine.describe import Described, describe, describe_input, suggestion
 from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.rerun import Rerun, rerun
 from replaytrace.engine.results import Doubt
 from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Moment
+from replaytrace.log.text import shorten
 from replaytrace.log.trace import Trace
 
 if TYPE_CHECKING:
@@ -227,9 +229,7 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
         if isinstance(change, Patch):
             changed = patch.apply_patch(trace, change.diff, plan.sources, plan.notices)
         elif isinstance(change, Edited):
-            changed = patch.edited_sources(trace) if change.sources is None else dict(change.sources)
-            if not changed:
-                plan.notices.append("The sources on disk are the same as the recorded ones.")
+            changed = _edited(trace, change, plan) if change.sources is None else dict(change.sources)
         elif isinstance(change, EditInput):
             plan.add(describe_input(trace, change))
             changed = {}
@@ -243,6 +243,29 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
         plan.sources.update(changed)
         if changed:
             plan.descriptions.append(f"Changed {', '.join(map(trace.short, changed))}")
+
+
+def _edited(trace: Trace, change: Edited, plan: Plan) -> dict[str, bytes]:
+    """Return the checkout's edits, and add a notice for each that the fork leaves out."""
+
+    def names(paths: Iterable[str]) -> str:
+        return shorten(", ".join(map(trace.short, paths)), 300)
+
+    checkout = Checkout(trace, change.root, children=True)
+    sources = checkout.sources()
+    data = checkout.data(sources)
+    present = {path: content for path, content in data.items() if content is not None}
+    if change.root is None and str(checkout.root) != trace.meta["cwd"]:
+        plan.notices.append(f"Took the sources from {checkout.root}. --root names another folder.")
+    if not sources:
+        plan.notices.append("The sources on disk are the same as the recorded ones.")
+    if checkout.gone:
+        plan.notices.append(f"Deleted or renamed since the recording: {names(checkout.gone)}.")
+    if present and not change.data:
+        plan.notices.append(f"Ignored the edits to {names(present)}: the fork reads recorded data. --data takes them.")
+    if gone := [path for path in data if path not in present]:
+        plan.notices.append(f"Not in this checkout, but the fork still reads the recorded {names(gone)}.")
+    return sources | present if change.data else sources
 
 
 def _inherited(trace: Trace) -> list[_Pending]:

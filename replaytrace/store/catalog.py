@@ -210,7 +210,7 @@ def outcome(trace: Trace, failure: Failure | None) -> tuple[str, str]:
         return "running", "still running"
     if trace.meta.get("timed_out"):
         return "incomplete", "timed out"
-    if failure is not None and (code != 0 or failure.test):
+    if failure is not None:
         return "failed", f"{failure.type}: {failure.message}".removesuffix(": ").split("\n")[0]
     if code is not None and code < 0:
         known = {number.value: number.name for number in signal.Signals}

@@ -14,11 +14,11 @@ from pathlib import Path
 
 from replaytrace.analysis.check.behaviour import first_mismatch
 from replaytrace.analysis.check.result import Checked, Mismatch
-from replaytrace.analysis.check.sources import find_root, todays_sources
 from replaytrace.analysis.contracts import rules as contract_files
 from replaytrace.analysis.contracts.judge import Judge
 from replaytrace.analysis.contracts.result import Tally
 from replaytrace.engine.changes import Edited
+from replaytrace.engine.checkout import Checkout, find_root, require_folder
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.fork import fork
 from replaytrace.engine.pool import run_all
@@ -55,8 +55,7 @@ def make_options(
     timeout: float | None = None,
 ) -> Options:
     """Validate the options of `check`, and make their paths absolute."""
-    if root is not None and not os.path.isdir(root):
-        raise ReplaytraceError(f"{os.fspath(root)} is not a folder. --root names the one that the program runs in.")
+    require_folder(root)
     if contracts_only and (contracts is None or update):
         raise ReplaytraceError("--contracts-only needs --contracts FILE, and has nothing to --update.")
     if contracts is not None:
@@ -154,7 +153,7 @@ class _Job:
     def replay(self, recorded: Trace, root: Path) -> Trace:
         """Run one process with today's sources, store any mismatch in the result, and return the new run."""
         result = self.result
-        sources = todays_sources(recorded, root)
+        sources = Checkout(recorded, root).sources()
         result.edited = sorted({*result.edited, *map(recorded.short, sources)})
         output = self.scratch / recorded.process
         made = fork(

@@ -8,8 +8,8 @@ import os
 import re
 from pathlib import Path
 
-from replaytrace.analysis.check.sources import find_root
 from replaytrace.analysis.export.literals import Literals, is_name
+from replaytrace.engine.checkout import find_root
 from replaytrace.engine.copies import Copied, copy_calls
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import GENERATOR
