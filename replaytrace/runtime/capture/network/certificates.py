@@ -10,7 +10,7 @@ from posix import urandom
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.location import locate, spelled
 from replaytrace.runtime.capture.network.endpoints import plain
-from replaytrace.runtime.core import journal, scope
+from replaytrace.runtime.core import journal, scope, session
 from replaytrace.wire import network
 
 TYPE_CHECKING = False
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     Real = Callable[..., Any]
 
-_LOADS = ("load_verify_locations", "load_cert_chain", "load_dh_params", "set_default_verify_paths")
+_LOADS = ("load_verify_locations", "load_dh_params", "set_default_verify_paths")
 _PATHS = {"load_verify_locations": ("cafile", "capath"), "load_cert_chain": ("certfile", "keyfile")}
 
 # By the context's address: what it has loaded, and in a live fork what it could not load again.
@@ -73,43 +73,74 @@ def _portable(path: Any) -> Any:
 def _load(operation: str) -> Real:
     names = _PATHS.get(operation, ("path",))
 
-    def handle(real: Real, context: Any, *arguments: Any, **keywords: Any) -> None:
+    def handle(real: Real, context: Any, *arguments: Any, **keywords: Any) -> Any:
         arguments = (*map(spelled, arguments[: len(names)]), *arguments[len(names) :])
         keywords = {name: spelled(value) if name in names else value for name, value in keywords.items()}
         given = dict(zip((*names, "other"), arguments, strict=False)) | keywords
         key = (operation, *(_portable(given.get(name)) for name in names))
-        other = given.get("other", given.get("cadata", given.get("password")))
-        if callable(other):
-            journal.unsupported("a callback for a TLS key's password")
-        elif other is not None and operation == "load_verify_locations":
+        other = given.get("other", given.get("cadata"))
+        if other is not None and operation == "load_verify_locations":
             key += (plain(other)[-200:],)
 
-        def perform() -> None:
-            real(context, *arguments, **keywords)
+        def perform() -> Any:
+            return real(context, *arguments, **keywords)
 
-        def load_again() -> None:
+        def load_again() -> Any:
             """Load by absolute paths, because a rerun's real working directory is not the program's."""
             located = {name: locate(path) for name in names if isinstance(path := given.get(name), (str, bytes))}
             leading = [located.get(name, value) for name, value in zip(names, arguments, strict=False)]
-            real(context, *leading, *arguments[len(names) :], **{k: located.get(k, v) for k, v in keywords.items()})
+            named = {name: located.get(name, value) for name, value in keywords.items()}
+            return real(context, *leading, *arguments[len(names) :], **named)
 
-        def apply_on_replay(result: None) -> None:
+        def apply_on_replay(result: object) -> None:
             if journal.live:
                 try:
                     load_again()
                 except OSError:
                     _missing[id(context)] = str(key[1] or key[-1])
 
-        def simulate() -> None:
-            if any(entry.key == key for entry in journal.recorded(network.TLS_LOAD)):
-                apply_on_replay(journal.recorded_answer(network.TLS_LOAD, key))
-            else:
-                load_again()
+        def simulate() -> Any:
+            if all(entry.key != key for entry in journal.recorded(network.TLS_LOAD)):
+                return load_again()
+            apply_on_replay(answer := journal.recorded_answer(network.TLS_LOAD, key))
+            return answer if keywords.get("password") is _refuse_password else None
 
-        journal.intercept(network.TLS_LOAD, key, perform, simulate, apply_on_replay)
-        _loaded[id(context)] = (*_loaded.get(id(context), ()), key)
+        needs_password = journal.intercept(network.TLS_LOAD, key, perform, simulate, apply_on_replay)
+        if not needs_password:
+            _loaded[id(context)] = (*_loaded.get(id(context), ()), key)
+        return needs_password
 
     return handle
+
+
+class _PasswordNeeded(Exception):
+    """OpenSSL has found the key to be encrypted."""
+
+
+def _refuse_password() -> None:
+    raise _PasswordNeeded
+
+
+def _load_cert_chain(real: Real, context: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Run a callback for the key's password between two loads, since a rerun has no OpenSSL call to run it from."""
+    load = _load("load_cert_chain")
+    ask = arguments[2] if len(arguments) == 3 and "password" not in keywords else keywords.get("password")
+    if not callable(ask) or len(arguments) > 3:
+        return load(real, context, *arguments, **keywords)
+    if not session.recorded_since(2):
+        journal.unsupported("a callback for a TLS key's password")
+
+    def try_without(context: Any, *arguments: Any, **keywords: Any) -> bool | None:
+        try:
+            real(context, *arguments, **keywords)
+        except _PasswordNeeded:
+            return True
+        return None
+
+    if load(try_without, context, *arguments[:2], **keywords | {"password": _refuse_password}):
+        password = _native.call_program(ask)
+        load(real, context, *arguments[:2], **keywords | {"password": lambda: password})
+    return None
 
 
 def _fact(what: str, skip: int) -> Real:
@@ -161,6 +192,7 @@ def install(module: Any) -> None:
     context = _context_type = module._SSLContext
     for operation in _LOADS:
         _native.swap(context, operation, _load(operation))
+    _native.swap(context, "load_cert_chain", _load_cert_chain)
     for what in ("cert_store_stats", "get_ca_certs", "session_stats"):
         _native.swap(context, what, _fact(what, 1))
     for what in ("_test_decode_cert", "get_default_verify_paths"):

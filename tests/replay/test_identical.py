@@ -1,0 +1,24 @@
+"""Each program of `programs/identical/` prints the same recorded as plain, and replays as identical.
+
+A line that begins with `~` shows something that varies from run to run. Only the replay must repeat it.
+"""
+
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = sorted(Path(__file__).parent.glob("programs/identical/*.py"))
+
+
+def steady(output):
+    return [line for line in output.splitlines() if not line.startswith("~")]
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
+def test_same_as_plain_and_identical_in_a_replay(ws, program):
+    ws.write(program.name, program.read_bytes())
+    plain = ws.python(program.name).stdout
+    recording = ws.new_path()
+    recorded = ws.run("record", "-q", "-o", recording, "python", program.name).stdout
+    assert plain and steady(recorded) == steady(plain)
+    assert ws.run("replay", recording).stdout == recorded
