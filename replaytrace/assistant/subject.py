@@ -87,7 +87,7 @@ class Subject:
 
     @property
     def failed(self) -> bool:
-        return self.trace.failure is not None or self.trace.exit_code != 0
+        return self.trace.failure is not None or (self.trace.exit_code != 0 and not self.trace.shut_down)
 
     def safe(self, text: str, width: int = 400) -> str:
         """Mask a text and shorten it. Masking comes first, since a cut could hide what marks a secret as one."""

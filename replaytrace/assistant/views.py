@@ -30,9 +30,11 @@ def outcome(subject: Subject) -> str:
     trace = subject.trace
     if failure := trace.failure:
         text = f"{failure.type}: {failure.message}" if failure.message else failure.type
-        return f"{failure.test} failed with {text}" if failure.test else text
+        return f"{failure.unit} failed with {text}" if failure.unit else text
     if trace.meta.get("timed_out"):
         return "The run was still going when --timeout ended it"
+    if trace.shut_down:
+        return "The server was shut down by SIGTERM"
     if trace.exit_code is None:
         return "The run did not finish"
     if trace.exit_code < 0:

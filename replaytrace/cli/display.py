@@ -41,6 +41,7 @@ def print_summary(session: Session, name: str, context: int) -> None:
     word, ending = facts["outcome"], facts["summary"]
     if facts["exception"] and word == "failed":
         ending = f"exit code {trace.exit_code}" if trace.exit_code is not None else ""
+        ending = "shut down by SIGTERM" if trace.shut_down else ending
     details = [
         ending,
         count(trace.steps, "step") + (" kept" if trace.lacks_steps else ""),
@@ -72,8 +73,8 @@ def _print_ending(out: Console, trace: Trace, facts: Summary, context: int) -> N
         state = trace.state(trace.resolve("failure"))
     if failure is not None:
         out.print()
-        if failure.test:
-            _line(out, plain(failure.test, "bold"))
+        if failure.unit:
+            _line(out, plain(failure.unit, "bold"))
         message = printable(shorten(failure.message, 1500), keep="\n")
         _line(out, plain(failure.type, "bold red"), Text(f": {message}" if message else ""))
     if state is not None:
@@ -97,6 +98,10 @@ def _facts(trace: Trace, facts: Summary) -> Iterator[tuple[str, str]]:
         yield "Tests", ", ".join(f"{number:,} {outcome}" for outcome, number in facts["tests"].items())
         for number, id in enumerate(facts["failed_tests"][:10]):
             yield "" if number else "Failed", id
+    if facts["requests"]:
+        yield "Served", ", ".join(f"{status} ({number:,})" for status, number in facts["requests"].items())
+        for number, text in enumerate(facts["failed_requests"][:10]):
+            yield "" if number else "Failed", text
     if inputs := {kind: number for kind, number in facts["inputs"].items() if kind != OUTPUT}:
         yield "Inputs", ", ".join(f"{number:,} {kind}" for kind, number in inputs.items())
     if facts["threads"] > 1:

@@ -37,7 +37,9 @@ def detailed(trace: Trace, cancel: threading.Event | None = None) -> Trace:
                 )
             with suppress(OSError):  # Another command got there first.
                 os.rename(draft, folder)
-    return Trace(folder)
+    copy = Trace(folder)
+    copy.failure_numbers = trace.failure_numbers
+    return copy
 
 
 def reaching(trace: Trace, moments: list[When], cancel: threading.Event | None = None) -> Trace:

@@ -36,6 +36,10 @@ class Recorded:
         self.folder, self.exit_code, self.timed_out, self.problem = folder, exit_code, timed_out, problem
         chunks = read_chunks(folder)
         self.complete = any(chunk.stream == END for chunk in chunks)
+        if not self.complete and exit_code < 0:
+            from replaytrace.log.trace import Trace
+
+            self.complete = Trace(folder).shut_down
         self.steps = max((chunk.end_step for chunk in chunks if chunk.stream == STEPS), default=0)
         self.steps_run = max((chunk.end_step for chunk in chunks), default=0)
 

@@ -136,17 +136,36 @@ def read_uncaught(annotations: Iterator[Annotation], last_writes: Iterator[Input
     """Turn the `uncaught` annotations into failures, with the message that the traceback printed."""
     failures = []
     for annotation in annotations:
-        places = []
-        for entry in field(annotation.payload, "traceback", ()) or field(annotation.payload, "traceback", list[Any]()):
-            match entry:
-                case [str(file), int(line), str(function)]:
-                    places.append(Location(file, line, function))
         kind, message = field(annotation.payload, "type", ""), field(annotation.payload, "message", "")
         thread = field(annotation.payload, "thread", 0)
         if thread == 0:
             message = _printed_message(kind, message, last_writes)
-        failures.append(Failure(kind, message, _origin(annotation.payload), thread, tuple(places)))
+        failures.append(Failure(kind, message, _origin(annotation.payload), thread, _traceback(annotation.payload)))
     return failures
+
+
+def task_failure(annotation: Annotation) -> Failure:
+    """Turn the `task` annotation of a task that failed into a failure."""
+    task = annotation.payload
+    return Failure(
+        field(task, "type", ""),
+        field(task, "message", ""),
+        _origin(task),
+        field(task, "thread", 0),
+        _traceback(task),
+        request=field(task, "name", ""),
+        first_step=field(task, "first_step", annotation.step),
+        micros=annotation.micros,
+    )
+
+
+def _traceback(payload: Any) -> tuple[Location, ...]:
+    places = []
+    for entry in field(payload, "traceback", ()) or field(payload, "traceback", list[Any]()):
+        match entry:
+            case [str(file), int(line), str(function)]:
+                places.append(Location(file, line, function))
+    return tuple(places)
 
 
 def _printed_message(kind: str, message: str, writes: Iterator[Input]) -> str:

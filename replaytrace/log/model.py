@@ -298,7 +298,7 @@ class TestRun:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """The exception that failed the run, or its first failed test."""
+    """An exception that failed the run, or one of its tests, requests or tasks."""
 
     type: str
     message: str
@@ -307,6 +307,21 @@ class Failure:
     thread: int = 0
     traceback: tuple[Location, ...] = ()
     test: str | None = None
+    request: str | None = None
+    """The method and path of the request, or the name of the task, that the exception failed."""
+    status: int | None = None
+    """The HTTP status of that request's reply. A task has none."""
+    first_step: int | None = None
+    """The step at which the test, request or task began."""
+    micros: int = 0
+    """When the request or task came, in microseconds since the start of its process."""
+
+    @property
+    def unit(self) -> str | None:
+        """What failed, such as `GET /cart → 500`, a task or a test's id. None if it was the whole run or a thread."""
+        if self.request is None:
+            return self.test
+        return f"{self.request} → {self.status}" if self.status else f"task {self.request}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterator
 
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.model import Block, Moment, TestRun
+from replaytrace.log.model import Block, Failure, Moment, TestRun
 from replaytrace.log.process import ProcessLog, checked, not_kept, nothing_ran
 from replaytrace.log.steps import CALL
 from replaytrace.log.text import count
 
 FORMS = "A moment is a step number, FILE:LINE, FUNCTION (either with @N or @last), a test id, `failure` or `end`."
+LATER_FAILURE = re.compile(r"failure@0*([1-9][0-9]{0,8})")
 
 
 def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Moment]:
@@ -24,6 +26,8 @@ def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Momen
         return iter([Moment(checked(trace, int(re.sub("[,_]", "", text))))])
     if text in ("end", "failure"):
         return iter([_end(trace) if text == "end" else _failure(trace)])
+    if found := LATER_FAILURE.fullmatch(text):
+        return iter([_later_failure(trace, int(found[1]))])
     if found := re.fullmatch(r"([0-9]{1,20})@end", text):
         return iter([after(trace, int(found[1]))])
     if "::" in text:
@@ -71,14 +75,31 @@ def _failure(trace: ProcessLog) -> Moment:
         raise not_kept(trace, "failure")
     if failure is not None:
         raise ReplaytraceError(f"The {failure.type} that failed this run never passed through your code. Try `end`.")
-    if not trace.complete:
+    if not trace.complete and not trace.shut_down:
         return _end(trace)
-    if trace.exit_code:
+    if trace.exit_code and not trace.shut_down:
         for raised in trace.exceptions(trace.boundaries[-2], backwards=True):
             if raised.type == "SystemExit":
                 return after(trace, raised.step)
         raise ReplaytraceError(f"This run exited with code {trace.exit_code}, but no exception failed it. Try `end`.")
     raise ReplaytraceError("This run did not fail, so it has no `failure` moment. Try `end`, or FILE:LINE.")
+
+
+def _numbered_failures(trace: ProcessLog) -> dict[int, Failure]:
+    return dict(zip(trace.failure_numbers or itertools.count(1), trace.failures, strict=False))
+
+
+def _later_failure(trace: ProcessLog, number: int) -> Moment:
+    failure = _numbered_failures(trace).get(number)
+    if failure is not None and failure.step is not None:
+        return after(trace, failure.step)
+    if number == 1:
+        return _failure(trace)
+    if trace.lacks_steps:
+        raise not_kept(trace, f"failure@{number}")
+    if failure is not None:
+        raise ReplaytraceError(f"The {failure.type} of failure@{number} never passed through your code.")
+    raise ReplaytraceError(f"This run has {count(len(trace.failures), 'failure')}, so there is no failure@{number}.")
 
 
 def find_test(tests: list[TestRun], id: str) -> TestRun | None:
@@ -217,8 +238,9 @@ def _call(trace: ProcessLog, name: str, which: str) -> Iterator[Moment]:
 def describe(trace: ProcessLog, moment: Moment) -> str:
     """Return text that `resolve` turns back into this moment."""
     if moment.after:
-        if trace.failure is not None and trace.failure.step == moment.step:
-            return "failure"
+        for number, failure in _numbered_failures(trace).items():
+            if failure.step == moment.step:
+                return "failure" if number == 1 else f"failure@{number}"
         return "end" if moment.step == trace.steps - 1 and not trace.lacks_steps else f"{moment.step}@end"
     block = trace.step(moment.step).block
     offsets = [offset for offset, _ in block.hits]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import signal
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from replaytrace.log import changes, chunks
 from replaytrace.log.calls import Calls, Clock
 from replaytrace.log.definitions import Definitions
 from replaytrace.log.events import Events, field, read_tests, read_uncaught
+from replaytrace.log.failed_requests import failed_requests, failed_tasks
 from replaytrace.log.meta import read_meta
 from replaytrace.log.model import (
     Annotation,
@@ -29,8 +31,10 @@ from replaytrace.log.model import (
     TestRun,
 )
 from replaytrace.log.output import read_output
+from replaytrace.log.served import SENDS, Served, read_requests, read_tasks, sends_server_error
 from replaytrace.log.steps import Effects, StepLog
 from replaytrace.log.text import count, short_path
+from replaytrace.wire import network
 from replaytrace.wire.files import OUTPUT, OUTPUT_WRITE
 
 if TYPE_CHECKING:
@@ -73,6 +77,8 @@ class ProcessLog:
         self.complete = bool(ends) and not self.problems and not self.meta.get("timed_out")
         self.steps_run = max([self.steps, *(chunk.end_step for chunk in ends if chunk.end_step <= chunks.MAX_STEP)])
         self.definition_sums = [chunk.checksum for chunk in self._stream(chunks.DEFINITIONS)]
+        self.failure_numbers: list[int] = []
+        """The N of `failure@N` for each of `failures`, where they are counted over all the recording's processes."""
         self._lines: dict[str, list[str]] = {}
 
     def _stream(self, stream: int) -> list[chunks.Chunk]:
@@ -121,13 +127,46 @@ class ProcessLog:
         return read_uncaught(self.annotations("uncaught"), last_writes)
 
     @cached_property
-    def failure(self) -> Failure | None:
-        failed = [
-            Failure(test.type or "", test.message or "", test.step, test=test.id)
+    def is_server(self) -> bool:
+        """Whether the process waited for connections or ran a worker's tasks, other than within a test run."""
+        return not self.tests and (any(self.inputs(network.ACCEPT, network.LISTEN)) or any(self.annotations("task")))
+
+    @cached_property
+    def served(self) -> list[Served]:
+        """The HTTP requests that a server got and the tasks that a worker ran, in order."""
+        if not self.is_server:
+            return []
+        found = read_requests(self.inputs(*network.TRAFFIC_KINDS)) + read_tasks(self.annotations("task"))
+        return sorted(found, key=lambda each: each.micros)
+
+    @cached_property
+    def shut_down(self) -> bool:
+        """Whether this is a server that SIGTERM ended with no request left open, which is how a server ends well."""
+        if self.exit_code != -signal.SIGTERM or self.meta.get("timed_out") or self.problems or not self.is_server:
+            return False
+        return not self.served or self.served[-1].status is not None
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        """What failed: the main thread, then the tests, requests and tasks in their order, then other threads."""
+        units = [
+            Failure(test.type or "", test.message or "", test.step, test=test.id, first_step=test.first_step)
             for test in self.tests
             if test.outcome == "failed"
         ]
-        return next(iter([found for found in self.uncaught if found.thread == 0] + failed + self.uncaught), None)
+        if self.is_server:
+            units = failed_tasks(self) + (
+                failed_requests(self) if any(map(sends_server_error, self.inputs(*SENDS))) else []
+            )
+        main = [found for found in self.uncaught if found.thread == 0]
+        if self.is_server and units:  # Ctrl-C is how one stops a server.
+            main = [found for found in main if found.type != "KeyboardInterrupt"]
+        return main + units + [found for found in self.uncaught if found.thread != 0]
+
+    @cached_property
+    def failure(self) -> Failure | None:
+        """The first of `failures`."""
+        return next(iter(self.failures), None)
 
     @cached_property
     def output(self) -> list[Output]:

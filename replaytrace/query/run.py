@@ -97,7 +97,7 @@ class Run:
         """Return where to open: the failure; the end, if the run was cut short or failed otherwise; or the start."""
         if self.failure is not None:
             return self.failure
-        if not self.trace.exit_code and self.trace.complete:
+        if self.trace.shut_down or (not self.trace.exit_code and self.trace.complete):
             return Moment(0)
         try:
             return self.trace.resolve("failure")

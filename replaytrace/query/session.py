@@ -149,7 +149,7 @@ class Session:
         """
         session = self.for_moment(at)
         trace, moment = session._locate(at, replay)
-        if replay is None and (at == "failure" or not self.replays):
+        if replay is None and (str(at).partition("@")[0] == "failure" or not self.replays):
             replay = False
         return session._exact.view(trace, moment, replay, self.controls)
 

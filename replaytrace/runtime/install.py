@@ -31,6 +31,7 @@ ON_IMPORT = {
     **dict.fromkeys(("pwd", "grp", "resource", "syslog"), "system:install"),
     **dict.fromkeys(("fcntl", "termios"), "files.control:install"),
     "_pytest.assertion.rewrite": "files.plugin_cache:install",
+    "celery.app.trace": "tasks:install",
     "mmap": "files.mapping:install",
     "_posixsubprocess": "processes:install",
     **dict.fromkeys(("_multiprocessing", "_posixshmem"), "processes.semaphores:install"),

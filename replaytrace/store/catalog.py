@@ -9,6 +9,7 @@ import os
 import shlex
 import shutil
 import signal
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -17,7 +18,9 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log import chunks, places
 from replaytrace.log.meta import read_meta
 from replaytrace.log.model import Failure, Location, Moment
-from replaytrace.log.moments import find_codes, find_test
+from replaytrace.log.moments import LATER_FAILURE, find_codes, find_test
+from replaytrace.log.served import Served
+from replaytrace.log.text import count
 from replaytrace.log.trace import Trace
 
 
@@ -31,6 +34,9 @@ class ExceptionJson(TypedDict):
     line: int | None
     function: str | None
     test: str | None
+    request: str | None
+    status: int | None
+    first_step: int | None
     process: str
     thread: int
 
@@ -58,6 +64,8 @@ class Summary(TypedDict):
     exception: ExceptionJson | None
     tests: dict[str, int]
     failed_tests: list[str]
+    requests: dict[str, int]
+    failed_requests: list[str]
     inputs: dict[str, int]
     processes: list[str]
     threads: int
@@ -94,6 +102,7 @@ class Entry:
             "type": self.failure.type,
             "message": self.failure.message,
             "test": self.failure.test,
+            "request": self.failure.request,
         }
         return {**data, "exception": failure}
 
@@ -155,22 +164,79 @@ def command_text(trace: Trace) -> str:
 
 
 def failing_process(trace: Trace) -> Trace:
-    """This process, unless it failed only because a child did, as pytest does when it spreads tests over workers."""
-    if trace.process != "main" or not trace.exit_code or (trace.failure and trace.failure.step is not None):
+    """Return the process that holds the recording's first failure. That may be a worker of a server or of pytest."""
+    if trace.process != "main" or len(trace.processes) == 1:
         return trace
-    for name in trace.processes[1:]:
-        child = Trace(trace.folder, name)
-        if child.failure and child.failure.step is not None:
-            return child
-    return trace
+    if trace.failure and trace.failure.step is not None and not trace.failure.request:
+        return trace
+    found = all_failures(trace)
+    usable = (process for process, failure in found if failure.step is not None or failure.request)
+    return next(usable, trace)
+
+
+def family(trace: Trace) -> list[Trace]:
+    """Return the trace and, if it is the main process, every other process of the recording."""
+    return [trace, *(Trace(trace.folder, name) for name in trace.processes[1:] if trace.process == "main")]
+
+
+def all_failures(trace: Trace) -> list[tuple[Trace, Failure]]:
+    """Return the failures that `failure@N` counts, each with its process. Requests and tasks come in their order.
+
+    A child's failure counts if the run as a whole failed, or if it is a request or a task and the run has no tests.
+    """
+    processes = family(trace) if trace.exit_code or not trace.tests else [trace]
+    serves = not any(process.tests for process in processes)
+    found = [
+        (process, failure)
+        for process in processes
+        for failure in process.failures
+        if (serves if failure.request else process is trace or trace.exit_code)
+    ]
+    # The process that hands out tests hears of their failures too, but runs no step of them.
+    located = {failure.test for _, failure in found if failure.test and failure.step is not None}
+    found = [
+        (process, failure) for process, failure in found if failure.step is not None or failure.test not in located
+    ]
+
+    def order(pair: tuple[Trace, Failure]) -> tuple[int, int]:
+        process, failure = pair
+        if failure.request:
+            return 1, wall_micros(process, failure.micros)
+        return (0, 0) if process is trace and failure.thread == 0 else (2, 0)
+
+    return sorted(found, key=order)
+
+
+def all_served(trace: Trace) -> list[tuple[Trace, Served]]:
+    """Return the requests and tasks of every process in the order of arrival, which gives them their numbers."""
+    found = [(process, each) for process in family(trace) for each in process.served]
+    return sorted(found, key=lambda pair: wall_micros(pair[0], pair[1].micros))
+
+
+def wall_micros(process: Trace, micros: int) -> int:
+    """Turn a time since the start of a process into one that can be compared with those of the other processes."""
+    return int(process.start.get("clock", (0, 0))[1]) // 1000 + micros
+
+
+def _holder_of_failure(trace: Trace, number: int) -> Trace:
+    found = all_failures(trace)
+    if number > len(found):
+        raise ReplaytraceError(f"This run has {count(len(found), 'failure')}, so there is no failure@{number}.")
+    process = found[number - 1][0]
+    holder = Trace(process.folder, process.process)
+    holder.failures = [failure for each, failure in found if each is process]
+    holder.failure_numbers = [n for n, (each, _) in enumerate(found, 1) if each is process]
+    return holder
 
 
 def process_for(trace: Trace, at: object) -> Trace:
     """Return the process that holds a moment. A test or the failure may lie in a child process."""
     if not isinstance(at, str) or trace.process != "main" or len(trace.processes) == 1:
         return trace
-    if at == "failure":
+    if at in ("failure", "failure@1"):
         return failing_process(trace)
+    if later := LATER_FAILURE.fullmatch(at):
+        return _holder_of_failure(trace, int(later[1]))
     if "::" in at:
         best = trace
         for candidate in itertools.chain([trace], (Trace(trace.folder, name) for name in trace.processes[1:])):
@@ -208,8 +274,12 @@ def outcome(trace: Trace, failure: Failure | None) -> tuple[str, str]:
     code = trace.exit_code
     if not trace.complete and chunks.is_running(trace.folder, trace.process):
         return "running", "still running"
+    if failure is not None and failure.request:
+        return "failed", f"{failure.unit}: {failure.type}: {failure.message}".removesuffix(": ").split("\n")[0]
     if trace.meta.get("timed_out"):
         return "incomplete", "timed out"
+    if trace.shut_down and failure is None:
+        return "passed", "shut down by SIGTERM"
     if failure is not None:
         return "failed", f"{failure.type}: {failure.message}".removesuffix(": ").split("\n")[0]
     if code is not None and code < 0:
@@ -246,10 +316,14 @@ def summarize(trace: Trace) -> Summary:
             "line": place.line if place else None,
             "function": place.function if place else None,
             "test": failure.test,
+            "request": failure.request,
+            "status": failure.status,
+            "first_step": failure.first_step,
             "process": failing.process,
             "thread": failure.thread,
         }
     result, ending = outcome(trace, failure)
+    served = [] if trace.tests else [each for _, each in all_served(trace)]
     tests = [test.outcome for test in trace.tests]
     return {
         "recording": trace.folder,
@@ -267,11 +341,13 @@ def summarize(trace: Trace) -> Summary:
         "exit_code": trace.exit_code,
         "steps": trace.steps,
         "all_steps_kept": not trace.lacks_steps,
-        "complete": trace.complete and not trace.problems,
+        "complete": (trace.complete or trace.shut_down) and not trace.problems,
         "timed_out": bool(trace.meta.get("timed_out")),
         "exception": exception,
         "tests": {name: tests.count(name) for name in sorted(set(tests))},
         "failed_tests": [test.id for test in trace.tests if test.outcome == "failed"],
+        "requests": dict(sorted(Counter(str(each.status or "unanswered") for each in served).items())),
+        "failed_requests": [f"{each.unit}: {each.type}" for _, each in all_failures(trace) if served and each.request],
         "inputs": trace.event_log.input_kinds(),
         "processes": trace.processes,
         "threads": len(trace.threads),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     type Name = Literal[
         "start", "environment", "source", "compiled", "module", "thread", "print",
-        "test", "uncaught", "exec", "exit", "limit", "stop", "report", "doubt",
+        "test", "task", "uncaught", "exec", "exit", "limit", "stop", "report", "doubt",
     ]  # fmt: skip
     type StopReason = Literal["drift", "inconclusive", "budget", "deadlock", "exhausted", "done"]
 

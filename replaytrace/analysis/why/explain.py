@@ -86,7 +86,7 @@ def failure_step(trace: Trace) -> int | None:
     """Where the run failed: by an exception, by an exit code of its own choosing, or by being cut off."""
     if trace.failure and trace.failure.step is not None:
         return trace.failure.step
-    if trace.complete and not trace.exit_code and not trace.failure:
+    if (trace.shut_down or (trace.complete and not trace.exit_code)) and not trace.failure:
         return None
     if trace.complete:
         # unittest and its like catch the failed assertion and report it themselves.

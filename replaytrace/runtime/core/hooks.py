@@ -53,8 +53,13 @@ def swap_all(owner: Any, handlers: dict[str, Callable[..., Any]]) -> None:
 
 def wrap(owner: Any, name: str, handler: Callable[..., Any]) -> None:
     """Send calls of a Python function to `handler(real, ...)` in runtime mode. No frame of ours shows."""
-    entry = _METHOD(_METHOD(_native.call_runtime, handler), getattr(owner, name))
+    entry = wrapped(getattr(owner, name), handler)
     setattr(owner, name, _native.as_method(entry) if isinstance(owner, type) else entry)
+
+
+def wrapped(real: Callable[..., Any], handler: Callable[..., Any]) -> Any:
+    """Return a callable that calls `handler(real, ...)` in runtime mode."""
+    return _METHOD(_METHOD(_native.call_runtime, handler), real)
 
 
 def _load(real: Callable[[Any], Any], spec: Any) -> Any:
