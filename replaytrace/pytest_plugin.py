@@ -1,6 +1,6 @@
 """`pytest --replaytrace`: starts the same command again under the recorder, and keeps the recording if it fails.
 
-Without the flag this module adds one option and does nothing else. PYTEST_DONT_REWRITE
+Without the flag this module adds its options and does nothing else. PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
@@ -20,22 +20,22 @@ RECORDING = "REPLAYTRACE_PYTEST_RECORDING"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("replaytrace").addoption(
-        "--replaytrace", action="store_true", help="record the run, and keep the recording if something fails"
-    )
+    add = parser.getgroup("replaytrace").addoption
+    add("--replaytrace", action="store_true", help="record the run, and keep the recording if something fails")
+    add("--replaytrace-report", metavar="DIR", help="record, and write a web page for each failed test into DIR")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
     """This comes before capture and coverage start and before any conftest.py runs, so nothing happens twice."""
     options = early_config.known_args_namespace
-    if getattr(options, "replaytrace", False) and not (options.help or options.version or _is_recorded()):
-        _restart(early_config)
+    if _is_asked_for(options) and not (options.help or options.version or _is_recorded()):
+        _restart(early_config, options.replaytrace_report or "")
     return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.option.replaytrace and RECORDING in os.environ:
+    if _is_asked_for(config.option) and RECORDING in os.environ:
         config.pluginmanager.register(Hints(os.environ[RECORDING]))
 
 
@@ -57,11 +57,15 @@ class Hints:
         return report
 
 
+def _is_asked_for(options: object) -> bool:
+    return bool(getattr(options, "replaytrace", False) or getattr(options, "replaytrace_report", None))
+
+
 def _is_recorded() -> bool:
     return RECORDING in os.environ or any(sys.monitoring.get_tool(tool) == "replaytrace" for tool in range(6))
 
 
-def _restart(config: pytest.Config) -> None:
+def _restart(config: pytest.Config, reports: str) -> None:
     """Become the recorder. The whole command line is kept, so a launcher such as `coverage run -m pytest` is too."""
     if list(config.invocation_params.args) != sys.argv[1:] or sys.argv[0] == "":
         raise pytest.UsageError(
@@ -71,4 +75,4 @@ def _restart(config: pytest.Config) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     command = [sys.executable, *sys.orig_argv[1:]]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "replaytrace.cli.pytest_run", RECORDING, *command])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "replaytrace.cli.pytest_run", RECORDING, reports, *command])

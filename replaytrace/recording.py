@@ -173,5 +173,7 @@ class Recording:
         limit: int | None = None,
         force: bool = False,
     ) -> Exported:
-        """Write a `bundle`, `parquet`, `perfetto`, `mermaid` or `pytest` export."""
-        return self._session.export(output, format, at=at, limit=limit, force=force)
+        """Write a `bundle`, `parquet`, `perfetto`, `mermaid`, `pytest` or `html` export."""
+        from replaytrace.pages.export import export
+
+        return export(self._session, output, format, at=at, limit=limit, force=force)

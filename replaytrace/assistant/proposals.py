@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,6 +18,7 @@ from replaytrace.query import changes
 from replaytrace.query.library import HOME
 from replaytrace.query.text import short_path
 
+DIAGNOSIS = "diagnosis.json"
 _PROPOSAL = "fix.patch"
 _REGRESSION = "regression.py"
 _DECISIONS = "decisions.jsonl"
@@ -55,6 +58,12 @@ def propose(subject: Subject, patch: Patch, test: str | None) -> tuple[Path, Pat
     """Make this the patch that `accept` and `reject` are about."""
     (folder(subject) / _REGRESSION).unlink(missing_ok=True)
     return _write(subject, _PROPOSAL, patch.diff), _write(subject, _REGRESSION, test) if test else None
+
+
+def keep_diagnosis(subject: Subject, parts: Iterable[tuple[str, str]]) -> None:
+    """Save the latest report for the recording's web page. A recording that cannot be written to keeps none."""
+    with suppress(OSError):
+        _write(subject, DIAGNOSIS, json.dumps(list(parts)))
 
 
 def withdraw(subject: Subject) -> None:

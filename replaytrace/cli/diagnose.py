@@ -80,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
     if found.fix and args.accept:
         found.written = _decide(subject, None)
     shown = report.to_json(subject, found)
+    proposals.keep_diagnosis(subject, report.parts(subject, shown))
     if args.json:
         common.print_json(shown)
     elif args.markdown:

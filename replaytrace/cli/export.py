@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from replaytrace.cli import common
-from replaytrace.query.results import FORMATS, SUFFIXES
+from replaytrace.pages.export import export
+from replaytrace.query.exporting import FORMATS, SUFFIXES
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -13,8 +14,12 @@ def configure(parser: ArgumentParser) -> None:
     common.add_recording(parser)
     parser.add_argument("--format", choices=FORMATS, help=f"may be left out if PATH ends in {', '.join(SUFFIXES)}")
     parser.add_argument("-o", "--output", metavar="PATH", required=True, help="a file; for parquet, a folder")
-    parser.add_argument("--at", metavar="MOMENT", help="the call to test (pytest) or to start from (mermaid)")
-    parser.add_argument("--limit", type=int, metavar="N", help="how many calls to draw (mermaid, perfetto)")
+    parser.add_argument(
+        "--at", metavar="MOMENT", help="the call to test (pytest) or to start from (mermaid), or where to open (html)"
+    )
+    parser.add_argument(
+        "--limit", type=int, metavar="N", help="calls to draw (mermaid, perfetto) or lines to step through (html)"
+    )
     parser.add_argument("--force", action="store_true", help="replace what is at PATH")
     common.add_output(parser)
 
@@ -23,7 +28,7 @@ def run(args: Namespace) -> int:
     """Run the command, and return its exit status."""
     session = common.open_session(args)
     trace = session.trace
-    exported = session.export(args.output, args.format, at=args.at, limit=args.limit, force=args.force)
+    exported = export(session, args.output, args.format, at=args.at, limit=args.limit, force=args.force)
     if args.json:
         common.print_json(exported)
     else:

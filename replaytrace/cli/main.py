@@ -30,7 +30,7 @@ VERBS = {
     "mcp": "Serve the debugging tools over MCP on stdio",
     "timeline": "Show model calls, tool calls, HTTP, SQL and subprocesses in order",
     "check": "Replay recordings against today's sources",
-    "export": "Write a recording as a bundle, Parquet, Perfetto, Mermaid or a test",
+    "export": "Write a recording as a web page, a bundle, Parquet, Perfetto, Mermaid or a test",
     "clean": "Delete recordings by age or size",
     "completion": "Print a shell completion script",
 }

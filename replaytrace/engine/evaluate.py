@@ -29,7 +29,16 @@ def exact_state(trace: Trace, moment: When, *, cancel: threading.Event | None = 
     """The variables of each frame of the running thread, as the program's own `repr` gives them."""
     trace = reaching(trace, [moment], cancel)
     moment = trace.resolve(moment)
-    answer = _look(trace, [moment], {}, cancel)[0]
+    return _state(trace, moment, _look(trace, [moment], {}, cancel)[0])
+
+
+def brief_states(trace: Trace, moments: list[Moment], cancel: threading.Event | None) -> list[State]:
+    """Replay once for the exact locals, as short text, at several moments. They must be in order, and none `after`."""
+    answers = _look(trace, moments, {"brief": True, "limit": len(moments)}, cancel)
+    return [_state(trace, moment, answer) for moment, answer in zip(moments, answers, strict=True)]
+
+
+def _state(trace: Trace, moment: Moment, answer: dict[str, Any]) -> State:
     logged = trace.state(moment)
     spaces = [_values(space) for space in answer["spaces"]]
     stack = []

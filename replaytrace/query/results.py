@@ -5,7 +5,7 @@ Importing this module loads every analysis, so a command that must start quickly
 
 from replaytrace.analysis.check.result import Checked
 from replaytrace.analysis.diff.result import Diff, Divergence, Side, excerpts
-from replaytrace.analysis.export.result import FORMATS, SUFFIXES, Exported
+from replaytrace.analysis.export.result import Exported
 from replaytrace.analysis.localize.result import Localization, Suspect
 from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
 from replaytrace.analysis.why.result import Explanation, Link
@@ -36,8 +36,6 @@ from replaytrace.store.catalog import Entry, Group, Summary
 from replaytrace.store.query import Rows
 
 __all__ = [
-    "FORMATS",
-    "SUFFIXES",
     "UNCHECKED",
     "Block",
     "Call",

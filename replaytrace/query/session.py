@@ -158,6 +158,12 @@ class Session:
         session = self.for_moment(at)
         return session._exact.get(*session._locate(at, True), self.controls)
 
+    def brief_states(self, moments: list[Moment]) -> list[results.State]:
+        """Replay once for the exact locals, as short text, at moments that are in order and not at a step's end."""
+        from replaytrace.engine.evaluate import brief_states
+
+        return brief_states(self.detailed(), moments, self.controls.cancel)
+
     def history(
         self,
         name: str,

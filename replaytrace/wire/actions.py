@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         offsets: list[int | None]
         after: bool  # look as the step's frame raises or returns
         limit: int  # on answers
+        brief: bool  # report short text alone, and no globals
         expression: Expression
         condition: Expression | None
         frame: int

@@ -36,7 +36,7 @@ def install(action: Look) -> None:
     def visit(frame: FrameType) -> None:
         nonlocal hits, answers
         hits += 1
-        answer = _evaluate(frame, action) if "expression" in action else _state(frame)
+        answer = _evaluate(frame, action) if "expression" in action else _state(frame, action.get("brief", False))
         if answer is not None:
             answers += 1
             session.report({"hit": hits, **answer})
@@ -94,7 +94,7 @@ def _stack(frame: FrameType | None) -> list[FrameType]:
     return frames[::-1]
 
 
-def _state(frame: FrameType) -> dict[str, Any]:
+def _state(frame: FrameType, brief: bool) -> dict[str, Any]:
     frames: list[dict[str, Any]] = []
     spaces: dict[int, dict[str, Any]] = {}
     wanted: list[tuple[dict[str, Any], str, Any, bool]] = []
@@ -107,9 +107,10 @@ def _state(frame: FrameType) -> dict[str, Any]:
         return made
 
     for distance, each in enumerate(reversed(_stack(frame))):
-        own = table(expressions.local_values(each), distance < NEAR_FRAMES)
-        if id(each.f_globals) not in spaces:
-            spaces[id(each.f_globals)] = table(each.f_globals, distance < NEAR_FRAMES)
+        near, is_module = distance < NEAR_FRAMES and not brief, expressions.own_namespace(each) is each.f_globals
+        own = table(expressions.local_values(each), near)
+        if not spaces.get(id(each.f_globals)):
+            spaces[id(each.f_globals)] = table(each.f_globals if is_module or not brief else {}, near)
         frames.append(
             {
                 "file": each.f_code.co_filename,
@@ -117,7 +118,7 @@ def _state(frame: FrameType) -> dict[str, Any]:
                 "line": each.f_lineno or 0,
                 "locals": own,
                 "space": list(spaces).index(id(each.f_globals)),
-                "module": expressions.own_namespace(each) is each.f_globals,
+                "module": is_module,
             }
         )
 
