@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
     from replaytrace.analysis.contracts.rules import contract
     from replaytrace.engine.partial import record
+    from replaytrace.query.stats import stats
     from replaytrace.recording import Recording
 
-__all__ = ["Recording", "ReplaytraceError", "contract", "open", "record"]
+__all__ = ["Recording", "ReplaytraceError", "contract", "open", "record", "stats"]
 
 
 def open(path: str | os.PathLike[str] = "last", *, process: str = "main") -> Recording:
@@ -39,4 +40,8 @@ def __getattr__(name: str) -> object:
         from replaytrace.engine.partial import record
 
         return record
+    if name == "stats":
+        from replaytrace.query.stats import stats
+
+        return stats
     raise AttributeError(f"module 'replaytrace' has no attribute {name!r}")

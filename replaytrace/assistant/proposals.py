@@ -15,13 +15,11 @@ from replaytrace.assistant.subject import Subject
 from replaytrace.assistant.user_tests import patched_on_disk
 from replaytrace.errors import ReplaytraceError
 from replaytrace.query import changes
-from replaytrace.query.library import HOME
+from replaytrace.query.library import ASSISTANT, DECISIONS, HOME, PROPOSAL
 from replaytrace.query.text import short_path
 
 DIAGNOSIS = "diagnosis.json"
-_PROPOSAL = "fix.patch"
 _REGRESSION = "regression.py"
-_DECISIONS = "decisions.jsonl"
 _UNLIMITED = PatchLimits(lines=10**9, files=10**9, tests=True)
 
 
@@ -38,7 +36,7 @@ class Decision:
 
 def folder(subject: Subject) -> Path:
     """The folder, inside the recording, that holds the assistant's files."""
-    return Path(subject.origin.folder, "assistant")
+    return Path(subject.origin.folder, ASSISTANT)
 
 
 def fork_place(subject: Subject) -> str | None:
@@ -57,7 +55,7 @@ def keep_patch(subject: Subject, patch: Patch) -> changes.Patch:
 def propose(subject: Subject, patch: Patch, test: str | None) -> tuple[Path, Path | None]:
     """Make this the patch that `accept` and `reject` are about."""
     (folder(subject) / _REGRESSION).unlink(missing_ok=True)
-    return _write(subject, _PROPOSAL, patch.diff), _write(subject, _REGRESSION, test) if test else None
+    return _write(subject, PROPOSAL, patch.diff), _write(subject, _REGRESSION, test) if test else None
 
 
 def keep_diagnosis(subject: Subject, parts: Iterable[tuple[str, str]]) -> None:
@@ -68,7 +66,7 @@ def keep_diagnosis(subject: Subject, parts: Iterable[tuple[str, str]]) -> None:
 
 def withdraw(subject: Subject) -> None:
     """Drop the patch that is waiting for a decision, if there is one."""
-    (folder(subject) / _PROPOSAL).unlink(missing_ok=True)
+    (folder(subject) / PROPOSAL).unlink(missing_ok=True)
 
 
 def accept(subject: Subject, reason: str = "") -> list[Path]:
@@ -91,7 +89,7 @@ def reject(subject: Subject, reason: str) -> None:
 
 def decisions(subject: Subject) -> list[Decision]:
     """Read the decisions made so far, oldest first."""
-    path = folder(subject) / _DECISIONS
+    path = folder(subject) / DECISIONS
     try:
         return [Decision(**json.loads(line)) for line in path.read_text("utf-8").splitlines() if line.strip()]
     except FileNotFoundError:
@@ -102,7 +100,7 @@ def decisions(subject: Subject) -> list[Decision]:
 
 def _proposed(subject: Subject) -> Patch:
     try:
-        diff = (folder(subject) / _PROPOSAL).read_bytes().decode(errors="replace")
+        diff = (folder(subject) / PROPOSAL).read_bytes().decode(errors="replace")
     except FileNotFoundError:
         command = subject.command("diagnose", "--fix")
         raise ReplaytraceError(f"No patch is waiting for a decision. Get one with `{command}`.") from None
@@ -111,7 +109,7 @@ def _proposed(subject: Subject) -> Patch:
 
 def _decide(subject: Subject, decision: Literal["accepted", "rejected"], reason: str, patch: Patch) -> None:
     made = Decision(decision, reason, patch.diff, patch.fingerprint, time.time())
-    with (folder(subject) / _DECISIONS).open("a", encoding="utf-8") as file:
+    with (folder(subject) / DECISIONS).open("a", encoding="utf-8") as file:
         file.write(json.dumps(asdict(made)) + "\n")
     withdraw(subject)
 

@@ -30,6 +30,7 @@ VERBS = {
     "mcp": "Serve the debugging tools over MCP on stdio",
     "timeline": "Show model calls, tool calls, HTTP, SQL and subprocesses in order",
     "check": "Replay recordings against today's sources",
+    "stats": "Show trends over the kept recordings: tests, failures, fixes and agents",
     "export": "Write a recording as a web page, a bundle, Parquet, Perfetto, Mermaid or a test",
     "clean": "Delete recordings by age or size",
     "completion": "Print a shell completion script",

@@ -18,6 +18,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]], r
     """On a terminal the widest columns are cut to fit, and marked. In a pipe nothing is cut."""
     console = common.console()
     cells = [[common.plain(heading, "bold") for heading in headings]]
+    cells = cells if any(headings) else []
     cells += [[cell if isinstance(cell, Text) else common.plain(cell) for cell in row] for row in rows]
     widths = [max(row[i].cell_len for row in cells) for i in range(len(headings))]
     if console.is_terminal:

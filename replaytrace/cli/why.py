@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from replaytrace.query.results import Explanation, Link, Trace
 
-_VERBS = {"return": "returned", "yield": "yielded", "branch": "was", "mutation": "became"}
+_STYLES = {"input": "magenta", "failure": "red"}
 _VARIABLE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\[.+\])*(?<!\.rtz)(?<!\.zip)")
 
 
@@ -80,21 +80,7 @@ def _show(trace: Trace, found: Explanation, named: bool) -> None:
 
 
 def _outcome(link: Link) -> Text:
-    value = common.shorten(link.value.partition("\n")[0], 90)
-    if link.kind == "input":
-        label = "input" if link.input is None else f"input {link.input}:"
-        text = common.plain(f"{label} {value or link.name}", "magenta")
-    elif link.kind == "failure":
-        text = common.plain(f"{link.name}: {value}" if value else link.name, "red")
-    elif link.kind == "call":
-        text = common.plain(f"called {link.name}", "green")
-    elif link.kind == "branch" and not value:
-        text = common.plain(f"was testing {link.name}", "green")
-    elif not value:
-        text = common.plain(f"{'passed' if link.kind == 'argument' else 'set'} {link.name}", "green")
-    else:
-        prefix = "argument " if link.kind == "argument" else ""
-        text = common.plain(f"{prefix}{link.name} {_VERBS.get(link.kind, '=')} {value}", "green")
+    text = common.plain(link.effect(90), _STYLES.get(link.kind, "green"))
     remarks = [link.note] * bool(link.note) + [f"one of {link.runs:,} runs"] * (link.runs > 1)
     if remarks:
         doubt = "" if link.certain else "uncertain: "

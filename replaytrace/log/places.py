@@ -12,6 +12,9 @@ from replaytrace.log.meta import read_meta
 
 HOME = ".replaytrace"
 
+# The assistant's folder inside a recording, the patch there that waits for a decision, and the decisions so far.
+ASSISTANT, PROPOSAL, DECISIONS = "assistant", "fix.patch", "decisions.jsonl"
+
 
 def new_folder(output: str | os.PathLike[str] | None = None, force: bool = False, home: str | None = None) -> str:
     """Make an empty private folder for a recording, and give its absolute path."""
@@ -22,7 +25,8 @@ def new_folder(output: str | os.PathLike[str] | None = None, force: bool = False
         raise ReplaytraceError(f"Cannot create {where}: {error.strerror}. Name a writable place with -o.") from None
 
 
-def _new_in_home(home: str | None) -> str:
+def make_home(home: str | None = None) -> str:
+    """Create the folder that holds recordings, hidden from git, if it is not there. Return its path."""
     home = home or settings.load().directory or os.path.abspath(HOME)
     os.makedirs(home, mode=0o700, exist_ok=True)
     ignore = os.path.join(home, ".gitignore")
@@ -30,6 +34,11 @@ def _new_in_home(home: str | None) -> str:
     if not os.path.exists(ignore) and (os.path.basename(home) == HOME or not os.listdir(home)):
         with open(ignore, "w", encoding="ascii") as file:
             file.write("*\n")
+    return home
+
+
+def _new_in_home(home: str | None) -> str:
+    home = make_home(home)
     while True:
         folder = os.path.join(home, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
         try:

@@ -104,8 +104,8 @@ function listRow(row) {
   const tone = row.tone || "";
   if (row.text === undefined) return make("pre", `plain ${tone}`, row.code || " ");
   const parts = [
-    make("code", "dim", row.place), row.code && make("code", "", row.code),
-    row.badge && make("span", `badge ${tone || "dim"}`, row.badge), row.text && make("span", `said ${tone || "dim"}`, row.text),
+    make("code", "dim", row.place), row.badge && make("span", `badge ${tone || "dim"}`, row.badge),
+    row.code && make("code", "", row.code), row.text && make("span", `said ${tone || "dim"}`, row.text),
   ];
   const jump = () => { go(row.stop); byId("runs").scrollIntoView({ block: "nearest" }); };
   const element = make("div", "", row.stop === undefined ? make("div", "row", ...parts) : button("row", jump, ...parts));
@@ -145,8 +145,9 @@ byId("forward").addEventListener("click", () => go(position + 1));
 byId("opening").addEventListener("click", () => go(data.focus));
 byId("slider").addEventListener("input", (event) => go(Number(event.target.value)));
 
-byId("title").append(make("span", `badge ${TONES[data.outcome] || "bad"}`, data.outcome), data.title);
+byId("title").append(make("span", `badge ${data.doubts.length ? "warn" : TONES[data.outcome] || "bad"}`, data.outcome), data.title);
 byId("subtitle").textContent = data.subtitle;
+byId("doubts").append(...data.doubts.map((doubt) => make("p", "warn", doubt)));
 byId("slider").max = stops.length - 1;
 if (stops[data.focus].raised) byId("opening").textContent = "Failure";
 byId("runs").classList.toggle("two", data.runs.length === 2);

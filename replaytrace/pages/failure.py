@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import NotRequired, TypedDict
 
@@ -123,10 +124,8 @@ class _Page:
         found = self.lead.session.why(None, self.at)
         self._left_out(found.omitted, "link", "of the chain, which `replaytrace why --all` shows")
         for link in found.chain:
-            value = self.subject.masker.named(link.name, link.value)
-            said = " ".join(
-                filter(None, [link.name, "=" * bool(link.name and value), value, link.note and f"({link.note})"])
-            )
+            masked = replace(link, value=self.subject.masker.named(link.name, link.value))
+            said = masked.effect(WIDTH) * (link.kind != "statement") + f" ({link.note})" * bool(link.note)
             row = Row(
                 place=self._place(link.file, link.line), code=self.safe(link.source.strip()), text=self.safe(said)
             )
@@ -196,6 +195,7 @@ class _Page:
             "outcome": verdict.word if verdict else outcome,
             "title": self.safe(verdict.reason if verdict else ending, 2 * WIDTH),
             "subtitle": self.safe(verdict.changes if verdict else self._test() or self.session.command()),
+            "doubts": [self.safe(doubt, 2 * WIDTH) for doubt in verdict.doubts] if verdict else [],
             "runs": runs,
             "lead": side,
             "focus": index[self.focus],

@@ -1,5 +1,6 @@
 """Replays many recordings against today's sources, for `replaytrace check`."""
 
+from replaytrace.analysis.check import ledger
 from replaytrace.analysis.check.report import details, unused_contracts, write_junit
 from replaytrace.analysis.check.result import Checked
 from replaytrace.analysis.check.run import Options, check_all, find_recordings, make_options
@@ -17,4 +18,6 @@ def check(
     for index, result in check_all(paths, options, scheduler, jobs):
         finished[index] = result
         progress(len(finished), len(paths))
-    return [finished[index] for index in range(len(paths))]
+    results = [finished[index] for index in range(len(paths))]
+    ledger.append(options.home, results)
+    return results

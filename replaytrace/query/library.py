@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.chunks import processes
 from replaytrace.log.meta import read_meta
-from replaytrace.log.places import HOME, collection, is_recording, recordings_in, resolve
+from replaytrace.log.places import (
+    ASSISTANT,
+    DECISIONS,
+    HOME,
+    PROPOSAL,
+    collection,
+    is_recording,
+    recordings_in,
+    resolve,
+)
 from replaytrace.log.trace import Trace
 from replaytrace.query.controls import Controls
 from replaytrace.store.catalog import Entry, called, delete, entries, entry, group, to_prune
@@ -18,7 +27,10 @@ if TYPE_CHECKING:
     from replaytrace.store.query import Rows
 
 __all__ = [
+    "ASSISTANT",
+    "DECISIONS",
     "HOME",
+    "PROPOSAL",
     "called",
     "called_tool",
     "collection",

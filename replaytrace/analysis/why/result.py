@@ -3,9 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from replaytrace.log.text import shorten
+
 Kind = Literal[
     "failure", "assignment", "mutation", "argument", "return", "yield", "branch", "call", "statement", "input"
 ]
+
+_VERBS = {"return": "returned", "yield": "yielded", "branch": "was", "mutation": "became"}
+_VERBS_ALONE = {"call": "called", "branch": "was testing", "argument": "passed"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,17 @@ class Link:
     """Nothing that was recorded lies behind it: a literal, an input or a library's own value."""
     input: int | None = None
     """The id that `fork --input` takes."""
+
+    def effect(self, width: int) -> str:
+        """Say what the statement did, such as `total = 5`, with the value's first line cut to a width."""
+        value = shorten(self.value.partition("\n")[0], width)
+        if self.kind == "input":
+            return f"{'input' if self.input is None else f'input {self.input}:'} {value or self.name}"
+        if self.kind == "failure":
+            return f"{self.name}: {value}" if value else self.name
+        if self.kind == "call" or not value:
+            return f"{_VERBS_ALONE.get(self.kind, 'set')} {self.name}"
+        return f"{'argument ' * (self.kind == 'argument')}{self.name} {_VERBS.get(self.kind, '=')} {value}"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Trends over the kept recordings: tests, failures, fixes and agents."""
