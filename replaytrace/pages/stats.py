@@ -14,7 +14,7 @@ def stats_page(stats: Stats) -> str:
     series = {
         f"Runs by {by}": [
             ("failed", "bad", [one["failed"] for one in periods]),
-            ("passed", "good", [one["runs"] - one["failed"] for one in periods]),
+            ("passed", "dim", [one["runs"] - one["failed"] for one in periods]),
         ],
         f"Fixes accepted by {by}": [("accepted", "accent", [one["accepted"] for one in periods])],
         f"Tokens by {by}": [("tokens", "accent", [one["tokens"] for one in periods])],
@@ -51,7 +51,7 @@ def _chart(title: str, names: Sequence[str], parts: Sequence[tuple[str, str, lis
     legend = " ".join(f'<span class="{colour}">■ {label}</span>' for label, colour, _ in parts)
     return (
         f'<section><h2>{title}</h2><p class="scale"><span class="dim">{highest:,}</span><span>{legend}</span></p>'
-        f'<svg class="chart" role="img" aria-label="{title}; the first table has the numbers">{"".join(shapes)}</svg>'
+        f'<svg class="chart" role="img" aria-label="{title}; the last table has the numbers">{"".join(shapes)}</svg>'
         f'<p class="labels dim{" ends" * (len(names) > 5)}">{labels}</p></section>\n'
     )
 

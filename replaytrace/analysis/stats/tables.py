@@ -38,21 +38,6 @@ def tables(stats: Stats) -> list[Table]:
 
 def _all(stats: Stats) -> Iterator[Table]:
     by, periods, agents = stats["by"], stats["periods"], stats["agents"]
-    yield Table(
-        f"Runs by {by}",
-        [by, "runs", "failed", "rate", "fixes accepted", "tokens"],
-        [
-            [
-                one["name"],
-                *_numbers(one["runs"], one["failed"]),
-                _rate(one["failed"], one["runs"]),
-                *_numbers(one["accepted"], one["tokens"]),
-            ]
-            for one in periods[-PERIODS:]
-        ],
-        range(1, 6),
-        _more(len(periods) - PERIODS, by),
-    )
     failing = [test for test in stats["tests"] if test["failures"]]
     clean = len(stats["tests"]) - len(failing)
     never = f"{count(clean, 'test')} never failed."
@@ -117,6 +102,21 @@ def _all(stats: Stats) -> Iterator[Table]:
     yield Table("Golden runs", headings, golden[:_ROWS], [1, 2], _more(len(golden) - _ROWS, "recording"))
     contracts = [[one["contract"], *_numbers(one["calls"], one["violated"])] for one in agents["contracts"]]
     yield Table("Contracts", ["contract", "calls", "violated"], contracts, [1, 2])
+    yield Table(
+        f"Runs by {by}",
+        [by, "runs", "failed", "rate", "fixes accepted", "tokens"],
+        [
+            [
+                one["name"],
+                *_numbers(one["runs"], one["failed"]),
+                _rate(one["failed"], one["runs"]),
+                *_numbers(one["accepted"], one["tokens"]),
+            ]
+            for one in periods[-PERIODS:]
+        ],
+        range(1, 6),
+        _more(len(periods) - PERIODS, by),
+    )
 
 
 def _fix_rows(fixes: Fixes) -> Iterator[list[str]]:
