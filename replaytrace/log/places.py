@@ -25,8 +25,7 @@ def new_folder(output: str | os.PathLike[str] | None = None, force: bool = False
         raise ReplaytraceError(f"Cannot create {where}: {error.strerror}. Name a writable place with -o.") from None
 
 
-def make_home(home: str | None = None) -> str:
-    """Create the folder that holds recordings, hidden from git, if it is not there. Return its path."""
+def _new_in_home(home: str | None) -> str:
     home = home or settings.load().directory or os.path.abspath(HOME)
     os.makedirs(home, mode=0o700, exist_ok=True)
     ignore = os.path.join(home, ".gitignore")
@@ -34,11 +33,6 @@ def make_home(home: str | None = None) -> str:
     if not os.path.exists(ignore) and (os.path.basename(home) == HOME or not os.listdir(home)):
         with open(ignore, "w", encoding="ascii") as file:
             file.write("*\n")
-    return home
-
-
-def _new_in_home(home: str | None) -> str:
-    home = make_home(home)
     while True:
         folder = os.path.join(home, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
         try:

@@ -118,6 +118,7 @@ def test_golden_runs_and_contracts(ws):
         "contracts.py",
         "from replaytrace import contract\n@contract('half')\ndef is_small(result):\n    return result < 3\n",
     )
+    (ws.root / ".replaytrace").mkdir()
     golden = ws.record_source("def half(n):\n    return n // 2\nprint(half(4))\n")
     ws.run("check", golden, "--contracts", "contracts.py")
     ws.write("app.py", "def half(n):\n    return n\nprint(half(4))\n")

@@ -25,9 +25,9 @@ _FILE = "checks.jsonl"
 
 
 def append(home: str, results: Iterable[Checked]) -> None:
-    """Add a line for each result. A folder that cannot be written to must not fail the check, and gets none."""
+    """Add a line for each result, if the folder exists and can be written to. A check leaves a fresh checkout clean."""
     lines = "".join(f"{json.dumps(_row(home, result))}\n" for result in results)
-    with suppress(OSError), open(Path(places.make_home(home), _FILE), "a", encoding="ascii") as file:
+    with suppress(OSError), open(Path(home, _FILE), "a", encoding="ascii") as file:
         file.write(lines)
 
 
