@@ -121,7 +121,8 @@ cdef extern from "recorder/native.h":
     void leave_boot()
     void exit_program(int, int)
 
-    int identity_start(uint64_t, object) except -1
+    int identity_start(uint64_t, object, int) except -1
+    object format_with_shown_addresses(const char *, ...)
     void identity_follow(const uint8_t *, size_t)
     void identity_diverge()
     void identity_restart()

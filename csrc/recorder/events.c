@@ -14,6 +14,43 @@ static Buffer record;
 static uint64_t pending_signals; /* bit n - 1 for signal n */
 static int reminder = -1, reminders;
 
+/* A signal that could not wait for a safepoint was handled inside a long C call, such as a regular expression's match.
+ * An annotation gives the place of that call. A replay has the interpreter check for signals until it is there. */
+#define INTERRUPTED "interrupted"
+#define NUDGE_NS 1000000
+static volatile int64_t interrupted_place = -1; /* of the next event, or -1 */
+static volatile uint64_t nudged_at;
+static volatile int nudged_with, is_nudging;
+
+static int64_t current_place(void)
+{
+    PyFrameObject *frame = PyEval_GetFrame();
+    return frame ? (int64_t)PyFrame_GetLineNumber(frame) << 24 | (PyFrame_GetLasti(frame) & 0xffffff) : 0;
+}
+
+static int interruption_is_due(void) { return events.mode == REPLAYING && interrupted_place >= 0 && events.safepoints + 1 >= events.due; }
+
+static void *nudge(void *unused)
+{
+    for (;; nanosleep(&(struct timespec){0, interrupted_place < 0 ? 10 * NUDGE_NS : NUDGE_NS}, NULL)) {
+        int number = (int)events.operand;
+        if (interruption_is_due() && number > 0 && number <= 64) nudged_at = now_ns(), PyErr_SetInterruptEx(nudged_with = number);
+    }
+    return NULL;
+}
+
+static void start_nudging(void)
+{
+    pthread_t thread;
+    if (!is_nudging && interrupted_place >= 0) is_nudging = !pthread_create(&thread, NULL, nudge, NULL);
+}
+
+void events_after_fork(void)
+{
+    is_nudging = 0;
+    if (events.mode == REPLAYING) start_nudging();
+}
+
 /* Reading */
 
 static uint64_t big_endian(const uint8_t *p, int size)
@@ -56,15 +93,18 @@ static void set_alarm(void)
 /* On to the next event that is not a note. `cursor` is left at its fifth field. */
 void events_advance(void)
 {
-    int64_t kind = EVENT_NOTE, step, operand = 0;
+    int64_t kind = EVENT_NOTE, step, operand = 0, place = -1;
+    interrupted_place = -1;
     while (kind == EVENT_NOTE && events.after < events.end) {
         const uint8_t *p = events.after;
         events.after = skip_value(p, events.end);
         p = read_int(read_int(read_int(p + 1, &kind), &step), &events.due);
         if (kind != EVENT_NOTE) events.cursor = read_int(p, &operand);
+        else if (*p == (0xa0 | strlen(INTERRUPTED)) && !memcmp(p + 1, INTERRUPTED, strlen(INTERRUPTED))) read_int(p + sizeof INTERRUPTED, &place);
     }
     events.kind = kind == EVENT_NOTE ? EVENT_NONE : (int)kind;
     events.operand = operand;
+    if (kind == EVENT_SIGNAL) interrupted_place = place, start_nudging();
     set_alarm();
 }
 
@@ -163,13 +203,27 @@ int deliver_pending_signal(Thread *thread)
     return deliver_signal(thread, __builtin_ctzll(pending_signals) + 1);
 }
 
+static int interrupt(Thread *thread, int number)
+{
+    uint8_t place[16];
+    log_note(INTERRUPTED, place, put_int(place, current_place()) - place);
+    return deliver_signal(thread, number);
+}
+
 /* The interpreter calls this, on the main thread, in place of the program's handler. */
 int signal_arrived(int number)
 {
     Thread *thread = this_thread;
     if (!hooks_active || !thread || number < 1 || number > 64) return run_service("signal", "(i)", number);
     if (events.mode != RECORDING) {
-        if (number == SIGINT || number == SIGTERM) _exit(128 + number);
+        if (interruption_is_due() && number == events.operand && !thread->runtime && current_place() == interrupted_place) {
+            run_lock_take(thread);
+            events.safepoints++;
+            events_advance();
+            return interrupt(thread, number);
+        }
+        int is_nudge = number == nudged_with && now_ns() - nudged_at < 1000 * NUDGE_NS;
+        if (!is_nudge && (number == SIGINT || number == SIGTERM)) _exit(128 + number);
         return 0;
     }
     int is_overdue = pending_signals >> (number - 1) & 1, blocked = thread->blocked;
@@ -185,7 +239,7 @@ int signal_arrived(int number)
     run_lock_take(thread);
     thread->blocked = 0;
     events.safepoints++;
-    int status = deliver_signal(thread, number);
+    int status = (blocked ? deliver_signal : interrupt)(thread, number);
     if ((thread->blocked = blocked)) run_lock_release(thread);
     return status;
 }
@@ -205,7 +259,7 @@ static int perform(Thread *thread)
         else run_lock_pass(thread, next);
         return 0;
     }
-    if (kind == EVENT_SIGNAL && thread != main_thread) return 1;
+    if (kind == EVENT_SIGNAL && (thread != main_thread || interrupted_place >= 0)) return 1;
     events_advance();
     return kind == EVENT_SIGNAL ? deliver_signal(thread, operand) : run_service("collect", "(i)", operand);
 }

@@ -144,7 +144,7 @@ static PyObject *run_blocking(PyObject *function, PyObject *const *args, size_t 
     thread->blocked = 1;
     PyObject *result = run_hidden(function, args, count, names);
     thread->blocked = 0;
-    run_lock_take(thread);
+    run_lock_claim(thread);
     return result;
 }
 
@@ -200,13 +200,24 @@ static PyObject *print_error(PyObject *self, PyObject *error)
     return Py_None;
 }
 
+/* A copy of a builtin that keeps its present C function. Libraries such as time-machine replace that function as we do. */
+static PyObject *pinned(PyObject *self, PyObject *builtin)
+{
+    int is_class_method = Py_IS_TYPE(builtin, &PyClassMethodDescr_Type);
+    if (!is_class_method && !PyCFunction_CheckExact(builtin)) return Py_NewRef(builtin);
+    PyCFunctionObject *function = (PyCFunctionObject *)builtin;
+    PyMethodDef *copy = allocate(sizeof *copy);
+    *copy = is_class_method ? *((PyMethodDescrObject *)builtin)->d_method : *function->m_ml;
+    return is_class_method ? PyDescr_NewClassMethod(PyDescr_TYPE(builtin), copy) : PyCFunction_NewEx(copy, function->m_self, function->m_module);
+}
+
 #define FORWARD(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL | METH_KEYWORDS, NULL}
 
 /* Plain C functions: Cython's would add entries of their own to the tracebacks that pass through. */
 PyMethodDef hook_functions[] = {
     FORWARD(blocking), FORWARD(call_hidden), FORWARD(call_program), FORWARD(call_caller),
     FORWARD(call_original), FORWARD(call_runtime),
-    {"print_error", print_error, METH_O, NULL}, {NULL},
+    {"print_error", print_error, METH_O, NULL}, {"pinned", pinned, METH_O, NULL}, {NULL},
 };
 
 /* Dispatch. Every calling convention passes at most five words, so one signature serves them all. */
@@ -358,6 +369,7 @@ Hook *hook_swap(PyObject *owner, const char *name, PyObject *handler, NativeHand
     hook_count += index == hook_count;
     if (slot < 0) *place = stubs[index];
     else slot_swap((PyTypeObject *)owner, SLOTS[slot].offset, name, stubs[index]);
+    if (slot < 0 && !(hooks[index].real = pinned(NULL, made.real))) return NULL;
     if (made.flags & (SLOT_INIT | SLOT_NEW)) ((PyTypeObject *)owner)->tp_vectorcall = NULL;
     return &hooks[index];
 }

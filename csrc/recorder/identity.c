@@ -3,6 +3,7 @@
  * Hashes are too frequent to log, so in every mode they come from the recording's seed instead of the address. */
 #include "native.h"
 
+#define POINTER_TAG 0
 #define COUNTERS 4096
 #define FRESH_ADDRESSES 0x5a0000000000ULL
 
@@ -36,6 +37,41 @@ static Py_hash_t method_hash(PyObject *object)
 {
     Py_hash_t function = PyObject_Hash(PyMethod_GET_FUNCTION(object));
     return function == -1 ? -1 : (Py_hash_t)(mix(identity_hash(PyMethod_GET_SELF(object)), function) >> 2);
+}
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *descriptor, *self;
+} MethodWrapper;
+
+static PyTypeObject *method_wrapper_type;
+static hashfunc float_hash;
+
+static Py_hash_t method_wrapper_hash(PyObject *object)
+{
+    MethodWrapper *wrapper = (MethodWrapper *)object;
+    return (Py_hash_t)(mix(identity_hash(wrapper->self), PyObject_Hash(PyDescr_NAME(wrapper->descriptor))) >> 2);
+}
+
+static Py_hash_t float_or_nan_hash(PyObject *object) { return isnan(PyFloat_AS_DOUBLE(object)) ? identity_hash(object) : float_hash(object); }
+
+/* The hashes that format 1 left to addresses. A context cannot be rehashed, so a variable that is set keeps its hash. */
+static int replace_later_hashes(void)
+{
+    PyObject *context = PyContext_CopyCurrent(), *variables = context ? PySequence_List(context) : NULL;
+    PyObject *wrapper = variables ? PyObject_GetAttrString(Py_None, "__eq__") : NULL;
+    for (Py_ssize_t i = 0; wrapper && i < PyList_GET_SIZE(variables); i++) {
+        uint64_t hash = PyObject_Hash(PyList_GET_ITEM(variables, i));
+        entry_of(PyList_GET_ITEM(variables, i))->hash = (uint32_t)(hash ^ hash >> 32);
+    }
+    Py_XDECREF(context);
+    Py_XDECREF(variables);
+    if (!wrapper) return -1;
+    float_hash = PyFloat_Type.tp_hash;
+    slot_swap(method_wrapper_type = Py_TYPE(wrapper), offsetof(PyTypeObject, tp_hash), "__hash__", method_wrapper_hash);
+    slot_swap(&PyContextVar_Type, offsetof(PyTypeObject, tp_hash), "__hash__", identity_hash);
+    slot_swap(&PyFloat_Type, offsetof(PyTypeObject, tp_hash), "__hash__", float_or_nan_hash);
+    return succeeded(wrapper);
 }
 
 /* Tables that were filled before the hashes changed */
@@ -87,9 +123,10 @@ static int rehash_set(PyObject *set)
 }
 
 /* `objects` lists all that the collector tracks. */
-int identity_start(uint64_t seed, PyObject *objects)
+int identity_start(uint64_t seed, PyObject *objects, int format)
 {
     hash_seed = seed;
+    if (format >= 2 && replace_later_hashes() < 0) return -1;
     slot_swap(&PyBaseObject_Type, offsetof(PyTypeObject, tp_hash), "__hash__", identity_hash);
     slot_swap(&PyCFunction_Type, offsetof(PyTypeObject, tp_hash), "__hash__", builtin_hash);
     slot_swap(&PyMethod_Type, offsetof(PyTypeObject, tp_hash), "__hash__", method_hash);
@@ -174,15 +211,19 @@ static uint64_t rerun_address(PyObject *object, int64_t tag)
     return entry->alias;
 }
 
+static uint64_t log_address(int64_t tag, uint64_t address)
+{
+    uint8_t record[18];
+    sink_append(STREAM_IDENTITIES, record, put_int(put_int(record, tag), (int64_t)(address - last_logged)) - record);
+    return last_logged = address;
+}
+
 static uint64_t shown_address(PyObject *object)
 {
     const char *name = Py_TYPE(object)->tp_name;
     size_t length = strlen(name);
     int64_t tag = length ? (name[0] + 7 * name[length - 1] + 31 * length) & 127 : 0;
-    uint64_t address = is_rerun ? rerun_address(object, tag) : (uintptr_t)object;
-    uint8_t record[18];
-    sink_append(STREAM_IDENTITIES, record, put_int(put_int(record, tag), (int64_t)(address - last_logged)) - record);
-    return last_logged = address;
+    return log_address(tag, is_rerun ? rerun_address(object, tag) : (uintptr_t)object);
 }
 
 void *shown_id(Hook *hook, void *module, void *object, void *c, void *d, void *e)
@@ -212,6 +253,36 @@ void *shown_repr(Hook *hook, void *self, void *b, void *c, void *d, void *e)
     PyObject *related = PyCFunction_Check(object) ? ((PyCFunctionObject *)object)->m_self
                         : PyWeakref_Check(object) ? ((PyWeakReference *)object)->wr_object
                         : PyCell_Check(object)    ? PyCell_GET(object)
+                        : Py_IS_TYPE(object, method_wrapper_type) ? ((MethodWrapper *)object)->self
                                                   : NULL;
     return replace_address(replace_address(text, object), related);
+}
+
+/* Stands in for PyUnicode_FromFormat in extension modules. What they print with %p need not be an object. */
+PyObject *format_with_shown_addresses(const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    PyObject *text = PyUnicode_FromFormatV(format, values);
+    va_end(values);
+    if (!text || !in_program() || !strstr(format, "%p")) return text;
+    PyObject *bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
+    Py_DECREF(text);
+    if (!bytes) return NULL;
+    const char *from = PyBytes_AS_STRING(bytes), *end = from + PyBytes_GET_SIZE(bytes);
+    char *shown = allocate(2 * (end - from) + 1), *to = shown;
+    while (from < end) {
+        size_t digits = from[0] == '0' && from[1] == 'x' ? strspn(from + 2, "0123456789abcdef") : 0;
+        if (digits < 7 || digits > 12 || from[2] == '0') {
+            *to++ = *from++;
+            continue;
+        }
+        uint64_t address = is_rerun ? next_recorded(POINTER_TAG) : 0;
+        to += sprintf(to, "0x%llx", (unsigned long long)log_address(POINTER_TAG, address ? address : strtoull(from, NULL, 16)));
+        from += 2 + digits;
+    }
+    text = PyUnicode_DecodeUTF8(shown, to - shown, "surrogatepass");
+    free(shown);
+    Py_DECREF(bytes);
+    return text;
 }

@@ -54,6 +54,7 @@ void threads_after_fork(void);
 int thread_new(void);
 void run_lock_release(Thread *thread);
 void run_lock_take(Thread *thread);
+void run_lock_claim(Thread *thread);
 void run_lock_pass(Thread *thread, Thread *next);
 void write_switches_to(int descriptor, const char *process);
 void run_lock_offer(Thread *thread);
@@ -86,6 +87,7 @@ typedef struct {
 extern Events events;
 void events_follow(const uint8_t *data, size_t size);
 void events_advance(void);
+void events_after_fork(void);
 void events_set_mode(int mode);
 void log_event(int kind, int operand);
 void log_note(const char *name, const uint8_t *payload, size_t size);
@@ -219,7 +221,8 @@ const char *linkage_library_at(void *address);
 
 /* identity.c: hashes and addresses */
 
-int identity_start(uint64_t seed, PyObject *objects);
+int identity_start(uint64_t seed, PyObject *objects, int format);
+PyObject *format_with_shown_addresses(const char *format, ...);
 void identity_follow(const uint8_t *data, size_t size);
 void identity_diverge(void);
 void identity_restart(void);

@@ -162,8 +162,12 @@ def hide_frames(BaseException error):
     strip_runtime_frames(error)
 
 
-def replace_hashes(uint64_t seed, list objects):
-    identity_start(seed, objects)
+def replace_hashes(uint64_t seed, list objects, int format):
+    identity_start(seed, objects, format)
+
+
+def address_formatter():
+    return <uintptr_t>&format_with_shown_addresses
 
 
 def keep_addresses_apart():

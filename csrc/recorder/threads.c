@@ -187,6 +187,26 @@ void run_lock_take(Thread *thread)
     errno = saved;
 }
 
+/* The thread's wait is over and it has the GIL, so plain Python would run it now: it gets the next safepoint. */
+void run_lock_claim(Thread *thread)
+{
+    if (holder != thread && events.mode == RECORDING) {
+        pthread_mutex_lock(&lock);
+        if (holder && holder != thread) enqueue(thread), wanted = 1, events.alarm = 0;
+        pthread_mutex_unlock(&lock);
+    }
+    run_lock_take(thread);
+}
+
+/* Without the GIL. If the holder blocks before this thread has the GIL, the run lock comes to it all the same. */
+static void run_lock_queue_up(Thread *thread)
+{
+    pthread_mutex_lock(&lock);
+    if (!holder) grant(thread);
+    else if (holder != thread) enqueue(thread);
+    pthread_mutex_unlock(&lock);
+}
+
 void run_lock_pass(Thread *thread, Thread *next)
 {
     pthread_mutex_lock(&lock);
@@ -317,6 +337,7 @@ void threads_after_fork(void)
     threads = holder = last = main_thread = thread;
     thread->next = queue = NULL;
     thread->queued = wanted = parked_count = 0;
+    events_after_fork();
 }
 
 /* Wait until something at `address` is released: 1, or 0 if the time ran out, or -1 if a signal's handler raised. */
@@ -336,13 +357,13 @@ int thread_park(void *address, double timeout)
         int failure;
         Py_BEGIN_ALLOW_THREADS
         failure = sem_clockwait(&thread->wake, CLOCK_MONOTONIC, &deadline) ? errno : 0;
-        if (failure != EINTR) run_lock_wait(thread);
+        if (failure != EINTR) (events.mode == RECORDING ? run_lock_queue_up : run_lock_wait)(thread);
         Py_END_ALLOW_THREADS
         if (failure == ETIMEDOUT) break;
         outcome = failure && PyErr_CheckSignals() < 0 ? -1 : 1;
     }
     thread->blocked = 0;
-    run_lock_take(thread);
+    run_lock_claim(thread);
     parked_count--;
     thread->parked_on = outer;
     return outcome;

@@ -75,6 +75,9 @@ def call_original[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -
 def swap_native(owner: object, name: str, kind: str, handler: Callable[..., Any] | None = None) -> None:
     """Swap in one of the handlers of csrc/recorder/hooks.c."""
 
+def pinned[F](builtin: F) -> F:
+    """Return a copy of a builtin that a library such as time-machine cannot redirect."""
+
 def as_method(function: Callable[..., Any]) -> Any:
     """Wrap a callable so that it binds to an instance, as a function in a class does."""
 
@@ -134,8 +137,11 @@ def fork() -> int:
 def set_item(record: object, index: int, value: object) -> None:
     """Set a field of a struct sequence, such as `sys.flags`."""
 
-def replace_hashes(seed: int, objects: list[Any]) -> None:
+def replace_hashes(seed: int, objects: list[Any], format: int) -> None:
     """Make identity hashes depend on `seed` instead of addresses. `objects` are those that exist already."""
+
+def address_formatter() -> int:
+    """Return the address of a stand-in for `PyUnicode_FromFormat`, whose `%p` repeats in a rerun."""
 
 def keep_addresses_apart() -> None:
     """Keep the addresses that a diverged fork reports for new objects from clashing with recorded ones."""

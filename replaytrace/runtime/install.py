@@ -113,7 +113,7 @@ def _run() -> None:
 
 def _hook_inputs() -> None:
     """Hook what is built into the interpreter now, and each module of `ON_IMPORT` when the program loads it."""
-    from replaytrace.runtime.capture import clock, identities, processes, system, testruns
+    from replaytrace.runtime.capture import clock, identities, memory, processes, system, testruns
     from replaytrace.runtime.capture.files import calls, fileio, listings, location, paths, terminal
 
     hooks.install()
@@ -130,6 +130,8 @@ def _hook_inputs() -> None:
         _load("simulate.machine")
         session.before_checkpoint.append(lambda: simulators.files.get().catch_up())
     collector.install(gc)
+    if session.recorded_since(2):
+        memory.install(gc)
     for source in (clock, entropy, threads, signals, program):
         source.install()
     for trigger, target in ON_IMPORT.items():

@@ -7,14 +7,18 @@ from pathlib import Path
 
 import pytest
 
-PROGRAMS = sorted(Path(__file__).parent.glob("programs/identical/*.py"))
+SLOW = ("addresses", "faked_clocks")
+PROGRAMS = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in SLOW))
+    for path in sorted(Path(__file__).parent.glob("programs/identical/*.py"))
+]
 
 
 def steady(output):
     return [line for line in output.splitlines() if not line.startswith("~")]
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_same_as_plain_and_identical_in_a_replay(ws, program):
     ws.write(program.name, program.read_bytes())
     plain = ws.python(program.name).stdout

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posix
+import sys
 import time
 from _warnings import warn
 
@@ -19,7 +20,8 @@ READING_MICROS = 20  # what a reading costs in a fork, so that a loop which wait
 NEAR_MICROS = 50_000  # a fork takes a recorded reading that is at most this far ahead
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
-_time_ns = time.time_ns
+_time_ns = _native.pinned(time.time_ns)
+_localtime, _gmtime = _native.pinned(time.localtime), _native.pinned(time.gmtime)
 _latest: dict[object, int] = {}  # by clock, in nanoseconds
 
 
@@ -123,7 +125,7 @@ def _from_seconds(real: Callable[..., Any], *args: Any) -> Any:
 
 def _formatter(count: int) -> Callable[..., Any]:
     def format_time(real: Callable[..., str], *args: Any) -> str:
-        return real(*args, time.localtime(_now_micros() // 1_000_000)) if len(args) == count else real(*args)
+        return real(*args, _localtime(_now_micros() // 1_000_000)) if len(args) == count else real(*args)
 
     return format_time
 
@@ -163,9 +165,11 @@ def install_datetime(module: Any) -> None:
         message = f"datetime.datetime.utcnow() is deprecated and scheduled for removal in a future version. {advice}"
         _native.call_program(warn, message, DeprecationWarning)
         micros = _now_micros()
-        return _native.call_program(cls, *time.gmtime(micros // 1_000_000)[:6], micros % 1_000_000)
+        return _native.call_program(cls, *_gmtime(micros // 1_000_000)[:6], micros % 1_000_000)
 
     def today(real: Any, cls: Any) -> Any:
+        if session.recorded_since(2) and (sys.version_info < (3, 14) or cls is not module.date):
+            return _native.call_original(real, cls)  # It calls `time.time`, which the program may have replaced.
         return _native.call_program(cls.fromtimestamp, _now_micros() / 1e6)
 
     _native.swap(module.datetime, "now", now)

@@ -151,6 +151,17 @@ def _by_known_ident(real: Callable[[], dict[int, Any]]) -> dict[int, Any]:
     return {_idents.get(ident, ident): value for ident, value in _native.call_hidden(real).items()}
 
 
+def _current_frames(real: Callable[[], dict[int, Any]]) -> dict[int, Any]:
+    """Return each thread's innermost frame of the program. A thread that waits has the runtime's frames above it."""
+    frames = {}
+    for ident, frame in _by_known_ident(real).items():
+        while frame and frame.f_builtins is globals()["__builtins__"]:
+            frame = frame.f_back
+        if frame:
+            frames[ident] = frame
+    return frames
+
+
 def _excepthook(real: Callable[[Any], None], details: Any) -> None:
     error = getattr(details, "exc_value", None)
     if isinstance(error, BaseException) and not isinstance(error, SystemExit):
@@ -202,7 +213,7 @@ def install() -> None:
     if handle := vars(_thread).get("_ThreadHandle"):
         _native.swap(handle, "join", _join)
         _native.swap_native(handle, "_set_done", "finish")
-    _native.swap(sys, "_current_frames", _by_known_ident)
+    _native.swap(sys, "_current_frames", _current_frames)
     _native.swap(sys, "_current_exceptions", _by_known_ident)
     _native.swap(sys, "setswitchinterval", _set_interval)
     session.on_child.append(_joined_at_exit.clear)

@@ -48,6 +48,7 @@ on_checkpoint: list[Callable[[], object]] = []
 ancestors: list[Recorded] = []
 
 _children = 0
+_time_ns = _native.pinned(time_ns)
 _executable = realpath(sys.executable)
 
 
@@ -75,7 +76,7 @@ def begin_log(facts: Start) -> None:
     """Open this process's log. In a rerun, the recorded facts stand and the recorded events are replayed."""
     global pid, echo, events_file
     if not rerun:
-        facts = {**facts, "name": name, "pid": getpid(), "clock": (time_ns(), monotonic_ns())}
+        facts = {**facts, "name": name, "pid": getpid(), "clock": (_time_ns(), monotonic_ns())}
         _open_log(name, True, True)
     else:
         recorded = ancestors.pop(0)
