@@ -31,6 +31,7 @@ class Settings:
     tags: tuple[str, ...] = ()
     input_functions: tuple[str, ...] = ()
     contracts: str | None = None
+    unconfined: bool | None = None
     model: str | None = None
     api_base: str | None = None
     model_timeout: float | None = None
@@ -132,6 +133,12 @@ def _texts(value: object) -> tuple[str, ...]:
     return tuple(items)
 
 
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
 def _detail(value: object) -> object:
     if value not in DETAILS:
         raise ValueError(f"one of {', '.join(map(repr, DETAILS))}")
@@ -167,6 +174,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "tags": _texts,
     "input_functions": _texts,
     "contracts": _text,
+    "unconfined": _switch,
     "model": _text,
     "api_base": _text,
     "model_timeout": _seconds,

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from replaytrace.query import Session, changes, lookups
 from replaytrace.query.library import recordings_in
 from replaytrace.query.results import Forked
 from replaytrace.query.text import short_path
+from replaytrace.temporary import temporary_folder
 
 PAGE_CHARACTERS = 5000
 _LINE_CHARACTERS = 600
@@ -221,7 +221,7 @@ def run_fork(subject: Subject, wanted: list[changes.ForkChange], *, keep: bool) 
     """Run a fork for a model, always in the sandbox. Unless `keep` is set, its recording is deleted."""
     if keep:
         return subject.session.fork(wanted, output=proposals.fork_place(subject), live=False, compare=False)
-    with tempfile.TemporaryDirectory(prefix="replaytrace-") as scratch:
+    with temporary_folder() as scratch:
         return subject.session.fork(wanted, output=os.path.join(scratch, "fork"), live=False, compare=False)
 
 

@@ -14,6 +14,7 @@ from replaytrace.assistant.messages import clip
 from replaytrace.assistant.patches import Patch
 from replaytrace.errors import ReplaytraceError
 from replaytrace.query.patches import apply_hunks, parse_leniently
+from replaytrace.temporary import temporary_folder
 
 _SKIPPED = {".git", ".hg", ".replaytrace", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox"}
 _PROJECT_SIGNS = ("pyproject.toml", "setup.py", "setup.cfg", ".git")
@@ -51,7 +52,7 @@ def patched_on_disk(path: str, diff: str) -> bytes:
 def run_tests(command: str, patch: Patch, cwd: str, import_path: Iterable[str]) -> CommandRun:
     """Copy the project around `cwd`, apply the patch to the copy, and run a shell command there."""
     root = project_root(cwd, patch.sources)
-    with tempfile.TemporaryDirectory(prefix="replaytrace-test-", ignore_cleanup_errors=True) as scratch:
+    with temporary_folder() as scratch:
         copy = Path(scratch).resolve() / (root.name or "project")
         _copy(root, copy, Path(scratch).resolve())
         for edit in patch.edits:

@@ -35,6 +35,7 @@ VERBS = {
     "clean": "Delete recordings by age or size",
     "completion": "Print a shell completion script",
 }
+_NEVER_RERUN = ("record", "list", "clean", "completion")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -74,6 +75,8 @@ def parser_for(verb: str) -> argparse.ArgumentParser:
     parser = Parser(prog=f"replaytrace {verb}", description=VERBS[verb] + ".", allow_abbrev=False)
     module = __import__(f"replaytrace.cli.{verb}", fromlist=["run"])
     module.configure(parser)
+    if verb not in _NEVER_RERUN:
+        parser.add_argument("--unconfined", action="store_true", help="rerun code where the kernel cannot confine it")
     return parser
 
 
@@ -100,6 +103,8 @@ def _dispatch(arguments: list[str]) -> int:
     # Options may stand between positional arguments, except where the rest of the line is another command.
     takes_rest = any(action.nargs in ("...", "A...") for action in parser._actions)
     args = (parser.parse_args if takes_rest else parser.parse_intermixed_args)(arguments[1:])
+    if getattr(args, "unconfined", False):
+        os.environ["REPLAYTRACE_UNCONFINED"] = "1"
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     return int(sys.modules[f"replaytrace.cli.{verb}"].run(args))

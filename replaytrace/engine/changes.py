@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 type When = str | int | Moment
 
+MAX_PATCH = 32 << 20  # bytes
 MAX_SWEEP = 100_000
 
 
@@ -79,11 +80,17 @@ class Patch:
         """Load a patch from a file."""
         try:
             with open(path, "rb") as file:
-                return cls(file.read(), os.fspath(path))
+                diff = file.read(MAX_PATCH + 1)
         except OSError as error:
             raise ReplaytraceError(
                 f"Cannot read the patch {os.fspath(path)}: {error.strerror}. Make one with `git diff > fix.patch`."
             ) from None
+        if len(diff) > MAX_PATCH:
+            raise ReplaytraceError(
+                f"The patch {os.fspath(path)} is larger than {MAX_PATCH >> 20} MB. "
+                "Make one of the sources alone, as with `git diff -- '*.py' > fix.patch`."
+            )
+        return cls(diff, os.fspath(path))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import datetime
-import tempfile
 from collections import deque, namedtuple
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from uuid import UUID
 from replaytrace.engine.rerun import rerun
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
+from replaytrace.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from replaytrace.wire.actions import Copies
@@ -91,7 +91,7 @@ def copy_calls(
 ) -> dict[int, Copied]:
     """Replay once, and copy the named arguments of each call id."""
     calls = [(call, tuple(wanted[call])) for call in sorted(wanted)]
-    with tempfile.TemporaryDirectory(prefix="replaytrace-") as folder:
+    with temporary_folder() as folder:
         action: Copies = {"module": "copies", "calls": calls, "results": results, "after": after}
         done = rerun(trace, folder, actions=[action], keep_steps=False)
         reports = list(done.reports)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from replaytrace.engine.changes import When
 from replaytrace.engine.rerun import rerun
 from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.trace import Trace
+from replaytrace.temporary import lasting_folder, temporary_folder
 
 
 def detailed(trace: Trace, cancel: threading.Event | None = None) -> Trace:
@@ -24,7 +24,7 @@ def detailed(trace: Trace, cancel: threading.Event | None = None) -> Trace:
         home = _spare_folder(trace)
     folder = os.path.join(home, name)
     if not os.path.isdir(folder):
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=home) as scratch:
+        with temporary_folder(".draft-", home) as scratch:
             draft = os.path.join(scratch, name)
             os.mkdir(draft, 0o700)
             detail = "lines" if trace.meta.get("detail") == "lines" else "blocks"
@@ -57,18 +57,18 @@ def _within(trace: Trace, moment: When) -> bool:
     return trace.resolve(moment).step < trace.steps - 1
 
 
-_spare: dict[str, tempfile.TemporaryDirectory[str]] = {}
+_spare: dict[str, str] = {}
 
 
 def _spare_folder(trace: Trace) -> str:
     """For a recording that we may not write to. It lasts as long as this process."""
     if trace.folder not in _spare:
-        _spare[trace.folder] = tempfile.TemporaryDirectory(prefix="replaytrace-")
-    return _spare[trace.folder].name
+        _spare[trace.folder] = lasting_folder()
+    return _spare[trace.folder]
 
 
 @contextmanager
 def scratch_recording() -> Iterator[str]:
     """Provide a temporary folder for a rerun that is not kept."""
-    with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         yield folder

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +23,7 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta, write_meta
 from replaytrace.log.places import new_folder
 from replaytrace.log.trace import Trace
+from replaytrace.temporary import unfinished_folder
 
 if TYPE_CHECKING:
     from replaytrace.wire.actions import Action
@@ -138,13 +138,10 @@ def _destination(output: str | os.PathLike[str] | None, force: bool) -> Iterator
     replaces = output is not None and force and os.path.isdir(output)
     folder = os.path.abspath(output) if output is not None and replaces else None
     draft = new_folder(f"{folder}.{os.getpid()}.draft" if folder else output)
-    try:
+    with unfinished_folder(draft):
         yield draft, folder or draft
         if folder:
             os.rename(draft, new_folder(folder, force=True))
-    except BaseException:
-        shutil.rmtree(draft, ignore_errors=True)
-        raise
 
 
 def _describe(folder: str, parent: Trace, plan: Plan, details: dict[str, Any]) -> None:

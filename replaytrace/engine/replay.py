@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from dataclasses import asdict, dataclass, field
 from threading import Event
 from typing import Any
@@ -15,6 +13,7 @@ from replaytrace.log.compare import first_difference
 from replaytrace.log.model import Difference
 from replaytrace.log.places import new_folder
 from replaytrace.log.trace import Trace
+from replaytrace.temporary import temporary_folder, unfinished_folder
 
 
 @dataclass
@@ -44,8 +43,7 @@ def replay(
 ) -> Replayed:
     """Replay a recording and compare the two runs. With `output`, or another `detail`, the replay is kept."""
     keeps = output is not None or detail not in (None, trace.meta.get("detail"))
-    folder = new_folder(output, force) if keeps else tempfile.mkdtemp(prefix="replaytrace-")
-    try:
+    with unfinished_folder(new_folder(output, force)) if keeps else temporary_folder() as folder:
         run = rerun(trace, folder, detail=detail, echo=echo, timeout=timeout, python=python, cancel=cancel)
         again = Trace(folder)
         same_detail = again.meta["detail"] == trace.meta.get("detail")
@@ -63,12 +61,6 @@ def replay(
             differences=_differences(trace, again),
             native_libraries=native_suspects(trace) if divergence else [],
         )
-    except BaseException:
-        keeps = False
-        raise
-    finally:
-        if not keeps:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _stopped(trace: Trace, again: Trace, run: Rerun) -> Difference | None:

@@ -9,21 +9,23 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from threading import Event
 from typing import TYPE_CHECKING, Any, cast
 
+from replaytrace.engine.confinement import allows_unconfined, readable_paths, refuse_if_unconfined
 from replaytrace.engine.debug import debug_request
 from replaytrace.engine.programs import which
 from replaytrace.engine.record import MAX_SIZE
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.chunks import EVENTS, IDENTITIES, Finalizer, read_chunks
+from replaytrace.log.blobs import verify_blobs
+from replaytrace.log.chunks import EVENTS, IDENTITIES, DamagedError, Finalizer, read_chunks
 from replaytrace.log.meta import write_meta
 from replaytrace.log.trace import Trace
 from replaytrace.runtime.core.command import Command
+from replaytrace.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from replaytrace.wire.actions import Action
@@ -78,6 +80,8 @@ def rerun(
     If `trace` is a fork, `inherit` makes its changes again.
     """
     folder, ancestors = os.path.abspath(into), _ancestors(trace)
+    verify_blobs(trace.folder)
+    actions = list(actions)
     start = ancestors[0].start
     recorded_detail = trace.start.get("detail") or trace.meta.get("detail") or "blocks"
     detail = detail or recorded_detail
@@ -89,8 +93,9 @@ def rerun(
     kept = ("command", "cwd", "python", "executable", "tags", *(("parent", "fork") if inherit else ()))
     meta = {key: value for key, value in trace.meta.items() if key in kept}
     meta |= {"id": os.path.basename(folder), "created": time.time(), "detail": detail}
-    write_meta(folder, meta)
-    with tempfile.TemporaryDirectory(prefix="replaytrace-", ignore_cleanup_errors=True) as scratch:
+    # An unfinished fork must never pass for a run that really happened.
+    write_meta(folder, {**meta, "parent": trace.folder} if fork else meta)
+    with temporary_folder() as scratch:
         job: Job = {
             "name": start["name"],
             "include": start.get("include", []),
@@ -107,6 +112,8 @@ def rerun(
             "actions": [*inherited, *actions],
             "fork": fork,
             "live": live,
+            "unconfined": allows_unconfined(),
+            "readable": readable_paths(ancestors, runs_new_code=fork or bool(actions)),
             "replaced_sources": {**replaced, **(sources or {})},
             "child_sources": _child_sources(trace) if replaced or sources else {},
             "echo": echo,
@@ -135,6 +142,9 @@ def rerun(
     _share_blobs(trace.folder, folder)
     notes = list(Trace(folder).annotations("stop", "report"))
     stop = next((dict(note.payload) for note in notes if note.name == "stop"), None)
+    refuse_if_unconfined(stop)
+    if stop and stop["reason"] == "damaged":
+        raise DamagedError(trace.folder, stop["message"])
     timed_out = exit_code is None
     if timed_out:
         why = "it was cancelled" if cancel and cancel.is_set() else f"the run was stopped after {timeout:.3g} s"
@@ -150,6 +160,7 @@ def _never_began(folder: str, stderr: str) -> Rerun:
     stops = [
         note.payload for name in ancestors for note in Trace(folder, name.removesuffix(".log")).annotations("stop")
     ]
+    refuse_if_unconfined(stops[0] if stops else None)
     cause = stops[0]["message"] if stops else stderr.strip() or "it ended at once"
     raise ReplaytraceError(f"The replay did not get as far as starting this process: {cause}")
 

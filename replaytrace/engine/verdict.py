@@ -1,5 +1,6 @@
 """Judges a fork against its parent: `fixed`, `broke`, `changed`, `same` or `inconclusive`."""
 
+import signal
 from collections.abc import Iterator
 
 from replaytrace.engine.behaviour import Behaviour, Item, differences, split_lines, without_noise, without_places
@@ -20,6 +21,8 @@ def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unm
             "timeout": " It may be looping; --timeout allows more.",
         }.get(after.stopped, "")
         return "inconclusive", f"The fork was stopped: {message.rstrip('.')}.{remedy}"
+    if after.exit_code == -signal.SIGSYS != before.exit_code:  # on a thread that blocks the signal of a refusal
+        return "inconclusive", "The fork was stopped: native code made a call that the sandbox refuses."
     if after.failed and not before.failed:
         return "broke", f"It passed, and now {ending(after)}."
     if before.failed and not after.failed:

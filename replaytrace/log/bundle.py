@@ -14,6 +14,7 @@ import zlib
 from pathlib import Path
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.temporary import temporary_folder
 
 # Only these names are packed or unpacked, so no path can escape. The index is left out: it is always rebuilt.
 _MEMBER = re.compile(r"meta\.json|main(\.[0-9]{1,9}){0,20}\.(log|tail)|blobs/[0-9a-f]{64}")
@@ -103,8 +104,8 @@ def _inspect(archive: zipfile.ZipFile, path: str | os.PathLike[str], cache: Path
 
 
 def _unpack(archive: zipfile.ZipFile, folder: Path) -> None:
-    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix="draft-"))
-    try:
+    with temporary_folder("draft-", folder.parent) as place:
+        draft = Path(place)
         (draft / "blobs").mkdir()
         for member in archive.infolist():
             with archive.open(member) as source, open(draft / member.filename, "xb") as copy:
@@ -114,8 +115,6 @@ def _unpack(archive: zipfile.ZipFile, folder: Path) -> None:
         except OSError:
             if not folder.is_dir():  # If it is, another command has just unpacked the same bundle.
                 raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _cache() -> Path:

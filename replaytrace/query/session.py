@@ -339,8 +339,11 @@ class Session:
         """Run this process with changes, and judge the result. `compare` also finds the first divergence."""
         from replaytrace.analysis.diff.compare import with_first_divergence
         from replaytrace.engine.fork import fork
+        from replaytrace.query.live import repeated_writes
 
         trace, cancel = self.trace, self.controls.cancel
+        if live and (writes := repeated_writes(trace, changes)):
+            self.controls.tell(writes)
         forked = fork(
             trace, changes, output=output, force=force, live=live, max_steps=max_steps, timeout=timeout, cancel=cancel
         )

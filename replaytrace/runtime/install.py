@@ -12,7 +12,18 @@ import sys
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture import collector, entropy, program, signals, simulators, sources, threads
-from replaytrace.runtime.core import blobs, dataframes, hooks, journal, monitoring, scheduler, scope, session
+from replaytrace.runtime.core import (
+    blobs,
+    dataframes,
+    hooks,
+    journal,
+    linkage,
+    machine,
+    monitoring,
+    scheduler,
+    scope,
+    session,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -132,6 +143,7 @@ def _hook_inputs() -> None:
     collector.install(gc)
     if session.recorded_since(2):
         memory.install(gc)
+    linkage.on_library(machine.annotate_library)
     for source in (clock, entropy, threads, signals, program):
         source.install()
     for trigger, target in ON_IMPORT.items():

@@ -6,7 +6,6 @@ Copying or unpacking a recording alters both, and nobody can choose them, so a f
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import fcntl
 import functools
@@ -24,6 +23,7 @@ import duckdb
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
 from replaytrace.store.tables import VIEWS, Loader
+from replaytrace.temporary import lasting_folder, temporary_folder
 
 __all__ = ["VIEWS", "attach", "connect", "new_connection"]
 
@@ -85,9 +85,7 @@ def _literal(text: str) -> str:
 
 @functools.cache
 def _scratch() -> str:
-    folder = tempfile.mkdtemp(prefix="replaytrace-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+    return lasting_folder()
 
 
 @functools.cache
@@ -152,10 +150,10 @@ def _build(folder: str, home: str, views: Collection[str], progress: Progress | 
     missing = [view for view in VIEWS if view in views and (stamp is None or view not in stamp["views"])]
     if stamp is not None and not missing:
         return stamp
-    for abandoned in glob.glob(os.path.join(glob.escape(home), "index-*.tmp")):
+    for abandoned in glob.glob(os.path.join(glob.escape(home), "index-*")):
         shutil.rmtree(abandoned, ignore_errors=True)
     path = os.path.join(home, _DATABASE)
-    with tempfile.TemporaryDirectory(".tmp", "index-", home) as work:
+    with temporary_folder("index-", home) as work:
         draft = os.path.join(work, _DATABASE)
         if stamp is not None:
             shutil.copyfile(path, draft)

@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from typing import Any, Literal, NotRequired, TypedDict
 
     type Name = Literal[
-        "start", "environment", "source", "compiled", "module", "thread", "print",
+        "start", "environment", "source", "compiled", "module", "library", "thread", "print",
         "test", "task", "uncaught", "exec", "exit", "limit", "stop", "report", "doubt",
     ]  # fmt: skip
-    type StopReason = Literal["drift", "inconclusive", "budget", "deadlock", "exhausted", "done"]
+    type StopReason = Literal[
+        "drift", "inconclusive", "budget", "deadlock", "exhausted", "done", "unconfined", "damaged"
+    ]
 
     class Start(TypedDict, total=False):
         """The state that a process began with. A child of `os.fork`, and a partial recording, have few of these."""

@@ -56,6 +56,8 @@ if TYPE_CHECKING:
         actions: list[Action]
         fork: bool
         live: bool  # whether the fork may reach the real world
+        unconfined: bool  # whether to run on a system that cannot confine native code
+        readable: list[str] | None  # what may be read beside the machine's files; None for everything
         echo: bool  # whether the program's output is shown
         keep_steps: bool
         max_steps: int | None

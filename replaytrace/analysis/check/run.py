@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from replaytrace.log.meta import read_meta, write_meta
 from replaytrace.log.text import count, short_path
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
+from replaytrace.temporary import temporary_folder
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def check(path: str, options: Options) -> Checked:
     began = time.monotonic()
     result = Checked(path)
     try:
-        with tempfile.TemporaryDirectory(prefix="replaytrace-check-") as scratch:
+        with temporary_folder() as scratch:
             _Job(result, options, Path(scratch)).run()
     except (ReplaytraceError, OSError) as error:
         result.status, result.message = "error", str(error)
@@ -228,7 +228,7 @@ class _Job:
             write_bundle(today.folder, path)
         else:
             # The old recording goes only once the new one is whole and beside it.
-            with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".update-") as beside:
+            with temporary_folder(".update-", os.path.dirname(path)) as beside:
                 shutil.copytree(today.folder, f"{beside}/new")
                 os.rename(path, f"{beside}/old")
                 os.rename(f"{beside}/new", path)

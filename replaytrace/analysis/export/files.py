@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.temporary import temporary_folder
 
 
 def claim(path: Path, force: bool) -> Path:
@@ -26,7 +27,7 @@ def claim(path: Path, force: bool) -> Path:
 
 def write_text(path: Path, lines: Iterable[str]) -> None:
     """Write lines to a file. If that fails half way, no file is left."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+    with temporary_folder(f".{path.name}.", path.parent) as folder:
         draft = Path(folder, path.name)
         with open(draft, "w", encoding="utf-8", errors="backslashreplace") as file:
             file.writelines(f"{line}\n" for line in lines)

@@ -23,7 +23,12 @@ from posix import (
 
 from replaytrace.runtime.core import hooks
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 folders: list[str] = []  # the one being written, and in a rerun the parent's
+on_missing: Callable[[str], object] | None = None
 
 
 _hashes = hooks.load_privately("_sha2")
@@ -74,7 +79,10 @@ def append_file(path: str, data: bytes) -> None:
 def path(name: str) -> str:
     """Return the path of a blob, in this recording or else in the parent's."""
     places = [f"{folder}/{name.rpartition('/')[2]}" for folder in folders]
-    return next((place for place in places if access(place, F_OK)), places[0])
+    found = next((place for place in places if access(place, F_OK)), None)
+    if found is None and on_missing:
+        on_missing(name)
+    return found or places[0]
 
 
 def get(name: str) -> bytes:

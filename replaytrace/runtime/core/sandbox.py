@@ -1,4 +1,4 @@
-"""Keeps a rerun from touching the world, even from native code.
+"""Keeps a rerun from touching the world or reading the user's files, even from native code.
 
 The input hooks already do nothing for real in a rerun. This is the backstop for what goes around them.
 """
@@ -9,8 +9,8 @@ import sys
 from errno import EPERM
 from posix import O_APPEND, O_CREAT, O_RDWR, O_TRUNC, O_WRONLY, write
 
-from replaytrace.runtime import _sandbox
-from replaytrace.runtime.core import session
+from replaytrace.runtime import _native, _sandbox
+from replaytrace.runtime.core import machine, scope, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,15 +24,34 @@ _OUTSIDE = frozenset(
 
 
 def enter() -> None:
-    """There is no way back out, for this process or for those it forks."""
+    """Confine this process and those that it forks, for good. If the kernel cannot, stop, unless the user allows it."""
     folders = [folder for folder in (session.scratch, session.folder) if folder]
-    version = _sandbox.restrict_files([f.encode(sys.getfilesystemencoding(), "surrogateescape") for f in folders])
-    filtered = _sandbox.restrict_calls(version >= _SCOPES_SIGNALS) == 0
+    version = _sandbox.restrict_files(_encoded(folders), _encoded(_readable()))
+    filtered = _sandbox.restrict_calls(version >= _SCOPES_SIGNALS, _refused if session.job["fork"] else None) == 0
     missing = [name for name, there in (("Landlock", version > 0), ("seccomp", filtered)) if not there]
     if missing:
+        message = f"this system has no {' and no '.join(missing)}, so native code is not fully confined"
+        if not session.job["unconfined"]:
+            session.stop("unconfined", message)
         audit(folders)
-        notice = f"replaytrace: this system has no {' and no '.join(missing)}, so native code is not fully confined.\n"
-        write(2, notice.encode())
+        write(2, f"replaytrace: {message}.\n".encode())
+
+
+def _encoded(paths: list[str]) -> list[bytes]:
+    return [path.encode(sys.getfilesystemencoding(), "surrogateescape") for path in paths]
+
+
+def _readable() -> list[str]:
+    """Return all that the rerun may read, or an empty list if reading is not confined."""
+    if session.job["readable"] is None:
+        return []
+    return [*session.job["readable"], *scope.roots, *machine.SYSTEM_DATA, *machine.C_LIBRARY_FILES]
+
+
+def _refused(what: str) -> None:
+    """End a fork at a refusal. Whatever the program did next would be a reaction to the sandbox."""
+    message = f"native code tried to {what}, which the sandbox refuses (--live allows it)"
+    _native.call_runtime(session.stop, "inconclusive", message)
 
 
 def audit(folders: list[str]) -> None:
@@ -49,6 +68,8 @@ def audit(folders: list[str]) -> None:
                 return
         elif event not in _OUTSIDE:
             return
+        if session.job.get("fork"):
+            _refused(f"call {event}")
         raise PermissionError(EPERM, f"{event} is not allowed in a replay or fork")
 
     sys.addaudithook(check)

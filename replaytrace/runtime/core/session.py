@@ -59,6 +59,7 @@ def configure(given: Job) -> None:
     folder, name, scratch, rerun = job["folder"], job["name"], job.get("scratch", ""), "ancestors" in job
     blobs.folders[:] = [f"{place}/blobs" for place in (folder, job.get("parent")) if place]
     if rerun:
+        blobs.on_missing = lambda blob: stop("damaged", f"the stored file {blob} is missing")
         ancestors.extend(job["ancestors"])
         start.update(ancestors[0]["start"])
         sources.update(job["sources"])
@@ -163,6 +164,7 @@ def checkpoint(called: str) -> int:
     if child < 0:
         raise OSError("cannot fork the replay")
     if child == 0:
+        _native.die_with_parent()
         echo = False
         _open_log(called, False, False)
         _native.annotate("start", start)

@@ -11,7 +11,7 @@ from errno import EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY
 from posix import readlink, stat
 
 from replaytrace.runtime.capture.files import handles, listings, mapping, replacements
-from replaytrace.runtime.core import scope, session
+from replaytrace.runtime.core import machine, scope, session
 from replaytrace.runtime.simulate.filesystem.builder import FileTreeBuilder, error_number
 from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.runtime.simulate.filesystem.operations import FileOperations
@@ -19,7 +19,7 @@ from replaytrace.runtime.simulate.filesystem.tree import Node, Unknown, walk
 from replaytrace.wire import files, sqlite
 from replaytrace.wire.files import Opened, operation_of, path_of, serial_of
 from replaytrace.wire.records import Record
-from replaytrace.wire.status import FOLDER, FORMAT, MODE, REGULAR, SIZE, freeze
+from replaytrace.wire.status import FOLDER, FORMAT, MODE, REGULAR, freeze
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -204,7 +204,7 @@ class SimulatedFileSystem:
                 self._fill(path, lambda content=content: content, True)  # type: ignore[misc]
 
     def _read_from_disk(self, path: str) -> None:
-        """With --live, fill in from the disk what the recording lacks. The fork's changes still stay in memory."""
+        """Fill in from the disk what the recording lacks: system data, or with --live anything. Nothing is written."""
         for place in (path.rpartition("/")[0] or "/", path):
             node = walk(self.builder.root, place, strict=False).node
             if node.made and node.content is None:
@@ -218,7 +218,7 @@ class SimulatedFileSystem:
             node.exists, node.kind, node.status = True, status[MODE] & FORMAT, node.status or status
             if node.kind == REGULAR and (node.content is None or node.content.whole is None):
                 with open(place, "rb") as file:
-                    node.content = Content(file.read(), status[SIZE])
+                    node.content = Content(data := file.read(), len(data))
             elif node.kind == FOLDER and place == path:
                 for name, kind, _ in listings.scan(place):
                     child = node.children.setdefault(name, Node(None))
@@ -274,7 +274,7 @@ class SimulatedFileSystem:
                     if operation == "readlink"
                     else freeze(stat(path, follow_symlinks=operation == "stat"))
                 )
-            if not self.recording.live:
+            if not (self.recording.live or machine.is_system_data(path)):
                 self.recording.inconclusive(_unknown(operation, path))
         for unknown in key[:2] if operation in ("rename", "link") else key[:1]:
             self._read_from_disk(unknown)
