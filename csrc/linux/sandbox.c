@@ -81,7 +81,7 @@ static const int refused[] = {
     /* Other processes. */
     SYS_ptrace, SYS_process_vm_writev, 438 /* pidfd_getfd */,
     /* What Landlock leaves open about a file: its mode, owner, times and attributes. */
-    SYS_truncate, SYS_fchmod, SYS_fchmodat, 452 /* fchmodat2 */, SYS_fchown, SYS_fchownat, SYS_utimensat,
+    SYS_truncate, SYS_fchmodat, 452 /* fchmodat2 */, SYS_fchownat, SYS_utimensat,
     SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr,
     463 /* setxattrat */, 466 /* removexattrat */, 469 /* file_setattr */,
 #ifdef __x86_64__
@@ -137,6 +137,8 @@ int sandbox_restrict_calls(int signals_scoped, void (*on_refusal)(const char *))
 
     /* A ring performs operations that this filter would never see. Libraries try for one, and then do without. */
     IF_EQUAL(425 /* io_uring_setup */, 0, 1); REFUSE_QUIETLY;
+    /* A rerun's open files are its own copies, whose mode and owner do not matter. These succeed and do nothing. */
+    IF_EQUAL(SYS_fchmod, 1, 0); IF_EQUAL(SYS_fchown, 0, 1); EMIT(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO));
     /* A socket may be made, but may not send to an address. `sendmsg` hides its address from the filter. */
     IF_EQUAL(SYS_sendmsg, 1, 0); IF_EQUAL(SYS_sendmmsg, 0, 1); REFUSE;
     IF_EQUAL(SYS_sendto, 0, 4); LOAD(args[5]); IF_EQUAL(0, 1, 0); REFUSE; ALLOW;

@@ -50,8 +50,8 @@ def test_native_code_cannot_reach_the_world(ws: Workspace) -> None:
         subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander,
     ):
         datagrams.bind(server.getsockname())
-        recording = ws.record_source(NATIVE, precious, server.getsockname()[1], bystander.pid)
-        assert ws.json("eval", recording, "--at", "failure", "act()")["value"] == repr([-1] * 12 + [0, 0])
+        recording = ws.record_source(NATIVE, precious, server.getsockname()[1], bystander.pid, code=1)
+        assert ws.json("eval", recording, "--at", "failure", "act()")["results"][0]["value"] == repr([-1] * 12 + [0, 0])
         at = f"app.py:{ws.line('app.py', 'assert not')}"
         for call in ("connect(libc.socket(2, 1, 0), address, 16)", "execl(b'/bin/true', b'true', None)"):
             forked = ws.json("fork", recording, "--at", at, "--set", f"failed=libc.{call} == 0")
@@ -65,7 +65,7 @@ def test_native_code_cannot_reach_the_world(ws: Workspace) -> None:
             datagrams.recv(10)
     after = precious.stat()
     assert (after.st_mode, after.st_mtime_ns, precious.read_text()) == (before.st_mode, before.st_mtime_ns, "as it was")
-    assert sorted(path.name for path in ws.root.iterdir()) == ["app.py", "precious.txt"]
+    assert sorted(path.name for path in ws.root.iterdir()) == [".replaytrace", "app.py", "precious.txt"]
 
 
 def test_the_audit_hook_refuses_writes_outside_the_given_folders(ws: Workspace) -> None:
@@ -96,10 +96,10 @@ os.execv(sys.executable, [sys.executable, "-m", "replaytrace", *sys.argv[1:]])
 
 
 def test_without_landlock_nothing_is_rerun_unless_the_user_allows_it(ws: Workspace) -> None:
-    recording = ws.record_source("rate = 0\nassert rate == 1\n")
+    recording = ws.record_source("rate = 0\nassert rate == 1\n", code=1)
     change = ("fork", recording, "--at", "app.py:2", "--set", "rate=1")
     for command in (("replay", recording), ("eval", recording, "--at", "app.py:2", "rate"), change):
-        refused = ws.python("-c", OLD_KERNEL, *command, check=False)
+        refused = ws.python("-c", OLD_KERNEL, *command, code=2)
         assert (refused.returncode, "no Landlock" in refused.stderr, "--unconfined" in refused.stderr) == (
             2,
             True,
@@ -112,7 +112,7 @@ def test_without_landlock_nothing_is_rerun_unless_the_user_allows_it(ws: Workspa
 
 def test_a_fix_may_import_libraries_and_read_the_systems_data(ws: Workspace) -> None:
     source = "def lookup():\n    return None\n\nassert lookup() is not None\n"
-    recording = ws.record_source(source)
+    recording = ws.record_source(source, code=1)
     fix = (
         "import mimetypes, numpy, ssl, zoneinfo; ssl.create_default_context(); zoneinfo.ZoneInfo('Europe/Paris'); "
         "return mimetypes.guess_type('a.png')[0]"
@@ -122,7 +122,7 @@ def test_a_fix_may_import_libraries_and_read_the_systems_data(ws: Workspace) -> 
 
 
 def test_a_live_fork_first_lists_the_writes_that_it_may_repeat(ws: Workspace) -> None:
-    source = "import os\nos.system('true early')\nn = 1\nos.system(f'true {n}')\n"
+    source = "import os\nos.system('true early')\nfor n in [1]:\n    os.system(f'true {n}')\n"
     said = ws.run("fork", ws.record_source(source), "--at", "app.py:4", "--set", "n=2", "--live").stderr
     assert "may repeat" in said
     assert "true 1" in said
@@ -132,19 +132,19 @@ def test_a_live_fork_first_lists_the_writes_that_it_may_repeat(ws: Workspace) ->
 def test_a_huge_patch_is_refused_without_being_read(ws: Workspace) -> None:
     recording = ws.record_source("pass\n")
     os.truncate(ws.write("huge.patch", ""), 2 << 30)
-    refused = ws.run("fork", recording, "--patch", "huge.patch", check=False)
-    assert (refused.returncode, "is larger than 32 MB" in refused.stderr) == (2, True)
+    refused = ws.run("fork", recording, "--patch", "huge.patch", code=2)
+    assert "is larger than 32 MB" in refused.stderr
 
 
 def test_a_damaged_blob_is_not_replayed(ws: Workspace) -> None:
-    recording = ws.record_source("value = 1\nassert value == 2\n")
+    recording = ws.record_source("value = 1\nassert value == 2\n", code=1)
     (blob,) = (recording / "blobs").iterdir()
     os.truncate(blob, 10)
-    refused = ws.run("replay", recording, check=False)
-    assert (refused.returncode, "is damaged" in refused.stderr) == (2, True)
+    refused = ws.run("replay", recording, code=2)
+    assert "is damaged" in refused.stderr
     blob.unlink()
-    refused = ws.run("replay", recording, check=False)
-    assert (refused.returncode, "is missing" in refused.stderr) == (2, True)
+    refused = ws.run("replay", recording, code=2)
+    assert "is missing" in refused.stderr
 
 
 def _workers(temporary: Path) -> list[str]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
-from posixpath import abspath, normpath
+from posix import readlink
+from posixpath import abspath, dirname, islink, join, normpath, realpath
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import scope
 
+_MAX_LINKS = 40
 _PREFIXES = dict.fromkeys(("/usr", "/usr/local", sys.prefix, sys.base_prefix))
 
 SYSTEM_DATA = (
@@ -37,6 +39,26 @@ _SYSTEM_FOLDERS = tuple([f"{path}/" for path in SYSTEM_DATA])
 def is_system_data(path: str) -> bool:
     """Whether an absolute path lies in `SYSTEM_DATA`."""
     return f"{normpath(path)}/".startswith(_SYSTEM_FOLDERS)
+
+
+def has_public_status(path: str) -> bool:
+    """Whether the status of a path is a fact about the machine, though its content may not be.
+
+    That holds for the folders above libraries and system data, and for the interpreter's, which `sysconfig` examines.
+    """
+    commands = _interpreter_folders()
+    folder = f"{normpath(path)}/"
+    return folder.startswith(commands) or any(
+        root.startswith(folder) for root in (*scope.roots, *_SYSTEM_FOLDERS, *commands)
+    )
+
+
+def _interpreter_folders() -> tuple[str, ...]:
+    """Return the folder of the interpreter, and that of each link that leads to it."""
+    chain = [sys.executable]
+    while islink(chain[-1]) and len(chain) < _MAX_LINKS:
+        chain.append(normpath(join(dirname(chain[-1]), readlink(chain[-1]))))
+    return tuple([f"{dirname(path)}/" for path in (*chain, realpath(sys.executable))])
 
 
 def annotate_library(path: str) -> None:

@@ -11,7 +11,7 @@ from errno import EEXIST, EINVAL, EISDIR, ENOENT, ENOTDIR, ENOTEMPTY
 from posix import readlink, stat
 
 from replaytrace.runtime.capture.files import handles, listings, mapping, replacements
-from replaytrace.runtime.core import machine, scope, session
+from replaytrace.runtime.core import machine, session
 from replaytrace.runtime.simulate.filesystem.builder import FileTreeBuilder, error_number
 from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.runtime.simulate.filesystem.operations import FileOperations
@@ -268,7 +268,7 @@ class SimulatedFileSystem:
         try:
             return method(*key, *extra)
         except Unknown:
-            if operation in ("stat", "lstat", "readlink") and _leads_to_library(path):
+            if operation in ("stat", "lstat", "readlink") and machine.has_public_status(path):
                 return (
                     readlink(path)
                     if operation == "readlink"
@@ -304,11 +304,6 @@ class SimulatedFileSystem:
 def _made_later(root: Node, path: str) -> bool:
     """Whether a folder on the way is known to have been missing when the program started."""
     return path[:1] == "/" and any(folder.exists is False for folder in walk(root, path, strict=False).folders)
-
-
-def _leads_to_library(path: str) -> bool:
-    """Whether the path is a folder above a library. Such folders belong to the machine, as the library does."""
-    return any(root.startswith(path + "/") for root in scope.roots)
 
 
 def _unknown(operation: str, path: str) -> str:
