@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from replaytrace.analysis.stats.result import Agents, Fixes, Grouping, Stats
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.text import short_path
 from replaytrace.store.index import new_connection
+from replaytrace.temporary import temporary_folder
 
 # A run has the same `version` as the one before it, unless one of its source files has changed since it was last seen.
 _VIEWS = """
@@ -100,7 +100,7 @@ def stats(
 ) -> Stats:
     """Return the trends over these recordings, and over the checks logged in `home`. Damaged ones get a notice."""
     notices: list[str] = []
-    with tempfile.TemporaryDirectory(prefix="replaytrace-stats-") as spare, new_connection() as db:
+    with temporary_folder() as spare, new_connection() as db:
         # One file for DuckDB to read, which would take a `*` or `[` in a recording's path for a pattern.
         every = Path(spare, "facts.jsonl")
         with every.open("wb") as file:
