@@ -8,7 +8,8 @@ from typing import NotRequired, TypedDict, cast
 from replaytrace.errors import ReplaytraceError
 
 MOMENTS = (
-    "A moment is a step number, FILE:LINE (just before that line first runs), FILE:LINE@3 or FILE:LINE@last, "
+    "A moment is a step number, STEP:LINE (as a row gives it after `at`), "
+    "FILE:LINE (just before that line first runs), FILE:LINE@3 or FILE:LINE@last, "
     "FUNCTION or FUNCTION@2 (on entry), a test id, `failure` or `end`."
 )
 AT_A_MOMENT = ("set", "flip", "return", "raise")

@@ -154,7 +154,7 @@ class Toolbox:
 
     def _history(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
         for change in subject.detailed.history(arguments["name"], function=arguments.get("function")):
-            place = f"step {change.step} {subject.place(change.file, change.line)} in {change.function}"
+            place = f"at {change.moment} {subject.place(change.file, change.line)} in {change.function}"
             yield f"{place}: {change.name} = {change.value}" + (f" ({change.note})" if change.note else "")
 
     def _why(self, subject: Subject, arguments: Arguments) -> Iterable[str]:

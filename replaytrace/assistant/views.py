@@ -132,7 +132,7 @@ def link(subject: Subject, one: Link) -> str:
     extras = [f"{one.runs} runs" * (one.runs > 1), f"input {one.input}" * (one.input is not None), one.note]
     extras.append("uncertain" * (not one.certain))
     suffix = f" ({'; '.join(filter(None, extras))})" if any(extras) else ""
-    return f"step {one.step} {subject.place(one.file, one.line)} `{one.source.strip()}`: {what}{suffix}"
+    return f"at {one.moment} {subject.place(one.file, one.line)} `{one.source.strip()}`: {what}{suffix}"
 
 
 def chain(subject: Subject, found: Explanation) -> Iterator[str]:
@@ -156,7 +156,7 @@ def evaluated(subject: Subject, expression: str, one: Evaluated) -> str:
     """Describe one result of `eval`."""
     result = f"raised {one.error}" if one.error else f"= {one.value}"
     output = f"; printed {one.output!r}" if one.output else ""
-    return f"step {one.step} {subject.place(one.file, one.line)}: {expression} {result}{output}"
+    return f"at {one.moment} {subject.place(one.file, one.line)}: {expression} {result}{output}"
 
 
 def forked(subject: Subject, found: Forked) -> Iterator[str]:
@@ -185,7 +185,7 @@ def divergence(subject: Subject, one: Divergence) -> str:
     a, b = (subject.safe(f"{one.name} = {side.value}" if one.name else side.value) for side in (one.a, one.b))
     return (
         f"{one.kind} at {subject.place(one.file, one.line)} in {one.function}{times}: "
-        f"first run (step {one.a.step}) {a}; second run (step {one.b.step}) {b}"
+        f"first run (at {one.a.moment}) {a}; second run (at {one.b.moment}) {b}"
     )
 
 

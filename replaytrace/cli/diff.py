@@ -78,10 +78,10 @@ def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
         source = trace.source(each.file)
         if each.kind != "outcome" and 0 < each.line <= len(source):
             say(("   " + common.shorten(source[each.line - 1].strip(), 140), "dim"))
-        width = len(str(max(each.a.step, each.b.step)))
+        width = max(len(each.a.moment), len(each.b.moment))
         values = excerpts(each.a.value, each.b.value, 240)
         for name, side, value in zip("ab", (each.a, each.b), values, strict=True):
-            say((f"   {name}", "bold"), (f"  step {side.step:<{width}}  ", "dim"), (value, ""))
+            say((f"   {name}", "bold"), (f"  at {side.moment:<{width}}  ", "dim"), (value, ""))
         if each.kind == "branch":
             rejoins = (
                 "together again at steps {} and {}".format(*each.rejoins) if each.rejoins else "they do not rejoin"

@@ -42,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
         common.print_json({"results": results, "truncated": truncated})
         return 0
     many = args.at.endswith("@all")
-    widths = [len(str(max((getattr(result, name) for result in results), default=0))) for name in ("hit", "step")]
+    widths = [max((len(str(getattr(one, name))) for one in results), default=0) for name in ("hit", "moment")]
     for result in results:
-        prefix = f"@{result.hit:<{widths[0]}}  step {result.step:<{widths[1]}}  " if many else ""
+        prefix = f"@{result.hit:<{widths[0]}}  at {result.moment:<{widths[1]}}  " if many else ""
         shown = f"error: {result.error}" if result.error else result.value or ""
         lines = result.output.splitlines() + ([] if result.output and shown == "None" else shown.split("\n"))
         for number, line in enumerate(lines):

@@ -75,5 +75,5 @@ def _print(trace: Trace, changes: list[Change]) -> None:
             value = common.plain(change.note, "cyan").append(" in ", "dim").append_text(value)
         place = common.plain(f"{trace.label(change.file)}:{change.line}")
         code = common.plain(common.shorten(statement, 48), "dim")
-        rows.append([common.plain(str(change.step)), place, common.plain(change.function), code, value])
-    print_table(["step", "where", "of", "code", changes[0].name], rows, right=[0])
+        rows.append([common.plain(change.moment), place, common.plain(change.function), code, value])
+    print_table(["moment", "where", "of", "code", changes[0].name], rows, right=[0])

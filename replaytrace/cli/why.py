@@ -67,7 +67,7 @@ def _show(trace: Trace, found: Explanation, named: bool) -> None:
         place = link.step, link.file, link.line
         if place != previous:
             source = common.plain(common.shorten(link.source, 110))
-            table.add_row(str(link.step), common.plain(f"{trace.short(link.file)}:{link.line}"), source)
+            table.add_row(link.moment, common.plain(f"{trace.short(link.file)}:{link.line}"), source)
         previous = place
         if link.kind == "statement" and link.note:
             table.add_row("", "", common.plain(f"  ({link.note})", "dim"))

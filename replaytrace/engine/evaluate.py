@@ -17,6 +17,7 @@ from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Evaluated, Page
 from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Frame, Moment, State, Value
+from replaytrace.log.moments import by_step
 from replaytrace.log.trace import Trace
 
 if TYPE_CHECKING:
@@ -116,6 +117,7 @@ def evaluate(
                 cut=value.get("cut", False),
                 hit=answer["hit"],
                 output=answer.get("output", ""),
+                moment=by_step(trace, moment),
             )
         )
     return results

@@ -15,6 +15,7 @@ class SideJson(TypedDict):
     file: str
     line: int
     value: str
+    moment: str
 
 
 class DivergenceJson(TypedDict):
@@ -25,6 +26,7 @@ class DivergenceJson(TypedDict):
     line: int
     function: str
     name: str
+    moment: str
     a: SideJson
     b: SideJson
     count: int
@@ -237,6 +239,8 @@ class Evaluated:
     """Which of the moments asked for this is, from 1."""
     output: str = ""
     """What the expression printed."""
+    moment: str = ""
+    """Where it was evaluated, as `--at` takes it."""
 
 
 @dataclass(frozen=True)

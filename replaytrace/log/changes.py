@@ -111,14 +111,15 @@ def batches(
             return
 
 
-def _rows(definitions: Definitions, batch: Batch, label: str | None = None) -> Iterator[tuple[Change, int, bool]]:
+def _rows(steps: StepLog, batch: Batch, label: str | None = None) -> Iterator[tuple[Change, int, bool]]:
     """Each change, with the object whose attribute or item it is, and whether the variable is a closure's."""
-    codes = definitions.codes
+    codes = steps.definitions.codes
     for row, (step, call, site, bits, id, holder) in enumerate(
         zip(*(column.tolist() for column in batch[:6]), strict=True)
     ):
         scope, name, code, line, kind, type, cut, numeric, borrowed = batch.sites[site]
         number, text = number_in(bits, numeric), batch.texts[row]
+        on_entry = KINDS[kind] == "argument" or not 0 <= step < steps.count
         yield (
             Change(
                 step,
@@ -134,6 +135,7 @@ def _rows(definitions: Definitions, batch: Batch, label: str | None = None) -> I
                 id if id >= 0 else None,
                 cut,
                 batch.notes.get(row),
+                str(step) if on_entry else steps.step(step).block.moment(step, line),
             ),
             holder,
             borrowed,
@@ -142,7 +144,7 @@ def _rows(definitions: Definitions, batch: Batch, label: str | None = None) -> I
 
 def changes(steps: StepLog, start: int, stop: int | None) -> Iterator[Change]:
     """Yield the changes of every variable in a range of steps."""
-    return (row[0] for batch in batches(steps, start, stop) for row in _rows(steps.definitions, batch))
+    return (row[0] for batch in batches(steps, start, stop) for row in _rows(steps, batch))
 
 
 def parse_name(definitions: Definitions, name: str) -> tuple[str, Path]:
@@ -189,7 +191,7 @@ def history(
     def between(low: int, high: int | None) -> Iterator[Change]:
         repeats = _Repeats()
         for batch in batches(steps, low, high, root, path, progress):
-            for change, holder, borrowed in _rows(steps.definitions, batch, label):
+            for change, holder, borrowed in _rows(steps, batch, label):
                 # A global, and an attribute of `self`, belong to no call.
                 lasting = change.function == "<module>" or (root == "self" and holder >= 0)
                 if call_id is not None and not lasting and change.call_id != call_id:

@@ -53,6 +53,19 @@ class Block:
     mutations: tuple[tuple[str, int], ...]
     """Expression and line."""
 
+    @property
+    def line_runs(self) -> tuple[tuple[int | None, int], ...]:
+        """`hits`, after the line that is already running as the block begins, if any. That line's offset is None."""
+        offset, line = self.hits[0] if self.hits else (-1, -1)
+        if offset == self.start or (offset > self.start and line == self.line):
+            return self.hits
+        return (None, self.line), *self.hits
+
+    def moment(self, step: int, line: int, last: bool = False) -> str:
+        """Return the `--at` text for a line's first or last run in a step of this block. Failing that, the step's."""
+        runs = sum(run[1] == line for run in self.line_runs)
+        return f"{step}:{line}" + f"@{runs}" * (last and runs > 1) if runs else str(step)
+
 
 @dataclass(frozen=True, slots=True)
 class Type:
@@ -198,6 +211,8 @@ class Change:
     cut: bool
     note: str | None = None
     """What changed, if that lies past the part shown: `[5000] = 7`."""
+    moment: str = ""
+    """For `--at`: just before that run of that line. For an argument, the entry to the call."""
 
 
 @dataclass(frozen=True, slots=True)

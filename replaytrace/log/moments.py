@@ -41,6 +41,8 @@ def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Momen
         raise not_kept(trace, text)
     file, _, place = name.rpartition(":")
     try:
+        if re.fullmatch("[0-9]{1,20}:[0-9]{1,9}", name):
+            return _line_in_step(trace, checked(trace, int(file)), int(place), which or "1")
         if file and re.fullmatch("[0-9]{1,9}", place):
             return _line(trace, trace.find_file(file), int(place), which or "1")
         return _call(trace, name, which or "1")
@@ -53,6 +55,42 @@ def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Momen
 def _hit(step: int, block: Block, position: int) -> Moment:
     offset = block.hits[position][0]
     return Moment(step, None if position == 0 and offset == block.start else offset)
+
+
+def _line_in_step(trace: ProcessLog, step: int, line: int, which: str) -> Iterator[Moment]:
+    ran = trace.step(step)
+    block = ran.block
+    offsets = [offset for offset, number in block.line_runs if number == line]
+    chosen = offsets if which == "all" else offsets[-1:] if which == "last" else offsets[int(which) - 1 : int(which)]
+    if not chosen:
+        lines = ", ".join(str(number) for _, number in block.line_runs)
+        often, file = "that often" if offsets else "at all", trace.short(block.code.file)
+        raise ReplaytraceError(f"Step {step} did not run line {line} {often}. It ran these lines of {file}: {lines}.")
+
+    def beginning() -> Moment:
+        """Find where the line began that a call or a branch carried over into this step."""
+        first = trace.find_step(step, True, blocks=trace.blocks_at(block.code.file, line), call_id=ran.call_id)
+        if first is None:
+            return Moment(step)
+        earlier = trace.step(first).block
+        return _hit(first, earlier, max(n for n, hit in enumerate(earlier.hits) if hit[1] == line))
+
+    return iter(
+        [beginning() if offset is None else _hit(step, block, block.hits.index((offset, line))) for offset in chosen]
+    )
+
+
+def by_step(trace: ProcessLog, moment: Moment) -> str:
+    """Return `STEP:LINE` or the like for a moment. Unlike `describe`, this need not count a line's earlier runs."""
+    if moment.after:
+        return f"{moment.step}@end"
+    block = trace.step(moment.step).block
+    offset, seen = block.start if moment.offset is None else moment.offset, []
+    for start, line in block.line_runs:
+        seen.append(line)
+        if start == offset:
+            return f"{moment.step}:{line}" + f"@{seen.count(line)}" * (seen.count(line) > 1)
+    return str(moment.step)
 
 
 def after(trace: ProcessLog, step: int) -> Moment:

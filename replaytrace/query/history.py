@@ -59,7 +59,14 @@ def history(
             return iter(logged)
         low, high = bisect.bisect_left(steps, first), bisect.bisect_left(steps, end)
         found = read(fine, low, high, None if call_id is None else bisect.bisect_left(steps, call_id))
-        return iter([dataclasses.replace(c, step=steps[c.step], call_id=steps[c.call_id]) for c in found])
+        return iter([_placed(trace, change, steps) for change in found])
+
+
+def _placed(trace: Trace, change: Change, steps: list[int]) -> Change:
+    """Give a change from the line-by-line replay the step, call and moment that it has in `trace`."""
+    step = steps[change.step]
+    moment = str(step) if change.kind == "argument" else trace.step(step).block.moment(step, change.line)
+    return dataclasses.replace(change, step=step, call_id=steps[change.call_id], moment=moment)
 
 
 def is_short(trace: Trace) -> bool:

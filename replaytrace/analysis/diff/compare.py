@@ -13,7 +13,7 @@ from replaytrace.analysis.diff import branches, events
 from replaytrace.analysis.diff.groups import Groups
 from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.analysis.diff.noise import Noise
-from replaytrace.analysis.diff.result import Diff, Divergence, Matching
+from replaytrace.analysis.diff.result import Diff, Divergence, Matching, Side
 from replaytrace.analysis.diff.values import Comparer
 from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, by_thread, windows
 from replaytrace.engine.changes import When
@@ -114,7 +114,16 @@ def _compare(
     if noise.ignored:
         notices.append(f"Left out as timings or addresses: {', '.join(list(dict.fromkeys(noise.ignored))[:8])}.")
     sizes = extents[0].stop - extents[0].start, extents[1].stop - extents[1].start
+    found = [replace(each, a=_with_moment(a, each.a, each), b=_with_moment(b, each.b, each)) for each in found]
     return Diff(found, forward, backward, sum(forward.lengths), sizes, tuple(notices))
+
+
+def _with_moment(trace: Trace, side: Side, divergence: Divergence) -> Side:
+    if not side.file:
+        return side
+    # A `for` line both begins and ends the step of a round. It assigns at the beginning, and branches at the end.
+    last = divergence.kind in ("branch", "outcome")
+    return replace(side, moment=trace.step(side.step).block.moment(side.step, side.line, last))
 
 
 def _without_wholes(found: list[Divergence]) -> list[Divergence]:

@@ -42,6 +42,12 @@ class Side:
     line: int
     value: str
     """The value, the lines run, the input or the outcome, as short text."""
+    moment: str = ""
+    """For `--at` in that run: just before that run of that line."""
+
+    def to_json(self) -> SideJson:
+        """Return `a` or `b` of a divergence in `diff --json`."""
+        return SideJson(step=self.step, file=self.file, line=self.line, value=self.value, moment=self.moment)
 
 
 @dataclass(frozen=True)
@@ -64,20 +70,25 @@ class Divergence:
     """For a branch, the steps at which the runs are together again."""
 
     @property
+    def moment(self) -> str:
+        """The moment of `file` and `line`: in the first run, unless only the second has that line."""
+        return (self.a if (self.a.file, self.a.line) == (self.file, self.line) else self.b).moment
+
+    @property
     def summary(self) -> str:
         return f"{self.name or self.kind}: {self.a.value} → {self.b.value}"
 
     def to_json(self) -> DivergenceJson:
         """Return one entry of `divergences` in `diff --json`."""
-        a, b = (SideJson(step=side.step, file=side.file, line=side.line, value=side.value) for side in (self.a, self.b))
         return {
             "kind": self.kind,
             "file": self.file,
             "line": self.line,
             "function": self.function,
             "name": self.name,
-            "a": a,
-            "b": b,
+            "moment": self.moment,
+            "a": self.a.to_json(),
+            "b": self.b.to_json(),
             "count": self.count,
             "rejoins": {"a": self.rejoins[0], "b": self.rejoins[1]} if self.rejoins else None,
         }

@@ -102,7 +102,7 @@ def links(slicer: Slicer, found: Slice, groups: list[list[Node]]) -> list[Link]:
         demand, run = node.demand, node.demand.run
         source, line = run.module.source, run.statement.line
         place = (run.end.step, run.code.file, line, run.code.function)
-        outside = _outside(node)
+        outside, moment = _outside(node), slicer.runs.moment_text(run)
         runs = len({each.demand.run.start for each in group})
         if run.statement in found.crowded:
             runs = max(runs, slicer.runs.count(run))
@@ -118,6 +118,7 @@ def links(slicer: Slicer, found: Slice, groups: list[list[Node]]) -> list[Link]:
                 note="; ".join(filter(None, ("" if failed else demand.note, demand.doubt))),
                 runs=runs,
                 origin=node.origin and not outside,
+                moment=moment,
             )
         )
         if node.input and node.input.input.id not in shown:
@@ -137,10 +138,11 @@ def links(slicer: Slicer, found: Slice, groups: list[list[Node]]) -> list[Link]:
                     1,
                     True,
                     taken.id,
+                    moment,
                 )
             )
         elif outside:
-            made.append(Link(*place, "input", outside, "", source.line(line), origin=True))
+            made.append(Link(*place, "input", outside, "", source.line(line), origin=True, moment=moment))
     return sorted(made, key=lambda link: -link.step)
 
 

@@ -14,6 +14,7 @@ from replaytrace.analysis.why.slicer import Slice, Slicer
 from replaytrace.engine.detailed import detailed
 from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Moment
+from replaytrace.log.moments import by_step
 from replaytrace.log.text import count
 from replaytrace.log.trace import Trace
 from replaytrace.store.catalog import process_for
@@ -65,7 +66,8 @@ def why(
     chain = links(slicer, found, groups)
     if not value and name is not None and start and start[0][0].kind == "mutation" and not start[0][0].doubt:
         value = slicer.value_of(start[0][0]) if start[0][0].binding and not start[0][0].path else ""
-    return Explanation(subject, value, moment.step, run.code.file, run.statement.line, chain, omitted, _notices(found))
+    place = moment.step, run.code.file, run.statement.line
+    return Explanation(subject, value, *place, chain, omitted, _notices(found), by_step(trace, moment))
 
 
 def with_failure(trace: Trace, at: str = "failure") -> Trace:

@@ -36,6 +36,8 @@ class Link:
     """Nothing that was recorded lies behind it: a literal, an input or a library's own value."""
     input: int | None = None
     """The id that `fork --input` takes."""
+    moment: str = ""
+    """For `--at`: just before this run of the statement."""
 
     def effect(self, width: int) -> str:
         """Say what the statement did, such as `total = 5`, with the value's first line cut to a width."""
@@ -64,6 +66,8 @@ class Explanation:
     omitted: int
     """Links of the slice that the chain leaves out."""
     notices: list[str]
+    moment: str = ""
+    """The moment that was asked about, as `--at` takes it."""
 
     def to_json(self) -> dict[str, Any]:
         """Return what `why --json` prints."""

@@ -15,6 +15,7 @@ from replaytrace.analysis.why.facts import Facts, Module
 from replaytrace.analysis.why.syntax import Source, Statement
 from replaytrace.log._decoder import Summary
 from replaytrace.log.model import BRANCHES, ITERATES, RESUMABLE, Block, Code, Moment, Steps
+from replaytrace.log.moments import by_step
 from replaytrace.log.trace import Trace
 
 type Mask = NDArray[np.bool_]
@@ -281,6 +282,12 @@ class Runs:
             if _index_of_hit(block, module.source, number) == place.index_:
                 return Moment(place.step, offset)
         return None
+
+    def moment_text(self, run: Run) -> str:
+        """Return the `--at` text for the moment just before a run."""
+        if moment := self.moment_of(run.start):
+            return by_step(self.trace, moment)
+        return self.at(run.start.step)[0].moment(run.start.step, run.statement.line)
 
 
 def _lines_of(block: Block) -> list[int]:
