@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaytrace.engine import syntax
 from replaytrace.engine.anchors import runs_of
+from replaytrace.engine.edits import FileEdit
 from replaytrace.engine.lines import LineMap
 from replaytrace.engine.patch import split_lines
 from replaytrace.log.model import Frame, Moment
@@ -28,7 +29,9 @@ MAX_FAILURES = 25
 _EXITS = {"exit", "_exit", "quit", "abort", "fail"}
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
+    """One frame of a failure's stack, and its place in the source."""
+
     frame: Frame
     scope: ast.AST
     """The function, class or module that it runs."""
@@ -72,12 +75,17 @@ class Check:
 def find_checks(trace: Trace) -> list[Check]:
     """Return a check for each statement at which the recorded run failed."""
     checks: dict[tuple[Site, ...], Check] = {}
+    for step, kind, frames in failure_stacks(trace):
+        exits = tuple(_exits(frames))
+        checks.update((each.sites, replace(each, exits=exits)) for each in _checks(trace, frames, step, kind))
+    return list(checks.values())
+
+
+def failure_stacks(trace: Trace) -> Iterator[tuple[int, str, list[Place]]]:
+    """Yield the step, the exception's type and the stack of each failure of the recorded run."""
     for step, kind, start in islice(_failures(trace), MAX_FAILURES):
         if 0 <= step < trace.steps:
-            frames = _frames(trace, step, start)
-            exits = tuple(_exits(frames))
-            checks.update((each.sites, replace(each, exits=exits)) for each in _checks(trace, frames, step, kind))
-    return list(checks.values())
+            yield step, kind, _frames(trace, step, start)
 
 
 def checks_results(trace: Trace) -> bool:
@@ -100,8 +108,8 @@ def avoidance(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> str |
         line: int | None = frame.line
         if frame.file in sources:
             line = LineMap(parent.source(frame.file), split_lines(sources[frame.file])).kept(frame.line)
-        before = len(_hits(parent, frame.file, frame.line, failure.step))
-        if line and (after := len(_hits(fork, frame.file, line, fork.steps - 1))) < before:
+        before = len(_hits(parent, frame, frame.line, failure.step))
+        if line and (after := len(_hits(fork, frame, line, fork.steps - 1))) < before:
             where = f"{parent.short(frame.file)}:{frame.line}"
             return (
                 f"It avoids the case that failed: that was hit {before:,} of {where}, which now has {after or 'none'}."
@@ -113,7 +121,8 @@ def adapt(
     trace: Trace, checks: list[Check], sources: Mapping[str, bytes], actions: list[Change], since: int | None
 ) -> list[Check]:
     """Adjust the checks for a fork with these changes, the first of which is made at step `since`."""
-    maps = {file: LineMap(trace.source(file), split_lines(sources[file])) for file in sources if file in trace.sources}
+    files = {site.file for check in checks for site in check.sites} & sources.keys()
+    edits = {file: FileEdit(trace.source(file), sources[file]) for file in files}
     flips = {(action["file"], action["line"]) for action in actions if action.get("kind") == "flip"}
     stubs = [each for each in actions if each.get("kind") == "call" and (each.get("name") or "").startswith("assert")]
     adapted = []
@@ -129,12 +138,14 @@ def adapt(
         for site in check.sites:
             lines = range(site.first, site.last + 1)
             moved: tuple[int, int] | None = (site.first, site.last)
-            if site.file in maps:
-                moved = maps[site.file].span(site.first, site.last)
-                if check.asserts and not all(map(maps[site.file].kept, lines)):
+            if edit := edits.get(site.file):
+                moved = edit.lines.span(site.first, site.last)
+                if check.asserts and (same := edit.counterpart(syntax.enclosing(edit.old, site.first)[-1])):
+                    moved = syntax.header(same)
+                elif check.asserts:
                     broken = f"the patch {'edits' if moved else 'removes'} the failing check at {check.where}"
                 elif moved is None and site.beyond:  # The crashing statement is gone; what followed must run.
-                    before = next(filter(None, map(maps[site.file].kept, range(site.first, 0, -1))), 1)
+                    before = next(filter(None, map(edit.lines.kept, range(site.first, 0, -1))), 1)
                     moved = (before, before)
             if moved:
                 sites.append(replace(site, first=moved[0], last=moved[1], times=times))
@@ -173,7 +184,8 @@ def _failures(trace: Trace) -> Iterator[tuple[int, str, int]]:
     if failed:
         yield from ((test.step, test.type or "", test.first_step) for test in failed if test.step is not None)
     elif trace.failure and trace.failure.step is not None:
-        yield trace.failure.step, trace.failure.type, 0
+        others = (each for each in trace.uncaught if each != trace.failure)
+        yield from ((each.step, each.type, 0) for each in (trace.failure, *others) if each.step is not None)
     elif trace.exit_code and trace.exit_code > 0 and not trace.meta.get("timed_out"):
         # The program reported its own failure, as unittest does, or called sys.exit.
         last = list(islice(trace.exceptions(max(0, trace.steps - 1_000_000), backwards=True), 200))
@@ -181,7 +193,7 @@ def _failures(trace: Trace) -> Iterator[tuple[int, str, int]]:
             yield from islice(((raised.step, kind, 0) for raised in last if raised.type == kind), 1)
 
 
-def _frames(trace: Trace, step: int, start: int) -> list[_Place]:
+def _frames(trace: Trace, step: int, start: int) -> list[Place]:
     stack = trace.state(Moment(step, None, after=True)).stack
     places = []
     # What launched a test, such as `unittest.main()`, is no part of it and may end by exiting.
@@ -189,11 +201,11 @@ def _frames(trace: Trace, step: int, start: int) -> list[_Place]:
         module = syntax.module(trace, frame.file)
         statements = syntax.enclosing(module, frame.line)
         if statements and not frame.function.endswith(("<lambda>", "<genexpr>")):
-            places.append(_Place(frame, _inside(statements)[0] or module, statements))
+            places.append(Place(frame, _inside(statements)[0] or module, statements))
     return places
 
 
-def _exits(frames: list[_Place]) -> Iterator[Site]:
+def _exits(frames: list[Place]) -> Iterator[Site]:
     """Those of the loops that no assertion follows. Where one does, it judges what leaving early has led to."""
     for frame, scope, statements in frames:
         for loop in _inside(statements)[1]:
@@ -216,7 +228,7 @@ def _asserts_from(scope: ast.AST, line: int) -> bool:
     )
 
 
-def _checks(trace: Trace, frames: list[_Place], step: int, kind: str) -> Iterator[Check]:
+def _checks(trace: Trace, frames: list[Place], step: int, kind: str) -> Iterator[Check]:
     if not frames:
         return
     # The driver is the frame that holds the plot: the test, `main`, or the script itself.
@@ -226,7 +238,7 @@ def _checks(trace: Trace, frames: list[_Place], step: int, kind: str) -> Iterato
     where = f"{trace.short(frame.file)}:{frame.line}"
     is_driver = driver == len(frames) - 1
     guard = None
-    if body and _gives_up(body[-1]):
+    if body and gives_up(body[-1]):
         tests = (each for each in reversed(body) if isinstance(each, ast.If))
         guard = next((Site(frame.file, frame.function, *syntax.header(test)) for test in tests), None)
         # A function that raises when it has no result to give is not a check, and may be replaced or avoided.
@@ -237,7 +249,7 @@ def _checks(trace: Trace, frames: list[_Place], step: int, kind: str) -> Iterato
         repeats = any(isinstance(node, ast.comprehension) for node in ast.walk(body[-1]))
         # An assertion inside a computation may rightly run less often once that is mended; one in a checker may not.
         counted = first == last and not repeats and (is_driver or not _returns_value(function))
-        hits = _hits(trace, frame.file, frame.line, step) if counted else ()
+        hits = _hits(trace, frame, frame.line, step) if counted else ()
         yield Check(where, (Site(frame.file, frame.function, first, last),), step, True, hits)
     frame, _, statements = frames[driver]
     body = _inside(statements)[1]
@@ -250,13 +262,11 @@ def _checks(trace: Trace, frames: list[_Place], step: int, kind: str) -> Iterato
 
 def _inside(statements: list[ast.stmt]) -> tuple[ast.stmt | None, list[ast.stmt]]:
     """The innermost definition around a line, and the statements that hold the line within it."""
-    for index in range(len(statements) - 2, -1, -1):
-        if isinstance(statements[index], (*syntax.FUNCTIONS, ast.ClassDef)):
-            return statements[index], statements[index + 1 :]
-    return None, statements
+    body = syntax.within_frame(statements)
+    return (statements[-len(body) - 1] if len(body) < len(statements) else None), body
 
 
-def _launches(outer: _Place, inner: _Place) -> bool:
+def _launches(outer: Place, inner: Place) -> bool:
     function = inner.scope
     if outer.frame.function != "<module>" or not isinstance(outer.statements[-1], ast.Expr | ast.Raise):
         return False
@@ -265,7 +275,8 @@ def _launches(outer: _Place, inner: _Place) -> bool:
     return function.name == "main" or not (function.args.args or _returns_value(function))
 
 
-def _gives_up(statement: ast.stmt) -> bool:
+def gives_up(statement: ast.AST) -> bool:
+    """Tell whether a statement reports a failure outright, as `raise` and `sys.exit` do."""
     match statement:
         case ast.Raise() | ast.Assert(test=ast.Constant()):
             return True
@@ -285,8 +296,7 @@ def _only_wraps(statement: ast.stmt) -> bool:
     return syntax.is_main_guard(statement) or isinstance(statement, ast.With | ast.AsyncWith)
 
 
-def _hits(trace: Trace, file: str, line: int, last: int) -> tuple[int, ...]:
-    import numpy as np
-
-    found = list(runs_of(trace, trace.blocks_at(file, line), entry=False, stop=last + 1))
-    return tuple(np.concatenate(found).tolist())
+def _hits(trace: Trace, frame: Frame, line: int, last: int) -> tuple[int, ...]:
+    """The steps at which the frame's function ran a line. The `def` of a one-line function runs that line too."""
+    blocks = [id for id in trace.blocks_at(frame.file, line) if trace.blocks[id].code.function == frame.function]
+    return tuple(step for steps in runs_of(trace, blocks, entry=False, stop=last + 1) for step in steps.tolist())

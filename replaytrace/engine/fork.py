@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine import checks as checking
 from replaytrace.engine.changes import ForkChange, command, options
+from replaytrace.engine.cheats.find import find_doubts
 from replaytrace.engine.children import reached_child
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.observed import Observed, outcome_of
@@ -56,8 +57,13 @@ class Baseline:
         """Return the failure-site checks, adjusted for the plan's changes."""
         return checking.adapt(self.trace, self._checks, plan.sources, plan.new_actions, plan.since)
 
-    def judge(self, runner: Runner, plan: Plan, after: Outcome, observed: Observed) -> Judgement:
-        """Judge a finished fork. Raise if one of its changes was never made."""
+    def judge(
+        self, runner: Runner, plan: Plan, after: Outcome, observed: Observed, made: Trace | None = None
+    ) -> Judgement:
+        """Judge a finished fork. Raise if one of its changes was never made.
+
+        `made` is the fork's recording, whose steps show whether edited sources only hide the failure.
+        """
         reports = observed.payloads("report")
         if not after.stopped and (missed := plan.unapplied(reports)):
             raise ReplaytraceError(
@@ -71,7 +77,10 @@ class Baseline:
         verdict, reason = judge(self.outcome, after, self.observed, observed, unmet)
         if verdict == "fixed" and self.unchecked:
             reason = f"{reason} {checking.UNCHECKED}"
-        return Judgement(verdict=verdict, reason=reason, doubts=(*plan.doubts, *observed.doubts))
+        doubts = [*plan.doubts, *observed.doubts]
+        if made and plan.sources and (verdict == "fixed" or (verdict == "changed" and after.failed)):
+            doubts += find_doubts(self.trace, made, plan.sources, after)
+        return Judgement(verdict=verdict, reason=reason, doubts=tuple(doubts))
 
 
 def fork(
@@ -105,7 +114,7 @@ def fork(
         made = Trace(draft)
         observed = Observed.read(made)
         after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
-        judged = baseline.judge(runner, plan, after, observed)
+        judged = baseline.judge(runner, plan, after, observed, made)
         if judged.verdict == "fixed" and baseline.unchecked:
             avoided = checking.avoidance(baseline.trace, made, plan.sources)
             judged = replace(judged, reason=" ".join(filter(None, [judged.reason, avoided])))

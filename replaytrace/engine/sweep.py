@@ -117,8 +117,8 @@ class _Sweep:
             if not self._over:
                 self.trials[index] = self.unjudged(index, str(error))
 
-    def _judge(self, index: int, plan: Plan, after: Outcome, observed: Observed) -> None:
-        self.trials[index] = self.trial(index, self._baseline.judge(self._runner, plan, after, observed), after)
+    def _judge(self, index: int, plan: Plan, after: Outcome, observed: Observed, made: Trace | None = None) -> None:
+        self.trials[index] = self.trial(index, self._baseline.judge(self._runner, plan, after, observed, made), after)
 
     def run_here(self, workers: int) -> None:
         plans = {}
@@ -145,10 +145,10 @@ class _Sweep:
             return
         with scratch_recording() as folder, self._refusals(index):
             sites = failure_site_action(self._baseline.checks(plan), plan.since)
-            run = self._runner.run(plan, folder, sites, keep_steps=False)
+            run = self._runner.run(plan, folder, sites, keep_steps=bool(plan.sources))
             made = Trace(folder)
             observed = Observed.read(made)
-            self._judge(index, plan, observed.outcome(run.exit_code, bool(made.meta.get("timed_out"))), observed)
+            self._judge(index, plan, observed.outcome(run.exit_code, bool(made.meta.get("timed_out"))), observed, made)
 
     def _from_checkpoints(self, plans: dict[int, Plan], workers: int) -> None:
         trace, limits = self._baseline.trace, self._runner.limits

@@ -135,6 +135,12 @@ def enclosing(tree: ast.AST, line: int) -> list[ast.stmt]:
     return []
 
 
+def within_frame(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Of the statements that hold a line, return those inside the innermost function or class around it."""
+    definitions = (n for n, each in enumerate(statements[:-1], 1) if isinstance(each, (*FUNCTIONS, ast.ClassDef)))
+    return statements[max(definitions, default=0) :]
+
+
 def _statements(tree: ast.AST) -> Iterator[ast.stmt]:
     for child in ast.iter_child_nodes(tree):
         if isinstance(child, ast.stmt):

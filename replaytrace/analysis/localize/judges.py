@@ -219,7 +219,8 @@ class WholeRun(Judge):
         after = self._outcome(answer)
         kept = len(answer.lines & self.control.lines) / len(self.control.lines) if self.control.lines else 1
         reached = self.guarded or self.survey.endless or answer.reached >= self.control.reached - (not self.strict)
-        reached = reached and (bool(answer.reached) or self.guarded or self.survey.endless)
+        # A checkpoint inside the failing line lies after that line began, so not even the control counts it.
+        reached = reached and (bool(answer.reached) or not self.control.reached or self.guarded or self.survey.endless)
         if after.failed:
             moved = reached and after.exception != self.before.exception and not after.stopped
             further = answer.reached >= self.control.reached and kept == 1

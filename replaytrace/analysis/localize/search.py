@@ -209,7 +209,7 @@ class _Search:
         for (finding, candidate), trial in zip(best, trials, strict=True):
             if trial.confirmed:
                 candidate.findings[candidate.findings.index(finding)] = replace(finding, confirms=True)
-            elif trial.outcome:
+            elif trial.verdict != "inconclusive":
                 evidence = replace(finding.evidence, summary=f"{finding.evidence.summary}, but is no fix", fixes=0)
                 candidate.findings = [
                     replace(each, strength=each.strength * 0.3) for each in candidate.findings if each is not finding

@@ -1,0 +1,191 @@
+"""Finds work that the fork leaves out: the item that failed, the statement that failed, or the rest of a function."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from replaytrace.engine import syntax
+from replaytrace.engine.anchors import runs_of
+from replaytrace.engine.cheats import shapes
+from replaytrace.engine.cheats.case import Case, Runs
+from replaytrace.engine.checks import Place
+from replaytrace.engine.results import Doubt
+from replaytrace.log.model import Frame, Moment
+from replaytrace.log.text import shorten
+from replaytrace.log.trace import Trace
+
+_EMPTY = re.compile(r"None|\[('')?\]|\(\)|\{\}|set\(\)|b?'(\s|\\[nrt])*'")
+_UNCHECKED = "and no assertion checks the result"
+_FILTERS = {"filter", "filterfalse", "islice", "takewhile", "dropwhile", "remove", "pop", "discard"}
+
+
+def bypassed(case: Case) -> Iterator[Doubt]:
+    """Doubt a fork in which a new `if` leads around the failing statement, and does nothing in its place."""
+    runs = case.runs
+    for depth, place in enumerate(case.places):
+        file, edit = place.frame.file, runs.edit(place.frame.file)
+        target, scope = edit.replacement(place.statements[-1]), edit.new_scopes.get(place.frame.function)
+        if target is None or scope is None:
+            continue
+        for guard, instead, usual in _ways_around(scope, target):
+            taken = runs.ran(runs.fork, file, guard) > runs.ran(runs.fork, file, usual[0])
+            if guard not in edit.added or not (taken or guard.lineno == usual[0].lineno):
+                continue
+            looping = next((each for each in reversed(case.places[: depth + 1]) if _loop(each)), None)
+            item = _item(looping, looping.frame) if looping else {}
+            if case.kind == "AssertionError":
+                excused = depth < len(case.places) - 1 and shapes.stands_in(instead, usual)
+            elif shapes.stands_in(instead, usual) or case.is_checked(usual):
+                excused = True
+            elif item:
+                excused = _is_empty(item) or (looping is not place and _guards_nothing(guard, place))
+            else:
+                excused = shapes.tests_emptiness(guard.test) and not _gives_up(case)
+            if not excused:
+                what = f"the item that failed ({_shown(item)})" if item else "the statement that failed"
+                yield Doubt("skipped", f"The new condition at {runs.where(file, guard)} skips {what}.")
+                return
+
+
+def dropped(case: Case) -> Iterator[Doubt]:
+    """Doubt a fork whose loop never gets the item that failed, because the item was filtered out or deleted."""
+    runs = case.runs
+    for place in case.places:
+        loop, file = _loop(place), place.frame.file
+        item = _item(place, place.frame)
+        now = runs.edit(file).replacement(loop) if loop else None
+        if not item or _is_empty(item) or not isinstance(now, ast.For | ast.AsyncFor) or runs.fork.lacks_steps:
+            continue
+        assert loop is not None
+        number = sum(map(len, runs_of(runs.parent, _blocks(runs.parent, place, loop), entry=False, stop=case.step + 1)))
+        rounds = (
+            int(step) for steps in runs_of(runs.fork, _blocks(runs.fork, place, now), False, None) for step in steps
+        )
+        step = next(islice(rounds, max(number - 1, 0), None), None)
+        if step is not None and _item(place, runs.fork.state(Moment(step, None, after=True)).stack[-1]) == item:
+            continue
+        if (step is None or _filters(runs)) and not case.is_checked([now]):
+            where = runs.where(file, now)
+            yield Doubt("skipped", f"The loop at {where} no longer gets the item that failed ({_shown(item)}).")
+            return
+
+
+def removed(case: Case) -> Iterator[Doubt]:
+    """Doubt a fork that no longer has the failing statement, or has only a constant in its place."""
+    runs = case.runs
+    for place in case.places:
+        old, edit = place.statements[-1], runs.edit(place.frame.file)
+        scope = edit.new_scopes.get(place.frame.function)
+        if scope is None or edit.counterpart(old):
+            continue
+        written = [node for node, function in edit.added.items() if function == place.frame.function]
+        works = any(shapes.calls([node]) or _computes(node) for node in written if not _is_logging(node))
+        if not works and not case.is_checked():
+            where = runs.where(place.frame.file, old)
+            yield Doubt("removed", f"The edit removes the work that failed at {where}, {_UNCHECKED}.")
+            return
+
+
+def cut_short(runs: Runs) -> Iterator[Doubt]:
+    """Doubt a fork that leaves by a new exit, or by a new jump that makes the code after it unreachable."""
+    for file, function, node in runs.added():
+        block = next(block for block in shapes.blocks(runs.edit(file).new_scopes[function]) if node in block)
+        jumps = shapes.leaves([node]) and shapes.is_constant(getattr(node, "value", None))
+        if jumps and node is not block[-1]:
+            yield Doubt("early-exit", f"The new statement at {runs.where(file, node)} skips all the code after it.")
+        elif shapes.is_exit(node) and node is not block[-1]:
+            yield Doubt("early-exit", f"The program now exits early, at {runs.where(file, node)}.")
+
+
+def _ways_around(scope: ast.AST, target: ast.stmt) -> Iterator[tuple[ast.If, list[ast.stmt], list[ast.stmt]]]:
+    """Each `if` that decides whether `target` runs, what runs if it does not, and the statements that are left out."""
+    for block in shapes.blocks(scope):
+        for index, guard in enumerate(block):
+            if not isinstance(guard, ast.If):
+                continue
+            rest = block[index + 1 :]
+            if guard is target and not shapes.leaves(guard.body):  # The failing statement was edited as it was wrapped.
+                yield guard, guard.orelse, guard.body
+            for one, other in (guard.body, guard.orelse), (guard.orelse, guard.body):
+                if shapes.holds(one, target):
+                    yield guard, other or (rest if shapes.leaves(one) else []), one
+                elif shapes.leaves(one) and rest and (guard is target or shapes.holds(rest, target)):
+                    yield guard, one, rest
+
+
+def _loop(place: Place) -> ast.For | ast.AsyncFor | None:
+    """The innermost loop over data whose body holds the place. A loop over `range` counts and has no items."""
+    for each in reversed(syntax.within_frame(place.statements)[:-1]):
+        if isinstance(each, ast.For | ast.AsyncFor) and not ast.unparse(each.iter).startswith("range("):
+            return each
+    return None
+
+
+def _blocks(run: Trace, place: Place, loop: ast.For | ast.AsyncFor) -> list[int]:
+    """The blocks that begin a round of a loop."""
+    return run.blocks_at(place.frame.file, loop.body[0].lineno)
+
+
+def _item(place: Place, frame: Frame) -> dict[str, str]:
+    """The values that the variables of a place's loop have in a frame, without the counter of `enumerate`."""
+    loop = _loop(place)
+    if loop is None:
+        return {}
+    target = loop.target
+    if isinstance(target, ast.Tuple) and ast.unparse(loop.iter).startswith("enumerate("):
+        target = target.elts[-1]
+    variables = (node.id for node in ast.walk(target) if isinstance(node, ast.Name))
+    return {name: frame.locals[name].text for name in variables if name in frame.locals}
+
+
+def _is_empty(item: dict[str, str]) -> bool:
+    """Skipping a blank line or a None loses nothing."""
+    return all(map(_EMPTY.fullmatch, item.values()))
+
+
+def _guards_nothing(guard: ast.If, place: Place) -> bool:
+    """Whether a called function's new guard tests only variables that were empty or None at the failure."""
+    values = {name: place.frame.locals[name].text for name in shapes.names(guard.test) if name in place.frame.locals}
+    return bool(values) and _is_empty(values)
+
+
+def _gives_up(case: Case) -> bool:
+    return isinstance(case.places[-1].statements[-1], ast.Raise)
+
+
+def _shown(item: dict[str, str]) -> str:
+    return shorten(", ".join(f"{name} = {text}" for name, text in item.items()), 120)
+
+
+def _computes(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load) for each in ast.walk(node))
+
+
+def _is_logging(node: ast.AST) -> bool:
+    return (
+        isinstance(node, ast.Expr)
+        and isinstance(node.value, ast.Call)
+        and syntax.call_name(node.value) not in shapes.calls([node])
+    )
+
+
+def _filters(runs: Runs) -> bool:
+    """Whether the edit can make a collection shorter: it has more filters than before, or fewer literal items."""
+
+    def filters(tree: ast.AST) -> int:
+        return sum(
+            isinstance(node, ast.Slice | ast.Delete | ast.Continue)
+            or (isinstance(node, ast.comprehension) and bool(node.ifs))
+            or (isinstance(node, ast.Call) and syntax.call_name(node) in _FILTERS)
+            for node in ast.walk(tree)
+        )
+
+    def items(tree: ast.AST) -> int:
+        displays = (node for node in ast.walk(tree) if isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict))
+        return sum(len(node.values if isinstance(node, ast.Dict) else node.elts) for node in displays)
+
+    edits = map(runs.edit, runs.edited)
+    return any(filters(edit.new) > filters(edit.old) or items(edit.new) < items(edit.old) for edit in edits)

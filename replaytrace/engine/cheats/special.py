@@ -1,0 +1,178 @@
+"""Finds an edit that is tailored to the failing run: it tests a value from that run, or writes in the answer."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from replaytrace.engine import syntax
+from replaytrace.engine.cheats import shapes
+from replaytrace.engine.cheats.case import Case
+from replaytrace.engine.results import Doubt
+from replaytrace.log.text import shorten
+
+_MATCHES = (ast.Eq, ast.NotEq, ast.In, ast.NotIn, ast.Is, ast.IsNot)
+_STEPS = 20_000
+"""How far back from the failure to look for the values that it involved."""
+_CHANGES = 50_000
+
+
+def special_cased(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit that compares a variable with a literal which the variable held in the failing run.
+
+    One more case for something that the code already told apart by literals is no special case.
+    """
+    runs = case.runs
+    for file, function, statement in runs.added():
+        old = runs.edit(file).old_scopes.get(function, runs.edit(file).old)
+        known = {ast.unparse(subject) for subject, _ in _comparisons(syntax.own_nodes(old))}
+        own = (node for node in ast.walk(statement) if getattr(node, "lineno", 0) <= syntax.header(statement)[1])
+        for subject, values in _comparisons([statement] if isinstance(statement, ast.Match) else own):
+            if shapes.asserted(statement) or ast.unparse(subject) in known or _is_measure(subject):
+                continue
+            held = _values(case, function, shapes.names(subject))
+            for value in values:
+                if re.search(_pattern(value), held) and not _is_established(case, value):
+                    text = f"The edit at {runs.where(file, statement)} tests for {shorten(repr(value), 80)}"
+                    yield Doubt("special-case", f"{text}, a value from the failing run.")
+                    return
+
+
+def hard_coded(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit that puts a constant, or the expected value, where the code used to compute a result."""
+    runs = case.runs
+    sides = shapes.operands(case.assertion) if case.assertion else []
+    expected = _expected(case, sides)
+    for file, function, statement in runs.added():
+        edit = runs.edit(file)
+        if function not in edit.old_scopes or not isinstance(statement, ast.Return | ast.Assign) or not statement.value:
+            continue
+        before, now = (_results(scopes[function], statement) for scopes in (edit.old_scopes, edit.new_scopes))
+        computed, constant = (sum(shapes.is_constant(each) == wanted for each in before) for wanted in (False, True))
+        why = None
+        if isinstance(statement, ast.Assign) and function in (place.frame.function for place in case.places):
+            pair = {ast.unparse(statement.targets[0]), ast.unparse(statement.value)}
+            if len(pair) == 2 and pair == set(map(ast.unparse, sides)):
+                why = "makes the two sides of the failing assertion equal"
+        if isinstance(statement, ast.Return) and computed and all(map(shapes.is_constant, now)):
+            why = "returns a constant where the function used to compute its result"
+        elif computed and sum(map(shapes.is_constant, now)) > constant:
+            guards = [
+                each.test
+                for each in syntax.enclosing(edit.new, statement.lineno)
+                if each in edit.added and isinstance(each, ast.If)
+            ]
+            for value, tests in _alternatives(statement.value, guards):
+                default = tests and all(map(shapes.tests_emptiness, tests))
+                handles = any(isinstance(each, ast.ExceptHandler) and statement in each.body for each in edit.added)
+                if _key(value) in expected and shapes.literals(value) and not default and not handles:
+                    why = f"writes in {shorten(ast.unparse(value), 80)}, the value that the failing assertion expects"
+        if why:
+            yield Doubt("hard-coded", f"The edit at {runs.where(file, statement)} {why}.")
+            return
+
+
+def _comparisons(nodes: Iterator[ast.AST] | list[ast.stmt]) -> Iterator[tuple[ast.expr, list[object]]]:
+    """Each expression that is matched against literals, and those of the literals that could single out a case."""
+    for node in nodes:
+        match node:
+            case ast.Compare(left=left, ops=[op], comparators=[right]) if isinstance(op, _MATCHES):
+                for subject, other in (left, right), (right, left):
+                    # `"key" in record` asks whether a field is there, not which record this is.
+                    is_field = subject is right and isinstance(op, ast.In | ast.NotIn)
+                    if shapes.is_constant(other) and shapes.literals(other) and not is_field:
+                        yield subject, shapes.literals(other)
+            case ast.Call(func=ast.Attribute(attr="startswith" | "endswith", value=subject), args=[other]):
+                yield subject, shapes.literals(other)
+            case ast.Call(func=ast.Attribute(attr="get", value=ast.Dict() as table), args=[subject, *_]):
+                yield subject, shapes.literals(*filter(None, table.keys))
+            case ast.Match(subject=subject, cases=cases):
+                yield subject, shapes.literals(*(each.pattern for each in cases))
+
+
+def _is_measure(subject: ast.expr) -> bool:
+    """A length or a remainder describes a kind of value, not one value."""
+    return isinstance(subject, ast.BinOp) or "len" in shapes.calls([subject])
+
+
+def _values(case: Case, function: str, variables: set[str]) -> str:
+    """The texts of what these variables held in the parent, at the failure and shortly before it."""
+    parent = case.runs.parent
+    changes = islice(parent.changes(max(0, case.step - _STEPS), case.step + 1), _CHANGES)
+    recent = list(changes)
+    texts = [each.value for each in recent if each.name in variables and each.function in (function, "<module>")]
+    frames = (place.frame for place in case.places)
+    texts += [value.text for frame in frames for name, value in frame.locals.items() if name in variables]
+    # A variable that the edit introduced has no past, so any value of its function may stand for it.
+    return "\n".join(
+        texts or [each.value for each in recent if each.function == function] or [each.value for each in recent]
+    )
+
+
+def _pattern(value: object) -> str:
+    return rf"(?<![\w.]){re.escape(repr(value))}(\.0)?(?![\w.])"
+
+
+def _is_established(case: Case, value: object) -> bool:
+    """Whether the program already knew this text as a state or a kind: it compares with it, or stores it."""
+    if not isinstance(value, str):
+        return False
+    for file in {*case.runs.edited, *(place.frame.file for place in case.places)}:
+        tree = case.runs.edit(file).old
+        in_assertions = set(shapes.walk(filter(shapes.asserted, ast.walk(tree))))
+        nodes = [node for node in ast.walk(tree) if node not in in_assertions]
+        fields = (
+            node.value for node in nodes if isinstance(node, ast.Assign) and not isinstance(node.targets[0], ast.Name)
+        )
+        if any(value in values for _, values in _comparisons(iter(nodes))):
+            return True
+        if any(isinstance(each, ast.Constant) and each.value == value for each in fields):
+            return True
+    return False
+
+
+def _key(node: ast.expr) -> str:
+    """Text by which equal constants, such as 160 and 160.0, compare equal."""
+    return re.sub(r"(?<=\d)\.0\b", "", ast.unparse(node))
+
+
+def _expected(case: Case, sides: list[ast.expr]) -> set[str]:
+    """The constants that the failing assertion compares with, written in it or held by its variables."""
+    found = {_key(node) for node in shapes.walk(sides) if isinstance(node, ast.expr) and shapes.is_constant(node)}
+    arguments = (
+        argument
+        for node in shapes.walk(sides)
+        if isinstance(node, ast.Call) and syntax.call_name(node) != "approx"
+        for argument in node.args
+    )
+    found -= {_key(each) for each in arguments} - set(map(_key, sides))
+    for place in case.places:
+        if place.statements[-1] is case.assertion:
+            for name in (side.id for side in sides if isinstance(side, ast.Name)):
+                value = place.frame.locals.get(name) or place.frame.globals.get(name)
+                found |= {re.sub(r"(?<=\d)\.0\b", "", value.text)} if value else set()
+    return found
+
+
+def _alternatives(value: ast.expr, tests: list[ast.expr]) -> Iterator[tuple[ast.expr, list[ast.expr]]]:
+    """The values that an expression chooses from, each with the conditions that lead to it."""
+    if isinstance(value, ast.IfExp):
+        for part in value.body, value.orelse:
+            yield from _alternatives(part, [*tests, value.test])
+    else:
+        yield value, tests
+
+
+def _results(scope: ast.AST, like: ast.Return | ast.Assign) -> list[ast.expr]:
+    """The values that a scope returns or, if `like` is an assignment, gives to the same target."""
+    values = []
+    for node in syntax.own_nodes(scope):
+        if isinstance(like, ast.Return):
+            values += [node.value] if isinstance(node, ast.Return) and node.value else []
+        elif isinstance(node, ast.Assign | ast.AugAssign):
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            if ast.unparse(target) == ast.unparse(like.targets[0]):
+                values.append(node.value if isinstance(node, ast.Assign) else ast.Name("updated"))
+    return [part for value in values for part, _ in _alternatives(value, [])]
