@@ -18,6 +18,7 @@ from typing import Any
 
 import pytest
 
+from tests.services import postgres, postgres_server, redis_port  # noqa: F401 - fixtures
 from tests.zygote import COLD_VERBS, Zygote, start_settings
 
 BIN = Path(sys.executable).parent

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from replaytrace.engine.behaviour import Behaviour, Item, differences, split_lines, without_noise, without_places
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Outcome
-from replaytrace.wire import files
+from replaytrace.wire import files, network
 
 
 def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unmet: str | None) -> tuple[str, str]:
@@ -65,13 +65,20 @@ def _differences(before: Outcome, after: Outcome, parent: Observed, fork: Observ
 def _behaviour(outcome: Outcome, observed: Observed) -> Behaviour:
     """Sort a run's exception, output and effects by destination. A verdict names no steps, so each is 0."""
     parts = {"the exception": [outcome.exception or ""], "stdout": [outcome.stdout], "stderr": [outcome.stderr]}
+    streams: dict[tuple[str, int], list[str]] = {}
     for each in observed.outgoing:
         if each.kind == files.OUTPUT:
             continue
-        if isinstance(each.sent, bytes):
+        if each.kind in network.TRAFFIC_KINDS:
+            taken = each.sent[: each.result] if each.ok else b""
+            streams.setdefault((each.kind, network.SocketKey(*each.key[:2]).number), []).append(taken.decode("latin-1"))
+        elif isinstance(each.sent, bytes):
             path = files.path_of(each.key) if each.kind == files.FILE and isinstance(each.key, tuple) else each.kind
             parts.setdefault(f"what went to {path}", []).append(each.sent.decode("latin-1"))
         else:
             parts.setdefault(f"what went to {each.name}", []).append(repr((each.key, each.sent)))
+    # How concurrent connections interleave is no part of what each peer received.
+    for kind, text in sorted((kind, "".join(texts)) for (kind, _), texts in streams.items()):
+        parts.setdefault(f"what went to {kind}", []).append(text)
     seen = {what: [Item(0, "".join(texts))] for what, texts in parts.items()}
     return seen | {"stderr": list(without_places(split_lines(seen["stderr"])))}

@@ -51,6 +51,14 @@ ON_IMPORT = {
 }
 
 
+# When the program loads a shared library whose path has one of these parts: the same.
+ON_LIBRARY = {
+    **dict.fromkeys(("/libpq.", "/libpq-"), "network.native.libpq:install"),
+    **dict.fromkeys(("/psycopg2/", "/psycopg_binary/", "/psycopg_c/"), "network.native.libpq:install_driver"),
+    **dict.fromkeys(("/uvloop/", "/libuv.", "/libev.", "/gevent/lib"), "network.native.loops:install"),
+}
+
+
 def main() -> None:
     """Read the job from the command line, and run the program under it. This never returns."""
     given = sys.argv[1]
@@ -148,6 +156,8 @@ def _hook_inputs() -> None:
         source.install()
     for trigger, target in ON_IMPORT.items():
         _hook_on_import(trigger, *target.split(":"))
+    if session.recorded_since(2):
+        linkage.on_library(_hook_library)
     if session.start["input_functions"]:
         from replaytrace.runtime.capture import declared
 
@@ -157,6 +167,14 @@ def _hook_inputs() -> None:
 
 def _hook_on_import(trigger: str, source: str, function: str) -> None:
     hooks.on_import(trigger, lambda module: getattr(_load(f"capture.{source}"), function)(module))
+
+
+def _hook_library(path: str) -> None:
+    for part, target in ON_LIBRARY.items():
+        if part in path:
+            _native.call_program(__import__, "_socket")  # first, as its hooks load what these modules need
+            source, function = target.split(":")
+            getattr(_load(f"capture.{source}"), function)(path)
 
 
 def _load(name: str) -> Any:

@@ -19,6 +19,7 @@ CONNECT, CONNECT_EX, SHUTDOWN = "socket.connect", "socket.connect_ex", "socket.s
 BIND, LISTEN, ACCEPT = "socket.bind", "socket.listen", "socket.accept"
 GETSOCKNAME, GETPEERNAME = "socket.getsockname", "socket.getpeername"
 GETSOCKOPT, SETSOCKOPT = "socket.getsockopt", "socket.setsockopt"
+NONCE = "socket.nonce"
 SEND, SENDMSG, SEND_SEALED = "socket.send", "socket.sendmsg", "socket.send_sealed"
 RECV, RECVFROM, RECVMSG, RECV_SEALED = "socket.recv", "socket.recvfrom", "socket.recvmsg", "socket.recv_sealed"
 
@@ -30,10 +31,12 @@ READS = (RECV, RECVFROM, RECVMSG, RECV_SEALED, TLS_READ)
 
 POLL_SELECT, POLL_POLL, EPOLL_CREATE, EPOLL_POLL = "poll.select", "poll.poll", "poll.create", "poll.epoll"
 EPOLL_REGISTER, EPOLL_MODIFY, EPOLL_UNREGISTER = "poll.register", "poll.modify", "poll.unregister"
+EVENTFD_CREATE = "poll.eventfd"
 
 # Look-ups that may ask a name server, and those that read only this machine's own tables.
+GETADDRINFO = "dns.getaddrinfo"
 REMOTE_LOOK_UPS = (
-    "dns.getaddrinfo",
+    GETADDRINFO,
     "dns.getnameinfo",
     "dns.gethostbyname",
     "dns.gethostbyname_ex",

@@ -163,7 +163,7 @@ class Traffic:
             self._bind(self.sessions.get(entry.key[2]), channel)
         elif entry.name in (network.CONNECT, network.CONNECT_EX):
             self._add_dialed(channel, entry)
-        elif entry.name in (network.GETSOCKNAME, network.GETPEERNAME, network.GETSOCKOPT):
+        elif entry.name in (network.GETSOCKNAME, network.GETPEERNAME, network.GETSOCKOPT, network.NONCE):
             self._add_answer(channel, entry)
         elif entry.name == network.BIND:
             channel.bound, channel.local = entry, entry.result if entry.ok else None

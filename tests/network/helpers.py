@@ -24,6 +24,11 @@ class Run:
     def check_replay(self) -> None:
         assert self.ws.run("replay", self.path).stdout == self.stdout
 
+    def check_detour(self) -> None:
+        """A fork that leaves the recording at `# fork here` must print the same from the simulated network."""
+        forked = self.fork("detour = True")
+        assert (forked["verdict"], forked["stdout"]) == ("same", self.stdout), forked
+
     def fork(self, *assignments: str, live: bool = False) -> dict[str, Any]:
         at = f"{self.name}:{self.ws.line(self.name, '# fork here')}"
         changes = [word for assignment in assignments for word in ("--set", assignment)]

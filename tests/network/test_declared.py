@@ -1,20 +1,10 @@
 """Functions declared to be inputs, and the native libraries that need them."""
 
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
 import pytest
 
-from replaytrace.engine.suspects import native_suspects
-from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 from tests.network.helpers import record
+from tests.services import Postgres
 
 DEVICE = """
     import collections, ctypes, dataclasses, datetime, decimal, enum, uuid
@@ -94,36 +84,8 @@ def test_a_name_that_matches_nothing_is_reported(ws: Workspace) -> None:
     assert "MODULE:NAME" in ws.run("record", "--input-function", "json.loads", "app.py", code=2).stderr
 
 
-@contextmanager
-def postgres() -> Iterator[str]:
-    """A server of our own, on loopback. It refuses to run as root."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [Path(shutil.which("initdb") or "absent")]
-    if not found[-1].exists():
-        pytest.skip("PostgreSQL is not installed (apt install postgresql)")
-    user = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program: str, *arguments: str) -> None:
-            command = [found[-1].with_name(program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL, timeout=120)
-
-        run("initdb", "--auth=trust", "--username=test", "--no-sync")
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k ''")
-        try:
-            yield f"host=127.0.0.1 port={port} user=test dbname=postgres"
-        finally:
-            run("pg_ctl", "stop", "-w", "-m", "immediate")
-
-
 @pytest.mark.slow
-@pytest.mark.optional
-def test_psycopg_against_a_real_server(ws: Workspace) -> None:
-    pytest.importorskip("psycopg")
+def test_a_declared_function_may_use_psycopg(ws: Workspace, postgres: Postgres) -> None:
     ws.write(
         "db.py",
         """
@@ -150,13 +112,7 @@ def test_psycopg_against_a_real_server(ws: Workspace) -> None:
 
         main()
     """
-    with postgres() as dsn:
-        plain = record(ws, "app.py", dsn, source=source)
-        declared = record(ws, "app.py", dsn, source=source, flags=["--input-function", "db:query"])
+    declared = record(ws, "app.py", postgres.dsn, source=source, flags=["--input-function", "db:query"])
     assert "Decimal(" in declared.stdout and "22012 division by zero" in declared.stdout
     declared.check_replay()
     assert declared.fork("tag='B'")["stdout"] == "B" + declared.stdout[1:]
-
-    assert "Decimal(" in ws.json("history", plain.path, "rows")["changes"][0]["value"]
-    assert native_suspects(Trace(plain.path)) == ["psycopg"]
-    assert "psycopg" in ws.run("replay", plain.path, code=1).stderr

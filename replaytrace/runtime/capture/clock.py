@@ -20,7 +20,7 @@ READING_MICROS = 20  # what a reading costs in a fork, so that a loop which wait
 NEAR_MICROS = 50_000  # a fork takes a recorded reading that is at most this far ahead
 
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
-_time_ns = _native.pinned(time.time_ns)
+_time_ns, _clock_gettime_ns = _native.pinned(time.time_ns), _native.pinned(time.clock_gettime_ns)
 _localtime, _gmtime = _native.pinned(time.localtime), _native.pinned(time.gmtime)
 _latest: dict[object, int] = {}  # by clock, in nanoseconds
 
@@ -99,6 +99,15 @@ def _reader(name: str) -> Callable[..., Any]:
         return journal.intercept(name, args[0], lambda: real(*args), lambda: _simulate(name, args[0]))
 
     return read
+
+
+_read_clock = _reader(f"{inputs.CLOCK}.clock_gettime_ns")
+
+
+def read_ns(clock: int) -> int:
+    """Read the clock with this id as an input, as `time.clock_gettime_ns` does."""
+    reading: int = _read_clock(_clock_gettime_ns, clock)
+    return reading
 
 
 def _now_micros() -> int:

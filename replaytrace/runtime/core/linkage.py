@@ -82,6 +82,11 @@ def redirect(library: str, targets: dict[str, Target]) -> None:
     _native.redirect_calls(library, targets)
 
 
+def function(wanted: str | int, result: str, library: str = "") -> Callable[..., Any]:
+    """Return the C function at an address, or the one that a library finds by a name. `result` is a letter."""
+    return _native.c_function(library, wanted, result)
+
+
 def read(address: int, size: int) -> bytes:
     """Return the bytes at an address."""
     return _objects.memory(address, size).tobytes() if size else b""

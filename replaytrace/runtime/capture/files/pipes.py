@@ -112,7 +112,8 @@ class End(Stream):
         return journal.intercept(files.PIPE_FSTAT, (self.label,), perform, lambda: status)
 
 
-def _open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
+def open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
+    """Make a pipe as an input, and return its two descriptors. `perform` makes the real one."""
     global _made
 
     def apply_on_replay(ends: tuple[int, int]) -> None:
@@ -132,5 +133,5 @@ def _open_pipe(perform: Callable[[], Any], flags: int) -> tuple[int, int]:
 
 def install(posix: Any) -> None:
     """Hook `pipe` and `pipe2`."""
-    _native.swap(posix, "pipe", lambda real: _open_pipe(real, O_CLOEXEC))
-    hooks.swap_all(posix, {"pipe2": lambda real, flags: _open_pipe(lambda: real(flags), flags)})
+    _native.swap(posix, "pipe", lambda real: open_pipe(real, O_CLOEXEC))
+    hooks.swap_all(posix, {"pipe2": lambda real, flags: open_pipe(lambda: real(flags), flags)})

@@ -31,29 +31,31 @@ def _is_address(host: object) -> bool:
     return True
 
 
-def _look_up(name: str) -> Real:
-    operation, is_remote = network.operation(name), name in network.REMOTE_LOOK_UPS
+def look_up(name: str, key: tuple[Any, ...], fetch: Callable[[], Any]) -> Any:
+    """Record, replay or simulate a look-up whose arguments are `key`. `fetch` makes the real call."""
+    operation = network.operation(name)
 
+    def perform() -> Any:
+        return fetch() if operation == "getaddrinfo" and key and _is_address(key[0]) else _native.blocking(fetch)
+
+    def simulate() -> Any:
+        if any(entry.key == key for entry in journal.recorded(name)):
+            return journal.recorded_answer(name, key)
+        forward = operation in ("getaddrinfo", "gethostbyname") and key
+        is_here = forward and (_is_address(key[0]) or key[0] in ("localhost", b"localhost"))
+        if name in network.REMOTE_LOOK_UPS and not journal.live and not is_here:
+            journal.inconclusive(f"the recording never looked up the address {key[0] if key else ''!r}")
+        return fetch()
+
+    return journal.intercept(name, key, perform, simulate)
+
+
+def _look_up(name: str) -> Real:
     def handle(real: Real, *arguments: Any, **keywords: Any) -> Any:
         key = plain((*arguments, *sorted(keywords.items())))
-
-        def perform() -> Any:
-            if operation == "getaddrinfo" and key and _is_address(key[0]):
-                return real(*arguments, **keywords)
-            return _native.blocking(real, *arguments, **keywords)
-
-        def simulate() -> Any:
-            if any(entry.key == key for entry in journal.recorded(name)):
-                return journal.recorded_answer(name, key)
-            forward = operation in ("getaddrinfo", "gethostbyname") and key
-            is_here = forward and (_is_address(key[0]) or key[0] in ("localhost", b"localhost"))
-            if is_remote and not journal.live and not is_here:
-                journal.inconclusive(f"the recording never looked up the address {key[0] if key else ''!r}")
-            return real(*arguments, **keywords)
-
-        if is_remote:
+        if name in network.REMOTE_LOOK_UPS:
             load_host_codec()
-        return journal.intercept(name, key, perform, simulate)
+        return look_up(name, key, lambda: real(*arguments, **keywords))
 
     return handle
 

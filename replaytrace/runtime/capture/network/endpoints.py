@@ -55,19 +55,16 @@ class Endpoint(descriptors.Resource):
 
     def read(self, fd: int, size: int) -> bytes:
         """Serve `os.read` on the socket as a `recv`."""
-        timeout = self._timeout(fd)
+        timeout = timeout_on(fd)
         return receive(self, size, 0, timeout, lambda: call(timeout, read, fd, size))
 
     def write(self, fd: int, data: bytes) -> int:
         """Serve `os.write` on the socket as a `send`."""
-        timeout = self._timeout(fd)
+        timeout = timeout_on(fd)
         return transmit(self, network.SEND, data, 0, None, timeout, lambda: call(timeout, write, fd, data))
 
     def feed(self, data: bytes) -> None:
         simulator.get().send(self, data, None)
-
-    def _timeout(self, fd: int) -> float | None:
-        return None if get_blocking(fd) else 0.0
 
     @property
     def blocking(self) -> bool:
@@ -118,6 +115,11 @@ class TlsSession:
         if self._simulated is None:
             self._simulated = simulator.get().start_tls(self)
         return self._simulated
+
+
+def timeout_on(fd: int) -> float | None:
+    """Return the time-out of a call on a bare descriptor: none if it blocks, and otherwise zero."""
+    return None if get_blocking(fd) else 0.0
 
 
 def let_go(resource: descriptors.Resource) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from errno import EBADF, EEXIST, ENOENT, EPERM
+from errno import EAGAIN, EBADF, EEXIST, ENOENT, EPERM
+from posix import read, write
 
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.calls import number_of
@@ -39,6 +40,7 @@ class Epoll(descriptors.Resource):
         self.watched: dict[int, tuple[int, descriptors.Resource | None]] = {}
         # For edge-triggered watches: the events reported, and the network's count of changes then.
         self.reported: dict[int, tuple[int, int]] = {}
+        self.tags: dict[int, bytes] = {}  # what native code has asked to get back with each descriptor's events
 
     def masks(self) -> dict[int, int]:
         """Return the event mask of each watched descriptor. Like the kernel, leave out those that have been closed."""
@@ -47,6 +49,38 @@ class Epoll(descriptors.Resource):
     def readable(self) -> bool:
         """Whether a watched descriptor is ready, while a fork simulates."""
         return bool(_events(self.masks()))
+
+
+class EventCounter(descriptors.Resource):
+    """An eventfd with which an event loop's threads wake each other.
+
+    Its value follows from the order of the threads, so a rerun counts for itself and nothing is logged.
+    """
+
+    kind = "eventfd"
+    writes = 0  # to any counter, for the watches that are edge-triggered
+
+    def __init__(self, value: int) -> None:
+        super().__init__("eventfd")
+        self._value = value
+
+    def read(self, fd: int, size: int) -> bytes:
+        if not session.rerun:
+            return read(fd, size)
+        if not self._value:
+            raise descriptors.error(EAGAIN)
+        value, self._value = self._value, 0
+        return value.to_bytes(8, sys.byteorder)
+
+    def write(self, fd: int, data: bytes) -> int:
+        if not session.rerun:
+            return write(fd, data)
+        self._value += int.from_bytes(data, sys.byteorder)
+        EventCounter.writes += 1
+        return len(data)
+
+    def readable(self) -> bool:
+        return self._value > 0
 
 
 def _seconds(timeout: Any, kind: str = "an integer") -> Any:
@@ -93,6 +127,14 @@ def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any =
     fds = [[fd for _, fd in group] for group in groups]
     if any(fd < 0 for group in fds for fd in group) or (timeout is not None and timeout < 0):
         return real(*fds, timeout)
+    result = select(fds, timeout, lambda: real(*fds, timeout))
+    return tuple(
+        [target for target, fd in group if fd in ready] for group, ready in zip(groups, map(set, result), strict=True)
+    )
+
+
+def select(fds: list[list[int]], timeout: float | None, perform: Callable[[], Any]) -> Any:
+    """Record, replay or simulate `select` on three lists of descriptors. `perform` makes the real call."""
 
     def simulate() -> Any:
         masks = {fd: (IN if fd in fds[0] else 0) | (OUT if fd in fds[1] else 0) for fd in fds[0] + fds[1]}
@@ -101,12 +143,7 @@ def _select(real: Real, reading: Any, writing: Any, failing: Any, timeout: Any =
             raise descriptors.error(EBADF)
         return [fd for fd, event in events if event & IN], [fd for fd, event in events if event & OUT], []
 
-    result = journal.intercept(
-        network.POLL_SELECT, (*fds, timeout), lambda: call(timeout, real, *fds, timeout), simulate
-    )
-    return tuple(
-        [target for target, fd in group if fd in ready] for group, ready in zip(groups, map(set, result), strict=True)
-    )
+    return journal.intercept(network.POLL_SELECT, (*fds, timeout), lambda: call(timeout, perform), simulate)
 
 
 def _poll_register(real: Real, poll: Any, target: Any, mask: Any = _POLL_DEFAULT, /) -> None:
@@ -121,15 +158,20 @@ def _poll_unregister(real: Real, poll: Any, target: Any, /) -> None:
     _polls[id(poll)].pop(fd)
 
 
-def _poll(real: Real, poll: Any, timeout: Any = None, /) -> Any:
-    masks, timeout = _polls.get(id(poll), {}), _seconds(timeout)
-    seconds = None if timeout is None or timeout < 0 else timeout / 1000
+def poll(masks: dict[int, int], milliseconds: float | None, perform: Callable[[], Any]) -> Any:
+    """Record, replay or simulate `poll`. Like `perform`, return the ready descriptors with their events."""
+    seconds = None if milliseconds is None or milliseconds < 0 else milliseconds / 1000
     return journal.intercept(
         network.POLL_POLL,
-        (tuple(masks.items()), timeout),
-        lambda: call(timeout, real, poll, timeout),
+        (tuple(masks.items()), milliseconds),
+        lambda: call(milliseconds, perform),
         lambda: _wait(lambda: masks, lambda: _events(masks), seconds),
     )
+
+
+def _poll(real: Real, target: Any, timeout: Any = None, /) -> Any:
+    timeout = _seconds(timeout)
+    return poll(_polls.get(id(target), {}), timeout, lambda: real(target, timeout))
 
 
 def _new_epoll(real: Real, kind: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -156,39 +198,49 @@ def _epoll_of(epoll: Any) -> Epoll:
     return resource
 
 
+def control_epoll(state: Epoll, name: str, fd: int, mask: int, perform: Callable[[], Any]) -> None:
+    """Record, replay or simulate a change of what an epoll watches. `perform` makes the real call."""
+
+    def simulate() -> None:
+        if not session.is_open(fd):
+            raise descriptors.error(EBADF)
+        if descriptors.lookup(fd).kind in (FILE, descriptors.LIBRARY.kind):
+            raise descriptors.error(EPERM)
+        if (fd in state.masks()) == (name == network.EPOLL_REGISTER):
+            raise descriptors.error(EEXIST if name == network.EPOLL_REGISTER else ENOENT)
+
+    journal.intercept(name, (fd,) if name == network.EPOLL_UNREGISTER else (fd, mask), perform, simulate)
+    state.reported.pop(fd, None)
+    if name == network.EPOLL_UNREGISTER:
+        state.watched.pop(fd, None)
+    else:
+        state.watched[fd] = mask, descriptors.table.get(fd)
+
+
 def _epoll_control(name: str) -> Real:
     def control(real: Real, epoll: Any, fd: Any, eventmask: Any = _POLL_DEFAULT) -> None:
         state, fd = _epoll_of(epoll), number_of(fd)
         arguments = (fd,) if name == network.EPOLL_UNREGISTER else (fd, eventmask)
         if fd < 0 or not isinstance(eventmask, int):
             real(epoll, *arguments)
-            return
-
-        def simulate() -> None:
-            if not session.is_open(fd):
-                raise descriptors.error(EBADF)
-            if descriptors.lookup(fd).kind in (FILE, descriptors.LIBRARY.kind):
-                raise descriptors.error(EPERM)
-            if (fd in state.masks()) == (name == network.EPOLL_REGISTER):
-                raise descriptors.error(EEXIST if name == network.EPOLL_REGISTER else ENOENT)
-
-        journal.intercept(name, tuple(map(int, arguments)), lambda: real(epoll, *arguments), simulate)
-        state.reported.pop(fd, None)
-        if name == network.EPOLL_UNREGISTER:
-            state.watched.pop(fd, None)
         else:
-            state.watched[fd] = int(eventmask), descriptors.table.get(fd)
+            control_epoll(state, name, fd, int(eventmask), lambda: real(epoll, *arguments))
 
     return control
 
 
 def _epoll_poll(real: Real, epoll: Any, timeout: Any = None, maxevents: Any = -1) -> Any:
     state, timeout = _epoll_of(epoll), _seconds(timeout)
+    return wait_on_epoll(state, timeout, maxevents, lambda: real(epoll, timeout, maxevents))
+
+
+def wait_on_epoll(state: Epoll, timeout: float | None, most: int, perform: Callable[[], Any]) -> Any:
+    """Record, replay or simulate a wait. Like `perform`, return the ready descriptors with their events."""
     events = journal.intercept(
         network.EPOLL_POLL,
-        (timeout, maxevents),
-        lambda: call(timeout, real, epoll, timeout, maxevents),
-        lambda: _simulate_epoll(state, None if timeout is None or timeout < 0 else timeout, maxevents),
+        (timeout, most),
+        lambda: call(timeout, perform),
+        lambda: _simulate_epoll(state, None if timeout is None or timeout < 0 else timeout, most),
     )
     for fd, _ in events:
         if fd in state.watched and state.watched[fd][0] & _ONE_SHOT:
@@ -198,7 +250,7 @@ def _epoll_poll(real: Real, epoll: Any, timeout: Any = None, maxevents: Any = -1
 
 def _simulate_epoll(state: Epoll, timeout: float | None, most: int) -> Any:
     def changes() -> int:
-        return simulator.made.changes() if simulator.made else 0
+        return EventCounter.writes + (simulator.made.changes() if simulator.made else 0)
 
     def ready() -> list[tuple[int, int]]:
         return [
@@ -221,12 +273,12 @@ def _close_epoll(real: Real, epoll: Any) -> None:
 def install(module: Any) -> None:
     """Hook the `select` module."""
     _native.swap(module, "select", _select)
-    poll = type(module.poll())
-    _native.swap(poll, "register", _poll_register)
-    _native.swap(poll, "modify", _poll_register)
-    _native.swap(poll, "unregister", _poll_unregister)
-    _native.swap(poll, "poll", _poll)
-    _objects.forget_on_dealloc(poll, _polls)
+    kind = type(module.poll())
+    _native.swap(kind, "register", _poll_register)
+    _native.swap(kind, "modify", _poll_register)
+    _native.swap(kind, "unregister", _poll_unregister)
+    _native.swap(kind, "poll", _poll)
+    _objects.forget_on_dealloc(kind, _polls)
     _native.swap(module.epoll, "__new__", _new_epoll)
     for name in (network.EPOLL_REGISTER, network.EPOLL_MODIFY, network.EPOLL_UNREGISTER):
         _native.swap(module.epoll, network.operation(name), _epoll_control(name))

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     Shape = tuple[int, int, int]
     Real = Callable[..., Any]
 
-_TYPE_FLAGS = getattr(_socket, "SOCK_NONBLOCK", 0) | getattr(_socket, "SOCK_CLOEXEC", 0)
+TYPE_FLAGS = getattr(_socket, "SOCK_NONBLOCK", 0) | getattr(_socket, "SOCK_CLOEXEC", 0)
 _NO_FILE = ("", b"", "\0", b"\0")  # how unnamed and abstract Unix addresses begin
 _getsockname = Socket.getsockname
 
@@ -43,11 +43,11 @@ _owned: dict[int, tuple[int, descriptors.Resource]] = {}
 
 
 def _requested(family: int, kind: int, proto: int, default_family: int) -> Shape:
-    kind = _socket.SOCK_STREAM if kind == -1 else kind & ~_TYPE_FLAGS
+    kind = _socket.SOCK_STREAM if kind == -1 else kind & ~TYPE_FLAGS
     return default_family if family == -1 else family, kind, max(proto, 0)
 
 
-def _place(result: Any) -> Any:
+def place(result: Any) -> Any:
     """Put a stand-in at each recorded descriptor of a call that made sockets, and return that call's result."""
     for _, fd in result[1:]:
         descriptors.occupy(fd, stand_in())
@@ -84,13 +84,13 @@ def _open(real: Real, sock: Socket, asked: Shape) -> None:
 
     def attach(result: Any) -> Any:
         (family, kind, proto), (_, fd) = result
-        real(sock, family, kind | (max(asked[1], 0) & _TYPE_FLAGS), proto, fd)
+        real(sock, family, kind | (max(asked[1], 0) & TYPE_FLAGS), proto, fd)
         return result
 
     def simulate() -> Any:
         return attach((_requested(*asked, _socket.AF_INET), (simulator.get().new_number(), stand_in())))
 
-    shape, (number, fd) = journal.intercept(network.OPEN, asked, perform, simulate, lambda made: attach(_place(made)))
+    shape, (number, fd) = journal.intercept(network.OPEN, asked, perform, simulate, lambda made: attach(place(made)))
     _own(sock, fd, Endpoint(number, shape))
 
 
@@ -108,7 +108,7 @@ def _adopt(real: Real, sock: Socket, asked: Shape, fd: int) -> None:
         return shape_of(sock), (known.number if known else new_number(), fd)
 
     def attach(result: Any) -> Any:
-        shape, _ = result if known else _place(result)
+        shape, _ = result if known else place(result)
         real(sock, *shape, fd)
         return result
 
@@ -140,7 +140,7 @@ def _socketpair(real: Real, *arguments: Any) -> Any:
             (simulator.get().new_number(), stand_in()) for _ in "ab"
         )
 
-    shape, *pair = journal.intercept(network.PAIR, asked, perform, simulate, _place)
+    shape, *pair = journal.intercept(network.PAIR, asked, perform, simulate, place)
     made = made or [Socket(shape[0], shape[1], shape[2], fd) for _, fd in pair]
     first, second = (Endpoint(number, shape, "socket pair") for number, _ in pair)
     first.twin, second.twin = second, first
@@ -149,40 +149,35 @@ def _socketpair(real: Real, *arguments: Any) -> Any:
     return tuple(made)
 
 
-def _connector(name: str, raises: bool) -> Real:
-    def connect(real: Real, sock: Socket, address: Any) -> Any:
+def connect(end: Endpoint, name: str, target: Any, timeout: float | None, perform: Callable[[], Any]) -> Any:
+    """Record, replay or simulate `connect` or `connect_ex`, as `name` says. `perform` makes the real call."""
+    end.label = label(target)
+    if journal.live and journal.diverged and journal.is_replaying():
+        from replaytrace.runtime.capture.network.recorded import carried_http
+
+        # Only HTTP can change from recorded to real replies midway. Any other session must be real from its start.
+        if not carried_http(end.number):
+            journal.simulate_now()
+    return journal.intercept(
+        name,
+        (end.number, end.label, target, timeout),
+        lambda: _native.blocking(perform),
+        lambda: simulator.get().connect(end, target, timeout, name == network.CONNECT),
+    )
+
+
+def _connector(name: str) -> Real:
+    def handle(real: Real, sock: Socket, address: Any) -> Any:
         end = endpoint_of(sock)
         if end is None:
             return real(sock, address)
-        target, timeout = plain(address), timeout_of(sock)
-        end.label = label(target)
-        if journal.live and journal.diverged and journal.is_replaying():
-            from replaytrace.runtime.capture.network.recorded import carried_http
+        return connect(end, name, plain(address), timeout_of(sock), lambda: real(sock, address))
 
-            # Only HTTP can change from recorded to real replies midway. Any other session must be real from its start.
-            if not carried_http(end.number):
-                journal.simulate_now()
-        return journal.intercept(
-            name,
-            (end.number, end.label, target, timeout),
-            lambda: _native.blocking(real, sock, address),
-            lambda: simulator.get().connect(end, target, timeout, raises),
-        )
-
-    return connect
+    return handle
 
 
-def _bind(real: Real, sock: Socket, address: Any) -> None:
-    end = endpoint_of(sock)
-    if end is None:
-        real(sock, address)
-        return
-    target = plain(address)
-
-    def perform() -> Any:
-        real(sock, address)
-        return _getsockname(sock)
-
+def bind(end: Endpoint, target: Any, perform: Callable[[], Any]) -> None:
+    """Record, replay or simulate `bind`. `perform` makes the real call, and returns the address that the socket got."""
     end.label = label(
         journal.intercept(network.BIND, (end.number, "", target), perform, lambda: simulator.get().bind(end, target))
     )
@@ -191,14 +186,22 @@ def _bind(real: Real, sock: Socket, address: Any) -> None:
         paths.intercept("mksocket", (location.locate(target),), _nothing, target)
 
 
-def _accept(real: Real, sock: Socket) -> Any:
-    end = endpoint_of(sock)
-    if end is None:
-        return real(sock)
-    timeout = timeout_of(sock)
-
+def _bind(real: Real, sock: Socket, address: Any) -> None:
     def perform() -> Any:
-        fd, address = call(timeout, real, sock)
+        real(sock, address)
+        return _getsockname(sock)
+
+    if end := endpoint_of(sock):
+        bind(end, plain(address), perform)
+    else:
+        real(sock, address)
+
+
+def accept(end: Endpoint, timeout: float | None, perform: Callable[[], tuple[int, Any]]) -> tuple[int, Any]:
+    """Record, replay or simulate `accept`. Like `perform`, return the new descriptor and the client's address."""
+
+    def numbered() -> Any:
+        fd, address = call(timeout, perform)
         return new_number(), fd, address
 
     def simulate() -> Any:
@@ -209,37 +212,48 @@ def _accept(real: Real, sock: Socket) -> Any:
         descriptors.occupy(result[1], stand_in())
 
     key = (end.number, end.label, timeout)
-    number, fd, address = journal.intercept(network.ACCEPT, key, perform, simulate, apply_on_replay)
+    number, fd, address = journal.intercept(network.ACCEPT, key, numbered, simulate, apply_on_replay)
     descriptors.adopt(fd, Endpoint(number, end.shape, label(address)))
     return fd, address
 
 
-def _setting(name: str) -> Real:
-    """Make a handler for a call that takes and returns plain data. A fork calls the network's method of that name."""
-    operation = network.operation(name)
+def _accept(real: Real, sock: Socket) -> Any:
+    end = endpoint_of(sock)
+    return real(sock) if end is None else accept(end, timeout_of(sock), lambda: real(sock))
 
+
+def setting(end: Endpoint, name: str, asked: tuple[Any, ...], perform: Callable[[], Any]) -> Any:
+    """Make an input of a call that takes and returns plain data. A fork calls the network's method of that name."""
+    return journal.intercept(
+        name,
+        (end.number, end.label, *asked),
+        perform,
+        lambda: getattr(simulator.get(), network.operation(name))(end, *asked),
+    )
+
+
+def _setting(name: str) -> Real:
     def handle(real: Real, sock: Socket, *arguments: Any) -> Any:
         end = endpoint_of(sock)
         if end is None:
             return real(sock, *arguments)
-        asked = plain(arguments)
-        return journal.intercept(
-            name,
-            (end.number, end.label, *asked),
-            lambda: real(sock, *arguments),
-            lambda: getattr(simulator.get(), operation)(end, *asked),
-        )
+        return setting(end, name, plain(arguments), lambda: real(sock, *arguments))
 
     return handle
 
 
-def _close_socket(real: Real, sock: Socket) -> None:
-    end, fd = endpoint_of(sock), fileno(sock)
-    if end and end.shares == 1:
+def closing(fd: int) -> None:
+    """Take a descriptor that is about to be closed out of the table, and log the end of its socket if it has one."""
+    end = descriptors.table.get(fd)
+    if type(end) is Endpoint and end.shares == 1:
         # This tells a fork for how long the program waited for a reply that never came.
         journal.intercept(network.CLOSE, (end.number, end.label), _nothing, _nothing)
-    _owned.pop(id(sock), None)
     descriptors.release(fd)
+
+
+def _close_socket(real: Real, sock: Socket) -> None:
+    closing(fileno(sock))
+    _owned.pop(id(sock), None)
     real(sock)
 
 
@@ -268,8 +282,8 @@ def _dup(real: Real, fd: Any) -> Any:
 def install(module: Any) -> None:
     """Hook the `_socket` module, including its transfers and look-ups."""
     _native.swap(Socket, "__init__", _init)
-    _native.swap(Socket, "connect", _connector(network.CONNECT, True))
-    _native.swap(Socket, "connect_ex", _connector(network.CONNECT_EX, False))
+    _native.swap(Socket, "connect", _connector(network.CONNECT))
+    _native.swap(Socket, "connect_ex", _connector(network.CONNECT_EX))
     _native.swap(Socket, "bind", _bind)
     _native.swap(Socket, "_accept", _accept)
     _native.swap(Socket, "close", _close_socket)

@@ -51,11 +51,16 @@ _sessions: dict[int, TlsSession] = {}
 _bios: dict[int, tuple[TlsSession, bool]] = {}
 
 
-def _open(context: Any, ssl: Any, carrier: Endpoint | None) -> TlsSession:
-    terms = network.Terms(ssl.server_side, ssl.server_hostname, *certificates.terms(context, ssl.server_side))
+def open_session(terms: network.Terms, carrier: Endpoint | None) -> TlsSession:
+    """Log the start of a TLS session, and return its state."""
     key = (carrier and carrier.number, carrier.label if carrier else "", *terms)
     number = journal.intercept(network.TLS_OPEN, key, new_number, lambda: simulator.get().new_number())
-    _sessions[id(ssl)] = TlsSession(number, terms, carrier)
+    return TlsSession(number, terms, carrier)
+
+
+def _open(context: Any, ssl: Any, carrier: Endpoint | None) -> TlsSession:
+    terms = network.Terms(ssl.server_side, ssl.server_hostname, *certificates.terms(context, ssl.server_side))
+    _sessions[id(ssl)] = open_session(terms, carrier)
     return _sessions[id(ssl)]
 
 
@@ -214,7 +219,7 @@ def _bio_state(name: str) -> Real:
         tls, outgoing = _bios[id(bio)]
 
         def simulate() -> Any:
-            return len(tls.simulated().unsent) if outgoing and name == network.TLS_BIO_PENDING else real(bio)
+            return tls.simulated().pending(outgoing) if name == network.TLS_BIO_PENDING else real(bio)
 
         return journal.intercept(name, (tls.number, tls.label, outgoing), lambda: real(bio), simulate)
 

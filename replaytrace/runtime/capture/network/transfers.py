@@ -36,7 +36,7 @@ _send_once, _recv, _recvfrom, _recvmsg = Socket.send, Socket.recv, Socket.recvfr
 _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
 
 
-def _send_limit(end: Endpoint, timeout: float | None) -> int | None:
+def send_limit(end: Endpoint, timeout: float | None) -> int | None:
     """The most that one send offers the kernel.
 
     A program offers all it has left each time, and what it offers is logged: unbounded, that would be quadratic.
@@ -66,7 +66,7 @@ def _fetch(end: Endpoint, sock: Socket, size: Any, flags: Any, timeout: float | 
 
 def _send(real: Real, sock: Socket, buffer: Any, flags: Any = 0, /) -> Any:
     end, timeout = endpoint_of(sock), timeout_of(sock)
-    if end is None or (data := as_bytes(buffer, _send_limit(end, timeout))) is None:
+    if end is None or (data := as_bytes(buffer, send_limit(end, timeout))) is None:
         return real(sock, buffer, flags)
     return transmit(
         end, network.SEND, data, plain(flags), None, timeout, lambda: call(timeout, real, sock, data, flags)
@@ -101,7 +101,7 @@ def _sendmsg(real: Real, sock: Socket, buffers: Any, ancillary: Any = (), flags:
     if end is None:
         return real(sock, buffers, ancillary, flags, address)
     buffers, ancillary = _native.call_program(list, buffers), _native.call_program(list, ancillary)
-    room = _send_limit(end, timeout)
+    room = send_limit(end, timeout)
     parts = []
     for buffer in buffers:
         if (part := as_bytes(buffer, room)) is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _socket
 import sys
 from errno import EADDRINUSE, EAGAIN, ECONNREFUSED, EINPROGRESS, EINVAL, EISCONN, ENOTCONN, ETIMEDOUT
+from posix import urandom
 
 from replaytrace.runtime.capture import signals
 from replaytrace.runtime.capture.network import endpoints
@@ -371,6 +372,12 @@ class SimulatedNetwork:
             if channel and (known := channel.answers.get((network.GETSOCKOPT, level, option, *size))) and known.ok:
                 return known.result
         self.context.inconclusive(f"the recording never read option {option} at level {level} of a socket")
+
+    def nonce(self, end: Endpoint, size: int) -> bytes:
+        """Return the random bytes with which a client logs in. A recorded server accepts only the recorded ones."""
+        connection = self.connection(end)
+        known = connection.channel and connection.channel.answers.get((network.NONCE, size))
+        return bytes(known.result) if known and not connection.upstream else urandom(size)
 
     # Transfers
 

@@ -53,7 +53,7 @@ class SimulatedTls:
         self._recorded = self._network.traffic.sessions.get(session.number)
         self._established = bool(self._recorded and self.context.replayed(self._recorded.handshake))
         self._signalled = False
-        self.unsent = b""
+        self._unsent = b""
 
     def _carrier(self) -> Endpoint:
         if self._session.carrier is None:
@@ -71,7 +71,7 @@ class SimulatedTls:
             return
         self._signalled = False
         if self._session.pumped and self._session.hello is None:
-            self.unsent = (TLS_HANDSHAKE_RECORD + b"session %d" % self._session.number).ljust(HELLO_PREFIX)
+            self._unsent = (TLS_HANDSHAKE_RECORD + b"session %d" % self._session.number).ljust(HELLO_PREFIX)
             raise _want_read()
         connection = self._connection()
         server = connection if isinstance(connection, Server) else None
@@ -149,10 +149,14 @@ class SimulatedTls:
             f"the recording never asked a TLS session with {self._session.label} for {question[0]}"
         )
 
+    def pending(self, outgoing: bool) -> int:
+        """Return how many bytes a BIO holds. The incoming one holds the dummy byte while there is something to read."""
+        return len(self._unsent) if outgoing else int(self._established and self._connection().readable())
+
     def drain(self, size: int) -> bytes:
         """Read the outgoing BIO. It only ever holds a made-up hello message, which identifies the carrier."""
-        data = self.unsent if size < 0 else self.unsent[:size]
-        self.unsent = self.unsent[len(data) :]
+        data = self._unsent if size < 0 else self._unsent[:size]
+        self._unsent = self._unsent[len(data) :]
         return data
 
     def carrier_readable(self) -> bool:
