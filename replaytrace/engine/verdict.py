@@ -23,6 +23,8 @@ def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unm
         return "inconclusive", f"The fork was stopped: {message.rstrip('.')}.{remedy}"
     if after.exit_code == -signal.SIGSYS != before.exit_code:  # on a thread that blocks the signal of a refusal
         return "inconclusive", "The fork was stopped: native code made a call that the sandbox refuses."
+    if after.exit_code == -signal.SIGKILL != before.exit_code:
+        return "inconclusive", "The fork was killed, perhaps because the machine ran out of memory."
     if after.failed and not before.failed:
         return "broke", f"It passed, and now {ending(after)}."
     if before.failed and not after.failed:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 _PLAIN = (str, int, float, bytes, bool, type(None))
 _SLOT: object = type(BaseException.__init__)
+_MISTAKES = (KeyError, IndexError, AttributeError, NameError, UnboundLocalError, ZeroDivisionError)
+_RAISE = compile("raise", "", "exec").co_code[-2]
 _FIELDS = ("errno", "strerror", "filename", "filename2", "characters_written")
 
 
@@ -70,6 +72,22 @@ def describe(error: BaseException) -> dict[str, Any]:
         "step": _native.origin_step(error),
         "traceback": frames[-100:],
     }
+
+
+def as_our_bug(error: BaseException) -> str | None:
+    """Describe an exception if it shows a mistake in the runtime itself, and otherwise return None.
+
+    The runtime raises errors for the program with `raise`. A look-up that fails in its own code is never meant.
+    """
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    if entry is None or type(error) not in _MISTAKES or entry.tb_frame.f_builtins is not globals()["__builtins__"]:
+        return None
+    code = entry.tb_frame.f_code
+    if code.co_code[entry.tb_lasti] == _RAISE:
+        return None
+    return f"{error!r} at {code.co_filename.rpartition('/replaytrace/')[2]}:{entry.tb_lineno}"
 
 
 def annotate_uncaught(error: BaseException) -> None:

@@ -99,6 +99,8 @@ def intercept(  # noqa: UP047
     try:
         result = perform()
     except BaseException as error:
+        if _mode and not live and (bug := errors.as_our_bug(error)):
+            inconclusive(f"replaytrace failed to simulate {name}, with {bug}. That is its own fault, not the program's")
         if id(error) != _interruption:
             write_input(name, key, sent, False, errors.encode(error), micros if _mode else -1)
         _interruption = 0
