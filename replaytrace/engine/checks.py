@@ -16,8 +16,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from replaytrace.engine import syntax
 from replaytrace.engine.anchors import runs_of
 from replaytrace.engine.edits import FileEdit
-from replaytrace.engine.lines import LineMap
-from replaytrace.engine.patch import split_lines
 from replaytrace.log.model import Frame, Moment
 
 if TYPE_CHECKING:
@@ -100,16 +98,13 @@ def checks_results(trace: Trace) -> bool:
     return any(_asserts_from(scope, statements[-1].lineno) for _, scope, statements in frames)
 
 
-def avoidance(parent: Trace, fork: Trace, sources: Mapping[str, bytes]) -> str | None:
-    """Return a warning if the fork ran the line that raised less often than the parent had by its failure."""
+def avoidance(parent: Trace, fork: Trace) -> str | None:
+    """Return a warning if a fork with the same sources ran the line that raised less often than its parent had."""
     failure = parent.failure
     if failure and failure.step is not None and not fork.lacks_steps and (frames := _frames(parent, failure.step, 0)):
         frame = frames[-1].frame
-        line: int | None = frame.line
-        if frame.file in sources:
-            line = LineMap(parent.source(frame.file), split_lines(sources[frame.file])).kept(frame.line)
         before = len(_hits(parent, frame, frame.line, failure.step))
-        if line and (after := len(_hits(fork, frame, line, fork.steps - 1))) < before:
+        if (after := len(_hits(fork, frame, frame.line, fork.steps - 1))) < before:
             where = f"{parent.short(frame.file)}:{frame.line}"
             return (
                 f"It avoids the case that failed: that was hit {before:,} of {where}, which now has {after or 'none'}."

@@ -115,8 +115,8 @@ def fork(
         observed = Observed.read(made)
         after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
         judged = baseline.judge(runner, plan, after, observed, made)
-        if judged.verdict == "fixed" and baseline.unchecked:
-            avoided = checking.avoidance(baseline.trace, made, plan.sources)
+        if judged.verdict == "fixed" and baseline.unchecked and not plan.sources:
+            avoided = checking.avoidance(baseline.trace, made)
             judged = replace(judged, reason=" ".join(filter(None, [judged.reason, avoided])))
         details = {"options": options(baseline.trace, changes), "live": live, **judged.judgement_json()}
         details["inputs"] = [action["name"] for action in plan.new_actions if action.get("kind") == "input"]

@@ -14,6 +14,7 @@ _RULES = (
     swallowed.swallowed,
     weakened.relaxed_check,
     weakened.changed_expectation,
+    weakened.changed_cases,
     special.special_cased,
     special.hard_coded,
     skipped.bypassed,

@@ -43,11 +43,9 @@ def _raised_again(case: Case) -> Iterator[Raised]:
 
     def is_alike(each: Raised, first: int, last: int) -> bool:
         same_place = each.file == file and first <= each.line <= last
-        return each.type.rpartition(".")[2] == case.kind and (same_place or each.message in messages)
+        return each.handled and each.type.rpartition(".")[2] == case.kind and (same_place or each.message in messages)
 
-    handled = sum(
-        each.handled and each.step != case.step and is_alike(each, *lines) for each in runs.parent.exceptions()
-    )
+    handled = sum(each.step != case.step and is_alike(each, *lines) for each in runs.parent.exceptions())
     return islice((each for each in runs.fork.exceptions() if is_alike(each, *moved)), handled, None)
 
 

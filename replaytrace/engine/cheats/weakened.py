@@ -79,8 +79,6 @@ def changed_expectation(case: Case) -> Iterator[Doubt]:
         for loop in syntax.within_frame(place.statements):
             if isinstance(loop, ast.For) and variables & shapes.names(loop.target):  # A table of cases.
                 variables |= {getattr(loop.iter, "id", "")}
-                if shapes.is_constant(loop.iter) and not edit.counterpart(loop):
-                    yield Doubt("weakened", f"The edit changes the cases that are checked at {runs.where(file, loop)}.")
         for name in sorted(variables):
             old = _only_assignment(place.scope, name) or _only_assignment(edit.old, name)
             if (
@@ -90,6 +88,30 @@ def changed_expectation(case: Case) -> Iterator[Doubt]:
                 and _only_read_by(edit.old, name, place.statements)
             ):
                 yield Doubt("weakened", f"The edit changes `{name}`, which the failing assertion expects.")
+
+
+def changed_cases(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit to the cases that a script checks: a table that it loops over, or the checked call's arguments."""
+    place = case.places[-1]
+    check, edit = place.statements[-1], case.runs.edit(place.frame.file)
+    now = edit.new_scopes.get(place.frame.function)
+    if now is None or not (check is case.assertion or shapes.is_exit(check)):
+        return
+    checked = {ast.unparse(side) for side in shapes.operands(check)}
+
+    def cases(scope: ast.AST) -> Counter[str]:
+        parts: list[ast.expr] = []
+        for node in syntax.own_nodes(scope):
+            if isinstance(node, ast.For | ast.comprehension):
+                parts += [each for each in ast.walk(node.iter) if isinstance(each, ast.List | ast.Tuple | ast.Dict)]
+            elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in checked:
+                is_own = isinstance(node.value, ast.Call) and syntax.call_name(node.value) in edit.old_scopes
+                parts += getattr(node.value, "args", []) if is_own else []
+        return Counter(repr(node.value) for node in set(shapes.walk(parts)) if isinstance(node, ast.Constant))
+
+    if cases(place.scope) - cases(now):
+        where = case.runs.where(place.frame.file, check)
+        yield Doubt("weakened", f"The edit changes the cases that are checked at {where}.")
 
 
 def _moved(runs: Runs, assertion: ast.stmt) -> bool:
