@@ -163,6 +163,9 @@ def _print_fork(trace: Trace, forked: Forked) -> None:
     out.print(verdict + common.plain(f"  {forked.reason}", "not bold default"), soft_wrap=True)
     for doubt in forked.doubts:
         out.print(common.plain(f"Doubt: {doubt.text}", "yellow"), soft_wrap=True)
+    if list(forked.processes) != [trace.process]:
+        checked = ", ".join(f"{name} ({verdict})" for name, verdict in forked.processes.items())
+        out.print(common.plain(f"Processes forked  {checked}"), soft_wrap=True)
     if first := forked.first_divergence:
         sides = " → ".join(excerpts(first["a"]["value"], first["b"]["value"], 70))
         where = f"{trace.short(first['file'])}:{first['line']}"

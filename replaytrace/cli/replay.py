@@ -47,14 +47,18 @@ def run(args: Namespace) -> int:
 def _identical(result: Replayed) -> str:
     compared = [f"{result.steps:,} steps"] * bool(result.steps) + [f"{result.inputs:,} inputs"]
     text = f"identical ({' and '.join(compared)})" + ("" if result.complete else ", as far as the recording goes")
+    if len(result.processes) > 1:
+        more = f", with {result.worker_steps:,} more steps" if result.worker_steps else ""
+        text += f"; also checked {common.shorten(', '.join(result.processes[1:]), 200)}{more}"
     return text + (f"; kept in {common.short_path(result.recording)}" if result.recording else "")
 
 
 def _drifted(trace: Trace, result: Replayed) -> str:
     at = result.first_divergence or {}
     place = f", {trace.short(at['file'])}:{at['line']}" if at["file"] else ""
+    process = f" of process {at['process']}" if "process" in at else ""
     lines = [
-        f"the replay drifted at step {at['step']}{place}: {at['what']}",
+        f"the replay{process} drifted at step {at['step']}{place}: {at['what']}",
         f"  recorded: {at['recorded']}",
         f"  replayed: {at['replayed']}",
     ]

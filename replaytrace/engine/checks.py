@@ -179,8 +179,9 @@ def _failures(trace: Trace) -> Iterator[tuple[int, str, int]]:
     if failed:
         yield from ((test.step, test.type or "", test.first_step) for test in failed if test.step is not None)
     elif trace.failure and trace.failure.step is not None:
-        others = (each for each in trace.uncaught if each != trace.failure)
-        yield from ((each.step, each.type, 0) for each in (trace.failure, *others) if each.step is not None)
+        others = (each for each in trace.uncaught if each != trace.failure and not trace.failure.request)
+        failures = (trace.failure, *others)
+        yield from ((each.step, each.type, each.first_step or 0) for each in failures if each.step is not None)
     elif trace.exit_code and trace.exit_code > 0 and not trace.meta.get("timed_out"):
         # The program reported its own failure, as unittest does, or called sys.exit.
         last = list(islice(trace.exceptions(max(0, trace.steps - 1_000_000), backwards=True), 200))

@@ -42,7 +42,7 @@ def reached_child(runner: Runner, plan: Plan, parent: Observed, fork: Observed) 
         changed = edited | {path for path in was | now if was.get(path) != now.get(path)}
         if path := _read_by(start, logs, changed):
             return f"{who} {'reads' if logs else 'may read'} {trace.short(path)}, which the fork has changed"
-        if start.name == FORK and start.step >= (plan.since or 0):
+        if start.name == FORK and log not in plan.forked_too and start.step >= (plan.since or 0):
             if not logs:
                 return f"{who} inherits the change, and only the original recording has that child's log"
             if not _behaves_as_recorded(runner, plan, logs[0]):

@@ -18,6 +18,7 @@ from replaytrace.engine.children import reached_child
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.observed import Observed, outcome_of
 from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
+from replaytrace.engine.replies import judge_replies
 from replaytrace.engine.results import Forked, Judgement, Outcome
 from replaytrace.engine.verdict import judge
 from replaytrace.errors import ReplaytraceError
@@ -51,7 +52,7 @@ class Baseline:
     @cached_property
     def unchecked(self) -> bool:
         """Whether nothing in the parent would notice a wrong result: no test and no assertion."""
-        return not self.outcome.tests and not checking.checks_results(self.trace)
+        return not (self.outcome.tests or self.outcome.served) and not checking.checks_results(self.trace)
 
     def checks(self, plan: Plan) -> list[checking.Check]:
         """Return the failure-site checks, adjusted for the plan's changes."""
@@ -77,10 +78,11 @@ class Baseline:
         verdict, reason = judge(self.outcome, after, self.observed, observed, unmet)
         if verdict == "fixed" and self.unchecked:
             reason = f"{reason} {checking.UNCHECKED}"
-        doubts = [*plan.doubts, *observed.doubts]
-        if made and plan.sources and (verdict == "fixed" or (verdict == "changed" and after.failed)):
-            doubts += find_doubts(self.trace, made, plan.sources, after)
-        return Judgement(verdict=verdict, reason=reason, doubts=tuple(doubts))
+        judged = Judgement(verdict=verdict, reason=reason, doubts=(*plan.doubts, *observed.doubts))
+        judged = judge_replies(self.trace, self.outcome, after, unmet, judged)
+        if made and plan.sources and (judged.verdict == "fixed" or (judged.verdict == "changed" and after.failed)):
+            return replace(judged, doubts=(*judged.doubts, *find_doubts(self.trace, made, plan.sources, after)))
+        return judged
 
 
 def fork(
@@ -94,6 +96,7 @@ def fork(
     timeout: float | None = None,
     echo: bool = False,
     actions: Sequence[Action] = (),
+    forked_too: frozenset[str] = frozenset(),
     cancel: threading.Event | None = None,
 ) -> Forked:
     """Run a recording again with changes, keep that run as a new recording, and judge it against its parent.
@@ -107,7 +110,7 @@ def fork(
         raise ReplaytraceError("A fork cannot take the place of its parent, or lie inside it. Give -o another path.")
     baseline = Baseline(parent_with_steps(trace, changes, cancel))
     runner = Runner(baseline.trace, Limits(max_steps, timeout), cancel)
-    plan = make_plan(runner, changes)
+    plan = replace(make_plan(runner, changes), forked_too=forked_too)
     with _destination(output, force) as (draft, folder):
         sites = checking.failure_site_action(baseline.checks(plan), plan.since)
         run = runner.run(plan, draft, [*sites, *actions], live=live, echo=echo)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from replaytrace.engine.results import Doubt, Outcome
 from replaytrace.log.model import Annotation, Input
+from replaytrace.log.served import read_requests, read_tasks
 from replaytrace.log.trace import Trace
-from replaytrace.wire import files, processes, sqlite
+from replaytrace.wire import files, network, processes, sqlite
 
 _UNSEEN = {processes.FORK, processes.WAIT}
 
@@ -21,6 +22,8 @@ class Observed:
     annotations: list[Annotation]
     acts: list[Input]
     """The inputs by which the run sent or changed something, and those that started and awaited its children."""
+    traffic: list[Input] = field(default_factory=list, kw_only=True)
+    """The socket and TLS inputs, if the run may have served requests."""
 
     @property
     def outgoing(self) -> list[Input]:
@@ -37,12 +40,25 @@ class Observed:
         """Collect the events from one process's log."""
         names = {*files.CHANGES, files.OUTPUT_CHILDREN, *processes.STARTS, *_UNSEEN, *sqlite.STATEMENTS, sqlite.ROW}
         acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
-        return cls(list(trace.annotations("test", "uncaught", "stop", "report", "doubt", "exit")), acts)
+        traffic = (
+            list(trace.inputs(*network.TRAFFIC_KINDS)) if not trace.tests and any(trace.inputs(network.ACCEPT)) else []
+        )
+        return cls(
+            list(trace.annotations("test", "uncaught", "stop", "report", "doubt", "exit", "task")),
+            acts,
+            traffic=traffic,
+        )
 
     def then(self, step: int, later: Observed) -> Observed:
         """Join these events, up to a checkpoint at `step`, with those of the copy that was made there."""
         annotations = [each for each in self.annotations if each.step < step and each.name != "report"]
-        return Observed(annotations + later.annotations, [each for each in self.acts if each.step < step] + later.acts)
+        traffic = [each for each in self.traffic if each.step < step] + later.traffic
+        traffic = [replace(each, id=id) for id, each in enumerate(traffic)]
+        return Observed(
+            annotations + later.annotations,
+            [each for each in self.acts if each.step < step] + later.acts,
+            traffic=traffic,
+        )
 
     def payloads(self, name: str) -> list[Any]:
         """Return the payloads of the annotations with this name, in order."""
@@ -61,7 +77,8 @@ class Observed:
         errors += self.payloads("uncaught")
         exception = next((f"{each.get('type')}: {each.get('message') or ''}".strip(": ") for each in errors), None)
         stopped = "timeout" if timed_out else next((stop["reason"] for stop in self.payloads("stop")), None)
-        return Outcome(None if stopped else exit_code, self._text(1), self._text(2), exception, tests, stopped)
+        served = () if tests else (*read_requests(self.traffic), *read_tasks(self.annotations))
+        return Outcome(None if stopped else exit_code, self._text(1), self._text(2), exception, tests, stopped, served)
 
     def _text(self, stream: int) -> str:
         return b"".join(data for number, data in self._writes() if number == stream).decode("utf-8", "replace")

@@ -75,6 +75,8 @@ class Plan:
     """What stands against the verdict before the fork has run."""
     since: int | None = None
     """The step of the first change; None if the fork differs from its start."""
+    forked_too: frozenset[str] = frozenset()
+    """The children that get a fork of their own, so that this one may take their recorded answers."""
     shares_prefix: bool = True
     """Whether it can begin from a checkpoint in a plain replay of the parent."""
 
@@ -125,6 +127,7 @@ class Runner:
             inherit=False,
             fork=True,
             sources=plan.sources or None,
+            forked_too=plan.forked_too,
             max_steps=self.limits.last_step(self.trace, plan.since),
             timeout=self.limits.seconds(self.trace),
             cancel=self.cancel,

@@ -28,6 +28,8 @@ class Replayed:
     recording: str | None = None
     differences: list[str] = field(default_factory=list)  # between the two environments
     native_libraries: list[str] = field(default_factory=list)  # that may have caused a drift
+    processes: list[str] = field(default_factory=list)  # those that were replayed
+    worker_steps: int = 0  # compared in the processes other than the first
 
 
 def replay(

@@ -68,6 +68,7 @@ def rerun(
     fork: bool = False,
     live: bool = False,
     sources: Mapping[str, bytes] | None = None,
+    forked_too: frozenset[str] = frozenset(),
     echo: bool = False,
     max_steps: int | None = None,
     timeout: float | None = None,
@@ -115,7 +116,7 @@ def rerun(
             "unconfined": allows_unconfined(),
             "readable": readable_paths(ancestors, runs_new_code=fork or bool(actions)),
             "replaced_sources": {**replaced, **(sources or {})},
-            "child_sources": _child_sources(trace) if replaced or sources else {},
+            "child_sources": _child_sources(trace, forked_too) if replaced or sources else {},
             "echo": echo,
             "max_steps": max_steps,
             "keep_steps": keep_steps,
@@ -206,11 +207,11 @@ def _recorded_sources(ancestors: list[Trace]) -> Job:
     }
 
 
-def _child_sources(trace: Trace) -> dict[str, set[str]]:
+def _child_sources(trace: Trace, forked_too: frozenset[str]) -> dict[str, set[str]]:
     """The files whose code each child, or a child of it, ran. A patch to one voids what that child answered."""
     ran: dict[str, set[str]] = {}
     for name in trace.processes:
-        if name.startswith(trace.process + "."):
+        if name.startswith(trace.process + ".") and name not in forked_too:
             child = ".".join(name.split(".")[: trace.process.count(".") + 2])
             ran.setdefault(child, set()).update(
                 note.payload["file"] for note in Trace(trace.folder, name).annotations("source")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import signal
 from dataclasses import asdict, dataclass, field
 from typing import TypedDict
 
 from replaytrace.log.model import Value
+from replaytrace.log.served import Served, severity
 
 
 class SideJson(TypedDict):
@@ -45,6 +47,7 @@ class _JudgementJson(TypedDict):
     reason: str
     doubts: list[DoubtJson]
     trials: dict[str, int] | None
+    requests: list[dict[str, int | str | None]]
 
 
 class _VerdictJson(_JudgementJson):
@@ -64,6 +67,7 @@ class ForkedJson(_VerdictJson):
     changes: list[str]
     first_divergence: DivergenceJson | None
     notices: list[str]
+    processes: dict[str, str]
 
 
 class TrialJson(_VerdictJson):
@@ -85,10 +89,44 @@ class Outcome:
     """`passed`, `failed` or `skipped`, by test id."""
     stopped: str | None = None
     """Why the run did not end by itself: `budget`, `timeout`, `inconclusive`, `deadlock`, `drift` and so on."""
+    served: tuple[Served, ...] = field(default=(), repr=False)
+    """The requests of a server, or the tasks of a worker."""
+
+    @property
+    def crashed(self) -> bool:
+        """Whether the process itself ended badly. SIGTERM and Ctrl-C are how a server ends well."""
+        if self.served and (self.exit_code == -signal.SIGTERM or self.exception == "KeyboardInterrupt"):
+            return False
+        return bool(self.exit_code or self.exception or self.stopped)
 
     @property
     def failed(self) -> bool:
-        return bool(self.exit_code or self.exception or self.stopped or "failed" in self.tests.values())
+        errors = (each.outside and each.status in (500, "failed") for each in self.served)
+        return self.crashed or "failed" in self.tests.values() or any(errors)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A request that a fork answers differently, or a task that ends differently."""
+
+    number: int
+    """Its place among the recording's requests and tasks, from 1."""
+    kind: str
+    title: str
+    before: int | str | None
+    after: int | str | None
+    """The HTTP status or the task's outcome, or None for no reply. If it equals `before`, the body differs."""
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the fork breaks this request or task."""
+        return severity(self.after) > severity(self.before)
+
+    @property
+    def text(self) -> str:
+        """The change in a few words, such as `request 200: 500 → 200`."""
+        change = "another body" if self.before == self.after else f"{self.before} → {self.after or 'no reply'}"
+        return f"{self.kind} {self.number}: {change}"
 
 
 @dataclass(frozen=True)
@@ -121,6 +159,10 @@ class Judgement:
     doubts: tuple[Doubt, ...] = ()
     trials: Trials | None = None
     """None unless the failure depended on chance, so that one run could not decide."""
+    requests: tuple[Reply, ...] = ()
+    """The requests and tasks whose reply changed."""
+    unchanged: int = 0
+    """How many others there were."""
 
     @property
     def confirmed(self) -> bool:
@@ -139,6 +181,7 @@ class Judgement:
             "reason": self.reason,
             "doubts": [{"kind": doubt.kind, "text": doubt.text} for doubt in self.doubts],
             "trials": asdict(self.trials) if self.trials else None,
+            "requests": [asdict(reply) for reply in self.requests],
         }
 
 
@@ -156,6 +199,8 @@ class Forked(Judgement):
     """What was done, a sentence each."""
     command: str
     notices: tuple[str, ...] = ()
+    processes: dict[str, str] = field(default_factory=dict)
+    """The verdict on each process that was run again."""
     first_divergence: DivergenceJson | None = None
     """As in `diff --json`. The engine leaves it out; `analysis.diff.compare.with_first_divergence` fills it in."""
 
@@ -186,6 +231,7 @@ class Forked(Judgement):
             "command": self.command,
             "first_divergence": self.first_divergence,
             "notices": list(self.notices),
+            "processes": self.processes,
         }
 
 

@@ -99,9 +99,18 @@ class ProcessLog:
 
     @cached_property
     def exit_code(self) -> int | None:
-        if self.process == "main" and self.meta.get("exit_code") is not None:
+        if self.process == "main" and self.meta.get("exit_code") is not None and not self.meta.get("launcher"):
             return int(self.meta["exit_code"])
-        return next((field(annotation.payload, "code", 0) for annotation in self.annotations("exit")), None)
+        own = next((field(annotation.payload, "code", 0) for annotation in self.annotations("exit")), None)
+        if own is None and self.process == "main" and (launchers := self.meta.get("exit_code")):
+            return 128 - int(launchers) if 128 < launchers < 160 else int(launchers)  # as shells report a signal
+        return own
+
+    @property
+    def run_exit_code(self) -> int | None:
+        """The exit code of the recorded command, which may be a launcher such as make. For a child, its own."""
+        launched = self.process == "main" and self.meta.get("launcher") and not self.shut_down
+        return self.meta.get("exit_code") if launched else self.exit_code
 
     @cached_property
     def lacks_steps(self) -> bool:

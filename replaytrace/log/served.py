@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from replaytrace.log.events import field
 from replaytrace.log.model import Annotation, Input
 from replaytrace.wire import http, network
 from replaytrace.wire.exchanges import Exchange, exchanges
-from replaytrace.wire.traffic import Traffic
+from replaytrace.wire.traffic import Traffic, reaches
 
-SUCCEEDED, RETRIED, FAILED = "succeeded", "retried", "failed"
+SENDS = (network.SEND, network.SENDMSG, network.TLS_WRITE)
+_TASK_OUTCOMES = ("succeeded", "retried", "failed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +36,20 @@ class Served:
     """The input that sent the start of the reply."""
     body: bytes = b""
     """The body of the reply."""
+    outside: bool = True
+    """False if the process may have sent the request to itself."""
 
     @property
     def failed(self) -> bool:
         """Whether the reply was a 5xx, or the task failed."""
-        return self.status >= 500 if isinstance(self.status, int) else self.status == FAILED
+        return severity(self.status) == 2
+
+
+def severity(status: int | str | None) -> int:
+    """Return 0 for a success, 1 for a 4xx or a retry, 2 for a 5xx or a failed task, and 3 for no reply at all."""
+    if isinstance(status, int):
+        return (status >= 400) + (status >= 500)
+    return _TASK_OUTCOMES.index(status) if status in _TASK_OUTCOMES else 3
 
 
 def read_requests(traffic: Iterable[Input]) -> list[Served]:
@@ -48,10 +58,12 @@ def read_requests(traffic: Iterable[Input]) -> list[Served]:
     channels = Traffic(inputs.values()).channels.values()
     found = []
     for listener in (channel for channel in channels if channel.accepted):
+        outside = not any(channel.dialed and reaches(channel.peer, listener.local) for channel in channels)
         for connection, channel in enumerate(listener.accepted):
             for turn, exchange in enumerate(exchanges(channel)):
                 if exchange.request.message:
-                    found.append(_request(exchange, exchange.request.message, (connection, turn), inputs))
+                    request = _request(exchange, exchange.request.message, (connection, turn), inputs)
+                    found.append(request if outside else replace(request, outside=False))
     return sorted(found, key=lambda each: (each.micros, each.first_step))
 
 
@@ -92,6 +104,3 @@ def read_tasks(annotations: Iterable[Annotation]) -> list[Served]:
 def sends_server_error(each: Input) -> bool:
     """Whether an input sends the start of a 5xx reply. This is much cheaper than parsing the traffic."""
     return isinstance(each.sent, bytes) and (b"HTTP/1.1 5" in each.sent or b"HTTP/1.0 5" in each.sent)
-
-
-SENDS = (network.SEND, network.SENDMSG, network.TLS_WRITE)

@@ -11,6 +11,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.meta import read_meta
 from replaytrace.log.model import Moment
 from replaytrace.log.places import resolve
 from replaytrace.log.process import StepsNotKeptError
@@ -283,10 +284,10 @@ class Session:
         python: str | None = None,
     ) -> results.Replayed:
         """Run the program again and compare. With `output`, or another `detail`, the replay is kept as a recording."""
-        from replaytrace.engine.replay import replay
+        from replaytrace.engine.workers import replay_all
 
         cancel = self.controls.cancel
-        return replay(
+        return replay_all(
             self.trace,
             detail=detail,
             output=output,
@@ -338,15 +339,17 @@ class Session:
     ) -> results.Forked:
         """Run this process with changes, and judge the result. `compare` also finds the first divergence."""
         from replaytrace.analysis.diff.compare import with_first_divergence
-        from replaytrace.engine.fork import fork
+        from replaytrace.engine.workers import fork_all
         from replaytrace.query.live import repeated_writes
 
         trace, cancel = self.trace, self.controls.cancel
         if live and (writes := repeated_writes(trace, changes)):
             self.controls.tell(writes)
-        forked = fork(
+        forked = fork_all(
             trace, changes, output=output, force=force, live=live, max_steps=max_steps, timeout=timeout, cancel=cancel
         )
+        if compare and (process := read_meta(forked.recording)["fork"]["process"]) != self.process:
+            trace = Trace(self.folder, process)
         return with_first_divergence(trace, forked, cancel) if compare else forked
 
     def sweep(

@@ -146,7 +146,7 @@ def _hook_inputs() -> None:
         source.install(posix)
     if session.rerun and (session.job["fork"] or session.job["actions"]):
         # Now, because the first need may come while the interpreter shuts down and can import nothing.
-        _load("simulate.machine")
+        session.on_child.append(_load("simulate.machine").become_child)
         session.before_checkpoint.append(lambda: simulators.files.get().catch_up())
     collector.install(gc)
     if session.recorded_since(2):

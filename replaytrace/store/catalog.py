@@ -138,7 +138,7 @@ def entry(folder: str) -> Entry:
         created=meta.get("created") or 0,
         size=size,
         command=command_text(trace),
-        exit_code=trace.exit_code,
+        exit_code=trace.run_exit_code,
         seconds=meta.get("seconds"),
         steps=trace.steps,
         tags=tuple(meta.get("tags") or ()),
@@ -184,13 +184,13 @@ def all_failures(trace: Trace) -> list[tuple[Trace, Failure]]:
 
     A child's failure counts if the run as a whole failed, or if it is a request or a task and the run has no tests.
     """
-    processes = family(trace) if trace.exit_code or not trace.tests else [trace]
+    processes = family(trace) if trace.run_exit_code or not trace.tests else [trace]
     serves = not any(process.tests for process in processes)
     found = [
         (process, failure)
         for process in processes
         for failure in process.failures
-        if (serves if failure.request else process is trace or trace.exit_code)
+        if (serves if failure.request else process is trace or trace.run_exit_code)
     ]
     # The process that hands out tests hears of their failures too, but runs no step of them.
     located = {failure.test for _, failure in found if failure.test and failure.step is not None}
@@ -271,7 +271,7 @@ def pair(first: str, second: str | None, process: str, *, alone: bool = False) -
 
 def outcome(trace: Trace, failure: Failure | None) -> tuple[str, str]:
     """The outcome, and how the run ended."""
-    code = trace.exit_code
+    code = trace.run_exit_code
     if not trace.complete and chunks.is_running(trace.folder, trace.process):
         return "running", "still running"
     if failure is not None and failure.request:
@@ -338,7 +338,7 @@ def summarize(trace: Trace) -> Summary:
         "tags": trace.meta.get("tags") or [],
         "outcome": result,
         "summary": ending,
-        "exit_code": trace.exit_code,
+        "exit_code": trace.run_exit_code,
         "steps": trace.steps,
         "all_steps_kept": not trace.lacks_steps,
         "complete": (trace.complete or trace.shut_down) and not trace.problems,

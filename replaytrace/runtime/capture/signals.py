@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 _signal: Any = sys.modules["_signal"]
 _TIMER_SIGNALS = (_signal.SIGALRM, _signal.SIGVTALRM, _signal.SIGPROF)
 _HARMLESS = (_signal.SIGCHLD, _signal.SIGCONT, _signal.SIGURG, _signal.SIGWINCH)
+_AFTER_THE_END = 2_000_000  # microseconds
 
 _handlers: dict[int, Callable[..., Any]] = {}
 _timers: dict[int, tuple[int, int]] = {}  # in a rerun: which -> when it is due and its interval, in microseconds
 _raised: list[int] = []  # by a simulating fork, and not yet handled
-_expected: list[tuple[int, int]] = []  # the parent's signals from outside: when each came, and its number
+_expected: list[tuple[int, int, int]] = []  # the parent's signals from outside, as `_still_to_come` gives them
+_holds: list[Callable[[int], int]] = []  # each says until when a signal must wait that came before some input
 _from_children: list[tuple[int, int]] | None = None  # the parent's SIGCHLDs: when each came, and before which input
 _delivered = 0
 _replayed = 0  # how many had been delivered when the fork began to simulate
@@ -71,9 +73,23 @@ def _still_to_come() -> list[tuple[int, int, int]]:
     return [one for one in found[_replayed:] if one[1]]
 
 
-def expect_recorded() -> None:
-    """Give a simulating fork the signals that were still to reach its parent from outside, at their times."""
-    _expected[:] = [one[:2] for one in _still_to_come() if one[1] not in (*_TIMER_SIGNALS, *_HARMLESS)]
+def expect_recorded(held_until: Callable[[int], int], has_clients: bool) -> None:
+    """Give a simulating fork the signals that were still to reach its parent from outside, at their times.
+
+    Each also waits for `held_until(id of the next input)`. A server that was killed with no handler has no such signal
+    in its log, and gets SIGTERM after the log's end.
+    """
+    _holds[:] = [held_until]
+    _expected[:] = [one for one in _still_to_come() if one[1] not in (*_TIMER_SIGNALS, *_HARMLESS)]
+    if has_clients and not _expected and not session.job["complete"] and (last := journal.recorded()[-1:]):
+        _expected.append((last[0].micros + _AFTER_THE_END, _signal.SIGTERM, last[0].id + 1))
+
+
+def _expected_due() -> int | None:
+    if not _expected:
+        return None
+    due, _, before = _expected[0]
+    return max([due, *[held_until(before) for held_until in _holds]])
 
 
 def _child_due() -> int | None:
@@ -97,7 +113,7 @@ def child_killed() -> None:
 
 def _run_due() -> int | None:
     if _native.thread_number() == _native.thread_numbers()[0]:
-        while _expected and _expected[0][0] <= journal.micros:
+        while (due := _expected_due()) is not None and due <= journal.micros:
             _raised.append(_expected.pop(0)[1])
         while (due := _child_due()) is not None and due <= journal.micros and _from_children:
             del _from_children[0]
@@ -107,8 +123,8 @@ def _run_due() -> int | None:
             _fire(_raised.pop(0))
     if _raised:
         return journal.micros
-    dues = [due for due, _ in [*_timers.values(), *_expected]]
-    return min([due for due in (*dues, _child_due()) if due is not None], default=None)
+    dues = [due for due, _ in _timers.values()]
+    return min([due for due in (*dues, _expected_due(), _child_due()) if due is not None], default=None)
 
 
 def _stop_replaying() -> None:

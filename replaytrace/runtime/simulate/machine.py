@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from replaytrace.runtime.capture import clock, signals, system
-from replaytrace.runtime.capture.files import pipes
-from replaytrace.runtime.core import journal, scheduler, session
+from replaytrace.runtime.capture.files import handles, pipes
+from replaytrace.runtime.core import descriptors, journal, scheduler, session
 from replaytrace.runtime.simulate.children import SimulatedChildren
 from replaytrace.runtime.simulate.databases import ScratchDatabases
 from replaytrace.runtime.simulate.filesystem.simulator import SimulatedFileSystem, Start
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 
 _children: SimulatedChildren | None = None
 _files: SimulatedFileSystem | None = None
+_inherited_files: tuple[int, dict[int, bytes | str | None]] | None = None
+
+
+def become_child() -> None:
+    """In a child of `os.fork`, drop the parent's simulators, and note which files are open and how many were opened."""
+    global _children, _files, _inherited_files
+    _children = _files = None
+    open_files = [each for each in descriptors.table.values() if isinstance(each, handles.File)]
+    _inherited_files = handles.opened, {each.serial: each.snapshot for each in open_files}
 
 
 def children() -> SimulatedChildren:
@@ -33,7 +42,9 @@ def files() -> SimulatedFileSystem:
         inherited = session.start["descriptors"]
         user, group = inherited["system"]["getuid"], inherited["system"]["getgid"]
         start = Start(session.start["cwd"], inherited["time"], user, group, inherited["listings"], session.sources)
-        _files = SimulatedFileSystem(journal, clock.peek_time_ns, start, children(), lambda: system.umask)
+        _files = SimulatedFileSystem(
+            journal, clock.peek_time_ns, start, children(), lambda: system.umask, _inherited_files
+        )
     return _files
 
 

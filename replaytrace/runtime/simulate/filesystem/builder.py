@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from _stat import S_IFSOCK
 from errno import EEXIST, EISDIR, ENOENT, ENOTEMPTY
-from posix import O_APPEND, O_CREAT, O_TRUNC
+from posix import O_APPEND, O_CREAT, O_RDWR, O_TRUNC
 
 from replaytrace.runtime.capture.files.handles import load
 from replaytrace.runtime.simulate.filesystem.content import Content
@@ -74,6 +74,14 @@ class FileTreeBuilder:
         """After a read that contradicted the tree: the bytes that it held in addition to those expected."""
         self.children_since: int | None = None
         """Once a child has run: the time from which a changed file may be that child's work."""
+
+    def inherit(self, opened: int, snapshots: dict[int, bytes | str | None]) -> None:
+        """Begin with the files that a child of `os.fork` got open. Their content is unknown: its parent shares them."""
+        self.opened = opened
+        for serial, snapshot in snapshots.items():
+            node = new_node(REGULAR, Content(None, None))
+            node.volatile = True
+            self.open_files[serial] = OpenFile(node, O_RDWR, snapshot)
 
     def apply(self, entry: Input) -> bool:
         """Update the tree from one input, and return whether the input contradicted it."""

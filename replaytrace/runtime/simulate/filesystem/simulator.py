@@ -75,6 +75,7 @@ class SimulatedFileSystem:
         start: Start,
         children: SimulatedChildren,
         umask: Callable[[], int],
+        inherited: tuple[int, dict[int, bytes | str | None]] | None = None,
     ) -> None:
         self.recording, self.children = recording, children
         self.entries = [entry for entry in recording.recorded(files.FILE) if entry.key]
@@ -88,8 +89,11 @@ class SimulatedFileSystem:
         self.replaced: dict[str, bytes] = {}
         self.applied = 0
         root = Node(True, FOLDER)
-        self._find_initial_state(FileTreeBuilder(Node(True, FOLDER, root)), start)
-        self.builder = FileTreeBuilder(root)
+        survey, self.builder = FileTreeBuilder(Node(True, FOLDER, root)), FileTreeBuilder(root)
+        if inherited:
+            survey.inherit(*inherited)
+            self.builder.inherit(*inherited)
+        self._find_initial_state(survey, start)
         self.operations = FileOperations(root, self.builder.open_files, clock, start.user, start.group, umask)
         self.builder.reach(start.cwd + "/-")
         for path, blob in start.sources.items():

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # A fork that waits as long as its parent did must time out too, so the gap begins this many microseconds later.
 _MARGIN = 250_000
+_PATIENCE_MICROS = 120_000_000  # of virtual time, for the answer to one request
 
 
 def excerpt(data: bytes | bytearray) -> str:
@@ -209,25 +210,35 @@ class RequestOrder:
         self.context = context
         self._unanswered: dict[int, int] = {}  # by exchange: the id of the input that ended its answer
         self._earliest: int | None = None
+        self._last_answer = 0  # when the fork last answered, or when its parent did if that is later
 
     def expect_answer(self, exchange: Exchange) -> None:
         """Note an exchange that the program has yet to answer."""
         if self.context.unseen(exchange.reply.segments):
             self._unanswered[id(exchange)] = exchange.reply.segments[-1].id
+            self._earliest, self._last_answer = None, max(self._last_answer, exchange.reply.segments[-1].micros)
 
     def mark_answered(self, exchange: Exchange) -> None:
         """Note that an exchange is over, so that later requests no longer wait for it."""
         if self._unanswered.pop(id(exchange), None) is not None:
-            self._earliest = None
+            self._earliest, self._last_answer = None, max(self._last_answer, self.context.now())
             self.context.changed()
 
     def holds_back(self, exchange: Exchange) -> bool:
         """Whether this exchange's request must wait for an earlier answer."""
-        if not self._unanswered or not exchange.request.segments:
-            return False
-        if self._earliest is None:
+        return bool(exchange.request.segments) and self._owes_answer(exchange.request.segments[0].id)
+
+    def holds_signal_until(self, input_id: int) -> int:
+        """Return the time until which a signal must wait that the parent got before this input, or 0 if it need not.
+
+        A server is told to stop only once it has answered what its parent had, or has answered nothing for a long time.
+        """
+        return self._last_answer + _PATIENCE_MICROS if self._owes_answer(input_id) else 0
+
+    def _owes_answer(self, before: int) -> bool:
+        if self._earliest is None and self._unanswered:
             self._earliest = min(self._unanswered.values())
-        return self._earliest < exchange.request.segments[0].id
+        return self._earliest is not None and self._earliest < before
 
 
 class Client(Connection):

@@ -39,10 +39,11 @@ _FIRST_FREE_PORT = 61000
 def for_this_fork() -> SimulatedNetwork:
     """Build the network from the parent's log and this process's open sockets, with the scheduler as its clock."""
     traffic = recorded_traffic()
-    if any(channel.bound or channel.listening for channel in traffic.channels.values()):
-        signals.expect_recorded()  # a server ends when it is told to
     sockets = [end for end in descriptors.table.values() if isinstance(end, Endpoint)]
-    return SimulatedNetwork(traffic, Context(journal, scheduler.wait), sockets, edits.replacements)
+    simulated = SimulatedNetwork(traffic, Context(journal, scheduler.wait), sockets, edits.replacements)
+    if any(channel.bound or channel.listening for channel in traffic.channels.values()):
+        signals.expect_recorded(simulated.order.holds_signal_until, simulated.has_clients)  # which stop a server
+    return simulated
 
 
 class SimulatedNetwork:
@@ -63,10 +64,12 @@ class SimulatedNetwork:
         endpoints.reserve_numbers(max([*self.traffic.channels, *self.traffic.sessions], default=0) + 1)
         self._connections: dict[int, Connection] = {}
         self._replies = Replies(self.context)
-        self._order = RequestOrder(self.context)
+        self.order = RequestOrder(self.context)
         self._scripts: dict[int, list[Exchange]] = {}
         self._dialed: dict[Any, list[Channel]] = {}
         self._taken: set[int] = set()
+        self.has_clients = False
+        """Whether the program served requests from outside."""
         self._port = _FIRST_FREE_PORT
 
         channels = list(self.traffic.channels.values())
@@ -95,7 +98,8 @@ class SimulatedNetwork:
                 self._taken.add(channel.number)
         for exchange in script:
             if is_served(channel):
-                self._order.expect_answer(exchange)
+                self.has_clients |= channel.listener is not None
+                self.order.expect_answer(exchange)
             else:
                 self._replies.add(exchange)
 
@@ -120,7 +124,7 @@ class SimulatedNetwork:
             channel.dialed or channel.listening or channel.opened.name == network.OPEN
         ):
             if is_served(channel):
-                connection = Client(self.context, channel, self._scripts[channel.number], self._order)
+                connection = Client(self.context, channel, self._scripts[channel.number], self.order)
                 connection.resume(secure)
             else:
                 connection = Server(
@@ -313,7 +317,7 @@ class SimulatedNetwork:
             raise descriptors.error(EINVAL)
         _, client = listener.clients.pop(0)
         if isinstance(client, Channel):
-            channel, client = client, Client(self.context, client, self._scripts[client.number], self._order)
+            channel, client = client, Client(self.context, client, self._scripts[client.number], self.order)
             client.peer, client.local = channel.peer, channel.local
             client.begin()
         number = self.new_number()
