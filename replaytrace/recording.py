@@ -61,6 +61,10 @@ class Recording:
         """What `show --json` prints: a summary, or the stack and variables at a moment."""
         return dict(self._session.summary() if at is None else self._session.view(at, replay=replay).to_json())
 
+    def requirements(self) -> str:
+        """The recorded environment as the text of a requirements file."""
+        return self._session.requirements()
+
     def history(
         self,
         name: str,

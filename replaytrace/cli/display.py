@@ -40,7 +40,7 @@ def print_summary(session: Session, name: str, context: int) -> None:
     _line(out, plain(session.command(), "bold"), plain(process))
     word, ending = facts["outcome"], facts["summary"]
     if facts["exception"] and word == "failed":
-        ending = f"exit code {trace.exit_code}" if trace.exit_code is not None else ""
+        ending = f"exit code {trace.run_exit_code}" if trace.run_exit_code is not None else ""
         ending = "shut down by SIGTERM" if trace.shut_down else ending
     details = [
         ending,

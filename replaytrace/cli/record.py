@@ -36,7 +36,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments to its parser."""
     for flags, (traits, purpose) in _OPTIONS.items():
         parser.add_argument(*flags.split(), **traits, help=purpose)
-    parser.add_argument("command", nargs="...", metavar="COMMAND...", help="such as `python app.py` or `pytest -x`")
+    parser.add_argument(
+        "command", nargs="...", metavar="COMMAND...", help="such as `python app.py`, `pytest -x` or `make test`"
+    )
 
 
 def parse_plainly(arguments: list[str]) -> Any:
@@ -116,6 +118,8 @@ def _summary(recorded: Recorded, *, is_last: bool) -> str:
             f"the recording stopped early ({recorded.problem}), and the program ran on. "
             f"{place} keeps what came before: {kept}. Free some space, or name another place with -o."
         )
+    if recorded.processes > 1:
+        kept = f"{kept}, and {recorded.processes - 1:,} more process{'es' * (recorded.processes > 2)},"
     text = f"recorded {kept} in {place}"
     if recorded.steps_run > recorded.steps:
         text += ", and only inputs once it reached --max-size"

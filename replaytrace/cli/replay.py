@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
@@ -36,6 +37,9 @@ def run(args: Namespace) -> int:
         common.notice(args, difference)
     if len(result.differences) > 10:
         common.notice(args, f"{len(result.differences) - 10} more libraries differ; --json lists them")
+    if result.differences and not result.identical:
+        remedy = f"`replaytrace show {shlex.quote(args.recording)} --requirements` prints the recorded packages"
+        common.notice(args, f"{remedy}. Install them in a new environment, and name its Python with --python.")
     if result.identical:
         common.notice(args, _identical(result))
     elif not args.json:

@@ -17,6 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="always or never replay for exact values (default: only where the log cannot vouch for them)",
     )
     parser.add_argument("--context", type=common.positive, default=8, metavar="N", help="lines of source (default: 8)")
+    parser.add_argument("--requirements", action="store_true", help="print the recorded packages for `pip install -r`")
     common.add_output(parser)
 
 
@@ -24,7 +25,11 @@ def run(args: argparse.Namespace) -> int:
     """Run the command, and return its exit status."""
     session = common.open_session(args)
     trace = session.trace
-    if args.at is None and args.json:
+    if args.requirements and args.json:
+        common.print_json({"requirements": session.requirements().splitlines()})
+    elif args.requirements:
+        print(session.requirements(), end="")
+    elif args.at is None and args.json:
         common.print_json(session.summary())
     elif args.at is None:
         from replaytrace.cli.display import print_summary

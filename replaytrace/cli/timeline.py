@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -27,6 +28,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--event", metavar="EVENT", help="show one in full: a number, TOOL[@N] or KIND[@N]")
     parser.add_argument("--kind", action="append", choices=get_args(Kind), help="show only these kinds")
     parser.add_argument(
+        "--status", action="append", type=_status, metavar="CODE", help="show only HTTP with this status: 404, or 5xx"
+    )
+    parser.add_argument(
         "--replace",
         metavar="EVENT=EXPR",
         help="fork with another result for that tool call, model call or HTTP request",
@@ -35,6 +39,13 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="PATH", help="with --replace: where to keep the fork")
     parser.add_argument("--force", action="store_true", help="overwrite the recording at -o")
     common.add_output(parser)
+
+
+def _status(text: str) -> str:
+    """An argparse type: the digits that a status must begin with."""
+    if not re.fullmatch(r"[1-5](\d\d|\dx|xx)", text.lower()):
+        raise ArgumentTypeError(f"give a status such as 404, or a class of them such as 5xx, not {text!r}")
+    return text.lower().rstrip("x")
 
 
 def run(args: Namespace) -> int:
@@ -52,10 +63,8 @@ def run(args: Namespace) -> int:
         _compare(args, session, events, other, {})
     elif args.event is not None:
         _show_event(args, *find_event(events, args.event))
-    elif args.json:
-        common.print_json({"events": _json(args, events)})
     else:
-        _show_all(args, session, events)
+        _show_with_workers(args, session, events)
     common.report_problems(args, session.trace.problems)
     return 0
 
@@ -68,7 +77,9 @@ def _events(args: Namespace, session: Session) -> list[Event]:
 
 
 def _wanted(args: Namespace, event: Event | None) -> bool:
-    return event is not None and (not args.kind or event.kind in args.kind)
+    if event is None or (args.kind and event.kind not in args.kind):
+        return False
+    return not args.status or (event.http is not None and str(event.http.status).startswith(tuple(args.status)))
 
 
 def _json(args: Namespace, events: list[Event]) -> list[dict[str, Any]]:
@@ -88,10 +99,27 @@ def _cell(event: Event | None, dim: bool = False) -> Text:
     return text
 
 
+def _show_with_workers(args: Namespace, session: Session, events: list[Event]) -> None:
+    """Show the events of this process, and those of each worker that served requests for it."""
+    workers = [(each, _events(args, each)) for each in session.processes()[1:] if each.trace.served]
+    if args.json:
+        theirs = [{**event, "process": each.process} for each, found in workers for event in _json(args, found)]
+        common.print_json({"events": _json(args, events) + theirs})
+        return
+    shown = [(each, found) for each, found in [(session, events), *workers] if any(_wanted(args, e) for e in found)]
+    for each, found in shown or [(session, events)]:
+        if workers and shown:
+            print(f"Process {each.process}")
+        _show_all(args, each, found)
+    if shown:
+        which = " Name a worker with --process." if workers else ""
+        common.notice(args, f"--event N shows one in full; --replace N=EXPR forks with another result for it.{which}")
+
+
 def _show_all(args: Namespace, session: Session, events: list[Event]) -> None:
     shown = [(number, event) for number, event in enumerate(events, 1) if _wanted(args, event)]
     if not shown:
-        what = "such events" if args.kind else "model calls, HTTP, SQL or subprocesses"
+        what = "such events" if args.kind or args.status else "model calls, HTTP, SQL or subprocesses"
         children = " Its children have their own: see --process." if len(session.trace.processes) > 1 else ""
         print(f"This process has no {what}.{children}")
         return
@@ -106,7 +134,6 @@ def _show_all(args: Namespace, session: Session, events: list[Event]) -> None:
     if calls := [event.model for _, event in shown if event.model]:
         sent, received = (sum(call.input_tokens or 0 for call in calls), sum(call.output_tokens or 0 for call in calls))
         print(f"\n{count(len(calls), 'model call')}; {sent:,} tokens in, {received:,} out.")
-    common.notice(args, "--event N shows one in full; --replace N=EXPR forks with another result for it.")
 
 
 def _show_event(args: Namespace, number: int, event: Event) -> None:

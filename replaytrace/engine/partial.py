@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -18,11 +20,17 @@ from replaytrace.runtime import partial
 if TYPE_CHECKING:
     from replaytrace.wire.job import Job
 
+_LONGEST_WAIT = 10.0  # seconds for which a block that has ended waits to be saved while new ones join its log
+_parts: list[record] = []  # the blocks that share the log being written
+_lock = threading.RLock()
+
 
 class record:  # It is used like a function.
     """Record the steps that run inside a `with` block, in every thread. The result can be browsed, not replayed.
 
     `path` is the recording's folder; by default a new one in `.replaytrace/`. Once entered, `.path` gives it.
+    Blocks that overlap, in tasks or threads, share their steps and the first one's options. Each is saved with its own
+    outcome when the last has ended.
     """
 
     def __init__(
@@ -47,19 +55,48 @@ class record:  # It is used like a function.
         }
 
     def __enter__(self) -> record:
-        if any(sys.monitoring.get_tool(tool) == "replaytrace" for tool in range(6)):
-            raise ReplaytraceError("This process is being recorded already. Use one recording at a time.")
-        self.path = folder = new_folder(self.path, self._force)
-        os.mkdir(os.path.join(folder, "blobs"))
-        self._meta = describe(folder, sys.orig_argv, sys.executable, self._job["detail"], self._tags)
-        write_meta(folder, self._meta)
-        self._began = time.monotonic()
-        partial.begin({**self._job, "folder": folder, "name": "main", "max_size": MAX_SIZE}, sys._getframe(1))
+        with _lock:
+            if not _parts and any(sys.monitoring.get_tool(tool) == "replaytrace" for tool in range(6)):
+                raise ReplaytraceError("This process is being recorded already. Use one recording at a time.")
+            if any(part._ended and time.monotonic() - part._ended > _LONGEST_WAIT for part in _parts):
+                # Without a pause between overlapping blocks, their log would never be closed.
+                print("replaytrace: a block is not recorded, so that earlier ones can be saved.", file=sys.stderr)
+                self.path = None
+                return self
+            if self.path is not None and any(part.path == os.path.abspath(self.path) for part in _parts):
+                self.path = f"{self.path}-{len(_parts) + 1}"
+            self.path = folder = new_folder(self.path, self._force)
+            os.mkdir(os.path.join(folder, "blobs"))
+            self._meta = describe(folder, sys.orig_argv, sys.executable, self._job["detail"], self._tags)
+            self._meta["part"] = len(_parts)
+            write_meta(folder, self._meta)
+            self._began, self._ended = time.monotonic(), 0.0
+            if not _parts:
+                partial.begin({**self._job, "folder": folder, "name": "main", "max_size": MAX_SIZE}, sys._getframe(1))
+            else:
+                partial.join(sys._getframe(1))
+            _parts.append(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        partial.end(error)
-        assert self.path is not None
-        Finalizer(self.path).finish()
-        seconds = time.monotonic() - self._began
-        write_meta(self.path, {**self._meta, "exit_code": int(error is not None), "seconds": seconds, "partial": True})
+        with _lock:
+            if self not in _parts:
+                return
+            self._ended = time.monotonic()
+            self._meta |= {"exit_code": int(error is not None), "seconds": self._ended - self._began, "partial": True}
+            if all(part._ended for part in _parts):
+                partial.end(error, self._meta["part"])
+                self._save_all()
+            elif error is not None:
+                partial.fail(error, self._meta["part"])
+
+    @staticmethod
+    def _save_all() -> None:
+        """Finalize the log, which the first block began, and give each of the others a copy."""
+        parts, _parts[:] = list(_parts), []
+        first = str(parts[0].path)
+        Finalizer(first).finish()
+        for part in parts:
+            if part is not parts[0]:
+                shutil.copytree(first, str(part.path), dirs_exist_ok=True)
+            write_meta(str(part.path), part._meta)

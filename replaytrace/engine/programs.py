@@ -21,8 +21,11 @@ def _start_of(path: str) -> bytes:
         return file.read(1024)
 
 
-def resolve(command: list[str]) -> tuple[str, str, list[str]]:
-    """The interpreter's path, the name that it is called by, and its arguments."""
+def resolve(command: list[str]) -> tuple[str, str | None, list[str]]:
+    """Return the interpreter's path, the name that it is called by, and its arguments.
+
+    For a launcher, which is any other program, return its own path, None, and its arguments.
+    """
     if not command:
         raise ReplaytraceError("There is nothing to record. Give a command, as in `replaytrace record python app.py`.")
     first, rest = command[0], command[1:]
@@ -41,10 +44,9 @@ def resolve(command: list[str]) -> tuple[str, str, list[str]]:
     elif start.startswith(b"#!") and b"PYENV_ROOT" in start:
         return resolve([_behind_shim(first), *rest])
     else:
-        raise ReplaytraceError(
-            f"{first} is not Python or a Python script. Record the Python command that it runs, or put replaytrace "
-            "inside it, as in `uv run replaytrace record python app.py`."
-        )
+        if not start.startswith((b"#!", b"\x7fELF")):  # A shell runs such a file as a script of its own.
+            return "/bin/sh", None, [path, *rest]
+        return path, None, rest
     executable = which(called)
     if executable is None:
         raise ReplaytraceError(f"{first} asks for {called}, which is not there. Run it as `python {first}`.")

@@ -30,13 +30,14 @@ class Recorded:
     """`exit_code` is negative for a signal. `problem` says why the recording stops early, if it does."""
 
     def __init__(self, folder: str, exit_code: int, timed_out: bool, interrupted: bool, problem: str | None) -> None:
-        from replaytrace.log.chunks import END, STEPS, read_chunks
+        from replaytrace.log.chunks import END, STEPS, processes, read_chunks
 
         self.interrupted = interrupted
         self.folder, self.exit_code, self.timed_out, self.problem = folder, exit_code, timed_out, problem
         chunks = read_chunks(folder)
         self.complete = any(chunk.stream == END for chunk in chunks)
-        if not self.complete and exit_code < 0:
+        self.processes = len(processes(folder))
+        if not self.complete and exit_code:
             from replaytrace.log.trace import Trace
 
             self.complete = Trace(folder).shut_down
@@ -89,7 +90,6 @@ def record(
     job: Job = {
         "folder": folder,
         "name": "main",
-        "called": called,
         "detail": detail,
         "include": [pattern(text) for text in include],
         "exclude": [pattern(text) for text in exclude],
@@ -98,7 +98,14 @@ def record(
         "input_functions": list(input_functions),
         "debug": debug,
     }
-    argv, environ = recording_command(executable, arguments, dict(os.environ), job, os.urandom(4))
+    if called is None:
+        from replaytrace.engine import launchers
+
+        meta |= {"launcher": True, "executable": sys.executable}
+        argv, environ = launchers.launcher_command(executable, arguments, job)
+    else:
+        job["called"] = called
+        argv, environ = recording_command(executable, arguments, dict(os.environ), job, os.urandom(4))
     try:
         os.mkdir(os.path.join(folder, "blobs"))
     except FileExistsError:
@@ -107,11 +114,19 @@ def record(
         _discard(folder)
         raise ReplaytraceError(f"Cannot write to {folder}: {error.strerror}. Name another place with -o.") from None
     began = time.monotonic()
-    with Supervised(argv, environ) as program:
-        finalizer = _prepare(folder, meta)
-        exit_code, timed_out, interrupted = program.wait(timeout, finalizer.advance)
+    try:
+        with Supervised(argv, environ) as program:
+            finalizer = _prepare(folder, meta)
+            exit_code, timed_out, interrupted = program.wait(timeout, finalizer.advance)
+    except (FileNotFoundError, PermissionError) as error:
+        _discard(folder)
+        raise ReplaytraceError(f"Cannot run {command[0]}: {error.strerror}. Check its first line.") from None
+    if called is None:
+        launchers.remove_claims(folder)
     if not os.path.exists(os.path.join(folder, "main.log")):
         _discard(folder)
+        if called is None:
+            raise ReplaytraceError(launchers.NOTHING_RECORDED.format(command[0]))
         raise NotRecordedError(exit_code)
     outcome = {"exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out}
     from replaytrace.log.chunks import write_failure

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import changes, chunks
 from replaytrace.log.calls import Calls, Clock
+from replaytrace.log.cells import cell_names
 from replaytrace.log.definitions import Definitions
 from replaytrace.log.events import Events, field, read_tests, read_uncaught
 from replaytrace.log.failed_requests import failed_requests, failed_tasks
@@ -133,7 +134,10 @@ class ProcessLog:
     def uncaught(self) -> list[Failure]:
         """The exceptions that ended a thread."""
         last_writes = self.inputs(OUTPUT_WRITE, start=self.input_count - 500)
-        return read_uncaught(self.annotations("uncaught"), last_writes)
+        # Parts of a process that overlapped share one log, and each has only its own exception.
+        part = self.meta.get("part", 0)
+        own = (each for each in self.annotations("uncaught") if field(each.payload, "part", part) == part)
+        return read_uncaught(own, last_writes)
 
     @cached_property
     def is_server(self) -> bool:
@@ -235,8 +239,13 @@ class ProcessLog:
         return self._lines[file]
 
     def short(self, file: str) -> str:
-        """A file's name relative to the folder that the program ran in."""
-        return short_path(file, self.meta.get("cwd") or "/")
+        """A file's name relative to the folder that the program ran in, or a cell's such as `sales.ipynb[3]`."""
+        return self.cells.get(file) or short_path(file, self.meta.get("cwd") or "/")
+
+    @cached_property
+    def cells(self) -> dict[str, str]:
+        """The name of each notebook cell, by the file name that its code has."""
+        return cell_names(self.annotations("cell"), self.meta.get("command") or ())
 
     def label(self, file: str) -> str:
         """As `short`, but a library's file goes by its place on the program's `sys.path`."""
@@ -249,6 +258,7 @@ class ProcessLog:
         files = {code.file for code in self.codes} | self.sources.keys()
         normal = os.path.normpath(name)
         for candidate in (
+            *(file for file, cell in self.cells.items() if cell == name),
             name,
             os.path.normpath(os.path.join(self.meta.get("cwd") or "", name)),
             os.path.abspath(name),

@@ -129,6 +129,12 @@ class Session:
         """Return the recorded command as one would type it."""
         return catalog.command_text(self.trace)
 
+    def requirements(self) -> str:
+        """Return the recorded environment as the text of a requirements file."""
+        from replaytrace.query.requirements import requirements
+
+        return requirements(self.trace)
+
     def moment(self, at: When) -> Moment:
         """Resolve a step, `app.py:12@3`, `total@2`, a test id, `failure` or `end` in this process."""
         return self._locate(at, None)[1]
@@ -221,6 +227,10 @@ class Session:
         from replaytrace.analysis.timeline import timeline
 
         return timeline(self.trace)
+
+    def processes(self) -> list[Session]:
+        """Return this session and, if it is of the main process, one for each other process of the recording."""
+        return [self.open(trace) for trace in catalog.family(self.trace)]
 
     def export(
         self,

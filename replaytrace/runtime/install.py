@@ -63,7 +63,7 @@ def main() -> None:
     """Read the job from the command line, and run the program under it. This never returns."""
     given = sys.argv[1]
     session.configure(marshal.loads(blobs.read_file(given) if given.startswith("/") else bytes.fromhex(given)))
-    if session.job["name"] == "main" or session.rerun:
+    if (session.job["name"] == "main" and "launched" not in session.job) or session.rerun:
         _native.die_with_parent()
     if (request := session.job.get("debug")) and set(request["topics"]) != {"frames"}:
         _load("debug").install(request)

@@ -25,15 +25,25 @@ def begin(job: Job, frame: FrameType) -> None:
     session.begin_log({"partial": True, "argv": sys.argv, "cwd": os.getcwd(), "executable": sys.executable})
     sources.keep_afresh(code.co_filename for code in _native.codes())
     monitoring.start(job["detail"], False)
+    join(frame)
+
+
+def join(frame: FrameType) -> None:
+    """Bring the frame of a `with` statement into the recording that is running."""
     scope.claim(frame.f_code)
     _native.join_frame(frame)
 
 
-def end(error: BaseException | None) -> None:
-    """Log how the `with` block ended, and close the log."""
+def fail(error: BaseException, part: int) -> None:
+    """Log the exception that ended the `with` block with this number."""
+    _native.annotate("uncaught", {**errors.describe(error), "thread": _native.thread_number(), "part": part})
+
+
+def end(error: BaseException | None, part: int) -> None:
+    """Log how the last open `with` block ended, and close the log."""
     _native.end_steps()
     if error is not None:
-        _native.annotate("uncaught", {**errors.describe(error), "thread": _native.thread_number()})
+        fail(error, part)
     _native.annotate("exit", {"code": int(error is not None)})
     monitoring.stop()
     _native.close_log()

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         debug: Debug | None
 
         # Only when recording:
+        launched: bool  # whether a launcher such as make started the process, which may then outlive it
         called: str  # the interpreter, as the command line spelled it
         seed: int  # of string hashes
         restore: dict[str, str | None]  # the environment variables that were changed to start the runtime

@@ -72,6 +72,17 @@ def keep(file: str) -> None:
     source = _recorded(file) if session.rerun else _find(file)
     if source is not None:
         _store(file, source, False)
+        _annotate_cell(file)
+
+
+def _annotate_cell(file: str) -> None:
+    """If IPython made this file's name up for a cell, log the cell's number and notebook."""
+    shell = hooks.find_loaded("IPython.core.interactiveshell", "InteractiveShell._instance")
+    number = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(file)
+    if type(number) is int:
+        names = [shell.user_ns.get(name) for name in ("__vsc_ipynb_file__", "__session__")]
+        notebook = next((name for name in names if type(name) is str and name.endswith(".ipynb")), "")
+        _native.annotate("cell", {"file": file, "number": number, "notebook": notebook})
 
 
 def code_added(code: CodeType) -> None:

@@ -1,0 +1,1 @@
+"""The folder that `record` puts on PYTHONPATH for a launcher such as make, so that each Python below it is recorded."""
