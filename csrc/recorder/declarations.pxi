@@ -67,7 +67,7 @@ cdef extern from "recorder/native.h":
     enum: REPLAYING, EVENT_INPUT, EVENT_NONE
     ctypedef struct Events:
         int64_t safepoints, alarm, operand
-        int young_limit, mode, counting, chaos, kind
+        int young_limit, collect_limit, mode, counting, chaos, diverged, kind
         uint64_t seed, started
         const uint8_t *cursor
         const uint8_t *after
@@ -80,6 +80,21 @@ cdef extern from "recorder/native.h":
     void log_input(int64_t, const uint8_t *, size_t)
     int run_until_input(Thread *) except -1
     int find_young_count(int)
+
+    ctypedef struct Turn:
+        int thread, preempted
+        uint64_t place
+        int64_t visits
+    ctypedef struct Places:
+        int watching, awaits_releases
+        uint64_t target, seed
+        int64_t target_visits, spread, turn_count
+        Turn *turns
+    Places places
+    int64_t places_visits(uint64_t)
+    void places_begin_turn(Thread *)
+    void note_release(void *, int)
+    object take_releases()
 
     ctypedef struct Recorder:
         int64_t step, stop, limit

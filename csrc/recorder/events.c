@@ -8,7 +8,7 @@
 
 static int no_objects;
 
-Events events = {.alarm = INT64_MAX, .young = &no_objects, .young_limit = INT_MAX, .kind = EVENT_NONE};
+Events events = {.alarm = INT64_MAX, .young = &no_objects, .young_limit = INT_MAX, .collect_limit = INT_MAX, .kind = EVENT_NONE};
 
 static Buffer record;
 static uint64_t pending_signals; /* bit n - 1 for signal n */
@@ -246,7 +246,7 @@ int signal_arrived(int number)
 
 /* Safepoints */
 
-static int is_due_for_collection(void) { return *events.young > events.young_limit && PyGC_IsEnabled() && !Py_IsFinalizing(); }
+static int is_due_for_collection(void) { return *events.young > events.collect_limit && PyGC_IsEnabled() && !Py_IsFinalizing(); }
 
 /* Make the next event happen, which is not an input. Returns 1 if this run cannot. */
 static int perform(Thread *thread)
@@ -264,11 +264,20 @@ static int perform(Thread *thread)
     return kind == EVENT_SIGNAL ? deliver_signal(thread, operand) : run_service("collect", "(i)", operand);
 }
 
+/* Whether the next event is a timer going off, in work that this fork has finished sooner. A call that the signal
+ * interrupted accounts for two safepoints. */
+static int beats_timer(void)
+{
+    int is_timer = events.operand == SIGALRM || events.operand == SIGVTALRM || events.operand == SIGPROF;
+    return events.diverged && events.kind == EVENT_SIGNAL && is_timer && events.due > events.safepoints + 2;
+}
+
 /* The program asks for an input, so all that came before it in the recording must happen first. */
 int run_until_input(Thread *thread)
 {
     int status = 0;
     while (!status && events.mode == REPLAYING && events.kind != EVENT_INPUT && events.kind != EVENT_NONE) {
+        if (beats_timer()) return run_service("lost", "()");
         events.safepoints++; /* as a blocking call would, so that this run can be replayed in its turn */
         status = perform(thread);
     }
@@ -288,11 +297,18 @@ static int attend_recording(Thread *thread, int anywhere)
     return status;
 }
 
-static int attend_simulating(Thread *thread)
+static int attend_simulating(Thread *thread, int anywhere, int place)
 {
-    if (is_due_for_collection()) return run_service("collect", "(i)", -1);
-    if (events.safepoints < events.alarm || thread->no_preemption) return 0;
-    return run_service("quantum", "()");
+    if (anywhere && is_due_for_collection()) return run_service("collect", "(i)", -1);
+    int is_due = place == PLACE_TARGET || (anywhere && (place || events.safepoints >= events.alarm));
+    return is_due && !thread->no_preemption && !Py_IsFinalizing() ? run_service("quantum", "()") : 0;
+}
+
+static int attend_replaying(Thread *thread)
+{
+    int status = 0;
+    while (!status && events.mode == REPLAYING && events.safepoints >= events.alarm) status = perform(thread);
+    return status > 0 ? run_service("lost", "()") : status;
 }
 
 /* `anywhere` is false where a lock that we cannot see may be held. */
@@ -304,10 +320,10 @@ int attend(Thread *thread, int anywhere)
         events.safepoints++;
     }
     if (events.mode == RECORDING) return attend_recording(thread, anywhere);
-    if (events.mode == SIMULATING) return anywhere ? attend_simulating(thread) : 0;
-    int status = 0;
-    while (!status && events.mode == REPLAYING && events.safepoints >= events.alarm) status = perform(thread);
-    return status > 0 ? run_service("lost", "()") : status;
+    int place = places.watching ? places_visit(thread) : 0;
+    int status = events.mode == SIMULATING ? attend_simulating(thread, anywhere, place) : attend_replaying(thread);
+    places.visitor = NULL;
+    return status;
 }
 
 /* The count of young objects follows their threshold, which the caller has just set to an unlikely number.

@@ -397,7 +397,7 @@ NATIVE(acquire)
 NATIVE(finish)
 {
     void *result = hook->original(a, b, c, d, e);
-    releases++;
+    note_release(a, 1);
     if (parked_count) threads_wake(a);
     return result;
 }
@@ -405,7 +405,7 @@ NATIVE(finish)
 NATIVE(release)
 {
     void *result = hook->original(a, b, c, d, e);
-    releases++;
+    note_release(a, 0);
     if (parked_count) threads_wake_one(a);
     return result;
 }
@@ -423,6 +423,8 @@ NATIVE(unhold)
     if (result && this_thread && this_thread->no_preemption) this_thread->no_preemption--;
     return result;
 }
+
+NATIVE(unhooked) { return hook->original(a, b, c, d, e); }
 
 NATIVE(ident) { return this_thread && this_thread->ident ? PyLong_FromUnsignedLong(this_thread->ident) : hook->original(a, b, c, d, e); }
 
@@ -446,7 +448,7 @@ int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject 
         const char *kind;
         NativeHandler handler;
     } KINDS[] = {{"acquire", acquire}, {"release", release}, {"finish", finish}, {"hold", hold}, {"unhold", unhold},
-                 {"ident", ident}, {"print", print}, {"id", shown_id}, {"repr", shown_repr}};
+                 {"ident", ident}, {"print", print}, {"id", shown_id}, {"repr", shown_repr}, {"unhooked", unhooked}};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(KINDS); i++) {
         if (strcmp(kind, KINDS[i].kind)) continue;
         Hook *hook = hook_swap(owner, name, handler, KINDS[i].handler);

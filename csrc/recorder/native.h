@@ -37,6 +37,8 @@ typedef struct Thread {
     clockid_t cpu_clock;
     void *parked_on, *exit_address; /* what it waits for, and what its end releases */
     uint64_t parked_since, looks_at; /* its place among those parked, or 0 once woken; when its wait for the run lock ends */
+    uint64_t place; /* of its last safepoint, while places are watched */
+    int64_t visits, blocked_turn; /* how often it has been there; the turn, from 1, that it ended by blocking */
     sem_t wake;
     pthread_cond_t turn;
     struct Thread *next, *next_queued;
@@ -77,7 +79,8 @@ typedef struct {
     int64_t safepoints;
     volatile int64_t alarm; /* a safepoint at or past this needs attention */
     volatile int *young;    /* the collector's count of young objects */
-    int young_limit, mode, counting, chaos;
+    int young_limit, collect_limit; /* the first is -1 while every safepoint needs attention */
+    int mode, counting, chaos, diverged;
     uint64_t seed, started;
     int kind; /* of the event that a rerun expects next */
     int64_t due, operand; /* for an input, the operand is its time */
@@ -109,6 +112,32 @@ static inline int safepoint(Thread *thread)
 {
     return thread != holder || ++events.safepoints >= events.alarm || *events.young > events.young_limit;
 }
+
+/* places.c: safepoints named by their place in the source */
+
+enum { PLACE_DRAWN = 1, PLACE_TARGET };
+
+typedef struct {
+    int thread, preempted;
+    uint64_t place; /* where the turn ended, or 0 if the thread never went on */
+    int64_t visits;
+} Turn;
+
+typedef struct {
+    int watching, awaits_releases;
+    uint64_t target, seed;
+    int64_t target_visits, spread; /* a place's n-th visit ends the turn with a chance of 1 in n * spread */
+    Thread *visitor;               /* the thread that is being attended to at a safepoint */
+    Turn *turns;
+    int64_t turn_count;
+} Places;
+
+extern Places places;
+int places_visit(Thread *thread);
+int64_t places_visits(uint64_t place);
+void places_begin_turn(Thread *thread);
+void note_release(void *address, int to_all);
+PyObject *take_releases(void);
 
 /* callbacks.c, steps.c and scope.c: from events to steps */
 

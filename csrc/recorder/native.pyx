@@ -19,6 +19,7 @@ from libc.string cimport memcmp, memcpy
 
 include "declarations.pxi"
 include "plain.pxi"
+include "places.pxi"
 
 cdef Buffer fields
 cdef list kept = []  # what C points into
@@ -170,7 +171,8 @@ def address_formatter():
     return <uintptr_t>&format_with_shown_addresses
 
 
-def keep_addresses_apart():
+def diverge():
+    events.diverged = 1
     identity_diverge()
 
 
@@ -318,6 +320,10 @@ def set_alarm(int64_t safepoints):
     events.alarm = events.safepoints + safepoints
 
 
+def safepoints_to_alarm():
+    return events.alarm - events.safepoints
+
+
 def set_chaos(uint64_t seed):
     events.chaos, events.seed = 1, seed
     events.alarm = 0
@@ -328,7 +334,8 @@ def watch_young_objects(int threshold):
 
 
 def set_young_limit(limit):
-    events.young_limit = limit or INT_MAX
+    events.collect_limit = limit or INT_MAX
+    events.young_limit = -1 if places.watching else events.collect_limit
 
 
 # Threads
@@ -343,6 +350,14 @@ def abandon_thread(int number):
 
 def thread_number():
     return this_thread.number
+
+
+def main_thread_number():
+    return main_thread.number
+
+
+def is_alive(int number):
+    return thread_numbered(number) != NULL
 
 
 def thread_numbers():
@@ -372,6 +387,7 @@ def park(thing, double timeout):
 
 
 def wake(thing):
+    note_release(<void *>thing, 1)
     threads_wake(<void *>thing)
 
 

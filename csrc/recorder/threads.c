@@ -178,6 +178,7 @@ void run_lock_take(Thread *thread)
     }
     if (last != thread) {
         last = thread;
+        if (places.watching) places_begin_turn(thread);
         if (switches_descriptor >= 0)
             dprintf(switches_descriptor, "%s thread %d takes over after %lld safepoints\n", switches_process,
                     thread->number, (long long)events.safepoints);
@@ -295,7 +296,7 @@ static void thread_ended(void *data)
     unlink_thread(thread);
     if (holder == thread) {
         events.safepoints++;
-        releases++;
+        note_release(thread->exit_address, 1);
         if (thread->exit_address) wake_locked(thread->exit_address);
         Thread *next = events.mode == RECORDING ? next_in_queue() : events.mode == REPLAYING ? recorded_successor() : NULL;
         /* In a rerun any waiter will do: it sees for itself whose turn it is, or that the run has drifted. */

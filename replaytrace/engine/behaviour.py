@@ -1,14 +1,17 @@
 """Compares the behaviour of two runs: what each printed, wrote and sent, less what differs between any two runs."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
+from replaytrace.log.model import Input
 from replaytrace.log.text import ADDRESS
+from replaytrace.wire import inputs
 
-_REPR_ADDRESS = re.compile(f"(?<= at ){ADDRESS.pattern}")
+_QUARTER_HOUR, _YEAR = 900, 365 * 86_400  # seconds; time zones differ by quarter hours
 _NOISE = re.compile(
     rf"{ADDRESS.pattern}"
     r"|(?<![\w.])\d+(?:\.\d+)?(?:e-\d+)? ?(?:ns|µs|us|ms)\b"
@@ -31,15 +34,15 @@ type Behaviour = dict[str, list[Item]]
 
 
 def differences(
-    before: Behaviour, after: Behaviour, normalize: Callable[[str], str]
+    before: Behaviour, after: Behaviour, alike: Callable[[str, str], bool]
 ) -> Iterator[tuple[str, int, Item | None, Item | None]]:
     """Yield the first difference at each destination: its key, the item's number from 1, and both items.
 
-    An item is None where that run gave out nothing more. Texts that `normalize` makes equal do not differ.
+    An item is None where that run gave out nothing more. Texts that are `alike` do not differ.
     """
     for what in before | after:
         for number, (old, new) in enumerate(zip_longest(before.get(what, ()), after.get(what, ())), 1):
-            if not (old and new and (old.text == new.text or normalize(old.text) == normalize(new.text))):
+            if not (old and new and (old.text == new.text or alike(old.text, new.text))):
                 yield what, number, old, new
                 break
 
@@ -49,9 +52,60 @@ def without_noise(text: str) -> str:
     return _NOISE.sub("…", text)
 
 
-def without_addresses(text: str) -> str:
-    """Blank out only the addresses in default `repr`s, for two runs that read the same times from the clock."""
-    return _REPR_ADDRESS.sub("", text)
+def alike_but_for_clocks(before: Sequence[Input], after: Sequence[Input]) -> Callable[[str, str], bool]:
+    """Return a test of whether two texts differ only in addresses, and in times that each run read from a clock.
+
+    `before` and `after` are the clock inputs of the two runs. A time that no reading accounts for is a difference.
+    """
+    clocks = _Clocks(before), _Clocks(after)
+    same_readings = [each.result for each in before] == [each.result for each in after]
+
+    def alike(old: str, new: str) -> bool:
+        if _NOISE.split(old) != _NOISE.split(new):
+            return False
+        for match, other in zip(_NOISE.finditer(old), _NOISE.finditer(new), strict=True):
+            if ADDRESS.fullmatch(match[0]) and ADDRESS.fullmatch(other[0]):
+                is_noise = not same_readings or old.endswith(" at ", 0, match.start())
+            else:
+                is_noise = not same_readings and clocks[0].made(match[0]) and clocks[1].made(other[0])
+            if match[0] != other[0] and not is_noise:
+                return False
+        return True
+
+    return alike
+
+
+class _Clocks:
+    """The readings of one run, in seconds."""
+
+    def __init__(self, readings: Sequence[Input]) -> None:
+        self._readings = readings
+
+    @cached_property
+    def _seconds(self) -> list[float]:
+        readings = (each for each in self._readings if each.ok and each.name != inputs.SLEEP)
+        return sorted(each.result * inputs.nanoseconds_in(each.name) / 1e9 for each in readings)
+
+    @cached_property
+    def _within_quarter_hour(self) -> set[int]:
+        return {int(seconds) % _QUARTER_HOUR for seconds in self._seconds if seconds > _YEAR}
+
+    def made(self, text: str) -> bool:
+        """Return whether a time of day is that of a reading, in any zone, or a duration is that between two."""
+        if match := re.fullmatch(r"(\d+):(\d+):(\d+)(?:[.,]\d+)?", text):
+            seconds = int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3])
+            return seconds % _QUARTER_HOUR in self._within_quarter_hour or self._lie_apart(seconds, 1)
+        match = re.fullmatch(r"(\d+(?:\.(\d+))?(e-\d+)?) ?(\w+)", text)
+        if not match:
+            return False
+        unit = {"ns": 1e-9, "µs": 1e-6, "us": 1e-6, "ms": 1e-3}.get(match[4], 1)
+        last_digit = 10.0 ** -len(match[2] or "") * float(f"1{match[3] or ''}")
+        return self._lie_apart(float(match[1]) * unit, last_digit * unit + 1e-6)
+
+    def _lie_apart(self, duration: float, margin: float) -> bool:
+        seconds = self._seconds
+        ends = (bisect_left(seconds, start + duration - margin, n + 1) for n, start in enumerate(seconds))
+        return any(end < len(seconds) and seconds[end] - seconds[n] <= duration + margin for n, end in enumerate(ends))
 
 
 def split_lines(pieces: list[Item]) -> Iterator[Item]:

@@ -12,10 +12,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine import checks as checking
+from replaytrace.engine.chance import Attempt, judge_fairly
 from replaytrace.engine.changes import ForkChange, command, options
 from replaytrace.engine.cheats.find import find_doubts
 from replaytrace.engine.children import reached_child
 from replaytrace.engine.detailed import reaching
+from replaytrace.engine.luck import Replays
 from replaytrace.engine.observed import Observed, outcome_of
 from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
 from replaytrace.engine.replies import judge_replies
@@ -36,6 +38,7 @@ class Baseline:
     """The parent's outcome and failure sites, read once and used to judge each of its forks."""
 
     trace: Trace
+    _replays: Replays | None = None
 
     @cached_property
     def observed(self) -> Observed:
@@ -57,6 +60,31 @@ class Baseline:
     def checks(self, plan: Plan) -> list[checking.Check]:
         """Return the failure-site checks, adjusted for the plan's changes."""
         return checking.adapt(self.trace, self._checks, plan.sources, plan.new_actions, plan.since)
+
+    def run(
+        self,
+        runner: Runner,
+        plan: Plan,
+        folder: str,
+        actions: Sequence[Action] = (),
+        live: bool = False,
+        **options: Any,
+    ) -> Attempt:
+        """Run a planned fork into `folder`, and judge it. For edited sources that may take more runs."""
+        sites = checking.failure_site_action(self.checks(plan), plan.since)
+
+        def attempt(more: list[Action]) -> Attempt:
+            run = runner.run(plan, folder, [*sites, *actions, *more], live=live, **options)
+            options["echo"] = False
+            made = Trace(folder)
+            observed = Observed.read(made)
+            after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
+            return Attempt(self.judge(runner, plan, after, observed, made), after, observed)
+
+        if not plan.sources:
+            return attempt([])
+        self._replays = self._replays or Replays(self.trace, self.outcome, runner.limits, runner.cancel)
+        return judge_fairly(self._replays, plan, folder, attempt, once=live)
 
     def judge(
         self, runner: Runner, plan: Plan, after: Outcome, observed: Observed, made: Trace | None = None
@@ -112,12 +140,8 @@ def fork(
     runner = Runner(baseline.trace, Limits(max_steps, timeout), cancel)
     plan = replace(make_plan(runner, changes), forked_too=forked_too)
     with _destination(output, force) as (draft, folder):
-        sites = checking.failure_site_action(baseline.checks(plan), plan.since)
-        run = runner.run(plan, draft, [*sites, *actions], live=live, echo=echo)
-        made = Trace(draft)
-        observed = Observed.read(made)
-        after = observed.outcome(run.exit_code, bool(made.meta.get("timed_out")))
-        judged = baseline.judge(runner, plan, after, observed, made)
+        attempt = baseline.run(runner, plan, draft, actions, live=live, echo=echo)
+        judged, after, made = attempt.judged, attempt.outcome, Trace(draft)
         if judged.verdict == "fixed" and baseline.unchecked and not plan.sources:
             avoided = checking.avoidance(baseline.trace, made)
             judged = replace(judged, reason=" ".join(filter(None, [judged.reason, avoided])))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+_MOST_PAIRS = 10_000  # of changed lines, to compare for likeness
+
 
 class LineMap:
     """Lines count from 1. A line that was only indented anew is the same line."""
@@ -43,3 +45,23 @@ class LineMap:
         lines = [self._kept[line] for line in range(first, last + 1) if line in self._kept]
         lines += [new for line in range(first, last + 1) for new in self._replaced.get(line, ())]
         return (min(lines), max(lines)) if lines else None
+
+
+def origins(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
+    """Return the old line that each new line is, or most resembles among the changed ones. Added lines are absent."""
+    lines = LineMap(old, new)
+    found = {now: was for was in range(1, len(old) + 1) if (now := lines.kept(was))}
+    gone = [was for was in range(1, len(old) + 1) if not lines.kept(was)]
+    fresh = [now for now in range(1, len(new) + 1) if now not in found]
+    pairs = [(was, now) for was in gone for now in fresh] if len(gone) * len(fresh) <= _MOST_PAIRS else []
+    alike = [
+        (SequenceMatcher(None, old[was - 1].strip(), new[now - 1].strip()).ratio(), was, now) for was, now in pairs
+    ]
+    # A line that resembles none stands for the one in whose place it is.
+    likely = [pair[1:] for pair in sorted(alike, key=lambda pair: -pair[0]) if pair[0] > 0.6]
+    unplaced = set(gone)
+    for was, now in [*likely, *((was, lines.follow(was)) for was in gone)]:
+        if was in unplaced and now is not None and now not in found:
+            unplaced.remove(was)
+            found[now] = was
+    return found

@@ -10,7 +10,7 @@ from replaytrace.engine.results import Doubt, Outcome
 from replaytrace.log.model import Annotation, Input
 from replaytrace.log.served import read_requests, read_tasks
 from replaytrace.log.trace import Trace
-from replaytrace.wire import files, network, processes, sqlite
+from replaytrace.wire import files, inputs, network, processes, sqlite
 
 _UNSEEN = {processes.FORK, processes.WAIT}
 
@@ -22,6 +22,8 @@ class Observed:
     annotations: list[Annotation]
     acts: list[Input]
     """The inputs by which the run sent or changed something, and those that started and awaited its children."""
+    readings: list[Input] = field(default_factory=list)
+    """Those of its clocks, which account for the times that it printed."""
     traffic: list[Input] = field(default_factory=list, kw_only=True)
     """The socket and TLS inputs, if the run may have served requests."""
 
@@ -39,13 +41,19 @@ class Observed:
     def read(cls, trace: Trace) -> Observed:
         """Collect the events from one process's log."""
         names = {*files.CHANGES, files.OUTPUT_CHILDREN, *processes.STARTS, *_UNSEEN, *sqlite.STATEMENTS, sqlite.ROW}
-        acts = [each for each in trace.inputs() if each.sent is not None or each.name in names]
+        acts, readings = list[Input](), list[Input]()
+        for each in trace.inputs():
+            if each.sent is not None or each.name in names:
+                acts.append(each)
+            elif each.kind == inputs.CLOCK:
+                readings.append(each)
         traffic = (
             list(trace.inputs(*network.TRAFFIC_KINDS)) if not trace.tests and any(trace.inputs(network.ACCEPT)) else []
         )
         return cls(
             list(trace.annotations("test", "uncaught", "stop", "report", "doubt", "exit", "task")),
             acts,
+            readings,
             traffic=traffic,
         )
 
@@ -57,6 +65,7 @@ class Observed:
         return Observed(
             annotations + later.annotations,
             [each for each in self.acts if each.step < step] + later.acts,
+            [each for each in self.readings if each.step < step] + later.readings,
             traffic=traffic,
         )
 

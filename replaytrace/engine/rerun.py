@@ -75,10 +75,11 @@ def rerun(
     keep_steps: bool = True,
     cancel: Event | None = None,
     python: str | None = None,
+    hash_seed: int | None = None,
 ) -> Rerun:
     """Run a recorded process again with these actions, and record that run in the folder `into`.
 
-    If `trace` is a fork, `inherit` makes its changes again.
+    If `trace` is a fork, `inherit` makes its changes again. `hash_seed` takes the place of the recorded one.
     """
     folder, ancestors = os.path.abspath(into), _ancestors(trace)
     verify_blobs(trace.folder)
@@ -124,6 +125,8 @@ def rerun(
             "recorded_steps": trace.steps_run,
             "debug": debug_request(),
         }
+        if hash_seed is not None:
+            start = job["ancestors"][0]["start"] = {**start, "seed": hash_seed}  # type: ignore[typeddict-item]
         with open(os.path.join(scratch, "job"), "wb") as file:
             marshal.dump({**job}, file)
         environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}

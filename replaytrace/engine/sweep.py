@@ -144,11 +144,8 @@ class _Sweep:
         if self._over:
             return
         with scratch_recording() as folder, self._refusals(index):
-            sites = failure_site_action(self._baseline.checks(plan), plan.since)
-            run = self._runner.run(plan, folder, sites, keep_steps=bool(plan.sources))
-            made = Trace(folder)
-            observed = Observed.read(made)
-            self._judge(index, plan, observed.outcome(run.exit_code, bool(made.meta.get("timed_out"))), observed, made)
+            attempt = self._baseline.run(self._runner, plan, folder, keep_steps=bool(plan.sources))
+            self.trials[index] = self.trial(index, attempt.judged, attempt.outcome)
 
     def _from_checkpoints(self, plans: dict[int, Plan], workers: int) -> None:
         trace, limits = self._baseline.trace, self._runner.limits

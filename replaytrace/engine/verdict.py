@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Iterator
 
-from replaytrace.engine.behaviour import Behaviour, Item, differences, split_lines, without_noise, without_places
+from replaytrace.engine.behaviour import Behaviour, Item, alike_but_for_clocks, differences, split_lines, without_places
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Outcome
 from replaytrace.wire import files, network
@@ -61,7 +61,7 @@ def _differences(before: Outcome, after: Outcome, parent: Observed, fork: Observ
     if (before.exit_code, before.stopped) != (after.exit_code, after.stopped):
         yield "the exit code"
     was, now = _behaviour(before, parent), _behaviour(after, fork)
-    yield from (what for what, *_ in differences(was, now, without_noise))
+    yield from (what for what, *_ in differences(was, now, alike_but_for_clocks(parent.readings, fork.readings)))
 
 
 def _behaviour(outcome: Outcome, observed: Observed) -> Behaviour:

@@ -4,7 +4,7 @@ Code is either the program's or the runtime's. In *runtime mode* swapped functio
 nothing is recorded, `id()` is the real address, and no other thread takes over unless the runtime lets it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
@@ -143,8 +143,8 @@ def replace_hashes(seed: int, objects: list[Any], format: int) -> None:
 def address_formatter() -> int:
     """Return the address of a stand-in for `PyUnicode_FromFormat`, whose `%p` repeats in a rerun."""
 
-def keep_addresses_apart() -> None:
-    """Keep the addresses that a diverged fork reports for new objects from clashing with recorded ones."""
+def diverge() -> None:
+    """Mark a fork as changed: new objects get addresses apart from the recorded ones, and timers can be beaten."""
 
 # Events
 
@@ -227,6 +227,30 @@ def park(thing: object, timeout: float) -> bool:
 
 def wake(thing: object) -> None:
     """Wake threads that are parked on `thing`."""
+
+def released() -> Sequence[tuple[int, bool]]:
+    """Return the address of each thing released since the last call, and whether all its waiters may go on."""
+
+def main_thread_number() -> int:
+    """Return the number of the thread that runs signal handlers."""
+
+def is_alive(number: int) -> bool:
+    """Return whether that thread has begun and not ended."""
+
+def safepoints_to_alarm() -> int:
+    """Return how many of the safepoints given to `set_alarm` are left."""
+
+def watch_places() -> None:
+    """From now on, count each thread's visits to the place of each safepoint, and list the threads' turns."""
+
+def end_turn_at(place: int, visits: int) -> bool:
+    """Call the `quantum` service at that visit to that place; 0 is no place. Return False if the visit is past."""
+
+def end_turns_by_chance(seed: int, spread: int) -> None:
+    """Also call the `quantum` service at a place's n-th visit, with a chance of 1 in `n * spread`."""
+
+def turns() -> list[tuple[int, int, int, bool]]:
+    """Return each turn since `watch_places`: its thread, the place and visit that ended it, and if it was preempted."""
 
 def release_count() -> int:
     """Return a count that grows whenever a lock is released or a thread ends."""

@@ -20,6 +20,7 @@ from replaytrace.runtime.core import (
     linkage,
     machine,
     monitoring,
+    places,
     scheduler,
     scope,
     session,
@@ -85,6 +86,7 @@ def prepare_recorder() -> None:
         "signal": signals.deliver,
         "collect": collector.collect,
         "quantum": scheduler.quantum,
+        "line_number": places.line_number,
         "lost": journal.lost,
         "ending": session.finish,
     }

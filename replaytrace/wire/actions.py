@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any, Literal, TypedDict
 
-    type Action = Change | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock
+    from replaytrace.wire.chance import Chance
+
+    type Action = Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock
 
     class Target(TypedDict):
         """What `--set` assigns to. `must_exist` marks an attribute that no recorded source mentions."""

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from replaytrace.runtime.core.scheduler import QUANTUM, SAFEPOINTS_PER_MICROSECOND, Scheduler
+from replaytrace.runtime.core.scheduler import SAFEPOINTS_PER_MICROSECOND, Scheduler
+from replaytrace.runtime.core.schedules import QUANTUM, Guided, Rotation, Seeded
 
 
 class Stopped(Exception):
@@ -16,6 +17,7 @@ class Machine:
 
     def __init__(self):
         self.micros, self.running, self.alarms = 0, 0, []
+        self.releases, self.switches = [], 0
         self.turns = {0: threading.Semaphore(0)}
         self.scheduler = Scheduler(self, self, self.stop)
 
@@ -31,7 +33,27 @@ class Machine:
     def thread_numbers(self):
         return list(self.turns)
 
+    def is_alive(self, number):
+        return number in self.turns
+
+    def released(self):
+        taken, self.releases = self.releases, []
+        return taken
+
+    def safepoints_to_alarm(self):
+        return 0
+
+    def watch_places(self):
+        pass
+
+    def end_turn_at(self, place, visits):
+        return True
+
+    def end_turns_by_chance(self, seed, spread):
+        pass
+
     def pass_to(self, number):
+        self.switches += 1
         me, self.running = self.running, number
         self.turns[number].release()
         assert self.turns[me].acquire(timeout=60)
@@ -43,7 +65,7 @@ class Machine:
         pass
 
     def sleep(self, seconds):
-        self.scheduler.wait(lambda: False, seconds)
+        self.scheduler.wait(None, seconds)
 
     def run(self, *functions):
         """Run each function on a thread, and wait for them all."""
@@ -58,6 +80,7 @@ class Machine:
         for number, function in enumerate(functions, 1):
             self.turns[number] = threading.Semaphore(0)
             threading.Thread(target=body, args=(number, function), daemon=True).start()
+            self.scheduler.started(number)
         self.scheduler.wait(lambda: len(self.turns) == 1, None)
 
 
@@ -101,10 +124,33 @@ def test_waiting_for_a_live_child_is_no_deadlock():
     assert machine.scheduler.wait(lambda: machine.micros > 0, None)
 
 
-def turns(seed):
+def test_a_release_wakes_one_waiter_for_that_thing_and_no_other():
+    machine, lock, woke = Machine(), object(), []
+
+    def waiter(thing):
+        return lambda: woke.append((machine.scheduler.wait(None, 5, thing=thing), machine.running))
+
+    machine.run(waiter(object()), waiter(lock), waiter(lock), lambda: machine.releases.append((id(lock), False)))
+    assert woke == [(True, 2), (False, 1), (False, 3)]
+
+
+def test_the_switches_grow_in_step_with_the_threads():
+    def switches(count):
+        machine, lock = Machine(), object()
+
+        def take_and_release():
+            machine.scheduler.wait(None, None, thing=lock)
+            machine.releases.append((id(lock), False))
+
+        machine.run(*[take_and_release] * count, lambda: machine.releases.append((id(lock), False)))
+        return machine.switches
+
+    assert switches(100) <= 2 * switches(50)
+
+
+def turns(schedule):
     machine, order = Machine(), []
-    if seed is not None:
-        machine.scheduler.reseed(seed)
+    machine.scheduler.follow(schedule)
 
     def work():
         for _ in range(4):
@@ -116,13 +162,18 @@ def turns(seed):
 
 
 def test_threads_take_turns_in_rotation_and_each_turn_takes_time():
-    order, machine = turns(None)
+    order, machine = turns(Rotation())
     assert order == [1, 2, 3] * 4
     assert machine.micros == 12 * QUANTUM // SAFEPOINTS_PER_MICROSECOND
 
 
 def test_a_seed_decides_the_order_and_the_lengths_of_turns():
-    (order, machine), (again, same) = turns(7), turns(7)
+    (order, machine), (again, same) = turns(Seeded(5)), turns(Seeded(5))
     assert (order, machine.alarms) == (again, same.alarms)
-    assert len({tuple(turns(seed)[0]) for seed in range(5)}) > 1
+    assert len({tuple(turns(Seeded(seed))[0]) for seed in range(5)}) > 1
     assert len(set(machine.alarms)) > 1
+
+
+def test_a_guide_gives_the_order_and_its_impossible_turns_are_skipped():
+    guide = [(thread, 0, 0, True) for thread in (0, 3, 3, 9, 1, 3, 2)]
+    assert turns(Guided(guide, Rotation()))[0][:5] == [3, 3, 1, 3, 2]

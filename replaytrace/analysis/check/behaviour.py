@@ -12,10 +12,9 @@ from replaytrace.analysis.timeline import HttpExchange, outgoing, timeline
 from replaytrace.engine.behaviour import (
     Behaviour,
     Item,
+    alike_but_for_clocks,
     differences,
     split_lines,
-    without_addresses,
-    without_noise,
     without_places,
 )
 from replaytrace.engine.observed import Observed, outcome_of
@@ -32,11 +31,10 @@ def first_mismatch(recorded: Trace, today: Trace, masker: Masker) -> Mismatch | 
     """Return the earliest difference in behaviour. What a stopped run had no chance to do is no difference."""
     before, _ = _observe(recorded)
     after, outcome = _observe(today)
-    # Printed times and durations count, unless the edit changed how often or when the clock is read.
-    same_clock = [each.result for each in recorded.inputs("clock")] == [each.result for each in today.inputs("clock")]
+    alike = alike_but_for_clocks(list(recorded.inputs("clock")), list(today.inputs("clock")))
     found = [
         (new.step if new else today.steps - 1, what.replace("\0", str(number)), old, new)
-        for what, number, old, new in differences(before, after, without_addresses if same_clock else without_noise)
+        for what, number, old, new in differences(before, after, alike)
         if new or not outcome.stopped
     ]
     if not found:

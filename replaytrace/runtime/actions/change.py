@@ -9,6 +9,7 @@ from replaytrace.runtime.actions import branches, calls, expressions, stops
 from replaytrace.runtime.actions.progress import Progress
 from replaytrace.runtime.capture import clock
 from replaytrace.runtime.core import journal, scheduler
+from replaytrace.runtime.core.schedules import Seeded
 from replaytrace.wire import inputs, network
 from replaytrace.wire.files import FILE
 
@@ -65,7 +66,7 @@ def _assign(frame: FrameType, target: Target, value: object) -> None:
 
 def _reschedule(frame: FrameType | None, change: Change, progress: Progress) -> None:
     progress.begin()
-    scheduler.reseed(change["seed"])
+    scheduler.own.follow(Seeded(change["seed"]))
     journal.simulate_now()
     progress.done()
 

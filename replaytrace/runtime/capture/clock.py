@@ -19,41 +19,48 @@ if TYPE_CHECKING:
 READING_MICROS = 20  # what a reading costs in a fork, so that a loop which waits for the clock ends
 NEAR_MICROS = 50_000  # a fork takes a recorded reading that is at most this far ahead
 
+TIME_OF_DAY, PROCESSOR_CLOCKS = "time", ("process_time", "thread_time")
+
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
 _time_ns, _clock_gettime_ns = _native.pinned(time.time_ns), _native.pinned(time.clock_gettime_ns)
 _localtime, _gmtime = _native.pinned(time.localtime), _native.pinned(time.gmtime)
 _latest: dict[object, int] = {}  # by clock, in nanoseconds
+_uses_recorded = True
 
 
-def _family(name: str, key: object) -> object:
+def family_of(name: str, key: object) -> object:
+    """Return which clock an input reads. Functions that differ only in their unit read the same one."""
     clock = name.partition(".")[2].removesuffix("_ns")
     if clock == "clock_gettime":
         return {time.CLOCK_REALTIME: "time", time.CLOCK_MONOTONIC: "monotonic"}.get(key, key)  # type: ignore[call-overload]
     return {"perf_counter": "monotonic", "now_us": "time"}.get(clock, clock)
 
 
-def _scale(name: str) -> float:
-    return 1 if name.endswith("_ns") else 1000 if name.endswith("_us") else 1e9
+def in_units(nanoseconds: int, name: str) -> Any:
+    """Return a time as this input gives it."""
+    scale = inputs.nanoseconds_in(name)
+    return nanoseconds / scale if scale == 1e9 else nanoseconds // int(scale)
 
 
-def _continued(family: object) -> int:
+def continued(family: object) -> int:
+    """Return what a clock shows, in nanoseconds, at the journal's time."""
     wall, monotonic = session.start["clock"]
-    base = wall if family == "time" else 0 if family in ("process_time", "thread_time") else monotonic
+    base = wall if family == "time" else 0 if family in PROCESSOR_CLOCKS else monotonic
     return max(base + journal.micros * 1000, _latest.get(family, 0))
 
 
 def peek_time_ns() -> int:
     """The time of day in a simulating fork, without making an input of it."""
-    return _continued("time")
+    return continued("time")
 
 
 def carry_on(edited: journal.Input, old: float) -> None:
     """Move the later readings of a clock by as much as a fork has moved this one."""
-    family = _family(edited.name, edited.key)
-    nanoseconds = round((edited.result - old) * _scale(edited.name))
+    family = family_of(edited.name, edited.key)
+    nanoseconds = round((edited.result - old) * inputs.nanoseconds_in(edited.name))
     for later in journal.recorded(inputs.CLOCK):
-        if later.id > edited.id and later.ok and _family(later.name, later.key) == family:
-            journal.edit(later.id, later.result + type(later.result)(nanoseconds / _scale(later.name)))
+        if later.id > edited.id and later.ok and family_of(later.name, later.key) == family:
+            journal.edit(later.id, later.result + type(later.result)(nanoseconds / inputs.nanoseconds_in(later.name)))
 
     def move_origin() -> None:
         if journal.position > edited.id:
@@ -63,15 +70,28 @@ def carry_on(edited: journal.Input, old: float) -> None:
     journal.on_simulate.append(move_origin)
 
 
+def forget_recorded() -> None:
+    """Give a simulating fork no more recorded readings, but only those of the virtual clock."""
+    global _uses_recorded
+    _uses_recorded = False
+
+
+def move_time_of_day(nanoseconds: int) -> None:
+    """Let a simulating fork go on at a later time of day."""
+    wall, monotonic = session.start["clock"]
+    session.start["clock"] = wall + nanoseconds, monotonic
+    forget_recorded()
+
+
 def _remember_replayed() -> None:
     for one in journal.recorded(inputs.CLOCK):
         if one.id < journal.position and one.ok and one.name != inputs.SLEEP:
-            _latest[_family(one.name, one.key)] = int(one.result * _scale(one.name))
+            _latest[family_of(one.name, one.key)] = int(one.result * inputs.nanoseconds_in(one.name))
 
 
 def _simulate(name: str, key: object) -> Any:
-    family, scale = _family(name, key), _scale(name)
-    waiting = journal.unused(name, key)
+    family, scale = family_of(name, key), inputs.nanoseconds_in(name)
+    waiting = journal.unused(name, key) if _uses_recorded and not scheduler.own.schedule.varies_timing else []
     while waiting and (not waiting[-1].ok or waiting[-1].result * scale < _latest.get(family, 0)):
         waiting.pop()
     while waiting and waiting[-1].micros < journal.micros - 1000:
@@ -82,7 +102,8 @@ def _simulate(name: str, key: object) -> Any:
         reading = one.result
     else:
         journal.advance_to(journal.micros + READING_MICROS)
-        reading = _continued(family) / scale if scale == 1e9 else _continued(family) // int(scale)
+        scheduler.own.stall()
+        reading = in_units(continued(family), name)
     _latest[family] = int(reading * scale)
     return reading
 
@@ -123,7 +144,7 @@ def _sleep(real: Callable[[Any], None], seconds: Any) -> None:
         return real(seconds)
 
     def simulate() -> None:
-        scheduler.wait(lambda: False, max(seconds, 1e-6), journal.live)
+        scheduler.wait(None, max(seconds, 1e-6), journal.live)
 
     return journal.intercept(inputs.SLEEP, seconds, lambda: _native.blocking(real, seconds), simulate)
 

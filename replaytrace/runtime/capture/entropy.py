@@ -7,6 +7,7 @@ import sys
 from posix import urandom
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture import generators
 from replaytrace.runtime.core import blobs, journal, session
 from replaytrace.wire import inputs
 
@@ -45,7 +46,10 @@ def _bytes(real: Callable[..., bytes], size: Any, *args: Any, **kwargs: Any) -> 
 
 
 def _seed(real: Callable[..., None], generator: Any, *args: Any, **kwargs: Any) -> None:
+    generators.unseeded.discard(id(generator))
     if not args or args[0] is None:
+        if session.rerun:
+            generators.unseeded.add(id(generator))
         args = (int.from_bytes(draw(inputs.RANDOM_SEED, SEED_BYTES, lambda: urandom(SEED_BYTES))), *args[1:])
     real(generator, *args, **kwargs)
 
@@ -68,6 +72,8 @@ def install_random(module: Any) -> None:
     """Make the seed of an unseeded `Random` an input."""
     _native.swap(module.Random, "seed", _seed)
     _native.swap(module.Random, "__init__", _seed)
+    if session.rerun:
+        generators.install(module)
 
 
 def _safety() -> Any:

@@ -30,6 +30,7 @@ _from_children: list[tuple[int, int]] | None = None  # the parent's SIGCHLDs: wh
 _delivered = 0
 _replayed = 0  # how many had been delivered when the fork began to simulate
 _wakeup = -1
+_timer_went_off: bool | None = None
 
 
 def ignored() -> list[int]:
@@ -73,6 +74,15 @@ def _still_to_come() -> list[tuple[int, int, int]]:
     return [one for one in found[_replayed:] if one[1]]
 
 
+def timer_went_off() -> bool:
+    """Return whether one of the parent's timers raised its signal."""
+    global _timer_went_off
+    if _timer_went_off is None:
+        signalled = {event[-1] for event in journal.recorded_events() if event[0] == events.SIGNAL}
+        _timer_went_off = not signalled.isdisjoint(_TIMER_SIGNALS)
+    return _timer_went_off
+
+
 def expect_recorded(held_until: Callable[[int], int], has_clients: bool) -> None:
     """Give a simulating fork the signals that were still to reach its parent from outside, at their times.
 
@@ -112,7 +122,7 @@ def child_killed() -> None:
 
 
 def _run_due() -> int | None:
-    if _native.thread_number() == _native.thread_numbers()[0]:
+    if _native.thread_number() == _native.main_thread_number():
         while (due := _expected_due()) is not None and due <= journal.micros:
             _raised.append(_expected.pop(0)[1])
         while (due := _child_due()) is not None and due <= journal.micros and _from_children:

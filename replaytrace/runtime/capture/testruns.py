@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+on_result: list[Callable[[str, str, str], object]] = []  # Each gets a test's id, the phase and its outcome.
+
 _first_step = 0
 _outcome: tuple[str, dict[str, Any]] = "passed", {}
 
@@ -23,6 +25,8 @@ def _begin(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _annotate(test: str, phase: str, outcome: str, failure: dict[str, Any]) -> None:
     steps = {"first_step": _first_step, "end_step": _native.step() + 1}
     _native.annotate("test", {"id": str(test), "phase": phase, "outcome": outcome, **steps, **failure})
+    for callback in on_result:
+        callback(str(test), phase, outcome)
 
 
 def _pytest_reported(real: Callable[..., Any], call: Any, report: Any) -> Any:

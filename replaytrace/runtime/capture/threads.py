@@ -28,6 +28,7 @@ _starting: dict[int, tuple[int, int, Any]] = {}  # number -> its real ident, the
 _idents: dict[int, int] = {}  # real -> known
 real_idents: dict[int, int] = {}  # known -> real
 _joined_at_exit: list[Any] = []
+before_start: list[Callable[[], object]] = []
 
 
 def wait_until(thing: object, attempt: Callable[[], object], timeout: float) -> bool:
@@ -40,7 +41,8 @@ def wait_until(thing: object, attempt: Callable[[], object], timeout: float) -> 
 
     def simulate() -> float:
         began = journal.micros
-        woke = scheduler.wait(lambda: _native.release_count() != releases, timeout)
+        # The replay may have run other threads since the attempt.
+        woke = _native.release_count() != releases or scheduler.wait(None, timeout, thing=thing)
         return timeout if timeout < 0 else max(timeout - (journal.micros - began) / 1e6, 0.0) * woke
 
     try:
@@ -75,6 +77,8 @@ def _acquire_restore(real: Callable[[Any, Any], None], lock: Any, state: Any) ->
 
 
 def _start(launch: Callable[[Any], Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    for callback in before_start:
+        callback()
     monitoring.count_everywhere()
     if not hooks.on_extension:
         hooks.on_extension.append(_native.follow_extensions)
@@ -85,6 +89,7 @@ def _start(launch: Callable[[Any], Any], function: Any, args: tuple[Any, ...], k
     except BaseException:
         _native.abandon_thread(number)
         raise
+    scheduler.own.started(number)
     handle, real = (None, started) if isinstance(started, int) else (started, started.ident)
     # The thread waits for the run lock, so it cannot ask who it is before this is settled.
     known = journal.intercept(inputs.THREAD_START, number, lambda: real, lambda: INVENTED_IDENTS + (number << 12))

@@ -141,6 +141,33 @@ def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
     return found
 
 
+def watch(watcher: Callable[[Callable[[], Any], str, Any], Any]) -> None:
+    """Send each later input through `watcher(ask, name, key)`. The watcher calls `ask`, or else `insert`."""
+    real = intercept
+
+    def watched(name: str, key: object, *functions: Any, **named: Any) -> Any:
+        return watcher(lambda: real(name, key, *functions, **named), name, key)
+
+    globals()["intercept"] = watched
+
+
+def insert(name: str, key: object, result: object) -> None:
+    """Log an input whose result a fork has chosen itself. The parent's next input stays the next."""
+    write_input(name, key, None, True, result, micros)
+
+
+def comes_next(input_id: int) -> bool:
+    """Return whether a replay would come to this recorded input next, perhaps past some output that a fork omits."""
+    if _mode != REPLAYING or input_id < position:
+        return False
+    return input_id == position or all(recorded()[n].name in OUTPUTS for n in range(position, input_id))
+
+
+def may_hold(name: str) -> bool:
+    """Return False if the parent has no input of this name. It is much quicker than `recorded`."""
+    return _native.pack(name) in blobs.read_file(session.events_file)
+
+
 def describe_request(name: str, key: object, sent: object) -> str:
     """Return a request for an input as short text."""
     key, sent = _native.unpack(_native.pack((key, sent)))
@@ -215,7 +242,7 @@ def diverge() -> None:
     """A change has been applied: from here on, a request that differs from the parent's is no drift."""
     global diverged
     diverged = True
-    _native.keep_addresses_apart()
+    _native.diverge()
 
 
 def simulate_at(input_id: int) -> None:

@@ -39,6 +39,7 @@ own_descriptors: set[int] = set()
 
 on_code: list[Callable[[CodeType], object]] = []
 on_exit: list[Callable[[], object]] = []
+on_stop: list[Callable[[], object]] = []  # the runtime is about to end a rerun
 on_log: list[Callable[[], object]] = []  # a new log has been opened after os.fork
 on_child: list[Callable[[], object]] = []
 before_checkpoint: list[Callable[[], object]] = []
@@ -114,6 +115,8 @@ def doubt(kind: str, text: str) -> None:
 
 def stop(reason: StopReason, message: str, **details: str) -> NoReturn:
     """End a rerun at once, and log why."""
+    while on_stop:
+        on_stop.pop(0)()
     _native.annotate("stop", {"reason": reason, "message": message, **details})
     _exit(STOPPED)
 

@@ -259,9 +259,17 @@ def _simulate_epoll(state: Epoll, timeout: float | None, most: int) -> Any:
             if not (state.watched[fd][0] & _EDGE and state.reported.get(fd) == (events, changes()))
         ]
 
-    found = _wait(state.masks, ready, timeout)[: most if most > 0 else None]
+    found = _in_order_of_arrival(_wait(state.masks, ready, timeout))[: most if most > 0 else None]
     state.reported.update((fd, (events, changes())) for fd, events in found)
     return found
+
+
+def _in_order_of_arrival(events: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """A seeded schedule decides which descriptors became ready first, and leaves the latest for the next poll."""
+    schedule = scheduler.own.schedule
+    if not schedule.varies_timing or len(events) < 2:
+        return events
+    return [events.pop(schedule.pick(len(events))) for _ in range(len(events) - schedule.pick(len(events)))]
 
 
 def _close_epoll(real: Real, epoll: Any) -> None:
