@@ -117,8 +117,8 @@ class _Sweep:
             if not self._over:
                 self.trials[index] = self.unjudged(index, str(error))
 
-    def _judge(self, index: int, plan: Plan, after: Outcome, observed: Observed, made: Trace | None = None) -> None:
-        self.trials[index] = self.trial(index, self._baseline.judge(self._runner, plan, after, observed, made), after)
+    def _judge(self, index: int, plan: Plan, after: Outcome, observed: Observed) -> None:
+        self.trials[index] = self.trial(index, self._baseline.judge(self._runner, plan, after, observed), after)
 
     def run_here(self, workers: int) -> None:
         plans = {}
