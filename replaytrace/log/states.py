@@ -40,17 +40,31 @@ def _hits_before(block: Block, moment: Moment) -> tuple[set[int], int]:
     return set(earlier[:-1]), earlier[-1]
 
 
-def state_at(steps: StepLog, moment: Moment) -> State:
-    """Rebuild the stacks and variables at a moment from the log alone."""
+def _viewer_at(steps: StepLog, block: Block, moment: Moment) -> _Viewer:
     index = steps.chunk_of(moment.step)
-    block = steps.step(moment.step).block
     machine = steps.machine(index, moment.step)
     with steps.reading(index):
         if moment.after:
             machine.finish_step()
         elif moment.offset is not None:
             machine.finish_step(_hits_before(block, moment)[0])
-    viewer = _Viewer(steps, index, machine)
+    return _Viewer(steps, index, machine)
+
+
+def innermost_frame(steps: StepLog, moment: Moment) -> Frame:
+    """Rebuild only the variables of the running frame, which costs far less than a state if the stack is deep."""
+    viewer = _viewer_at(steps, steps.step(moment.step).block, moment)
+    stacks = viewer.machine.stacks
+    frame = viewer.frame(stacks[viewer.machine.thread][-1], True)
+    stacks.clear()  # The frame keeps the machine for its globals.
+    return frame
+
+
+def state_at(steps: StepLog, moment: Moment) -> State:
+    """Rebuild the stacks and variables at a moment from the log alone."""
+    block = steps.step(moment.step).block
+    viewer = _viewer_at(steps, block, moment)
+    machine = viewer.machine
     stacks = {thread: viewer.stack(thread) for thread, scopes in machine.stacks.items() if scopes}
     state = State(moment, machine.thread, stacks.pop(machine.thread), threads=stacks)
     top = state.stack[-1]
@@ -77,9 +91,10 @@ class _Viewer:
         """Return a thread's frames, outermost first."""
         # Innermost first, so that an object which many frames share is written at its full length.
         scopes = self.machine.stacks[thread]
-        return [self._frame(scope, scope is scopes[-1]) for scope in reversed(scopes)][::-1]
+        return [self.frame(scope, scope is scopes[-1]) for scope in reversed(scopes)][::-1]
 
-    def _frame(self, scope: Scope, innermost: bool) -> Frame:
+    def frame(self, scope: Scope, innermost: bool) -> Frame:
+        """Return one frame of a stack."""
         code, limit = scope.code, TEXT_LIMIT if innermost else _OUTER_TEXT_LIMIT
         line = scope.line if scope.block < 0 else self.steps.definitions.blocks[scope.block].last_line
         own = self.machine.namespaces.get(scope.namespace)

@@ -1,8 +1,6 @@
 """The statements that may be at fault, and how suspect each is before any experiment."""
 
 import ast
-import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from replaytrace.analysis.localize.outcomes import Episode, Line, Survey
@@ -10,7 +8,7 @@ from replaytrace.analysis.localize.result import Evidence
 from replaytrace.analysis.why.demands import Demand
 from replaytrace.analysis.why.facts import Module
 from replaytrace.analysis.why.runs import Place, Runs
-from replaytrace.analysis.why.slicer import Node, Slice, Slicer
+from replaytrace.analysis.why.slicer import Node, Slicer
 from replaytrace.analysis.why.syntax import Function, Loop, Statement
 from replaytrace.engine.syntax import is_main_guard
 
@@ -51,10 +49,6 @@ class Candidate:
     @property
     def file(self) -> str:
         return self.module.source.file
-
-
-class _OutOfTimeError(Exception):
-    pass
 
 
 def find_candidates(survey: Survey, runs: Runs, seconds: float) -> list[Candidate]:
@@ -150,26 +144,12 @@ def _checks(survey: Survey, runs: Runs) -> set[Statement]:
 
 def _slices(survey: Survey, runs: Runs, seconds: float) -> list[tuple[Episode, Node]]:
     episodes = sorted((e for e in survey.failing if e.anchor is not None), key=lambda e: e.stop - e.start)
-    slicer, outer = Slicer(runs), runs.check
-    found: list[tuple[Episode, Node]] = []
-    began = time.monotonic()
-    for number, episode in enumerate(episodes[:_SLICED_FAILURES], 1):
-        deadline = began + seconds * number / min(len(episodes), _SLICED_FAILURES)
-
-        def check(deadline: float = deadline) -> None:
-            outer()
-            if time.monotonic() > deadline:
-                raise _OutOfTimeError
-
-        partial = Slice()
-        runs.check = check
-        try:
-            with suppress(_OutOfTimeError):
-                slicer.follow(_starts(survey, runs, episode), _SLICE_NODES, partial, _RUNS_EACH)
-        finally:
-            runs.check = outer
-        found += [(episode, node) for node in partial.nodes]
-    return found
+    slicer, chosen = Slicer(runs), episodes[:_SLICED_FAILURES]
+    return [
+        (episode, node)
+        for episode in chosen
+        for node in slicer.follow(_starts(survey, runs, episode), _SLICE_NODES, 60e6 / len(chosen), _RUNS_EACH).nodes
+    ]
 
 
 def _starts(survey: Survey, runs: Runs, episode: Episode) -> list[tuple[Demand, float]]:

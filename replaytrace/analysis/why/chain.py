@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from replaytrace.analysis.why.result import Link
 from replaytrace.analysis.why.slicer import Node, Slice, Slicer
+from replaytrace.analysis.why.syntax import Statement
 from replaytrace.log.text import shorten
 
 _OUTSIDE = {"environ": "the environment", "getenv": "the environment", "argv": "the command line"}
@@ -19,27 +20,35 @@ def _key(node: Node) -> Key:
     return demand.run.statement, demand.kind, demand.name.partition("[")[0]
 
 
-def select(found: Slice, limit: int | None) -> tuple[list[list[Node]], int]:
-    """The groups of nodes to show, each with its nearest first, and how many are left out."""
+def select(found: Slice, limit: int | None, share: Callable[[Statement], float]) -> tuple[list[list[Node]], int]:
+    """Return the groups of nodes to show, each with its nearest first, and how many are left out.
+
+    `share` tells what share of the passing tests ran a statement.
+    """
     groups: dict[Key, list[Node]] = {}
     for node in found.nodes:
         groups.setdefault(_key(node), []).append(node)
     if limit is None:
         return list(groups.values()), 0
     inputs = [node for node in found.nodes if node.input or _outside(node)]
-    highlights = [
-        *_first_of_each([node for node in found.nodes if node.demand.notable and node.direct], _key),
-        *_first_of_each([node for node in inputs if node.direct] or inputs[:1], _route),
-    ]
+    notable = sorted((node for node in found.nodes if node.demand.notable), key=lambda node: not node.direct)
+    aliased = _first_of_each([node for node in notable if node.direct] or notable[:1], _key)
+    entered = _first_of_each([node for node in inputs if node.direct] or inputs[:1], _route)
+    highlights = aliased + entered
     highlights += [node for node in found.nodes if node.origin and node.direct][: len(highlights) < 2]
     telling = [group[0] for group in groups.values() if not _is_plumbing(group[0])]
+    rare = [node for node in telling if share(node.demand.run.statement) < 1 and node.demand.kind != "argument"]
+    rare.sort(key=lambda node: share(node.demand.run.statement))
     on_the_way = [each for node in highlights for each in _ancestors(node) if not _is_plumbing(each)]
     wanted = [
         *telling[: max(1, limit // 4)],
+        *aliased,
+        *rare[: limit // 2],
         *highlights,
         *(node for node in on_the_way if node.demand.kind not in ("return", "argument")),
         *sorted(on_the_way, key=lambda node: node.demand.kind == "argument"),
         *(node for node in telling if node.direct or node.parent is None or node.parent.direct),
+        *rare,
     ]
     chosen: dict[object, list[Node]] = {}
     for node in wanted:

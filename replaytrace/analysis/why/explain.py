@@ -7,6 +7,7 @@ import threading
 
 from replaytrace.analysis.why.chain import links, select
 from replaytrace.analysis.why.demands import Demand
+from replaytrace.analysis.why.rarity import Rarity
 from replaytrace.analysis.why.reads import Context
 from replaytrace.analysis.why.result import Explanation
 from replaytrace.analysis.why.runs import Place, Run, Runs
@@ -21,6 +22,7 @@ from replaytrace.store.catalog import process_for
 
 _NODES_FOR_CHAIN = 600
 _NODES_FOR_SLICE = 20_000
+_BYTES_FOR_CHAIN = 40_000_000
 
 
 def why(
@@ -61,8 +63,11 @@ def why(
         subject = run.module.source.line(run.statement.line)
         stopped = at is None and not trace.complete
         start = [(Demand(run, "failure", "stopped here") if stopped else statement_demand(run), 0.0)]
-    found = slicer.follow(start, _NODES_FOR_SLICE if limit is None else _NODES_FOR_CHAIN, Slice())
-    groups, omitted = select(found, limit)
+    if limit is None:
+        found = slicer.follow(start, _NODES_FOR_SLICE)
+    else:
+        found = slicer.follow(start, _NODES_FOR_CHAIN, _BYTES_FOR_CHAIN * max(1, limit / 12))
+    groups, omitted = select(found, limit, Rarity(slicer.runs, moment.step).share)
     chain = links(slicer, found, groups)
     if not value and name is not None and start and start[0][0].kind == "mutation" and not start[0][0].doubt:
         value = slicer.value_of(start[0][0]) if start[0][0].binding and not start[0][0].path else ""

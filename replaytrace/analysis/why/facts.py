@@ -169,6 +169,13 @@ def _guards_of_jumps(statement: Statement) -> Iterator[Statement]:
             yield from (s for s in around if isinstance(s.node, ast.If | Loop | ast.match_case))
 
 
+def root_name(node: ast.expr) -> str:
+    """Return `a` for `a.b[0].c()`, and an empty text if the expression does not begin with a name."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return getattr(node, "id", "")
+
+
 def parameters(arguments: ast.arguments) -> list[str]:
     """Return the names of all a function's parameters, in order."""
     every = [*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg]
@@ -183,6 +190,7 @@ class Module:
         self._facts: dict[Statement, Facts] = {}
         self._variables: dict[tuple[Statement | None, str], Variable] = {}
         self._scopes: dict[Statement, set[str]] = {}
+        self._loops: dict[Statement | None, dict[str, dict[Statement, None]]] = {}
 
     def facts(self, statement: Statement) -> Facts:
         """Return what can be told about a statement from its source alone."""
@@ -200,6 +208,16 @@ class Module:
             is_parameter = bool(owner and isinstance(owner.node, Function) and name in parameters(owner.node.args))
             self._variables[owner, name] = Variable(owner, binders, is_parameter)
         return self._variables[owner, name]
+
+    def loops_changing(self, name: str, scope: Statement | None) -> list[Statement]:
+        """Return the loops of a function or module whose bodies assign a name, or write to its object."""
+        if scope not in self._loops:
+            self._loops[scope] = loops = {}
+            for loop in (statement for statement in self._body(scope) if isinstance(statement.node, Loop)):
+                for facts in map(self.facts, loop.descendants()):
+                    for changed in (*facts.bindings, *(root_name(write.target) for write in facts.writes)):
+                        loops.setdefault(changed, {})[loop] = None
+        return list(self._loops[scope].get(name, ()))
 
     def _owner(self, name: str, scope: Statement | None) -> Statement | None:
         candidate = scope

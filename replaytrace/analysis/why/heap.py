@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from replaytrace.analysis.why.calls import called_name
 from replaytrace.analysis.why.demands import IDENTITY, MOST_RUNS, Demand, Path
-from replaytrace.analysis.why.facts import MOVING, Binding, Write
+from replaytrace.analysis.why.facts import MOVING, Binding, Module, Write, root_name
 from replaytrace.analysis.why.routes import Routes, overlap
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
@@ -28,6 +28,7 @@ _ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "w
 _MOST_NESTED = 24
 _MOST_BISECTIONS = 16
 _MOST_KEYS = 100_000
+_MOST_DISTANT_WRITES = 60
 
 
 @dataclass
@@ -75,6 +76,9 @@ class Heap:
         self.thorough = thorough
         self.runs = runs
         self.values = values
+        self.cut_short = False
+        """Whether a search past an object's preview was left unfinished, which a thorough one never is."""
+        self._distant: set[Place] = set()
         self._changed: dict[int, list[int] | NDArray[np.int64]] = {}
         self._digests: dict[tuple[int, int], _Digest] = {}
         self._effects = lru_cache(maxsize=8)(lambda chunk: runs.trace.effects(runs.trace.boundaries[chunk]))
@@ -381,12 +385,14 @@ class Heap:
     def _beyond_preview(self, findings: Findings, floor: int) -> None:
         """Writes to objects that the log does not tie to this one: items past the preview, and views of an array."""
         since = findings.replaced.run.end.step if findings.replaced else floor
-        for statement in self._writers:
-            places = self.runs.places(frozenset({statement}), findings.reader.start, None, since)
-            if not (place := next(places, None)):
-                continue
+        for statement, place in self._last_writes(findings.reader.start, since):
+            # Each run that is looked at costs a decoding of its variables.
+            if not self.thorough and place not in self._distant and len(self._distant) >= _MOST_DISTANT_WRITES:
+                self.cut_short = True
+                return
+            self._distant.add(place)
             run = self.runs.run(place)
-            repeated = next((True for earlier in places if earlier < run.start), False)
+            repeated = next(self.runs.places(frozenset({statement}), run.start, None, since), None) is not None
             for write in run.facts.writes:
                 selectors = self._selectors(findings, run, write, aliases=True)
                 if not selectors or any(demand.run == run for demand in findings.demands):
@@ -405,11 +411,33 @@ class Heap:
                 note = f"{name} is {findings.subject}{''.join(s for s in selectors if s[0] != '+')}"
                 findings.demands.append(replace(demand, doubt=doubt, note=note, notable=sure))
 
-    @cached_property
-    def _writers(self) -> list[Statement]:
-        return [
-            statement
-            for module in self.runs.modules()
-            for statement in module.source.statements
-            if self.runs.blocks_of(statement) and module.facts(statement).writes
-        ]
+    def _last_writes(self, before: Place, floor: int) -> Iterator[tuple[Statement, Place]]:
+        """The last run of each statement that writes through another object, the newest first."""
+        unseen = np.ones(len(self.runs.trace.blocks), np.bool_)
+        seen: set[Statement] = set()
+        for batch in self.runs.matching(floor, before.step + 1):
+            columns = self.runs.columns(self.runs.chunk_of(int(batch[0])))
+            blocks = columns.block[batch[::-1] - columns.first]
+            rows = np.flatnonzero(unseen[blocks])
+            firsts = np.sort(rows[np.unique(blocks[rows], return_index=True)[1]])
+            for step, number in zip(batch[::-1][firsts].tolist(), blocks[firsts].tolist(), strict=True):
+                block = self.runs.trace.blocks[number]
+                module = self.runs.module(block.code.file)
+                for index, statement in reversed(list(enumerate(self.runs.sequence(block)))):
+                    if module and statement not in seen and Place(step, index) < before:
+                        seen.add(statement)
+                        if any(_is_indirect(write, statement, module) for write in module.facts(statement).writes):
+                            yield statement, Place(step, index)
+                unseen[number] = step == before.step
+
+
+def _is_indirect(write: Write, statement: Statement, module: Module) -> bool:
+    """Whether the object written to may have been taken out of another. `self.x = 1` and `found.append(x)` were not."""
+    target = write.target
+    base = target.value if write.replaces and isinstance(target, ast.Attribute | ast.Subscript) else target
+    if not isinstance(base, ast.Name):
+        return bool(root_name(base))
+    given = (
+        module.facts(binder).bindings[base.id].value for binder in module.variable(base.id, statement.scope).binders
+    )
+    return isinstance(target, ast.Subscript) or any(value and root_name(value) for value in given)

@@ -3,7 +3,7 @@
 import ast
 import builtins
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -113,12 +113,17 @@ def _fit(statement: Statement, each: Input) -> float:
     operation = each.name.partition(".")[2]
     if isinstance(statement.node, ast.Import | ast.ImportFrom):
         return 2 if operation in ("stat", "listdir", "getcwd") or each.kind == ENTROPY else 0.5
-    words = {
+    words = _words(statement)
+    return 2 * (operation in words) + bool(words & _HINTS.get(each.kind, frozenset()))
+
+
+@lru_cache(maxsize=64)
+def _words(statement: Statement) -> set[str]:
+    return {
         called_name(node)
         for node in statement.walk()
         if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)
     }
-    return 2 * (operation in words) + bool(words & _HINTS.get(each.kind, frozenset()))
 
 
 def _size(result: object) -> int:

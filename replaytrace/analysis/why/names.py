@@ -59,6 +59,7 @@ class Names:
                 yield from self._parameter(name, owner, run.call)
         if own or (owner is None and scope is None and module is run.module):
             yield from self._skipped(variable, found, run)
+            yield from self._idle_loops(name, found, run)
 
     def _last_binding(
         self, name: str, binders: frozenset[Statement], reader: Run, call: int | None, floor: int, verify: bool
@@ -131,6 +132,16 @@ class Names:
         branch = self.runs.last(guards, reader.start, reader.call, found.end.step if found else 0)
         if branch and (not found or branch.start > found.end):
             yield Demand(branch, "branch", ""), CONTROL
+
+    def _idle_loops(self, name: str, found: Run | None, reader: Run) -> Edges:
+        """A loop that kept the value by running no turn, though its body would have assigned or changed it."""
+        floor = found.end.step if found else 0
+        for loop in reader.module.loops_changing(name, reader.statement.scope):
+            header = self.runs.last(frozenset({loop}), reader.start, reader.call, floor)
+            if header and (not found or header.start > found.end):
+                turn = self.runs.last(frozenset(loop.children[:1]), reader.start, reader.call, floor)
+                if not turn and loop not in reader.statement.ancestors():
+                    yield Demand(header, "branch", "", note="the loop ran no turn"), DATA
 
     def _call_that_made(self, name: str, variable: Variable, reader: Run) -> int | None:
         """The call whose argument a closure holds."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from replaytrace.analysis.why.calls import Calls, Exit, called_name
+from replaytrace.analysis.why.checks import captured_output
 from replaytrace.analysis.why.demands import ADDRESS, DATA, IDENTITY, OTHER_ITEM, PASSING, Demand, Path
 from replaytrace.analysis.why.facts import Binding
 from replaytrace.analysis.why.heap import Heap
@@ -169,6 +170,7 @@ class Reads:
             yield demand, cost + distance
 
     def _attribute(self, node: ast.Attribute, at: Context, path: Path, cost: float) -> Edges:
+        yield from ((write, cost + far) for write, far in captured_output(self.runs, node, at.run))
         selector = self.values.selector(node, at.run)
         owner = self.values.of(node.value, at.run)
         if owner and all(label != selector for label, _ in owner.children):
@@ -196,6 +198,7 @@ class Reads:
             return
         if path == (IDENTITY,) and name[:1].isupper():
             return
+        yield from ((write, cost + far) for write, far in captured_output(self.runs, node, at.run))
         receiver = callee.value if isinstance(callee, ast.Attribute) else None
         held = self.values.of(receiver, at.run) if receiver else None
         arguments = [*node.args, *(keyword.value for keyword in node.keywords)]

@@ -3,6 +3,7 @@
 import ast
 import bisect
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -20,6 +21,14 @@ from replaytrace.log.trace import Trace
 
 type Mask = NDArray[np.bool_]
 """Says of each block whether it is wanted."""
+
+
+# Rebuilding a frame that is on the stack as a chunk begins takes as long as decoding this many bytes.
+_BYTES_PER_FRAME = 60
+
+
+class OutOfWorkError(Exception):
+    """A search has decoded as much of the log as it may."""
 
 
 class Place(NamedTuple):
@@ -57,6 +66,8 @@ class Runs:
         self.trace = trace
         self.check = check
         """Called between pieces of work; it raises to end them."""
+        self.allowance = math.inf
+        """How many more bytes may be decoded for variables. Unlike a time limit, it gives the same answer each time."""
         self._modules: dict[str, Module | None] = {}
         self._sequences: dict[int, list[Statement]] = {}
         self._blocks_of: dict[Statement, list[int]] = {}
@@ -86,6 +97,22 @@ class Runs:
     def modules(self) -> Iterator[Module]:
         """Yield the recorded modules whose source can be parsed."""
         return (module for file in self._by_file if (module := self.module(file)))
+
+    def modules_between(self, first: int, last: int) -> list[Module]:
+        """Return the modules whose code ran in a range of steps."""
+        blocks = (block for part in self.trace.scan(first, last + 1) for block in np.unique(part.block).tolist())
+        files = dict.fromkeys(self.trace.blocks[block].code.file for block in blocks)
+        return [module for file in files if (module := self.module(file))]
+
+    def charge(self, step: int) -> None:
+        """Take the cost of rebuilding the variables at a step from the allowance."""
+        self.check()
+        if self.allowance < 0:
+            raise OutOfWorkError
+        index = self.chunk_of(step)
+        chunk = self.trace.step_log.chunks[index]
+        share = (step - chunk.first_step) / (chunk.end_step - chunk.first_step)
+        self.allowance -= chunk.size * share + _BYTES_PER_FRAME * self.at(step)[2]
 
     def sequence(self, block: Block) -> list[Statement]:
         """Return the statements that a block runs, in order."""

@@ -3,14 +3,17 @@
 import ast
 import heapq
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from replaytrace.analysis.why.checks import expected_exception
 from replaytrace.analysis.why.demands import ADDRESS, CONTROL, DATA, IDENTITY, MOST_RUNS, OTHER_ITEM, Demand, Path
 from replaytrace.analysis.why.inputs import Inputs, Owned
 from replaytrace.analysis.why.reads import Context, Edges, Reads
-from replaytrace.analysis.why.runs import Place, Run, Runs
+from replaytrace.analysis.why.runs import OutOfWorkError, Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
 from replaytrace.analysis.why.values import ANY, index_of
 from replaytrace.log.model import ITERATES
@@ -53,9 +56,19 @@ class Slicer:
         self.inputs = Inputs(runs)
 
     def follow(
-        self, start: Iterable[tuple[Demand, float]], most: int, into: Slice, runs_each: int = MOST_RUNS
+        self, start: Iterable[tuple[Demand, float]], most: int, work: float = math.inf, runs_each: int = MOST_RUNS
     ) -> Slice:
-        """Adds at most `most` nodes. What it found stays in `into` if `Runs.check` ends the work."""
+        """Return a slice of at most `most` nodes, for which about `work` bytes of the log are decoded at most."""
+        found = Slice()
+        self.runs.allowance = work
+        try:
+            with suppress(OutOfWorkError):
+                self._grow(found, start, most, runs_each)
+        finally:
+            self.runs.allowance = math.inf
+        return found
+
+    def _grow(self, into: Slice, start: Iterable[tuple[Demand, float]], most: int, runs_each: int) -> None:
         order = itertools.count()
         queue: list[tuple[float, int, Node]] = []
         answered: set[object] = set()
@@ -91,8 +104,7 @@ class Slicer:
                 # Another turn of the same loop is no further from the question.
                 again = followed[found.run.statement, found.kind + _stem(found)] and cost < CONTROL
                 add(found, node.distance + (0.01 if again else cost), node, node.direct and cost < CONTROL)
-        into.complete = not queue
-        return into
+        into.complete = not queue and not self.reads.heap.cut_short
 
     def _input(self, demand: Demand) -> Owned | None:
         if demand.kind == "call":
@@ -107,6 +119,8 @@ class Slicer:
             path = (*(ANY if index is None else f"[{index}]" for index in binding.shape), *path)
         if demand.kind == "call":
             return
+        if demand.kind == "failure":
+            yield from expected_exception(self.runs, demand)
         if isinstance(node, ast.For | ast.AsyncFor) and demand.kind in ("assignment", "mutation", "branch"):
             yield from self._turn(run, node, (IDENTITY,) if demand.kind == "branch" else path, demand.wide)
             return

@@ -8,6 +8,7 @@ from typing import Any
 
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.log.model import Frame, Moment, Value
+from replaytrace.log.states import innermost_frame
 
 ANY = "[?]"
 """A selector whose key is not known. The others are labels as in `Value.children`: `.name`, `[3]`, `['key']`."""
@@ -73,8 +74,8 @@ class Values:
         self.frame = lru_cache(maxsize=256)(self._frame)
 
     def _frame(self, step: int, after: bool) -> Frame:
-        self.runs.check()
-        return self.runs.trace.state(Moment(step, after=after)).stack[-1]
+        self.runs.charge(step)
+        return innermost_frame(self.runs.trace.step_log, Moment(step, after=after))
 
     def variable(self, name: str, step: int, after: bool) -> Value | None:
         """Return a local or global variable's value before or after a step."""
