@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 PIP := "$(BIN)/python" -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 PYTEST_FLAGS ?= --numprocesses auto --dist loadfile
 
-.PHONY: demo test test-slow lint install release benchmarks clean
+.PHONY: vsix demo test test-slow lint install release benchmarks clean
 
 demo: install
 	@PATH="$(BIN):$$PATH" sh examples/invoices/demo.sh
@@ -29,6 +29,12 @@ install: $(VENV)/.installed
 # What a release must pass besides .ci/run.
 release:
 	.ci/run packages fuzz sanitizers
+
+# The VS Code extension. This needs Node.js.
+vsix:
+	mkdir -p dist
+	cd editors/vscode && npx --yes @vscode/vsce@3 package --no-dependencies --allow-missing-repository --skip-license \
+		--out ../../dist/replaytrace.vsix
 
 benchmarks: install
 	$(PIP) --editable ".[benchmarks]"

@@ -25,6 +25,7 @@ VERBS = {
     "why": "Follow a value or the failure back to where it came from",
     "localize": "Rank suspect lines by experiment",
     "tui": "Browse recordings in the terminal",
+    "dap": "Serve the Debug Adapter Protocol on stdio, for an editor",
     "diagnose": "Let a model find the cause, with every claim checked against the recording",
     "ask": "Ask a model one question about a recording",
     "mcp": "Serve the debugging tools over MCP on stdio",

@@ -70,9 +70,15 @@ def expand(
     question: Look = _question(expression, None, frame, None) | {"pages": [count, 8], "start": start}
     answer = _look(trace, [trace.resolve(moment)], question, cancel)[0]
     if "error" in answer:
-        raise ReplaytraceError(f"Cannot expand {expression}: {_error(answer)}")
+        raise ReplaytraceError(f"Cannot evaluate {expression}: {_error(answer)}")
     value = _value(answer["value"])
-    return Page(value, start, 0 if value.type in ("str", "bytes") else value.length or 0, value.children)
+    return Page(
+        value,
+        start,
+        0 if value.type in ("str", "bytes") else value.length or 0,
+        value.children,
+        answer.get("output", ""),
+    )
 
 
 def evaluate(

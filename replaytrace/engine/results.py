@@ -298,3 +298,5 @@ class Page:
     total: int
     children: tuple[tuple[str, Value], ...]
     """Each with what is appended to the expression to reach it, as in `Value.children`."""
+    output: str = ""
+    """What the expression printed."""

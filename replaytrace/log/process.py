@@ -232,7 +232,7 @@ class ProcessLog:
         """The decoded lines of a recorded file, without line ends; empty if the recording lacks it."""
         if file not in self._lines:
             try:
-                self._lines[file] = _source_lines(self.blob(self.sources[file])) if file in self.sources else []
+                self._lines[file] = source_lines(self.blob(self.sources[file])) if file in self.sources else []
             except chunks.DamagedError as error:
                 self._report(error.problem)
                 self._lines[file] = []
@@ -423,7 +423,8 @@ def checked(trace: ProcessLog, step: int) -> int:
     raise ReplaytraceError(f"There is no step {step}: the steps run from 0 to {trace.steps - 1}{reason}.")
 
 
-def _source_lines(data: bytes) -> list[str]:
+def source_lines(data: bytes) -> list[str]:
+    """Decode a source file by its BOM or coding line, and split it as the parser does."""
     import tokenize
 
     try:

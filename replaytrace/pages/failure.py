@@ -228,8 +228,11 @@ class _Page:
 
 
 def _extent(trace: Trace, focus: Moment) -> tuple[int, int]:
-    """The first and last step of the test that holds a moment, or else of the whole run."""
+    """The first and last step of the failed request or the test that holds a moment, or else of the whole run."""
+    for failure in trace.failures:
+        if failure.step == focus.step and failure.first_step is not None:
+            return failure.first_step, focus.step
     for test in reversed(trace.tests):
         if test.first_step <= focus.step <= test.end_step:
-            return test.first_step, focus.step if test.step == focus.step else test.end_step
+            return test.first_step, test.end_step
     return 0, focus.step if focus.after else trace.steps

@@ -14,7 +14,7 @@ from typing import Literal
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.event_lines import calling_lines, likely_lines
-from replaytrace.log.model import CONTINUES, RESUMABLE, Block, Change, Moment, Raised, Step
+from replaytrace.log.model import CONTINUES, ITERATES, RESUMABLE, Block, Change, Moment, Raised, Step
 from replaytrace.log.trace import Trace
 from replaytrace.query import outline
 
@@ -220,6 +220,21 @@ def end_of(trace: Trace, step: int) -> Moment:
     return Moment(step, last_line_of(trace, step).offset, after=True)
 
 
+def statement_start(trace: Trace, moment: Moment) -> Moment:
+    """Return the moment at which the line of `moment` began to run, however many steps the line took."""
+    here, line = trace.step(moment.step), trace.location(moment).line
+    asserts = outline.long_asserts(trace, here.block.code.file)
+    start = Moment(moment.step, moment.offset)
+    while earlier := along_call(trace, moment, True):
+        other = trace.location(earlier).line
+        if other != line and (line not in asserts or asserts.get(other) != asserts[line]):
+            break
+        start = moment = earlier
+        if other == line and trace.step(earlier.step).block.flags & ITERATES:
+            break  # A loop on one line begins the line anew in each round.
+    return start
+
+
 def of_event(trace: Trace, step: int, kind: str, nth: int = 0) -> Moment:
     """Return the moment at the line that caused a step's `nth` event of a kind, such as `output` or `file.open`."""
     step = max(0, min(step, trace.steps - 1))
@@ -246,6 +261,20 @@ def in_thread(trace: Trace, moment: Moment, thread: int) -> Moment:
     if (step := trace.find_step(moment.step, thread=thread)) is not None:
         return Moment(step)
     raise NoSuchMomentError("That thread ran none of the recorded code.")
+
+
+def in_task(trace: Trace, moment: Moment, call_id: int) -> Moment:
+    """Return where a suspended task waits: in the innermost coroutine that its call `call_id` awaits."""
+    here = trace.step(in_caller(trace, moment, call_id).step)
+    # A suspension passes up the chain of awaits, with a step in each.
+    while (step := trace.find_step(here.step, True, thread=here.thread)) is not None:
+        inner = trace.step(step)
+        if inner.depth != here.depth + 1 or not inner.block.code.flags & _AWAITS:
+            break
+        if (call := trace.call(inner.call_id)).ok is not None and call.last_step == step:
+            break
+        here = inner
+    return last_line_of(trace, here.step)
 
 
 def _starts_a_line(block: Block) -> bool:

@@ -15,7 +15,7 @@ from replaytrace.log.model import Block, Frame, Moment, State, TestRun, Value
 from replaytrace.log.text import short_path
 from replaytrace.log.trace import Trace
 from replaytrace.query import moves
-from replaytrace.query.breakpoints import Breakpoints
+from replaytrace.query.breakpoints import Breakpoints, Stop
 from replaytrace.query.listing import Listing
 from replaytrace.query.overview import Overview
 from replaytrace.query.session import Session
@@ -136,13 +136,13 @@ class Run:
 
     def next_stop(
         self, breakpoints: Breakpoints, backwards: bool = False, cancel: threading.Event | None = None
-    ) -> tuple[Moment, str] | None:
+    ) -> Stop | None:
         """Return where "continue" stops and why: at a breakpoint or, going forwards, at the failure."""
         found = breakpoints.adjacent(self.session.using(cancel=cancel), self.moment, backwards)
         stops = [found] if found else []
         if not backwards and self.failure is not None and moves.rank(self.trace, self.failure) > self.view.rank:
-            stops.append((self.failure, "The failure."))
-        return min(stops, key=lambda stop: moves.rank(self.trace, stop[0]), default=None)
+            stops.append(Stop(self.failure, "The failure.", "exception"))
+        return min(stops, key=lambda stop: moves.rank(self.trace, stop.moment), default=None)
 
     def test(self) -> TestRun | None:
         """Return the test that is running at this moment, if any."""

@@ -266,7 +266,8 @@ class Session:
         trace = self.detailed()
         if not is_short(trace):
             return History(watch.changes(trace, 0, step, True), watch.changes(trace, step, None, False))
-        changes = list(self.history(watch.name, function=watch.function, call_id=watch.call_id))
+        by_name = self.history(watch.name, function=watch.function, call_id=watch.call_id)
+        changes = list(watch.with_objects(trace, by_name, 0, None, False))
         return History((c for c in reversed(changes) if c.step < step), (c for c in changes if c.step >= step))
 
     def call_tree(self) -> CallTree:

@@ -39,7 +39,7 @@ def test_stepping_and_continuing(recording):
         run.arrive(run.look(session.move(how, run.moment)))
         lines.append(run.frame.line)
     assert lines == [2, 3, 9]
-    assert run.next_stop(Breakpoints()) == (run.failure, "The failure.")
+    assert run.next_stop(Breakpoints()) == (run.failure, "The failure.", "exception")
     assert run.next_stop(Breakpoints(), backwards=True) is None
     assert session.trace.location(session.transcript().moment(0)).line == 9
 

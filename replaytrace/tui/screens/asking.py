@@ -10,7 +10,7 @@ from replaytrace.query import moves, variables
 from replaytrace.query.forking import Form, form_at
 from replaytrace.query.results import Moment, Value
 from replaytrace.query.run import Run
-from replaytrace.query.watch import Watch
+from replaytrace.query.watch import Watch, describe_change
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.debugger import Destination
 from replaytrace.tui.screens.dialogs import Choice, Picker
@@ -83,10 +83,7 @@ class AskingKeys(MovingKeys):
         def go(watch: Watch) -> None:
             def find(job: Job) -> Destination:
                 moment, change = watch.adjacent(self.run.trace, self.run.moment, backwards)
-                if change.kind == "argument":
-                    return Destination(moment, f"{watch.name} is passed in as {change.value}")
-                outcome = "deletes" if change.kind == "deleted" else "makes"
-                return Destination(moment, f"This line {outcome} {watch.name} {change.note or change.value}")
+                return Destination(moment, describe_change(change))
 
             self._watched = (self.run, watch)
             self.move(find)

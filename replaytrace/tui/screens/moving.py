@@ -64,7 +64,7 @@ class MovingKeys(DebuggerScreen):
     def action_continue(self, backwards: bool) -> None:
         def find(job: Job) -> Destination:
             if stop := self.run.next_stop(self.ui.breakpoints, backwards, job.cancel):
-                return Destination(*stop)
+                return Destination(stop.moment, stop.message)
             if backwards:
                 return Destination(Moment(0), "The start of the run: no breakpoint was hit. `b` sets one.")
             return Destination(self.run.end(), "The end of the run: no breakpoint was hit. `b` sets one.")

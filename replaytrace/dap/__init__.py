@@ -1,0 +1,1 @@
+"""`replaytrace dap`: the Debug Adapter Protocol, which lets an editor step through a recording both ways."""
