@@ -66,6 +66,8 @@ def _drifted(trace: Trace, result: Replayed) -> str:
         f"  recorded: {at['recorded']}",
         f"  replayed: {at['replayed']}",
     ]
+    if result.exception:
+        lines.append(f"  the replay hit {result.exception}")
     if result.native_libraries:
         lines.append(
             f"The likely cause is {' or '.join(result.native_libraries)}, which does its own input and output in "

@@ -30,6 +30,7 @@ class Replayed:
     native_libraries: list[str] = field(default_factory=list)  # that may have caused a drift
     processes: list[str] = field(default_factory=list)  # those that were replayed
     worker_steps: int = 0  # compared in the processes other than the first
+    exception: str | None = None  # that the replay met where it drifted, and the recording did not
 
 
 def replay(
@@ -60,8 +61,9 @@ def replay(
             inputs=again.input_count,
             complete=trace.complete,
             recording=folder if keeps else None,
-            differences=_differences(trace, again),
+            differences=_differences(trace, again, drifted=divergence is not None),
             native_libraries=native_suspects(trace) if divergence else [],
+            exception=_exception_met(trace, again, divergence.step) if divergence else None,
         )
 
 
@@ -96,13 +98,33 @@ def _stopped(trace: Trace, again: Trace, run: Rerun) -> Difference | None:
     return None
 
 
-def _differences(trace: Trace, again: Trace) -> list[str]:
-    for note in again.annotations("environment"):
-        then = {"Python": trace.start["version"], **trace.start["libraries"]}
-        now = {"Python": note.payload["version"], **note.payload["libraries"]}
-        return [
-            f"{name} {version} was recorded, and here it is {now.get(name, 'not installed')}"
-            for name, version in then.items()
-            if now.get(name) != version
-        ]
-    return []
+def _exception_met(trace: Trace, again: Trace, step: int) -> str | None:
+    """Return the replay's exception that best explains a drift at this step, as `Type: message`."""
+    ended = {(one.type, one.message) for one in (*trace.uncaught, *trace.tests)}
+    found = [(one.type, one.message) for one in (*again.uncaught, *again.tests) if (one.type, one.message) not in ended]
+    near = max(step - 1, 0), step + 2
+    raised = {(one.step, one.type) for one in trace.exceptions(*near)}
+    found[:0] = [(one.type, one.message) for one in again.exceptions(*near) if (one.step, one.type) not in raised]
+    found += [(note.payload["type"], note.payload["message"]) for note in again.annotations("handling")]
+    return next((f"{kind}: {message}" if message else kind for kind, message in found if kind), None)
+
+
+def _differences(trace: Trace, again: Trace, drifted: bool) -> list[str]:
+    """List how the two environments differ. What only the replay has, or does not need, is listed after a drift."""
+    environment = next((note.payload for note in again.annotations("environment")), None)
+    if not environment:
+        return []
+    then = {"Python": trace.start["version"], **trace.start["libraries"]}
+    now = {"Python": environment["version"], **environment["libraries"]}
+    found = [
+        f"{name} {version} was recorded, and here it is {now.get(name, 'not installed')}"
+        for name, version in then.items()
+        if now.get(name) != version
+    ]
+    if drifted:
+        # Plugins come first, since they run without being imported by the program.
+        added = sorted(now.keys() - then.keys(), key=lambda name: ("pytest" not in name, name))
+        found += [f"{name} {now[name]} is installed here, and was not when the recording was made" for name in added]
+        locales = sorted({note.payload for note in again.annotations("missing_locale")})
+        found[:0] = [f"the locale {name} was recorded, and here it is not installed" for name in locales]
+    return found

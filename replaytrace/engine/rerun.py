@@ -130,6 +130,7 @@ def rerun(
         with open(os.path.join(scratch, "job"), "wb") as file:
             marshal.dump({**job}, file)
         environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}
+        environ |= _locale_settings(start)
         environ |= {name: os.environ[name] for name in _MACHINE if name in os.environ}
         argv, environ = Command(list(start["arguments"])).start(_interpreter(start, python), environ, start["seed"])
         if timeout is None:
@@ -156,6 +157,12 @@ def rerun(
     exit_code = None if stop else exit_code
     write_meta(folder, {**meta, "exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out})
     return Rerun(folder, exit_code, stop, [note.payload for note in notes if note.name == "report"], stderr)
+
+
+def _locale_settings(start: dict[str, Any]) -> dict[str, str]:
+    """Return variables that give Python the recorded encodings, whichever locales this machine has installed."""
+    stand_in = {"UTF-8": "C.UTF-8", "ANSI_X3.4-1968": "C"}.get(start.get("locale_encoding", ""))
+    return {"LC_ALL": stand_in, "PYTHONUTF8": str(start["utf8_mode"])} if stand_in else {}
 
 
 def _never_began(folder: str, stderr: str) -> Rerun:

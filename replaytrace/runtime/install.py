@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 ON_IMPORT = {
     "_datetime": "clock:install_datetime",
     "_random": "entropy:install_random",
+    "_locale": "regional:install_locale",
     "_uuid": "entropy:install_uuid",
     "_queue": "threads:install_queue",
     "ctypes": "foreign:install",

@@ -43,6 +43,9 @@ if TYPE_CHECKING:
         cwd: str
         environ: dict[str, str]
         zone: str
+        zone_files: dict[str, str | None]  # /etc/localtime and the zone that TZ names -> the blob of its file
+        locale_encoding: str
+        utf8_mode: int
         ident: int  # of the main thread
         ignored_signals: list[int]
         descriptors: dict[str, Any]  # the standard streams, listings of the import path, and facts of the system

@@ -13,6 +13,7 @@ THREAD_START, THREAD_WAIT, THREAD_ID = "thread.start", "thread.wait", "thread.na
 SIGNAL_RAISE, SIGNAL_PAUSE, ALARM = "signal.raise", "signal.pause", "signal.alarm"
 SET_TIMER, GET_TIMER = "signal.timer", "signal.remaining"
 TIMES, UUID_SAFETY = "system.times", "system.uuid_safety"
+ZONE = "system.zone"
 DECLARED, UNSUPPORTED = "function.call", "unsupported.call"
 
 

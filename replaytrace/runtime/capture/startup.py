@@ -8,7 +8,7 @@ from genericpath import exists
 from time import tzset
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.capture import program, signals, system
+from replaytrace.runtime.capture import program, regional, signals, system
 from replaytrace.runtime.capture.files import listings, terminal
 from replaytrace.runtime.core import session
 from replaytrace.runtime.core.command import Command
@@ -45,11 +45,8 @@ def describe(arguments: list[str], libraries: list[str]) -> Start:
     """Return the start annotation of a process that is being recorded."""
     job = session.job
     _set_environment(job["restore"])
-    environ: Any = posix.environ
-    try:
-        zone = posix.readlink("/etc/localtime").partition("zoneinfo/")[2]
-    except OSError:
-        zone = ""
+    raw: Any = posix.environ
+    environ = {_decode(name): _decode(value) for name, value in raw.items()}
     plan = program.plan(Command(arguments))
     return {
         **plan,
@@ -59,14 +56,14 @@ def describe(arguments: list[str], libraries: list[str]) -> Start:
         "input_functions": job["input_functions"],
         "arguments": arguments,
         "called": job.get("called", sys.orig_argv[0]),
-        "environ": {_decode(name): _decode(value) for name, value in environ.items()},
+        "environ": environ,
         "cwd": posix.getcwd(),
         "roots": libraries,
         "modules": list(sys.modules),
         "hides_unicodedata": True,
         **versions(libraries),
         "executable": sys.executable,
-        "zone": zone,
+        **regional.describe(environ),
         "format": FORMAT,
         "ticks": job["detail"] != "inputs" or job["chaos"],
         "ident": sys.modules["_thread"].get_ident(),
@@ -98,8 +95,7 @@ def restore() -> None:
     environ: Any = posix.environ
     _set_environment(dict.fromkeys(map(_decode, environ)))
     _set_environment({name: value for name, value in start["environ"].items() if name and "=" not in name})
-    if start["zone"] and "TZ" not in start["environ"]:
-        posix.putenv("TZ", start["zone"])
+    regional.restore_zone()
     tzset()
     sys.executable = start["executable"]
     # Another environment's .pth files may have imported what the program had to import for itself.

@@ -9,6 +9,8 @@ Other modules read the journal's state, and change it only through the functions
 
 from __future__ import annotations
 
+import sys
+
 from replaytrace.runtime import _native
 from replaytrace.runtime._native import match_input, pass_input, write_input
 from replaytrace.runtime.core import blobs, errors, session
@@ -181,6 +183,8 @@ def _drift(wanted: str, expected: Input | None) -> NoReturn:
     if not expected and _native.events_left():
         recorded = "a turn of another thread, which has ended or was never started"
     message = f"the program asked for {wanted}, where the recording has {recorded}"
+    if handled := sys.exception():
+        _native.annotate("handling", errors.describe(handled))
     session.stop("drift", message, recorded=recorded, replayed=wanted)
 
 

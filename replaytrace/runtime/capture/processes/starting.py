@@ -6,7 +6,7 @@ from errno import EACCES
 from posix import POSIX_SPAWN_DUP2, X_OK, access, environ, execve, get_inheritable, putenv, stat, unsetenv
 
 from replaytrace.runtime import _native, _objects
-from replaytrace.runtime.capture import simulators
+from replaytrace.runtime.capture import regional, simulators
 from replaytrace.runtime.capture.files import location, pipes
 from replaytrace.runtime.capture.files.handles import File
 from replaytrace.runtime.capture.files.location import decode, encode, spelled
@@ -65,6 +65,8 @@ def _inherited() -> tuple[Any, ...] | None:
 
 def _change_variable(name: Any, value: Any) -> None:
     name, value = decode(name), None if value is None else decode(value)
+    if name == "TZ":
+        regional.zone_changed(value)
     _changed_variables[name] = value
     if value == session.start["environ"].get(name):
         del _changed_variables[name]
