@@ -353,12 +353,26 @@ cdef class Tracker(Machine):
         self.holders[node.id] = lasting
         return self.report(lasting)
 
+    cdef int uncover(self, Variable variable) except -1:
+        """A comprehension in a module or class body has ended, and the body's own variable of that name shows again."""
+        cdef Variable hidden = self.namespace(variable.scope.namespace).variables.get(variable.name)
+        if hidden is None or hidden.value is UNSET or variable.kind == BASELINE:
+            return 0
+        if not hidden.queued:
+            self.enqueue(hidden, ASSIGNED, variable.line)
+            hidden.step, hidden.code, hidden.call = variable.step, variable.code, variable.call
+            hidden.seen, hidden.text = UNSET, None
+        variable.kind = BASELINE
+        return 0
+
     cdef int report(self, Variable variable) except -1:
         cdef Watch watch = None
         cdef bint touched = variable.touched, differs
         cdef str note = variable.note
         variable.queued, variable.touched, variable.note = False, False, None
         value = variable.value
+        if value is UNSET and variable.scope.namespace >= 0:
+            self.uncover(variable)
         if type(value) is Node:
             self.catch_up()
         if self.path:

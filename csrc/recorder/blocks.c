@@ -151,6 +151,16 @@ static int reaches(Code *code, int start, int end)
     return start == end;
 }
 
+/* The blocks that a child of os.fork inherits were made before any variable was followed. */
+void blocks_follow(Code *code)
+{
+    for (int i = 0; code->instructions && i < code->size; i++)
+        for (int entry = 0; entry < 3; entry++) {
+            Block *open = code->instructions[i].open[entry];
+            for (Block *block = open ? open->closed : NULL; block; block = block->next) block->work |= WORK_FOLLOWED;
+        }
+}
+
 Block *block_make(Block **list, Code *code, int start, uint32_t key)
 {
     int entry = key & 3, how = key >> 2 & 7, end = how == END_NATURAL ? -1 : (int)(key >> 5);
@@ -191,6 +201,7 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
 
     block->key = key;
     block->work = (block->slot_count ? WORK_SLOTS : 0) | (code->has_cells ? WORK_CELLS : 0) | (block->effect_count ? WORK_EFFECTS : 0);
+    if (recorder.followed) block->work |= WORK_FOLLOWED;
     put_32(block->token, 0xce, block_count);
     uint8_t *p = begin_definition(96 + hits.bytes.size + stores.bytes.size + mutations.bytes.size);
     p = put_uint(put_uint(put_uint(put_array(p, 11), 1), block_count++), code->id);

@@ -26,6 +26,7 @@ typedef struct Effect {
     uint32_t name; /* the id of the attribute, plus 1, once it is needed */
     Node *target;
     Node *callee; /* of the call that has this effect only if it runs code which is not recorded */
+    struct Effect *arguments; /* of a call that is harmless by its name, unless it is a module's: `numpy.add` */
     struct Effect *next;
 } Effect;
 
@@ -55,7 +56,7 @@ typedef struct {
     Block *closed, *next;
 } Edge;
 
-enum { WORK_SLOTS = 1, WORK_CELLS = 2, WORK_EFFECTS = 4 };
+enum { WORK_SLOTS = 1, WORK_CELLS = 2, WORK_EFFECTS = 4, WORK_FOLLOWED = 8 };
 
 struct Block {
     uint32_t key;
@@ -89,6 +90,8 @@ typedef struct {
 } Code;
 
 void code_analyse(Code *code);
+int opcode_is_classified(int opcode);
+void blocks_follow(Code *code);
 const char *operator_text(int operator);
 Block *block_make(Block **list, Code *code, int start, uint32_t key);
 
@@ -149,6 +152,8 @@ void record_effects(Frame *frame, Block *block);
 void record_locals(Frame *frame);
 void record_afresh(Frame *frame);
 void record_cells(Frame *frame);
+void record_followed(Frame *frame, Block *block);
+void record_assigned(PyObject *name, PyObject *owner);
 void restate_locals(Frame *frame);
 void rescan_variables(Frame *frame);
 Namespace *namespace_of(PyObject *dict);

@@ -1,6 +1,8 @@
 /* Reads a code object once, to learn where its blocks end and which variables and objects each instruction changes. */
 #include "native.h"
 
+#include "../cpython/opcodes.h"
+
 #define STACK_MOST 64
 #define NODE_DEPTH_MOST 12
 #define SPLIT_LINES_MOST 2000 /* before 3.14, line events take quadratic time to set up */
@@ -31,7 +33,7 @@ typedef struct {
     Code *code;
     State state;  /* its run ends before the current line */
     Run line;     /* the current line so far */
-    int line_start, in_place, may_split;
+    int line_start, in_place, may_split, met_unknown;
     Instruction *at;
 } Reader;
 
@@ -152,6 +154,18 @@ static void store_into(Reader *r, EffectKind kind, Node *target)
     add_effect(r, target && target->kind == NODE_INSIDE ? EFFECT_CHANGE : kind, target);
 }
 
+/* Give the method call that was just added its arguments, in case its object turns out to be a module. */
+static void keep_arguments(Reader *r, int operands, int arguments)
+{
+    for (int i = 0; r->at->effects && !recorder.format_1 && i < arguments && i < 8; i++) {
+        Node *given = *peek(r, operands - 2 - i);
+        if (!given || given->kind == NODE_CONST || given->kind == NODE_ARITHMETIC) continue;
+        Effect *effect = allocate(sizeof *effect);
+        *effect = (Effect){.kind = EFFECT_ARGUMENT, .target = given, .next = r->at->effects->arguments};
+        r->at->effects->arguments = effect;
+    }
+}
+
 static void read_call(Reader *r, int arguments, int extra)
 {
     r->at->marks |= MARK_CALL;
@@ -169,6 +183,7 @@ static void read_call(Reader *r, int arguments, int extra)
         add_effect(r, kind, callee->owner);
         int is_unbound = callee->owner->kind == NODE_NAME && listed(HARMLESS_FUNCTIONS, callee->owner->object);
         harmless = query || (update && !is_unbound); /* `list.sort(xs)` */
+        if (harmless) keep_arguments(r, operands, arguments);
         result = listed(" get setdefault ", callee->object) && first ? item(callee->owner, first) : inside(callee->owner);
     } else if (callee && callee->kind == NODE_NAME && listed(" setattr delattr ", callee->object) && arguments > 1 && first) {
         store_into(r, EFFECT_ATTRIBUTE, node(NODE_ATTRIBUTE, first, *peek(r, operands - 3), NULL, 0));
@@ -210,6 +225,21 @@ static void read_binary(Reader *r, int operator)
     Node *right = pop(r), *left = pop(r);
     if (operator == NB_SUBSCR) push(r, item(left, right));
     else push(r, left && right && operator_text(operator) ? node(NODE_ARITHMETIC, left, right, NULL, operator) : NULL);
+}
+
+/* An instruction that stores nothing. The values that it leaves are not known by any expression. */
+static void read_other(Reader *r, int opcode, int arg)
+{
+    int effect = PyCompile_OpcodeStackEffectWithJump(opcode, arg, 0);
+    if (effect == PY_INVALID_STACK_EFFECT) effect = 0;
+    int results = opcode_results(opcode, effect);
+    if (results < 0) r->met_unknown = 1, results = STACK_MOST;
+    if (recorder.format_1) { /* which took an instruction that leaves more to have replaced the top as well */
+        int only_pushes = opcode == PUSH_NULL || opcode == BUILD_LIST || opcode == BUILD_MAP || opcode == BUILD_TUPLE;
+        results = effect > 0 ? effect + !only_pushes : 1;
+    }
+    r->state.depth += effect;
+    for (int i = 1; i <= results && i <= STACK_MOST; i++) *peek(r, i) = NULL;
 }
 
 static void read_instruction(Reader *r)
@@ -293,17 +323,22 @@ static void read_instruction(Reader *r)
     case NOP: case NOT_TAKEN: case KW_NAMES: case RESUME: case JUMP_FORWARD: case JUMP_BACKWARD:
     case JUMP_BACKWARD_NO_INTERRUPT:
         return;
-    default: {
-        int effect = PyCompile_OpcodeStackEffectWithJump(opcode, arg, 0);
-        if (effect == PY_INVALID_STACK_EFFECT) effect = 0;
-        /* An instruction that leaves more may have replaced what was on top; only a few are known not to. */
-        if (effect > 0 && opcode != PUSH_NULL && opcode != BUILD_LIST && opcode != BUILD_MAP && opcode != BUILD_TUPLE)
-            *peek(r, 1) = NULL;
-        for (; effect > 0; effect--) push(r, NULL);
-        r->state.depth += effect;
-        *peek(r, 1) = NULL;
+    default:
+        return read_other(r, opcode, arg);
     }
-    }
+}
+
+/* For the tests: reads one made-up instruction, and tells whether the analysis knew its opcode. */
+int opcode_is_classified(int opcode)
+{
+    PyCodeObject *object = (PyCodeObject *)Py_CompileString("name", "<opcode>", Py_eval_input);
+    if (!object) return -1;
+    Py_SETREF(object->co_consts, PyTuple_Pack(1, Py_None));
+    Instruction instructions[2] = {{0}, {.opcode = (uint8_t)opcode, .stores = {-1, -1}}};
+    Reader r = {.code = &(Code){.object = object, .instructions = instructions}, .at = &instructions[1]};
+    read_instruction(&r);
+    Py_DECREF(object);
+    return !r.met_unknown;
 }
 
 static void merge(Run *into, Run other)

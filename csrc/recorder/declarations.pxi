@@ -99,7 +99,8 @@ cdef extern from "recorder/native.h":
     ctypedef struct Recorder:
         int64_t step, stop, limit
         Thread *thread
-        int stepping, lines
+        int stepping, lines, format_1
+        PyObject *followed
         PyObject *on_stop
     ctypedef struct Code:
         PyObject *watcher
@@ -116,6 +117,10 @@ cdef extern from "recorder/native.h":
     int recorder_enter(Thread *) except -1
     void recorder_restart(int)
     void recorder_refresh()
+    void record_assigned(object name, object owner)
+    void blocks_follow(Code *code)
+    int opcode_is_classified(int opcode) except -1
+    void texts_start(object builtins)
     ctypedef struct PyFrameObject:
         pass
     void recorder_join(PyFrameObject *)

@@ -147,6 +147,8 @@ typedef struct {
     uint8_t *token;                   /* of the open step, or NULL */
     Block *open;
     int stepping, lines;
+    int format_1;       /* a rerun of such a recording must write its steps as that format's recorder did */
+    PyObject *followed; /* the names of the variables to check after every step, or NULL */
     PyObject *on_stop;
 } Recorder;
 
@@ -175,6 +177,11 @@ int recorder_enter(Thread *thread);
 void recorder_restart(int from_zero);
 void recorder_set_alarm(void);
 void recorder_refresh(void);
+
+/* texts.c: the source that is given to exec */
+
+void texts_start(PyObject *builtins);
+PyObject *text_starting(void);
 void recorder_join(PyFrameObject *frame);
 void recorder_stop(void);
 void callback_shorten(PyObject *callback);

@@ -104,6 +104,24 @@ def set_detail(bint stepping, bint lines):
     codes_instrument_all()
 
 
+def write_format_1():
+    recorder.format_1 = 1
+
+
+def follow_variables(tuple names):
+    recorder.followed = owned(names)
+    for code in codes_list():
+        blocks_follow(code_find(code))
+
+
+def watch_exec(builtins):
+    texts_start(builtins)
+
+
+def classifies(int opcode):
+    return bool(opcode_is_classified(opcode))
+
+
 def count_safepoints():
     events.counting = 1
     codes_instrument_all()
@@ -201,6 +219,10 @@ def watch_instructions(code, callback):
     Py_XDECREF(known.watcher)
     known.watcher = owned(callback)
     code_instrument(known)
+
+
+def assigned(name, owner):
+    record_assigned(name, owner)
 
 
 def refresh():

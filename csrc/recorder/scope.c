@@ -92,5 +92,5 @@ int code_meet(Thread *thread, PyObject *object, Code **found)
 int code_include(PyObject *object, Code **found)
 {
     if (!(*found = code_find(object))) *found = code_new((PyCodeObject *)object);
-    return code_instrument(*found) < 0 ? -1 : run_service("code_added", "(O)", object);
+    return code_instrument(*found) < 0 ? -1 : run_service("code_added", "(OIO)", object, (*found)->id, text_starting());
 }

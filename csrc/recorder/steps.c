@@ -102,6 +102,56 @@ int recorder_enter(Thread *thread)
     return continue_step(thread);
 }
 
+/* Greenlets swap stacks without an event. A frame that was swapped out is logged as yielding, and is kept under the
+ * address of the interpreter's frame until that runs again. */
+static void park(Thread *thread)
+{
+    Frame *frame = thread->top;
+    cut_step(frame);
+    sink.cursor = put_op(OP_YIELD);
+    *sink.cursor++ = 0xc0; /* None */
+    thread->top = frame->parent;
+    Entry *entry = entry_find((uintptr_t)frame->frame);
+    (entry ? entry : entry_add((uintptr_t)frame->frame))->data = frame;
+}
+
+static Frame *parked(PyFrame *real)
+{
+    Entry *entry = entry_find((uintptr_t)real);
+    Frame *frame = entry && !entry->id ? entry->data : NULL;
+    return frame && frame->frame == real && frame->code->object == frame_code(real) ? frame : NULL;
+}
+
+/* Make the log's stack that of the running greenlet. Returns 1 if its innermost frame is now the top one. */
+static int switch_greenlet(Thread *thread, PyFrame **current)
+{
+    PyFrame *running = *current;
+    Frame *known = NULL;
+    size_t count = 0;
+    for (PyFrame *real = running; real && !known; real = real->previous) {
+        if (parked(real)) count++;
+        else if (real == running || !_PyFrame_IsIncomplete(real))
+            for (known = thread->top; known && (known->frame != real || known->code->object != frame_code(real));) known = known->parent;
+    }
+    if (!count && !(known && known->frame == running)) return 0;
+    /* The hub, which runs no recorded code, has no caller of its own: the outermost frame stays as one. */
+    while (thread->top && thread->top != known && (known || thread->top->parent)) park(thread);
+    if (!count) return continue_step(thread) < 0 ? -1 : 1;
+    if (!recorder.token && continue_step(thread) < 0) return -1;
+    Frame **resumed = allocate(count * sizeof *resumed);
+    PyFrame *real = running;
+    for (size_t i = 0; i < count; real = real->previous)
+        if ((resumed[i] = parked(real))) entry_drop((uintptr_t)real), i++;
+    int status = 0;
+    while (count-- && status == 0) {
+        *current = resumed[count]->frame;
+        status = push(thread, resumed[count]->code, resumed[count], resumed[count]->start, ENTRY_CONTINUES);
+    }
+    *current = running;
+    free(resumed);
+    return status < 0 ? -1 : thread->top->frame == running;
+}
+
 /* The running frame is not the top one: another thread ran, or greenlets swapped stacks, or its start went unseen.
  * Returns 1 if the top frame is now the running one, 0 if that is not recorded, and -1 on an exception. */
 COLD int catch_up(Thread *thread, PyObject *object, int position)
@@ -111,6 +161,11 @@ COLD int catch_up(Thread *thread, PyObject *object, int position)
     if (recorder_enter(thread) < 0) return -1;
     PyFrame *current = *current_frame_of(thread->state);
     Frame *known = thread->top;
+    if (!recorder.format_1 && !(known && known->frame == current) && PyDict_GetItemString(PyImport_GetModuleDict(), "greenlet")) {
+        int found = switch_greenlet(thread, current_frame_of(thread->state));
+        if (found) return found;
+        known = thread->top;
+    }
     while (known && (known->frame != current || known->code != code)) known = known->parent;
     if (!known) return push(thread, code, take_suspended(thread), code->instructions[position].first, ENTRY_CONTINUES) < 0 ? -1 : 1;
     while (thread->top != known) {

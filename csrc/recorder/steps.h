@@ -80,6 +80,7 @@ HOT void name_step(Block *closed)
 HOT void record_block(Frame *frame, Block *block)
 {
     if (block->work & WORK_EFFECTS && !(frame->called && block->call_effects == block->effect_count)) record_effects(frame, block);
+    if (unlikely(block->work & WORK_FOLLOWED)) record_followed(frame, block);
     if (block->work & WORK_SLOTS) record_slots(frame, block);
     if (block->work & WORK_CELLS) {
         if (frame->cells_seen != cell_stores) record_cells(frame);

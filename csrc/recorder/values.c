@@ -5,7 +5,7 @@
 #include <datetime.h>
 
 #define ATTRIBUTES 32
-#define CHARACTERS 120
+#define CHARACTERS (unlikely(recorder.followed) ? 1000 : 120) /* four bytes of each must fit in `room` */
 #define BIG_BITS 2048
 #define TUPLE_ITEMS 64   /* in one value, however they nest */
 #define TABLE_SLOTS 256  /* a table that was once large may be nearly empty */
@@ -442,6 +442,7 @@ void look_at(PyObject *object, Look look, int deep)
 void rescan_begin(void)
 {
     rescan_credit = Py_MIN(RESCAN_CREDIT, rescan_credit + Py_MAX(recorder.step - rescan_step, 0) / 2);
+    if (recorder.followed) rescan_credit = RESCAN_CREDIT;
     rescan_step = recorder.step;
     epoch++;
 }

@@ -298,6 +298,12 @@ static int runs_a_setter(Frame *frame, Node *target, PyObject *object)
     return found && Py_TYPE(found)->tp_descr_set && !Py_IS_TYPE(found, &PyMemberDescr_Type);
 }
 
+COLD static void look_at_argument(Frame *frame, Node *node)
+{
+    PyObject *nearest, *object = evaluate(frame, node, &nearest);
+    if (object) look_at(object, LOOK_MAYBE, HAS_ATTRIBUTES(type_of(object)->shape));
+}
+
 typedef enum { KEY_UNKNOWN, KEY_UNSURE, KEY_KNOWN } Key;
 
 static inline void apply(Frame *frame, Effect *effect, PyObject *function, Key key)
@@ -316,6 +322,8 @@ static inline void apply(Frame *frame, Effect *effect, PyObject *function, Key k
     /* The item's value is true even if it was another that changed, and the preview then shows that one. */
     if (key == KEY_UNSURE && store_item(frame, effect, object, ITEMS)) return look_at(object, LOOK_SEEN, 0);
     Shape shape = type_of(object)->shape;
+    if (unlikely(shape == SHAPE_NAMED))
+        for (Effect *given = effect->arguments; given; given = given->next) look_at_argument(frame, given->target);
     if (!HAS_IDENTITY(shape) || (effect->kind == EFFECT_QUERY && !HAS_ATTRIBUTES(shape))) return;
     int is_sure = stores_into || effect->kind == EFFECT_CHANGE || effect->kind == EFFECT_IN_PLACE;
     int deep = HAS_ATTRIBUTES(shape)
@@ -366,6 +374,40 @@ void record_slots(Frame *frame, Block *block)
         }
         record_local(frame, slot);
     }
+}
+
+static int slot_named(Frame *frame, PyObject *name)
+{
+    for (int slot = 0; slot < frame->code->slot_count; slot++)
+        if (!PyUnicode_Compare(PyTuple_GET_ITEM(frame->code->object->co_localsplusnames, slot), name)) return slot;
+    return -1;
+}
+
+/* Check the followed variables, whatever the block seems to have changed. A library or a view may have changed them. */
+COLD void record_followed(Frame *frame, Block *block)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(recorder.followed); i++) {
+        PyObject *nearest, *name = PyTuple_GET_ITEM(recorder.followed, i);
+        int slot = slot_named(frame, name);
+        /* A new value may differ from the old one only past its preview, so every store is written. */
+        for (int k = 0; k < block->slot_count; k++)
+            if (block->slots[k] >> 1 == slot && frame->shadows[slot].kind == SHADOW_OTHER) frame->shadows[slot].bits = 0;
+        PyObject *value = slot >= 0 ? local_value(frame, slot) : evaluate(frame, &(Node){NODE_NAME, .object = name}, &nearest);
+        if (!value || type_of(value)->shape >= SHAPE_SCALAR) continue;
+        rescan_begin();
+        rescan(value);
+    }
+}
+
+/* Record what a fork assigned: a variable, or else a part of `owner`. To check more would show changes by libraries
+ * which the parent's log lacks, and those would look like divergences. */
+void record_assigned(PyObject *name, PyObject *owner)
+{
+    Frame *top = this_thread && this_thread == recorder.thread ? this_thread->top : NULL;
+    if (!top) return;
+    int slot = PyUnicode_Check(name) ? slot_named(top, name) : -1;
+    if (slot >= 0) record_local(top, slot);
+    look_at(owner, LOOK_CHANGED, 0);
 }
 
 /* Namespaces */

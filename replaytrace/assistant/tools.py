@@ -155,7 +155,8 @@ class Toolbox:
     def _history(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
         for change in subject.detailed.history(arguments["name"], function=arguments.get("function")):
             place = f"at {change.moment} {subject.place(change.file, change.line)} in {change.function}"
-            yield f"{place}: {change.name} = {change.value}" + (f" ({change.note})" if change.note else "")
+            remarks = "".join(f" ({remark})" for remark in (change.note, change.approximate) if remark)
+            yield f"{place}: {change.name} = {change.value}{remarks}"
 
     def _why(self, subject: Subject, arguments: Arguments) -> Iterable[str]:
         found = subject.detailed.why(arguments.get("name"), arguments.get("at"), limit=40)

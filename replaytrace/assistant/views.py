@@ -18,6 +18,7 @@ from replaytrace.query.results import (
     State,
     TestRun,
     Value,
+    excerpts,
 )
 from replaytrace.query.text import count
 
@@ -182,7 +183,10 @@ def new_output(subject: Subject, found: Forked, lines: int) -> list[str]:
 def divergence(subject: Subject, one: Divergence) -> str:
     """Describe one difference between two runs."""
     times = f", {one.count} times" if one.count > 1 else ""
-    a, b = (subject.safe(f"{one.name} = {side.value}" if one.name else side.value) for side in (one.a, one.b))
+    ours, theirs = (
+        subject.safe(f"{one.name} = {side.value}" if one.name else side.value, 2000) for side in (one.a, one.b)
+    )
+    a, b = excerpts(ours, theirs, 200)
     return (
         f"{one.kind} at {subject.place(one.file, one.line)} in {one.function}{times}: "
         f"first run (at {one.a.moment}) {a}; second run (at {one.b.moment}) {b}"
@@ -192,7 +196,7 @@ def divergence(subject: Subject, one: Divergence) -> str:
 def divergences(subject: Subject, found: Diff) -> Iterator[str]:
     """Describe the result of `diff`."""
     if found.same:
-        yield "The runs are the same."
+        yield found.sameness
     yield from (f"{number}. {divergence(subject, one)}" for number, one in enumerate(found.divergences, 1))
     yield from found.notices
 

@@ -60,7 +60,7 @@ def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
             (f"  {count(steps, 'step')}", "dim"),
         )
     if result.same:
-        say(("The runs are the same.", "bold green"))
+        say((result.sameness, "bold green"))
         return
     shown = result.divergences[: None if args.all else args.limit]
     for number, each in enumerate(shown, 1):
@@ -87,6 +87,8 @@ def _print(a: Trace, b: Trace, result: Diff, args: argparse.Namespace) -> None:
                 "together again at steps {} and {}".format(*each.rejoins) if each.rejoins else "they do not rejoin"
             )
             say((f"   {rejoins}", "dim"))
+        for consequence in each.consequences:
+            say((f"   with it, {consequence.summary}", "dim"))
     more = len(result.divergences) - len(shown)
     out.print()
     hidden = f" ({more:,} not shown; --all shows them)" if more else ""

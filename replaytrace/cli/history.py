@@ -73,6 +73,8 @@ def _print(trace: Trace, changes: list[Change]) -> None:
         value = common.plain("deleted", "italic") if change.kind == "deleted" else common.plain(change.value, "cyan")
         if change.note:
             value = common.plain(change.note, "cyan").append(" in ", "dim").append_text(value)
+        if change.approximate:
+            value.append(f"  ({change.approximate})", "yellow")
         place = common.plain(f"{trace.label(change.file)}:{change.line}")
         code = common.plain(common.shorten(statement, 48), "dim")
         rows.append([common.plain(change.moment), place, common.plain(change.function), code, value])

@@ -68,7 +68,10 @@ def _target(trace: Trace, target: ast.expr) -> Target:
     must_exist = isinstance(target, ast.Attribute) and not any(
         re.search(rf"\b{re.escape(target.attr)}\b", "\n".join(trace.source(file))) for file in trace.sources
     )
-    return {"text": ast.unparse(target), "must_exist": must_exist}
+    owner: str | None = "" if isinstance(target, ast.Name) else None
+    if isinstance(target, ast.Attribute | ast.Subscript) and ast.Call not in map(type, ast.walk(target.value)):
+        owner = ast.unparse(target.value)
+    return {"text": ast.unparse(target), "must_exist": must_exist, "owner": owner}
 
 
 def _branch(trace: Trace, moment: Moment) -> Change:
@@ -119,7 +122,9 @@ def _call(trace: Trace, change: Return | Raise, moment: Moment, action: Change) 
             f"{code.function} is a generator, so its call had returned before it began to run. "
             "Name the line that calls it: there --return gives something to iterate in its place."
         )
-    action.update({"kind": "entry", "step": step.call_id, "offset": None, "file": code.file, "function": code.function})
+    action.update(
+        {"kind": "entry", "step": step.call_id, "offset": None, "file": code.filename, "function": code.function}
+    )
     return Described(action, f"Made {code.function}() {verb} {value} without running, at step {step.call_id}", option)
 
 

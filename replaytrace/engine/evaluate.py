@@ -51,6 +51,7 @@ def _state(trace: Trace, moment: Moment, answer: dict[str, Any]) -> State:
         position = index - len(answer["frames"])
         if -position <= len(logged.stack) and logged.stack[position].function == frame.function:
             frame.call_id, frame.line = logged.stack[position].call_id, logged.stack[position].line
+            frame.file = logged.stack[position].file
         stack.append(frame)
     return State(moment, logged.thread, stack, None, logged.threads, logged.exception)
 

@@ -12,6 +12,7 @@ from replaytrace.engine.suspects import native_suspects
 from replaytrace.log.compare import first_difference
 from replaytrace.log.model import Difference
 from replaytrace.log.places import new_folder
+from replaytrace.log.text import excerpts
 from replaytrace.log.trace import Trace
 from replaytrace.temporary import temporary_folder, unfinished_folder
 
@@ -74,7 +75,11 @@ def _stopped(trace: Trace, again: Trace, run: Rerun) -> Difference | None:
 
     def difference(what: str, recorded: object, replayed: object) -> Difference:
         return Difference(
-            step, place.file if place else "", place.line if place else 0, what, str(recorded), str(replayed)
+            step,
+            place.file if place else "",
+            place.line if place else 0,
+            what,
+            *excerpts(str(recorded), str(replayed), 400),
         )
 
     if run.stop and run.stop["reason"] == "drift" and "recorded" in run.stop:

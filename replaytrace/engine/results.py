@@ -33,6 +33,7 @@ class DivergenceJson(TypedDict):
     b: SideJson
     count: int
     rejoins: dict[str, int] | None
+    consequences: list[DivergenceJson]
 
 
 class DoubtJson(TypedDict):

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from replaytrace.log import steps as ops
 from replaytrace.log._decoder import Heap, Node, render, split_records
 from replaytrace.log.model import OPEN, Block, Difference, Moment
+from replaytrace.log.text import excerpts
 
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
+_WIDTH = 400
 _ENDED = "the run ended"
 
 
@@ -117,14 +119,18 @@ def _explain(recorded: Trace, replayed: Trace, one: _Record | None, other: _Reco
                 )
                 if a != b:
                     before = _unchanged(replayed if a else recorded, step, change.name) if not (a and b) else ""
-                    texts = (side[-1] if side else before for side in (a, b))
-                    return Difference(step, change.file or place.file, change.line, change.name, *texts)
+                    texts = [side[-1] if side else before for side in (a, b)]
+                    return Difference(
+                        step, change.file or place.file, change.line, change.name, *excerpts(texts[0], texts[1], _WIDTH)
+                    )
     what = "the path taken"
     if one and other and one.op == other.op:
         what = {ops.RETURN: "the result", ops.YIELD: "the value yielded", ops.RAISE: "the exception"}.get(
             one.op, "a value" if one.values else what
         )
-    return Difference(step, place.file, place.line, what, _tell(recorded, one), _tell(replayed, other))
+    return Difference(
+        step, place.file, place.line, what, *excerpts(_tell(recorded, one), _tell(replayed, other), _WIDTH)
+    )
 
 
 def _same_place(recorded: Trace, replayed: Trace, step: int) -> bool:
@@ -152,5 +158,5 @@ def _tell(trace: Trace, record: _Record | None) -> str:
         return f"switched to thread {record.numbers[0]}"
     verb = {ops.RETURN: "returned ", ops.YIELD: "yielded ", ops.RAISE: "raised "}.get(record.op, "")
     if record.values:
-        return verb + ": ".join(render(value, 400)[0] for value in record.values)
+        return verb + ": ".join(render(value, 10_000)[0] for value in record.values)
     return "left by an exception" if record.op == ops.UNWIND else "changed a variable"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from replaytrace.log._decoder import Malformed, Style, unpack_all
@@ -16,7 +16,8 @@ _LIMIT = 1 << 31
 class Definitions:
     """As many as can be read; `problem` says why the rest cannot."""
 
-    def __init__(self, chunks: Iterable[Chunk]) -> None:
+    def __init__(self, chunks: Iterable[Chunk], source_name: Callable[[int, str, str], str]) -> None:
+        self._source_name = source_name
         self.codes: list[Code] = []
         self.blocks: list[Block] = []
         self.types: list[Type] = []
@@ -47,7 +48,7 @@ class Definitions:
             case (0, id, str(file), str(function), line, flags, count, tuple(slots)) if (
                 id == len(self.codes) and _numbers((id, line, flags, count)) and _texts(slots) and count <= len(slots)
             ):
-                self.codes.append(Code(id, file, function, line, flags, count, slots))
+                self.codes.append(Code(id, self._source_name(id, file, function), function, line, flags, count, slots))
             case (2, int(id), str(module), str(name), str(shape), tuple(fields)) if id == len(self.types) and _texts(
                 fields
             ):

@@ -118,7 +118,7 @@ def read_tests(annotations: Iterator[Annotation]) -> list[TestRun]:
             field(annotation.payload, "first_step", annotation.step),
             field(annotation.payload, "end_step", annotation.step),
         )
-        before = tests.get(id)
+        before = None if field(annotation.payload, "retry", False) else tests.get(id)
         if before is not None and field(annotation.payload, "phase", "") != "call":
             first = before.first_step
         if before is not None and (before.outcome == "failed" or outcome not in ("failed", "skipped")):

@@ -34,6 +34,12 @@ class Code:
     argument_count: int
     slots: tuple[str, ...]
 
+    @property
+    def filename(self) -> str:
+        """The file as the program knows it. `file` ends in `#N` where several sources ran under that name."""
+        name, _, edition = self.file.rpartition("#")
+        return name if name and edition.isdecimal() else self.file
+
 
 @dataclass(frozen=True, slots=True)
 class Block:
@@ -213,6 +219,8 @@ class Change:
     """What changed, if that lies past the part shown: `[5000] = 7`."""
     moment: str = ""
     """For `--at`: just before that run of that line. For an argument, the entry to the call."""
+    approximate: str | None = None
+    """Why the value or its line may not be exact, or None."""
 
 
 @dataclass(frozen=True, slots=True)

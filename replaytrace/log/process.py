@@ -15,6 +15,7 @@ from replaytrace.log import changes, chunks
 from replaytrace.log.calls import Calls, Clock
 from replaytrace.log.cells import cell_names
 from replaytrace.log.definitions import Definitions
+from replaytrace.log.editions import Editions
 from replaytrace.log.events import Events, field, read_tests, read_uncaught
 from replaytrace.log.failed_requests import failed_requests, failed_tasks
 from replaytrace.log.meta import read_meta
@@ -190,7 +191,7 @@ class ProcessLog:
 
     @cached_property
     def definitions(self) -> Definitions:
-        found = Definitions(self._stream(chunks.DEFINITIONS))
+        found = Definitions(self._stream(chunks.DEFINITIONS), self._editions.name)
         self._report(found.problem)
         return found
 
@@ -228,14 +229,28 @@ class ProcessLog:
             raise chunks.DamagedError(path, "its content does not match its name")
         return data
 
+    @cached_property
+    def _editions(self) -> Editions:
+        return Editions(self.annotations("source", "edition"), self._undamaged_blob)
+
+    def _undamaged_blob(self, name: str) -> bytes | None:
+        try:
+            return self.blob(name)
+        except chunks.DamagedError as error:
+            self._report(error.problem)
+            return None
+
+    def source_bytes(self, file: str) -> bytes | None:
+        """Return the source that a code object's `file` stands for, or None if the recording lacks it."""
+        # Reading the code objects names the editions.
+        found = self.sources.get(file) or (self._editions.contents.get(file) if self.codes else None)
+        return self._undamaged_blob(found) if isinstance(found, str) else found
+
     def source(self, file: str) -> list[str]:
         """The decoded lines of a recorded file, without line ends; empty if the recording lacks it."""
         if file not in self._lines:
-            try:
-                self._lines[file] = source_lines(self.blob(self.sources[file])) if file in self.sources else []
-            except chunks.DamagedError as error:
-                self._report(error.problem)
-                self._lines[file] = []
+            data = self.source_bytes(file)
+            self._lines[file] = source_lines(data) if data else []
         return self._lines[file]
 
     def short(self, file: str) -> str:

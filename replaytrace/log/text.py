@@ -41,3 +41,16 @@ def size_text(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" or size >= 10 else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
+
+
+def common_length(a: str, b: str) -> int:
+    """Return the length of the prefix that two texts share."""
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def excerpts(a: str, b: str, width: int) -> tuple[str, str]:
+    """Cut two texts to about `width` characters each, around the place where they first differ."""
+    common = common_length(a, b)
+    start = common - width // 3 if max(len(a), len(b)) > width and common > width // 2 else 0
+    a, b = ("…" * (start > 0) + text[start : start + width] + "…" * (len(text) > start + width) for text in (a, b))
+    return a, b

@@ -5,14 +5,23 @@ from __future__ import annotations
 import bisect
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.changes import parse_name
 from replaytrace.log.model import Change
+from replaytrace.log.text import common_length, excerpts
 from replaytrace.log.trace import Trace
 from replaytrace.query.controls import LONG_REPLAY_MS, Controls
 
 _SHORT_RUN_STEPS = 200_000
+_PATIENCE_SECONDS = 5
+_SEEN_AT_A_GLANCE = 60  # characters
+_IN_PLACE = re.compile(r"(?:[-+*/|&^%@]|<<|>>)=")
+_FROM_THE_LOG = (
+    "the log has values cut and as each block ended, so it can merge changes, and miss those by a library or past a cut"
+)
 
 
 def history(
@@ -28,8 +37,8 @@ def history(
 ) -> Iterator[Change]:
     """Yield a variable's changes from step `first` up to `end`. A name that is only an attribute means `self.name`.
 
-    The log has objects as they were at the ends of blocks. Where that may merge the changes of several lines, a short
-    run is replayed line by line; with `replay`, so is a long one.
+    The log has objects as they were at the ends of blocks. So for any value but a whole and immutable one, a run of
+    few steps is replayed line by line; with `replay`, so is a long one. Failing that, a notice says what may be amiss.
     """
 
     def read(source: Trace, first: int, end: int, call_id: int | None) -> Iterator[Change]:
@@ -48,18 +57,65 @@ def history(
             controls.check()
 
     changes = read(trace, first, end, call_id)
-    if replay is False or not (replay or is_short(trace)) or trace.meta.get("detail") == "lines":
-        return changes
+    if replay is False or not (replay or is_short(trace)):
+        return _from_the_log(trace, changes, controls, "--replay gives the exact history")
     logged = list(changes)
-    if not any(_may_be_merged(trace, change) for change in logged):
+    if all(_is_plain(change) for change in logged) and name.isidentifier():
         return iter(logged)
-    with _by_line(trace, controls) as (fine, steps):
+    with _by_line(trace, name, controls, patient=bool(replay)) as (fine, steps):
         if fine is None:
-            controls.tell("the run could not be replayed line by line, so changes within one block show as one.")
-            return iter(logged)
+            advice = "the run could not be replayed line by line" + (
+                "" if replay else " quickly; --replay waits longer"
+            )
+            return _from_the_log(trace, iter(logged), controls, advice)
         low, high = bisect.bisect_left(steps, first), bisect.bisect_left(steps, end)
-        found = read(fine, low, high, None if call_id is None else bisect.bisect_left(steps, call_id))
-        return iter([_placed(trace, change, steps) for change in found])
+        found = list(read(fine, low, high, None if call_id is None else bisect.bisect_left(steps, call_id)))
+        if any(change.cut and change.type not in ("str", "bytes") for change in found):
+            controls.tell(
+                "a change past the `…` of a value shows only if your code stored that item or called a method."
+            )
+        return iter([_placed(trace, change, steps) for change in _with_differences(found)])
+
+
+def _is_plain(change: Change) -> bool:
+    """Return whether only an assignment can change the value, and the log holds all of it."""
+    if change.cut or not change.name.isidentifier():
+        return False
+    return change.object_id is None and change.type not in ("tuple", "frozenset") and change.kind != "mutated"
+
+
+def _from_the_log(trace: Trace, changes: Iterator[Change], controls: Controls, advice: str) -> Iterator[Change]:
+    """Pass the log's changes on, and say where they may not be exact."""
+    told = False
+    for change in changes:
+        if not _is_plain(change):
+            if not told:
+                controls.tell(f"{_FROM_THE_LOG}; {advice}.")
+            told = True
+            if line := _merged_up_to(trace, change):
+                change = dataclasses.replace(change, approximate=f"as of line {line}")
+        yield change
+
+
+def _merged_up_to(trace: Trace, change: Change) -> int | None:
+    """Return the last later line of the block that may have changed the value too."""
+    if change.kind in ("argument", "deleted") or not 0 <= change.step < trace.steps:
+        return None
+    if change.type in ("str", "bytes") and change.name.isidentifier():
+        return None
+    block = trace.step(change.step).block
+    source = trace.source(block.code.file)
+    in_place = [line for _, line in block.stores if _IN_PLACE.search("".join(source[line - 1 : line]))]
+    return max((n for n in (*in_place, *(line for _, line in block.mutations)) if n > change.line), default=None)
+
+
+def _with_differences(changes: list[Change]) -> Iterator[Change]:
+    """Note what is new in a long text, where a row that is cut to fit a screen would hide that."""
+    for before, change in zip([None, *changes], changes, strict=False):
+        is_text = change.type in ("str", "bytes") and not change.note
+        if before and is_text and _SEEN_AT_A_GLANCE < common_length(before.value, change.value) < len(change.value):
+            change = dataclasses.replace(change, note=excerpts(before.value, change.value, _SEEN_AT_A_GLANCE)[1])
+        yield change
 
 
 def _placed(trace: Trace, change: Change, steps: list[int]) -> Change:
@@ -71,32 +127,30 @@ def _placed(trace: Trace, change: Change, steps: list[int]) -> Change:
 
 def is_short(trace: Trace) -> bool:
     """Return whether a run is short enough to be replayed line by line without the user's asking."""
-    return trace.steps <= _SHORT_RUN_STEPS and trace.millis(trace.steps) <= LONG_REPLAY_MS and trace.complete
-
-
-def _may_be_merged(trace: Trace, change: Change) -> bool:
-    if change.kind == "argument" or not 0 <= change.step < trace.steps:
-        return False
-    if change.number is not None and change.name.isidentifier():
-        return False
-    block = trace.step(change.step).block
-    return block.line != block.last_line and (change.kind == "mutated" or bool(block.mutations))
+    return trace.steps <= _SHORT_RUN_STEPS and trace.complete
 
 
 @contextlib.contextmanager
-def _by_line(trace: Trace, controls: Controls) -> Iterator[tuple[Trace | None, list[int]]]:
-    """Replay with a step for each line. Yield the replay, and for each of its steps the enclosing step of `trace`."""
+def _by_line(trace: Trace, name: str, controls: Controls, patient: bool) -> Iterator[tuple[Trace | None, list[int]]]:
+    """Replay with a step for each line, and check the variable after each.
+
+    Yield the replay, and for each of its steps the enclosing step of `trace`.
+    """
     from replaytrace.engine.detailed import scratch_recording
     from replaytrace.engine.rerun import rerun
 
+    root = parse_name(trace.definitions, name)[0]
+    # A replay does not wait, so a slow run may well replay quickly. One that computes for long is given up.
+    seconds = 60 if trace.millis(trace.steps) <= LONG_REPLAY_MS else _PATIENCE_SECONDS
     with scratch_recording() as folder:
         try:
             rerun(
                 trace,
                 folder,
                 detail="lines",
+                actions=[{"module": "follow", "names": [root, "self"] if root == name else [root]}],
                 cancel=controls.cancel,
-                timeout=None if trace.steps > _SHORT_RUN_STEPS else 60,
+                timeout=None if patient else seconds,
             )
             fine = Trace(folder)
             steps = _enclosing_steps(trace, fine)

@@ -4,7 +4,7 @@ Importing this module loads every analysis, so a command that must start quickly
 """
 
 from replaytrace.analysis.check.result import Checked
-from replaytrace.analysis.diff.result import Diff, Divergence, Side, excerpts
+from replaytrace.analysis.diff.result import Diff, Divergence, Side
 from replaytrace.analysis.export.result import Exported
 from replaytrace.analysis.localize.result import Localization, Suspect
 from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
@@ -30,6 +30,7 @@ from replaytrace.log.model import (
     TestRun,
     Value,
 )
+from replaytrace.log.text import excerpts
 from replaytrace.log.trace import Trace
 from replaytrace.query.views import View
 from replaytrace.store.catalog import Entry, Group, Summary

@@ -47,6 +47,9 @@ def stop_at(step: int, callback: Callable[[FrameType], object] | None) -> None:
 def watch_instructions(code: CodeType, callback: Callable[[CodeType, int], object] | None) -> None:
     """Call back, in runtime mode, before each instruction of a recorded code object. It may return DISABLE."""
 
+def assigned(name: str | None, owner: object) -> None:
+    """Record a variable of the running frame, or the object whose attribute or item an action has assigned."""
+
 def refresh() -> None:
     """Record the variables of every frame of this thread anew, after an action changed some."""
 
@@ -115,6 +118,18 @@ def close_log() -> None:
 
 def set_detail(stepping: bool, lines: bool) -> None:
     """Choose whether steps are recorded, and whether each line is one."""
+
+def write_format_1() -> None:
+    """Write steps exactly as the recorder of format 1 did, so that a rerun of such a recording matches it."""
+
+def follow_variables(names: tuple[str, ...]) -> None:
+    """Check the variables with these names after every step, and keep more of each string."""
+
+def watch_exec(builtins: object) -> None:
+    """Pass the source given to `exec`, `eval` and `compile` on to the `code_added` and `compiled` services."""
+
+def classifies(opcode: int) -> bool:
+    """Return whether the bytecode analysis knows what an opcode does."""
 
 def count_safepoints() -> None:
     """Start counting safepoints, the places at which a rerun can repeat a thread switch or a signal."""

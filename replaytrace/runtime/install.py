@@ -80,6 +80,7 @@ def prepare_recorder() -> None:
         "library_files": scope.library_files,
         "judge": scope.is_recorded,
         "code_added": sources.code_added,
+        "compiled": sources.compiled,
         "instrument": monitoring.instrument,
         "describe": dataframes.describe,
         "out_of_steps": journal.out_of_steps,
@@ -121,6 +122,8 @@ def _run() -> None:
     if session.job["chaos"]:
         _native.set_chaos(int.from_bytes(posix.urandom(8)))
     monitoring.start(session.job["detail"], start["ticks"])
+    if session.recorded_since(2):
+        monitoring.hide_tool()
     if session.rerun and not journal.live:
         from replaytrace.runtime.core import sandbox
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
+from replaytrace.query.results import excerpts
 from replaytrace.query.text import printable
 
 Piece = tuple[str, str]
@@ -85,9 +86,8 @@ def paragraph(text: str, width: int, role: str = "", indent: int = 0) -> list[Li
 
 def apart(a: str, b: str, width: int) -> tuple[str, str]:
     """Cut two texts to `width` cells in all, dropping their common start if it would hide the difference."""
-    common = next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    if len(a) + len(b) > width and common > width // 4:
-        a, b = ("…" + text[common - width // 6 :] for text in (a, b))
+    if len(a) + len(b) > width:
+        a, b = excerpts(a, b, max(width // 2, width - min(len(a), len(b))))
     a = clip(a, max(width // 2, width - len(b)))
     return a, clip(b, width - cell_len(a))
 

@@ -12,13 +12,14 @@ if TYPE_CHECKING:
 
     from replaytrace.wire.chance import Chance
 
-    type Action = Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock
+    type Action = Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock | Follow
 
     class Target(TypedDict):
         """What `--set` assigns to. `must_exist` marks an attribute that no recorded source mentions."""
 
         text: str
         must_exist: bool
+        owner: str | None  # whose attribute or item it is; "" for a variable; None if evaluating that would run a call
 
     class Change(TypedDict, total=False):
         """One change of a fork. Its kind decides which of the later fields it has."""
@@ -158,6 +159,12 @@ if TYPE_CHECKING:
         module: Literal["ancestor"]
         process: str
         actions: list[Change]
+
+    class Follow(TypedDict):
+        """Check the variables with these names after every step."""
+
+        module: Literal["follow"]
+        names: list[str]
 
     class RecordedClock(TypedDict):
         """Give a fork all its parent's clock readings, in order."""

@@ -14,6 +14,7 @@ from replaytrace.analysis.diff.groups import Groups
 from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Diff, Divergence, Matching, Side
+from replaytrace.analysis.diff.rounds import ExtraRounds, with_extra_rounds
 from replaytrace.analysis.diff.values import Comparer
 from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, by_thread, windows
 from replaytrace.engine.changes import When
@@ -85,24 +86,32 @@ def _compare(
     vocabulary, noise, groups = Vocabulary(a, b), Noise(a, b), Groups()
     comparer = Comparer(vocabulary, noise, a.boundaries[identical_chunks(a, b)])
     matchings = _Matcher(), _Matcher()
+    extras: list[ExtraRounds] = []
     done, total = 0, extents[0].stop - extents[0].start
     for parts in by_thread(extents, lambda: check_cancel(cancel)):
         own = Groups()
         for window in windows(parts, vocabulary, lambda: check_cancel(cancel), hasty=hasty):
             for left, right, gaps in window.gaps:
                 own.absorb(branches.collect(vocabulary, left, right, gaps, own))
+            extras += window.extras
             comparer.compare(window.stretches, own)
             for matcher, stretch in zip(matchings, window.stretches, strict=True):
                 matcher.add(stretch)
             done += len(window.stretches[0].step)
             if progress:
                 progress(min(done, total), total)
-            if hasty and own.divergences():
+            if hasty and (extras or own.divergences()):
                 break
         groups.absorb(own)
     forward, backward = (matcher.matching() for matcher in matchings)
     events.compare_inputs(groups, extents, forward, noise)
     found = _without_wholes(groups.divergences()) + list(events.compare_outcomes(extents, noise))
+    if extents[0].call is None:
+        found += events.compare_environments(a, b)
+    found = _with_moments(a, b, found)
+    # A fork's first divergence is the very first, even where later rounds of a loop explain it.
+    explained = with_extra_rounds((a, b), extras, [] if hasty else found)
+    found = found * hasty + _with_moments(a, b, explained)
 
     def order(each: Divergence) -> tuple[int, ...]:
         # An ending is only the consequence of the rest, wherever it is placed.
@@ -114,8 +123,16 @@ def _compare(
     if noise.ignored:
         notices.append(f"Left out as timings or addresses: {', '.join(list(dict.fromkeys(noise.ignored))[:8])}.")
     sizes = extents[0].stop - extents[0].start, extents[1].stop - extents[1].start
-    found = [replace(each, a=_with_moment(a, each.a, each), b=_with_moment(b, each.b, each)) for each in found]
-    return Diff(found, forward, backward, sum(forward.lengths), sizes, tuple(notices))
+    cut = sorted(comparer.cut)
+    if cut and not found:
+        notices.append(
+            f"Cut values were compared only as far as the `…`: {', '.join(cut[:8])}. `eval` gives them whole."
+        )
+    return Diff(found, forward, backward, sum(forward.lengths), sizes, tuple(notices), tuple(cut))
+
+
+def _with_moments(a: Trace, b: Trace, found: list[Divergence]) -> list[Divergence]:
+    return [replace(each, a=_with_moment(a, each.a, each), b=_with_moment(b, each.b, each)) for each in found]
 
 
 def _with_moment(trace: Trace, side: Side, divergence: Divergence) -> Side:

@@ -11,13 +11,15 @@ from typing import Any
 
 from replaytrace.analysis.diff.groups import Group, Groups
 from replaytrace.analysis.diff.noise import Noise
-from replaytrace.analysis.diff.result import Divergence, Matching, Side, common_length, excerpts
+from replaytrace.analysis.diff.result import Divergence, Matching, Side
 from replaytrace.analysis.diff.window import Extent
 from replaytrace.engine.behaviour import Item, split_lines, without_noise, without_places
 from replaytrace.engine.observed import outcome_of
 from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import Input, Moment
+from replaytrace.log.text import common_length, excerpts
 from replaytrace.log.trace import Trace
+from replaytrace.masking import Masker
 from replaytrace.wire import files, network, sqlite
 from replaytrace.wire.inputs import CLOCK, ENTROPY
 
@@ -25,6 +27,8 @@ from replaytrace.wire.inputs import CLOCK, ENTROPY
 # runs, so of them only a failure on one side counts.
 _CONTENT = (files.OPEN, files.READ, files.STDIN, files.PIPE_READ, *network.READS, sqlite.FETCH, ENTROPY)
 _WIDTH = 200
+
+type _Line = tuple[int, str]
 
 
 def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Matching, noise: Noise) -> None:
@@ -73,11 +77,45 @@ def _input_difference(a: Trace, b: Trace, ours: Input, theirs: Input, noise: Noi
         return None
     if not ours.ok or ours.result == theirs.result:
         return None
+    if ours.kind == files.FILE and isinstance(ours.key, tuple) and _is_edited_source(a, b, files.path_of(ours.key)):
+        return None
     left, right = _content(a, ours), _content(b, theirs)
     if without_noise(left) == without_noise(right):
         return None
     left, right = excerpts(left, right, _WIDTH)
     return f"#{ours.id} {left}", f"#{theirs.id} {right}"
+
+
+def _is_edited_source(a: Trace, b: Trace, path: str) -> bool:
+    """pytest and tracebacks read the sources. That an edit shows there is no news."""
+    return path in a.sources and path in b.sources and a.sources[path] != b.sources[path]
+
+
+def compare_environments(a: Trace, b: Trace) -> Iterator[Divergence]:
+    """Yield each environment variable that differs and that a line which ran names in quotes."""
+    ours, theirs = (trace.start.get("environ") or {} for trace in (a, b))
+    for name in sorted(ours.keys() | theirs.keys()):
+        if ours.get(name) == theirs.get(name):
+            continue
+        left, right = (_naming(trace, name, environ.get(name)) for trace, environ in ((a, ours), (b, theirs)))
+        if left and right:
+            yield Divergence("input", left.file, left.line, a.location(left.step).function, f"${name}", left, right)
+
+
+def _naming(trace: Trace, name: str, value: str | None) -> Side | None:
+    """Find the first run of a line that has the name as a string, and give it the variable's value."""
+    lines = {
+        block: (file, number)
+        for file in {code.file for code in trace.codes}
+        for number, text in enumerate(trace.source(file), 1)
+        if name in text and (f'"{name}"' in text or f"'{name}'" in text)
+        for block in trace.blocks_at(file, number)
+    }
+    step = trace.find_step(-1, blocks=lines) if lines else None
+    if step is None:
+        return None
+    shown = "(not set)" if value is None else Masker(trace.start.get("environ") or {}).named(name, repr(value))
+    return Side(step, *lines[trace.step(step).block.id], shown)
 
 
 def _content(trace: Trace, found: Input) -> str:
@@ -173,7 +211,7 @@ def _compare_output(extents: tuple[Extent, Extent], stream: str, noise: Noise) -
     printed = [_Printed(extent, stream) for extent in extents]
     differing = (
         (ours, theirs)
-        for ours, theirs in zip_longest(printed[0].lines(), printed[1].lines())
+        for ours, theirs in _paired(list(printed[0].lines()), list(printed[1].lines()))
         if not (ours and theirs)
         or (ours[1] != theirs[1] and not _only_noise(a, printed[0].step_at(ours[0]), (ours[1], theirs[1]), noise))
     )
@@ -181,11 +219,18 @@ def _compare_output(extents: tuple[Extent, Extent], stream: str, noise: Noise) -
         return
     common = common_length(*(line[1] if line else "" for line in first))
     positions = [line[0] + common if line else None for line in first]
-    shown = [repr(line[1]) if line else "(no more)" for line in first]
+    shown = [repr(line[1]) if line else "(no such line)" for line in first]
     left, right = map(_Printed.side, printed, positions, excerpts(shown[0], shown[1], _WIDTH))
     place = left if first[0] else right
     function = (a if first[0] else b).location(place.step).function if place.file else ""
     yield Divergence("outcome", place.file, place.line, function, stream, left, right, 1 + sum(1 for _ in differing))
+
+
+def _paired(a: list[_Line], b: list[_Line]) -> Iterator[tuple[_Line | None, _Line | None]]:
+    """Pair the lines of two outputs, without the end that they share: an inserted line must not shift the rest."""
+    while a and b and a[-1][1] == b[-1][1]:
+        del a[-1], b[-1]
+    return zip_longest(a, b)
 
 
 def _printing_lines(trace: Trace, step: int) -> list[int]:

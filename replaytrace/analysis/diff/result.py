@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypedDict
 
 from replaytrace.engine.results import DivergenceJson, SideJson
+from replaytrace.log.text import excerpts
 
 
 class DiffJson(TypedDict):
@@ -17,19 +18,6 @@ class DiffJson(TypedDict):
     divergences: list[DivergenceJson]
     steps: dict[str, int]
     notices: list[str]
-
-
-def common_length(a: str, b: str) -> int:
-    """Return the length of the prefix that two texts share."""
-    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-
-
-def excerpts(a: str, b: str, width: int) -> tuple[str, str]:
-    """Two texts cut to about that width, around the place where they first differ."""
-    common = common_length(a, b)
-    start = common - width // 3 if max(len(a), len(b)) > width and common > width // 2 else 0
-    a, b = ("…" * (start > 0) + text[start : start + width] + "…" * (len(text) > start + width) for text in (a, b))
-    return a, b
 
 
 @dataclass(frozen=True)
@@ -68,6 +56,8 @@ class Divergence:
     """The steps in both runs of the first thousand."""
     rejoins: tuple[int, int] | None = None
     """For a branch, the steps at which the runs are together again."""
+    consequences: tuple[Divergence, ...] = ()
+    """For a loop's extra rounds: the differences that come with them, such as the list looped over and a sum."""
 
     @property
     def moment(self) -> str:
@@ -76,7 +66,7 @@ class Divergence:
 
     @property
     def summary(self) -> str:
-        return f"{self.name or self.kind}: {self.a.value} → {self.b.value}"
+        return f"{self.name or self.kind}: {' → '.join(excerpts(self.a.value, self.b.value, 120))}"
 
     def to_json(self) -> DivergenceJson:
         """Return one entry of `divergences` in `diff --json`."""
@@ -91,6 +81,7 @@ class Divergence:
             "b": self.b.to_json(),
             "count": self.count,
             "rejoins": {"a": self.rejoins[0], "b": self.rejoins[1]} if self.rejoins else None,
+            "consequences": [each.to_json() for each in self.consequences],
         }
 
 
@@ -129,6 +120,13 @@ class Diff:
     """How many steps of each run have a match."""
     steps: tuple[int, int] = (0, 0)
     notices: tuple[str, ...] = ()
+    cut: tuple[str, ...] = ()
+    """The variables that were compared only as far as their previews go."""
+
+    @property
+    def sameness(self) -> str:
+        """What can be said of two runs without a divergence."""
+        return "No difference shows, but cut values were not compared whole." if self.cut else "The runs are the same."
 
     @property
     def same(self) -> bool:

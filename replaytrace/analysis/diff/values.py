@@ -26,6 +26,7 @@ _NAMES = 1 << 22
 _GLOBAL = -1
 _ARGUMENT = KINDS.index("argument")
 _CLOSER_LOOKS = 3
+_SAMPLE = 20_000  # steps
 
 
 def _steady(text: str) -> str:
@@ -103,6 +104,10 @@ class Changes:
     def line(self) -> Column:
         return np.asarray(self._by_site[2][self._site])
 
+    def cut_names(self) -> set[str]:
+        """Return the variables of which some value is cut."""
+        return {site.name for site in self._sites if site.cut}
+
     def text(self, row: int) -> str:
         """Return the recorded value in a row, as text."""
         text, numeric = self._texts[row], self._sites[self._site[row]].numeric
@@ -157,13 +162,20 @@ class Comparer:
 
     def __post_init__(self) -> None:
         self._names: dict[str, int] = {RESULT: 0}
+        self.cut: set[str] = set()
+        """The variables whose values were compared only as far as their previews go."""
         self._recut = any(self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes)
 
     def compare(self, stretches: tuple[Stretch, Stretch], groups: Groups) -> None:
         """Add the differing values of two aligned stretches to `groups`."""
         if stretches[0].first == stretches[1].first and stretches[0].stop == stretches[1].stop <= self.identical:
+            # The start of a stretch is sample enough for a notice.
+            start, log = stretches[0].first, stretches[0].trace.step_log
+            sample = batches(log, start, min(start + _SAMPLE, stretches[0].stop), result_name=RESULT)
+            self.cut.update(site.name for batch in sample for site in batch.sites if site.cut)
             return
         a, b = (Changes(stretch, self._names) for stretch in stretches)
+        self.cut.update(a.cut_names())
         if a.agrees_with(b):
             return
         (keys_a, rows_a), (keys_b, rows_b) = a.last_per_step(a.head), b.last_per_step(b.twin)

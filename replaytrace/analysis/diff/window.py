@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from replaytrace.analysis.diff.align import Alignment, Column, Gap, Lane, align
-from replaytrace.analysis.diff.keys import Vocabulary
+from replaytrace.analysis.diff.keys import BlockKeys, Vocabulary
+from replaytrace.analysis.diff.rounds import ExtraRounds, extra_rounds
 from replaytrace.log.trace import Trace
 
 STEPS = 1 << 18
@@ -135,6 +136,7 @@ class Window:
 
     stretches: tuple[Stretch, Stretch]
     gaps: list[tuple[Lane, Lane, list[Gap]]]
+    extras: list[ExtraRounds] = field(default_factory=list)
 
 
 def windows(
@@ -159,7 +161,8 @@ def windows(
                 return
             firsts, size, joined = [a.stop - 1, b.stop - 1], usual, True
             continue
-        aligned = list(_align_threads(a, b, vocabulary, joined, check))
+        extras: list[ExtraRounds] = []
+        aligned = list(_align_threads(a, b, vocabulary, joined, check, extras))
         finished = a.is_last and b.is_last
         if not finished and len(aligned) == 1:
             left, right, alignment = aligned[0]
@@ -178,7 +181,7 @@ def windows(
                 finished = True
         for left, right, alignment in aligned:
             _mark(a, b, left, right, alignment)
-        yield Window((a, b), [(left, right, alignment.gaps) for left, right, alignment in aligned])
+        yield Window((a, b), [(left, right, alignment.gaps) for left, right, alignment in aligned], extras)
         if finished or len(aligned) != 1:
             return
 
@@ -205,15 +208,26 @@ def _looped(a: Stretch, b: Stretch) -> bool:
 
 
 def _align_threads(
-    a: Stretch, b: Stretch, vocabulary: Vocabulary, joined: bool, check: Callable[[], None]
+    a: Stretch, b: Stretch, vocabulary: Vocabulary, joined: bool, check: Callable[[], None], extras: list[ExtraRounds]
 ) -> Iterator[tuple[Lane, Lane, Alignment]]:
+    """Align each thread. The rounds of loops that only one side ran are left out, and added to `extras`."""
     threads = a.rows_by_thread(), b.rows_by_thread()
     for thread in sorted(threads[0].keys() | threads[1].keys()):
-        lanes = []
-        for stretch, known, keys in zip((a, b), threads, vocabulary.blocks, strict=True):
-            rows = known.get(thread, np.empty(0, np.int64))
-            lanes.append(Lane(stretch.step[rows], stretch.block[rows], stretch.call[rows], stretch.depth[rows], keys))
-        yield lanes[0], lanes[1], align(*lanes, joined=joined, check=check)
+        rows = [known.get(thread, np.empty(0, np.int64)) for known in threads]
+        lanes = _lane(a, rows[0], vocabulary.blocks[0]), _lane(b, rows[1], vocabulary.blocks[1])
+        alignment = align(*lanes, joined=joined, check=check)
+        if found := list(extra_rounds(vocabulary.traces, lanes, alignment.gaps)):
+            for extra in found:
+                steps = (a, b)[extra.side].step[rows[extra.side]]
+                rows[extra.side] = rows[extra.side][(steps <= extra.heads[extra.side]) | (steps > extra.last_step)]
+            extras += found
+            lanes = _lane(a, rows[0], vocabulary.blocks[0]), _lane(b, rows[1], vocabulary.blocks[1])
+            alignment = align(*lanes, joined=joined, check=check)
+        yield *lanes, alignment
+
+
+def _lane(stretch: Stretch, rows: Column, keys: BlockKeys) -> Lane:
+    return Lane(stretch.step[rows], stretch.block[rows], stretch.call[rows], stretch.depth[rows], keys)
 
 
 def _mark(a: Stretch, b: Stretch, left: Lane, right: Lane, alignment: Alignment) -> None:

@@ -50,7 +50,7 @@ def why(
     slicer = Slicer(Runs(trace, check=lambda: check_cancel(cancel)), thorough=limit is None)
     step = slicer.runs.with_source(moment.step)
     run = _run_at(slicer.runs, moment if step == moment.step else Moment(step, after=True), whole=name is None)
-    value = ""
+    value, known = "", None
     if name is not None:
         node = _expression(name, slicer, run)
         known = slicer.values.of(node, run)
@@ -71,8 +71,13 @@ def why(
     chain = links(slicer, found, groups)
     if not value and name is not None and start and start[0][0].kind == "mutation" and not start[0][0].doubt:
         value = slicer.value_of(start[0][0]) if start[0][0].binding and not start[0][0].path else ""
+    notices = _notices(found)
+    if name is not None and known and known.mutable:
+        notices.append(
+            f"The value is as the log last saw it; `eval --at {by_step(trace, moment)}` gives the exact one."
+        )
     place = moment.step, run.code.file, run.statement.line
-    return Explanation(subject, value, *place, chain, omitted, _notices(found), by_step(trace, moment))
+    return Explanation(subject, value, *place, chain, omitted, notices, by_step(trace, moment))
 
 
 def with_failure(trace: Trace, at: str = "failure") -> Trace:

@@ -18,13 +18,12 @@ from replaytrace.analysis.why.facts import MOVING, Binding, Module, Write, root_
 from replaytrace.analysis.why.routes import Routes, overlap
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
-from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, child, index_of, objects_in, type_name
+from replaytrace.analysis.why.values import ANY, ONLY_READ, SEQUENCES, Values, child, index_of, objects_in, type_name
 from replaytrace.log.model import Value
 from replaytrace.log.steps import ATTRIBUTE, ITEM, MUTATED
 
 _ARRAYS = ("ndarray", "array", "memoryview", "bytearray")
 _CONTAINERS = (*SEQUENCES, "dict", "set", "defaultdict", "OrderedDict", "Counter")
-_ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "writerow", "writerows", "writelines")
 _MOST_NESTED = 24
 _MOST_BISECTIONS = 16
 _MOST_KEYS = 100_000
@@ -200,7 +199,7 @@ class Heap:
                 case ast.Expr(ast.Call(callee, [given, *_])) if not hasattr(builtins, getattr(callee, "id", "")):
                     run = self.runs.run(Place(step, index))
                     value = None if run.facts.writes or self.runs.ends_in_call(run.end) else self.values.of(given, run)
-                    if value and value.id == findings.value.id and called_name(callee) not in _ONLY_READ:
+                    if value and value.id == findings.value.id and called_name(callee) not in ONLY_READ:
                         lines.append(statement.line)
         return lines
 
@@ -351,6 +350,33 @@ class Heap:
         # A write by something that the reading statement called may have come after the read.
         if exact and run.end < findings.reader.start:
             findings.replaced = demand
+            for later, sure in self.overwriters(run, write):
+                if later.end < findings.reader.start:
+                    doubt = "" if sure else f"it may have set {wanted}"
+                    findings.demands.append(Demand(later, "mutation", name, (), None, write, write.target, doubt=doubt))
+
+    def overwriters(self, run: Run, write: Write) -> list[tuple[Run, bool]]:
+        """Return the later statements of the step that may have replaced, through a library, what `write` stored.
+
+        The log has the value only as the step ends. Each statement comes with whether it surely replaced the value.
+        """
+        if not write.replaces or not isinstance(write.target, ast.Attribute | ast.Subscript):
+            return []
+        owner, step = self.values.of(write.target.value, run), run.end.step
+        if not owner or owner.id is None:
+            return []
+        indexes = range(run.end.index_ + 1, len(self.runs.sequence(self.runs.at(step)[0])))
+        later = [each for n in indexes if self.values.handed_over(owner.id, each := self.runs.run(Place(step, n)))]
+        stored, logged = self.stored_by(run, write), self.values.after(write.target, run)
+        if stored and logged and (stored.id, stored.id or stored.text) == (logged.id, logged.id or logged.text):
+            return []
+        return [(each, bool(stored and logged) and len(later) == 1) for each in later]
+
+    def stored_by(self, run: Run, write: Write) -> Value | None:
+        """Return the value that a plain assignment stored, if its right side can be worked out."""
+        binding = write.binding
+        plain = binding and not binding.shape and not binding.updates
+        return self.values.of(binding.value, run) if binding and binding.value and plain else None
 
     def _in_slice(self, target: ast.expr, run: Run, wanted: str) -> bool:
         assert isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Slice)

@@ -83,8 +83,9 @@ class Runs:
         """None if the recording has no source for it that parses."""
         if file not in self._modules:
             try:
-                module = Module(Source(file, self.trace.blob(self.trace.sources[file])))
-            except (KeyError, SyntaxError, ValueError, RecursionError):
+                data = self.trace.source_bytes(file)
+                module = None if data is None else Module(Source(file, data))
+            except (SyntaxError, ValueError, RecursionError):
                 module = None
             self._modules[file] = module
             for block in self._by_file.get(file, []) if module else []:

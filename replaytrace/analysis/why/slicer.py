@@ -222,7 +222,11 @@ class Slicer:
             value = self.values.variable(demand.name, demand.callee, False)
         elif demand.target:
             value = self.values.after(demand.target, run)
-            binding = demand.binding
+            binding, write = demand.binding, demand.write
+            if binding and write and (later := self.reads.heap.overwriters(run, write)):
+                if stored := self.reads.heap.stored_by(run, write):
+                    return stored.text
+                return f"{value.text} (as of line {later[-1][0].statement.line})" if value else ""
             if not value and binding and binding.value and not binding.shape and not binding.updates:
                 value = self.values.of(binding.value, run)
             value = value or self.reads.heap.item_written(run)

@@ -1,6 +1,7 @@
 """What an expression was worth, as far as the log tells without running anything."""
 
 import ast
+import builtins
 import operator
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -30,6 +31,9 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.NotEq: operator.ne,
 }
 _MOST_OBJECTS = 300
+ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "writerow", "writerows", "writelines")
+"""Library functions that leave their arguments as they were."""
+_HARMLESS_BUILTINS = frozenset(vars(builtins)) - {"setattr", "delattr", "exec", "eval"}
 
 
 def type_name(value: Value) -> str:
@@ -202,6 +206,22 @@ class Values:
             return value if not moved or (before and after and before.length == after.length) else None
         old, new = child(before, selector), child(after, selector)
         return after if old and new and (old.id, old.id or old.text) == (new.id, new.id or new.text) else None
+
+    def handed_over(self, identity: int, run: Run) -> bool:
+        """Return whether a statement gives an object, or its `__dict__`, to code that is not recorded."""
+        for call in run.facts.calls:
+            name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+            if name in ONLY_READ or (isinstance(call.func, ast.Name) and name in _HARMLESS_BUILTINS):
+                continue
+            given = [*call.args, *(keyword.value for keyword in call.keywords)]
+            for node in [call.func.value, *given] if isinstance(call.func, ast.Attribute) else given:
+                match node:
+                    case ast.Attribute(owner, "__dict__") | ast.Call(ast.Name("vars"), [owner]):
+                        node = owner
+                value = self.named(node.id, run, run.start) if isinstance(node, ast.Name) else self.of(node, run)
+                if value and value.id == identity and not self.runs.ends_in_call(run.end):
+                    return True
+        return False
 
     def lacks(self, owner: Value, node: ast.Attribute | ast.Subscript, run: Run) -> bool:
         """Whether a list, tuple or dict is known to have no such item."""

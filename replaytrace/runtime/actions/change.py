@@ -46,10 +46,14 @@ def _set(frame: FrameType, change: Change, progress: Progress) -> None:
             if len(values) != len(targets):
                 raise ValueError(f"{len(values)} values for {len(targets)} targets")
         for target, value in zip(targets, values, strict=True):
+            owner = expressions.evaluate(frame, text) if (text := target.get("owner")) else None
             _assign(frame, target, value)
+            if text is not None:
+                _native.assigned(target["text"], owner)
     except BaseException as error:
         progress.fail(expressions.describe_error(error), **expressions.choices(frame, error))
-    _native.refresh()
+    if any(target.get("owner") is None for target in targets):
+        _native.refresh()
     progress.done()
 
 

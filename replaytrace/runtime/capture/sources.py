@@ -23,16 +23,26 @@ _written: set[str] = set()  # by the parent, once it is needed
 _from_cache = False
 _compilers_modules: list[object] = []  # kept alive, as the interpreter holds a C pointer into them
 _loads: list[tuple[str, str]] = []  # in a rerun: each file that was loaded, and its blob, in order
+_rewritten: set[str] = set()  # files that were loaded with more than one content
+_texts: dict[int, tuple[CodeType, str | bytes]] = {}  # by id, the latest code from `compile`, with its source
+_origins: dict[int, dict[str, Any]] = {}  # by id of code inside recorded code: where its source is
+_editions: list[dict[str, Any]] = []  # the `edition` annotations so far
+_MOST_TEXTS = 1000
 
 
 def _store(file: str, source: bytes, loaded: bool) -> None:
-    _kept[file] = blobs.put(source)
+    blob = blobs.put(source)
+    if _kept.get(file, blob) != blob:
+        _rewritten.add(file)
+    _kept[file] = blob
     _native.annotate("source", {"file": file, "blob": _kept[file], "loaded": loaded})
 
 
 def _annotate_again() -> None:
     for file, blob in _kept.items():
         _native.annotate("source", {"file": file, "blob": blob, "loaded": False})
+    for edition in _editions:
+        _native.annotate("edition", edition)
 
 
 def _recorded(file: str) -> bytes | None:
@@ -85,9 +95,45 @@ def _annotate_cell(file: str) -> None:
         _native.annotate("cell", {"file": file, "number": number, "notebook": notebook})
 
 
-def code_added(code: CodeType) -> None:
-    """Keep the source of code that has come into scope, and tell those who wait for new code."""
+def compiled(code: CodeType, source: object) -> None:
+    """Remember the source that the user's code gave to `compile`, in case the result is run."""
+    if type(source) is str or type(source) is bytes:
+        _texts[id(code)] = code, source
+        if len(_texts) > _MOST_TEXTS:
+            del _texts[next(iter(_texts))]
+
+
+def _annotate_edition(code: CodeType, number: int, given: object) -> None:
+    """Say which source a code object has, where its file's name does not tell."""
+    file = code.co_filename
+    if code.co_name == "<module>":
+        text = given if type(given) in (str, bytes) else _texts.pop(id(code), (code, None))[1]
+        if text is None and file not in _kept:
+            return
+        own = {"blob": _kept[file]} if text is None else {"file": file, "text": text}
+        _mark_inside(code, own if text is None else {"inside": number})
+    else:
+        own = _origins.get(id(code), {})
+    if own and ("blob" not in own or file in _rewritten):
+        _editions.append({"code": number, **own})
+        _native.annotate("edition", _editions[-1])
+
+
+def _mark_inside(code: CodeType, origin: dict[str, Any]) -> None:
+    # The recorder keeps the outer code alive, and so these ids stay theirs.
+    for constant in code.co_consts:
+        if type(constant) is type(code):
+            _origins[id(constant)] = origin
+            _mark_inside(constant, origin)
+
+
+def code_added(code: CodeType, number: int, given: object) -> None:
+    """Keep the source of code that has come into scope, and tell those who wait for new code.
+
+    `number` is the code's id in the log, and `given` is the first argument of the `exec` or `eval` that runs it.
+    """
     keep(code.co_filename)
+    _annotate_edition(code, number, given)
     for callback in list(session.on_code):
         callback(code)
 
@@ -95,6 +141,8 @@ def code_added(code: CodeType) -> None:
 def keep_afresh(files: Iterable[str]) -> None:
     """For a new recording in a process that has made one before."""
     _kept.clear()
+    for edition in _editions:
+        _native.annotate("edition", edition)
     for file in files:
         keep(file)
 
@@ -178,6 +226,7 @@ def _read_cache(real: Callable[..., CodeType], *args: Any, **kwargs: Any) -> Cod
 def install() -> None:
     """Hook the import system's loader of source files."""
     _loads.extend(session.job.get("loads", ()))
+    _native.watch_exec(sys.modules["builtins"])
     session.on_log.append(_annotate_again)
     hooks.wrap(_external.SourceFileLoader, "get_code", _get_code)
     hooks.wrap(_external, "_compile_bytecode", _read_cache)

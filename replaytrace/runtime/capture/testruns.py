@@ -14,12 +14,23 @@ on_result: list[Callable[[str, str, str], object]] = []  # Each gets a test's id
 
 _first_step = 0
 _outcome: tuple[str, dict[str, Any]] = "passed", {}
+_item = 0  # the id of the test that pytest set up last
+_is_retry = False
 
 
 def _begin(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     global _first_step, _outcome
     _first_step, _outcome = _native.step() + 1, ("passed", {})
     return _native.call_caller(real, *args, **kwargs)
+
+
+def _pytest_begin(real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    global _item, _is_retry
+    item, when = (*args, kwargs.get("when"), None)[:2]
+    # Plugins such as pytest-rerunfailures set the same item up again, and only the last attempt counts.
+    _is_retry = when == "setup" and id(item) == _item
+    _item = id(item)
+    return _begin(real, *args, **kwargs)
 
 
 def _annotate(test: str, phase: str, outcome: str, failure: dict[str, Any]) -> None:
@@ -34,14 +45,15 @@ def _pytest_reported(real: Callable[..., Any], call: Any, report: Any) -> Any:
         error = call.excinfo.value if report.failed and call.excinfo else None
         if report.when == "collect" and error is not None:
             error = error.__cause__ or error
-        _annotate(report.nodeid, report.when, report.outcome, errors.describe(error) if error is not None else {})
+        details = errors.describe(error) if error is not None else {}
+        _annotate(report.nodeid, report.when, report.outcome, details | ({"retry": True} if _is_retry else {}))
     return _native.call_caller(real, call, report)
 
 
 def _watch_pytest(runner: Any) -> None:
     # Each phase of a test ends by asking whether its exception deserves a debugger, and gives both things we need.
     if hasattr(runner, "call_and_report") and hasattr(runner, "check_interactive_exception"):
-        hooks.wrap(runner, "call_and_report", _begin)
+        hooks.wrap(runner, "call_and_report", _pytest_begin)
         hooks.wrap(runner, "check_interactive_exception", _pytest_reported)
 
 

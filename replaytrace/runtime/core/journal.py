@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")  # Not a type parameter, which would import `typing` into the program.
 
 RECORDING, REPLAYING, SIMULATING = range(3)
+_WHOLE = 1 << 20  # characters of a request that drifted; the report shows the part that differs
 
 _mode = RECORDING
 live = False
@@ -124,7 +125,7 @@ def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
             break
         expected = peek()
         if not diverged:
-            _drift(describe_request(name, key, sent), expected)
+            _drift(describe_request(name, key, sent, _WHOLE), expected)
         is_output, expects_output = name in OUTPUTS, expected and expected.name in OUTPUTS
         if expects_output:
             micros = pass_input(False)
@@ -170,19 +171,21 @@ def may_hold(name: str) -> bool:
     return _native.pack(name) in blobs.read_file(session.events_file)
 
 
-def describe_request(name: str, key: object, sent: object) -> str:
-    """Return a request for an input as short text."""
+def describe_request(name: str, key: object, sent: object, width: int = 300) -> str:
+    """Return a request for an input as text, with its key and what it sent each cut to `width`."""
     key, sent = _native.unpack(_native.pack((key, sent)))
-    return name + ("" if key is None else f" {key!r:.300}") + ("" if sent is None else f" sending {sent!r:.300}")
+    return (
+        name + ("" if key is None else f" {key!r:.{width}}") + ("" if sent is None else f" sending {sent!r:.{width}}")
+    )
 
 
 def _drift(wanted: str, expected: Input | None) -> NoReturn:
     if not _native.events_left() and not session.job["complete"]:
         session.stop("exhausted", "the recording ends here")
-    recorded = describe_request(expected.name, expected.key, expected.sent) if expected else "no input"
+    recorded = describe_request(expected.name, expected.key, expected.sent, _WHOLE) if expected else "no input"
     if not expected and _native.events_left():
         recorded = "a turn of another thread, which has ended or was never started"
-    message = f"the program asked for {wanted}, where the recording has {recorded}"
+    message = f"the program asked for {wanted:.600}, where the recording has {recorded:.600}"
     if handled := sys.exception():
         _native.annotate("handling", errors.describe(handled))
     session.stop("drift", message, recorded=recorded, replayed=wanted)

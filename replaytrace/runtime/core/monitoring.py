@@ -5,10 +5,13 @@ from __future__ import annotations
 import sys
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.core import hooks, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import CodeType
+    from typing import Any
 
 _monitoring = sys.monitoring
 _events = _monitoring.events
@@ -24,6 +27,7 @@ _EXCEPTIONS = _events.RAISE | _events.RERAISE | _events.EXCEPTION_HANDLED | _eve
 
 _tool = -1
 _global_events = 0
+_lent: dict[int, int] = {}  # a tool id that the program uses -> the real one, where the two differ
 
 
 def take_tool(name: str, choices: tuple[int, ...] = (5, 2, 1, 0, 4, 3)) -> int | None:
@@ -43,11 +47,35 @@ def start(detail: str, count_safepoints: bool) -> None:
         raise RuntimeError("both free sys.monitoring tool ids, 3 and 4, are taken; turn off the other tracing tools")
     for event, name in _CALLBACKS.items():
         _monitoring.register_callback(_tool, getattr(_events, event), _native.callbacks[name])
+    if session.rerun and not session.recorded_since(2):
+        _native.write_format_1()
     _native.set_detail(detail != "inputs", detail == "lines")
     if count_safepoints:
         _native.count_safepoints()
     _add_events(_events.PY_START | (_EXCEPTIONS if detail != "inputs" else 0))
     _monitoring.restart_events()
+
+
+def hide_tool() -> None:
+    """Let the program use our tool id as if it were free. Some tools take a fixed id from whoever holds it."""
+    events = ("get_events", "set_events", "get_local_events", "set_local_events", "register_callback")
+    names = (*events, "get_tool", "use_tool_id", "free_tool_id", "clear_tool_id")
+    hooks.swap_all(_monitoring, dict.fromkeys(names, _with_real_tool))
+
+
+def _with_real_tool(real: Callable[..., Any], *args: Any) -> Any:
+    tool = args[0] if args and type(args[0]) is int else None
+    if tool is None or (tool != _tool and tool not in _lent and tool not in _lent.values()):
+        return real(*args)
+    if tool not in _lent:
+        if real.__name__ == "get_tool":
+            return None
+        taken = {*_lent, *_lent.values()}
+        spare = [other for other in (3, 5, 2, 0, 1) if _monitoring.get_tool(other) is None and other not in taken]
+        if not spare:
+            raise ValueError(f"tool {tool} is already in use")
+        _lent[tool] = spare[0]
+    return real(_lent[tool], *args[1:])
 
 
 def stop() -> None:
@@ -77,5 +105,7 @@ def instrument(code: CodeType, safepoints: bool, steps: bool, lines: bool, instr
     wanted = _SAFEPOINTS * safepoints | (_events.PY_RETURN | _events.PY_YIELD) * steps | _events.LINE * lines
     _monitoring.set_local_events(_tool, code, wanted)
     if instructions:
-        # In a second move, so that instructions which an earlier watcher disabled are reported again.
-        _monitoring.set_local_events(_tool, code, wanted | _events.INSTRUCTION)
+        # CPython skips an instruction's event when the last tool disables the line's event just before it, as coverage
+        # does. So we hold on to line events too. Turning both off first undoes an earlier DISABLE.
+        _monitoring.set_local_events(_tool, code, wanted & ~_events.LINE)
+        _monitoring.set_local_events(_tool, code, wanted | _events.LINE | _events.INSTRUCTION)
