@@ -54,10 +54,11 @@ def _viewer_at(steps: StepLog, block: Block, moment: Moment) -> _Viewer:
 def innermost_frame(steps: StepLog, moment: Moment) -> Frame:
     """Rebuild only the variables of the running frame, which costs far less than a state if the stack is deep."""
     viewer = _viewer_at(steps, steps.step(moment.step).block, moment)
-    stacks = viewer.machine.stacks
-    frame = viewer.frame(stacks[viewer.machine.thread][-1], True)
-    stacks.clear()  # The frame keeps the machine for its globals.
-    return frame
+    machine = viewer.machine
+    # The frame keeps its viewer to read the globals later, so the viewer gets a machine without the stacks.
+    viewer.machine = Machine(steps.definitions)
+    viewer.machine.namespaces.update(machine.namespaces)
+    return viewer.frame(machine.stacks[machine.thread][-1], True)
 
 
 def state_at(steps: StepLog, moment: Moment) -> State:

@@ -24,7 +24,7 @@ type Mask = NDArray[np.bool_]
 
 
 # Rebuilding a frame that is on the stack as a chunk begins takes as long as decoding this many bytes.
-_BYTES_PER_FRAME = 60
+_BYTES_PER_FRAME = 150
 
 
 class OutOfWorkError(Exception):
