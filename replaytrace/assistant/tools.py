@@ -153,7 +153,11 @@ class Toolbox:
             yield from views.block(subject, step).text
 
     def _history(self, subject: Subject, arguments: Arguments) -> Iterator[str]:
-        for change in subject.detailed.history(arguments["name"], function=arguments.get("function")):
+        notices: list[str] = []
+        session = subject.detailed.using(notify=notices.append)
+        for change in session.history(arguments["name"], function=arguments.get("function")):
+            while notices:
+                yield f"Note: {notices.pop(0)}"
             place = f"at {change.moment} {subject.place(change.file, change.line)} in {change.function}"
             remarks = "".join(f" ({remark})" for remark in (change.note, change.approximate) if remark)
             yield f"{place}: {change.name} = {change.value}{remarks}"

@@ -76,3 +76,12 @@ def test_reading_the_edited_source_is_no_divergence(ws):
     patch = ws.write("fix.patch", "".join(difflib.unified_diff(*lines, "a/app.py", "b/app.py")))
     first = ws.json("fork", recording, "--patch", patch, code=None)["first_divergence"]
     assert (first["kind"], first["line"]) == ("value", 4)
+
+
+def test_a_drift_shows_the_part_of_two_requests_that_differs(ws):
+    library = ws.write("site-packages/wording.py", "END = 'first'")
+    source = "import os, wording\nos.path.exists('folder/' * 80 + wording.END)\n"
+    recording = ws.record_source(source, env={"PYTHONPATH": str(library.parent)})
+    library.write_text("END = 'second'")
+    drift = ws.json("replay", recording, code=1)["first_divergence"]
+    assert ("folder/first" in drift["recorded"], "folder/second" in drift["replayed"]) == (True, True)

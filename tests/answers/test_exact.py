@@ -110,7 +110,9 @@ def test_changes_through_a_view_and_by_a_library_are_placed(recorded):
     ws, session = recorded
     found = session.why("grid", f"app.py:{ws.line('app.py', 'return grid')}")
     assert found.value == "array([1, 6, 6, 1])"
-    assert {"middle += 5", "np.add(grid, 1, out=grid)"} <= {link.source for link in found.chain}
+    values = {link.source: link.value for link in found.chain}
+    assert values["np.add(grid, 1, out=grid)"] == "array([1, 6, 6, 1])"
+    assert values["middle += 5"] == f"array([6, 6]) (as of line {ws.line('app.py', 'np.add')})"
 
 
 def test_a_store_is_not_given_the_value_that_a_later_line_put_there(recorded):

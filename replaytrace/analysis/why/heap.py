@@ -211,9 +211,19 @@ class Heap:
             lines += self._handed_over(findings, run.end.step)
             for index in range(run.end.index_ + 1, len(self.runs.sequence(self.runs.at(run.end.step)[0]))):
                 later = self.runs.run(Place(run.end.step, index))
-                if any(self._selectors(findings, later, write) is not None for write in later.facts.writes):
+                written = any(self._selectors(findings, later, write) is not None for write in later.facts.writes)
+                if written or self._may_change(later, each):
                     lines.append(later.statement.line)
         return max((line for line in lines if line > run.statement.last_line), default=None)
+
+    def _may_change(self, run: Run, value: Value) -> bool:
+        """Return whether a statement gives a container to a library. Any array may be a view of any other."""
+        if type_name(value) not in _ARRAYS:
+            return type_name(value) in _CONTAINERS and self.values.handed_over(value.id or 0, run, arguments_only=True)
+        names = (self.values.of(node, run) for node in run.statement.walk() if isinstance(node, ast.Name))
+        arrays = [each.id or 0 for each in names if each and type_name(each) in _ARRAYS]
+        in_place = any(write.method or isinstance(write.target, ast.Subscript) for write in run.facts.writes)
+        return any(in_place or self.values.handed_over(array, run) for array in arrays)
 
     def _records(self, chunk: int, findings: Findings, first: int, last: int) -> _Records | None:
         changed = self._changed.get(chunk)

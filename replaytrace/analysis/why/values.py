@@ -31,7 +31,19 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.NotEq: operator.ne,
 }
 _MOST_OBJECTS = 300
-ONLY_READ = ("debug", "info", "warning", "error", "dump", "pprint", "write", "writerow", "writerows", "writelines")
+ONLY_READ = (
+    "debug",
+    "info",
+    "warning",
+    "error",
+    "dump",
+    "dumps",
+    "pprint",
+    "write",
+    "writerow",
+    "writerows",
+    "writelines",
+)
 """Library functions that leave their arguments as they were."""
 _HARMLESS_BUILTINS = frozenset(vars(builtins)) - {"setattr", "delattr", "exec", "eval"}
 
@@ -207,14 +219,19 @@ class Values:
         old, new = child(before, selector), child(after, selector)
         return after if old and new and (old.id, old.id or old.text) == (new.id, new.id or new.text) else None
 
-    def handed_over(self, identity: int, run: Run) -> bool:
+    def handed_over(self, identity: int, run: Run, arguments_only: bool = False) -> bool:
         """Return whether a statement gives an object, or its `__dict__`, to code that is not recorded."""
         for call in run.facts.calls:
             name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
             if name in ONLY_READ or (isinstance(call.func, ast.Name) and name in _HARMLESS_BUILTINS):
                 continue
-            given = [*call.args, *(keyword.value for keyword in call.keywords)]
-            for node in [call.func.value, *given] if isinstance(call.func, ast.Attribute) else given:
+            # A container's own methods only keep what they are given, but a module's `add` may change it.
+            owner_value = self.of(call.func.value, run) if isinstance(call.func, ast.Attribute) else None
+            keeps = owner_value and type_name(owner_value) in ("list", "dict", "set", "deque", "str")
+            given = [] if keeps else [*call.args, *(keyword.value for keyword in call.keywords)]
+            if isinstance(call.func, ast.Attribute) and not arguments_only:
+                given.append(call.func.value)
+            for node in given:
                 match node:
                     case ast.Attribute(owner, "__dict__") | ast.Call(ast.Name("vars"), [owner]):
                         node = owner
