@@ -56,6 +56,7 @@ class Vocabulary:
         self.blocks = (self._block_keys(0), self._block_keys(1))
 
     def number(self, term: Hashable) -> int:
+        """Return the integer that stands for a term in both runs."""
         return self._numbers.setdefault(term, len(self._numbers))
 
     def file(self, side: int, file: str) -> str:
@@ -71,6 +72,7 @@ class Vocabulary:
         return maps[file].follow(line) if file in maps else line
 
     def function(self, side: int, code: Code) -> int:
+        """Return the integer that stands for a function in both runs."""
         name = (self.file(side, code.file), code.function)
         return self.number((name, self.line(side, code.file, code.first_line) if name in self._ambiguous else 0))
 
