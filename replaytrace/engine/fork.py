@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -93,6 +94,8 @@ class Baseline:
 
         `made` is the fork's recording, whose steps show whether edited sources only hide the failure.
         """
+        if self.trace.exit_code is None and after.exit_code == -signal.SIGTERM:
+            after = replace(after, exit_code=None)  # The parent was killed there too, as a pool's workers are.
         reports = observed.payloads("report")
         if not after.stopped and (missed := plan.unapplied(reports)):
             raise ReplaytraceError(

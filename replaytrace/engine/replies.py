@@ -92,11 +92,11 @@ def _same(was: Served, now: Served | None) -> bool:
     if now is None or now.status != was.status:
         return False
     # An error page may quote the source, which any edit changes.
-    return was.failed or was.body == now.body or _text(was.body) == _text(now.body)
+    return was.failed or was.body in (None, now.body) or _text(was.body) == _text(now.body)
 
 
-def _text(body: bytes) -> str:
-    return without_noise(body.decode("latin-1"))
+def _text(body: bytes | None) -> str:
+    return without_noise((body or b"").decode("latin-1"))
 
 
 def _reply(number: int, was: Served, now: Served | None) -> Reply:

@@ -34,8 +34,8 @@ class Served:
     """The steps from `first_step` to before this one ran while it was open. Some may belong to other requests."""
     reply_id: int = -1
     """The input that sent the start of the reply."""
-    body: bytes = b""
-    """The body of the reply."""
+    body: bytes | None = b""
+    """The body of the reply, or None if the process ended before it had logged all of it."""
     outside: bool = True
     """False if the process may have sent the request to itself."""
 
@@ -80,7 +80,7 @@ def _request(exchange: Exchange, request: http.Message, place: tuple[int, int], 
         asked.step + 1,
         answered.step + 1,
         answered.id,
-        (reply and http.decoded_body(reply, exchange.reply.data)) or b"",
+        http.decoded_body(reply, exchange.reply.data) if reply and reply.end is not None else None,
     )
 
 

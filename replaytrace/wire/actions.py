@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from replaytrace.wire.chance import Chance
 
-    type Action = Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock | Follow
+    type Action = Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock | Answers | Follow
 
     class Target(TypedDict):
         """What `--set` assigns to. `must_exist` marks an attribute that no recorded source mentions."""
@@ -165,6 +165,12 @@ if TYPE_CHECKING:
 
         module: Literal["follow"]
         names: list[str]
+
+    class Answers(TypedDict):
+        """Give a fork what its children answered in their own forks."""
+
+        module: Literal["answers"]
+        reads: dict[int, bytes]  # the new result of each read from a pipe, by the id of its input
 
     class RecordedClock(TypedDict):
         """Give a fork all its parent's clock readings, in order."""

@@ -22,6 +22,8 @@ def become_child() -> None:
     """In a child of `os.fork`, drop the parent's simulators, and note which files are open and how many were opened."""
     global _children, _files, _inherited_files
     _children = _files = None
+    for pipe in pipes.by_label.values():
+        pipe.inherited = True
     open_files = [each for each in descriptors.table.values() if isinstance(each, handles.File)]
     _inherited_files = handles.opened, {each.serial: each.snapshot for each in open_files}
 

@@ -7,7 +7,7 @@ from posix import O_CLOEXEC, O_NONBLOCK
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture import simulators
-from replaytrace.runtime.capture.files.streams import Stream
+from replaytrace.runtime.capture.files.streams import Stream, wait_as_child_did
 from replaytrace.runtime.core import hooks, journal, scheduler, session
 from replaytrace.runtime.core.descriptors import adopt, error, occupy, placeholder
 from replaytrace.wire import files
@@ -36,6 +36,8 @@ class Pipe:
         self.has_reader = self.has_writer = True
         self.held = bytearray()
         self.written = 0
+        self.inherited = False
+        """Whether this process is a child of `os.fork` that got the pipe from its parent, which may hold it open."""
 
 
 class End(Stream):
@@ -86,6 +88,8 @@ class End(Stream):
     def simulate_read(self, size: int) -> bytes:
         if self.writing:
             raise error(EBADF)
+        if self.pipe.inherited and self.blocking and simulators.children.get().is_used_up(self.label):
+            wait_as_child_did()
         if size and not self.readable():
             if not self.blocking:
                 raise error(EAGAIN)
@@ -99,7 +103,7 @@ class End(Stream):
         far_end = simulators.children.get().far_end(self.label)
         if far_end:
             return far_end.write(data)
-        if not self.pipe.has_reader:
+        if not self.pipe.has_reader and not self.pipe.inherited:
             raise error(EPIPE)
         return len(data)
 

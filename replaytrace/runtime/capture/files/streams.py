@@ -5,7 +5,8 @@ from __future__ import annotations
 from posix import lseek, read, urandom, write
 
 from replaytrace.runtime import _native, _objects
-from replaytrace.runtime.core import journal
+from replaytrace.runtime.capture import signals
+from replaytrace.runtime.core import journal, scheduler, session
 from replaytrace.runtime.core.descriptors import Resource
 from replaytrace.wire import files
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from replaytrace.runtime.core.journal import Input
     from replaytrace.wire.status import Status
 
+_SIGTERM = 15
 _ATOMIC_WRITE = 4096  # what a pipe that polls as writable is sure to take
 
 ended: set[str] = set()
@@ -128,7 +130,20 @@ class Stream(Resource):
             return bytes(size)
         if self.label in ("/dev/urandom", "/dev/random"):
             return urandom(size)
+        if self.kind == files.PIPE:
+            wait_as_child_did()
         journal.inconclusive(f"the fork reads further in {self.label} than the recording did")
+
+
+def wait_as_child_did() -> None:
+    """In the fork of a child that has read all that it was sent, end as the recorded child did, if it was waiting.
+
+    A helper thread waits until the process ends, and a process that was killed gets SIGTERM. Otherwise this returns.
+    """
+    if "." in session.name and _native.thread_number() != _native.thread_numbers()[0]:
+        scheduler.wait(lambda: False, None)
+    elif "." in session.name and not session.job["complete"]:
+        signals.raise_virtually(_SIGTERM)
 
 
 class Unlogged(Resource):

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 _RECURSIVE = 0
 
 
+def _is_shared() -> bool:
+    """Whether another process may use this one's semaphores: it has children, or is a child."""
+    return pipes.has_children or "." in session.name
+
+
 class Semaphore:
     """A semaphore's state as far as this process has changed it. A fork that simulates is answered from this."""
 
@@ -39,7 +44,7 @@ class Semaphore:
 
     def _as_recorded(self, name: str) -> Any:
         """Return the parent's next such input, if children may have affected it. They always give a lock back."""
-        if self.lock or not pipes.has_children:
+        if self.lock or not _is_shared():
             return None
         if name not in self.recorded:
             entries = journal.recorded(name)
@@ -59,7 +64,7 @@ class Semaphore:
         """Raise the error that a real release would raise, if any."""
         if self.recursive and not self.mine():
             raise AssertionError("attempt to release recursive lock not owned by thread")
-        if not self.recursive and self.value >= self.limit and (self.lock or not pipes.has_children):
+        if not self.recursive and self.value >= self.limit and (self.lock or not _is_shared()):
             raise ValueError("semaphore or lock released too many times")
 
     def current(self) -> Any:

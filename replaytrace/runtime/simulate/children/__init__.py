@@ -171,6 +171,11 @@ class SimulatedChildren:
         # A pipe that no start mentions went to a child over a socket, or native code writes to it.
         return pipe if pipe.children or pipe.reads or self.children else None
 
+    def is_used_up(self, label: str) -> bool:
+        """Whether the fork has read all that came through a pipe from another process, whose end was never seen."""
+        pipe = self.pipes.get(label)
+        return pipe is None or not (pipe.local or pipe.backlog.pieces or pipe.backlog.finished)
+
     def _changed_argument(self, child: Child) -> str | None:
         """Return a file that the command names and that the fork has changed."""
         words = {word.strip("'\"<>;|&()").rpartition("/")[2] for word in child.command.replace("=", " ").split()}
