@@ -84,7 +84,10 @@ class Baseline:
 
         if not plan.sources:
             return attempt([])
-        self._replays = self._replays or Replays(self.trace, self.outcome, runner.limits, runner.cancel)
+        answers = [action for action in actions if action["module"] == "answers"]
+        self._replays = self._replays or Replays(
+            self.trace, self.outcome, runner.limits, runner.cancel, plan.forked_too, answers
+        )
         return judge_fairly(self._replays, plan, folder, attempt, once=live)
 
     def judge(

@@ -17,6 +17,7 @@ from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.lines import origins
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Limits
+from replaytrace.engine.replies import failure_in_trial
 from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Outcome
 from replaytrace.engine.set_order import depends_on_hashes
@@ -27,6 +28,7 @@ from replaytrace.log.trace import Trace
 from replaytrace.wire import chance
 
 if TYPE_CHECKING:
+    from replaytrace.wire.actions import Action
     from replaytrace.wire.chance import Chance, Edit, Luck, Variation
 
 _NO_LUCK: Luck = {"draws": [], "readings": [], "turns": []}
@@ -59,6 +61,9 @@ class Replays:
     outcome: Outcome
     limits: Limits = field(default_factory=Limits)
     cancel: threading.Event | None = None
+    forked_too: frozenset[str] = frozenset()
+    answers: Sequence[Action] = ()
+    """The children that are forked with the same edit, and the actions that give an edited run their new answers."""
 
     @cached_property
     def failed_tests(self) -> list[str]:
@@ -140,8 +145,9 @@ class Replays:
             run = rerun(
                 self.trace,
                 folder,
-                actions=[action],
+                actions=[action, *(self.answers if sources else ())],
                 fork=True,
+                forked_too=self.forked_too,
                 sources=sources,
                 max_steps=self.limits.last_step(self.trace, None),
                 timeout=self.limits.seconds(self.trace) + seconds,
@@ -177,6 +183,11 @@ class Replays:
             return Tried("hang", True, "it never ends", luck)
         if ended.stopped not in (None, "done") or any(ended.tests.get(test) != "passed" for test in self.failed_tests):
             return Tried(None, False, stops[0].payload["message"] if stops else "it did not finish", luck)
+        if self.outcome.served and not self.outcome.crashed:
+            failure = failure_in_trial(self.outcome, logs, exit_code)
+            return Tried(
+                failure or None, failure is not None, "it left a request unserved" if failure is None else failure, luck
+            )
         if self.failed_tests or not (ended.exception or ended.exit_code):
             return Tried(None, True, "", luck)
         message = ended.exception or f"exit code {ended.exit_code}"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
 from replaytrace.engine.behaviour import without_noise
+from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Doubt, Judgement, Outcome, Reply
 from replaytrace.log.model import Failure
 from replaytrace.log.places import is_recording
@@ -63,6 +65,25 @@ def judge_replies(parent: Trace, before: Outcome, after: Outcome, unmet: str | N
     if differing or whole.verdict == "same":
         return verdict("changed" if differing else "same", still_fails)
     return verdict("changed", f"{still_fails} {''.join(whole.reason.rpartition('What differs')[1:])}".strip())
+
+
+def failure_in_trial(recorded: Outcome, logs: list[Trace], exit_code: int | None) -> str | None:
+    """Say how a trial of a server failed. Return "" if it did not, and None if it left some request unserved.
+
+    `logs` are those of the trial, after that of the process that it is a copy of. Requests that failed in the
+    recording after its first failure do not count.
+    """
+    observed = Observed.read(logs[0])
+    for log in logs[1:]:
+        observed = observed.then(sys.maxsize, Observed.read(log))
+    ended = observed.outcome(exit_code)
+    now = {each.key: each for each in ended.served}
+    answered = [each for each in recorded.served if each.status is not None]
+    first = next((each for each in answered if each.status in (500, "failed")), None)
+    for was in answered:
+        if was.key in now and now[was.key].failed and (was is first or not was.failed):
+            return f"{was.title} → {now[was.key].status}"
+    return "" if all(each.key in now for each in answered) else None
 
 
 def describe(replies: tuple[Reply, ...], unchanged: int) -> str:

@@ -138,7 +138,7 @@ def _combine(trace: Trace, judged: dict[str, Judgement], unheard: list[str]) -> 
         reason = f"In process {name}: {deciding.reason}"
     doubts = [doubt for each in judged.values() for doubt in each.doubts]
     if unheard:
-        text = f"Process {unheard[0]} could not be run with what its children now answer, so what it does next is not known."
+        text = f"Process {unheard[0]} could not be given its children's new answers, so what it does is not known."
         if verdict == "fixed":
             doubts.append(Doubt("children", text))
         elif verdict in ("changed", "same"):

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
     from replaytrace.wire.chance import Chance
 
-    type Action = Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock | Answers | Follow
+    type Action = (
+        Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock | Answers | Follow
+    )
 
     class Target(TypedDict):
         """What `--set` assigns to. `must_exist` marks an attribute that no recorded source mentions."""
