@@ -141,6 +141,8 @@ cdef extern from "recorder/native.h":
     void leave_boot()
     void exit_program(int, int)
 
+    void relocate_at "relocate_folders"(object)
+    void relocate_library(const char *)
     int identity_start(uint64_t, object, int) except -1
     object format_with_shown_addresses(const char *, ...)
     void identity_follow(const uint8_t *, size_t)

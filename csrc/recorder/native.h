@@ -255,6 +255,11 @@ void linkage_patch(const char *library, Chooser choose, void *data);
 void *linkage_find(const char *library, const char *name);
 const char *linkage_library_at(void *address);
 
+/* relocation.c: libraries that lie elsewhere than in the recording */
+
+void relocate_folders(PyObject *pairs);
+void relocate_library(const char *library);
+
 /* identity.c: hashes and addresses */
 
 int identity_start(uint64_t seed, PyObject *objects, int format);

@@ -185,6 +185,14 @@ def replace_hashes(uint64_t seed, list objects, int format):
     identity_start(seed, objects, format)
 
 
+def relocate_folders(list pairs):
+    relocate_at(pairs)
+
+
+def relocate_calls(bytes library):
+    relocate_library(library)
+
+
 def address_formatter():
     return <uintptr_t>&format_with_shown_addresses
 

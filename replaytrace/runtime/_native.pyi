@@ -155,6 +155,12 @@ def set_item(record: object, index: int, value: object) -> None:
 def replace_hashes(seed: int, objects: list[Any], format: int) -> None:
     """Make identity hashes depend on `seed` instead of addresses. `objects` are those that exist already."""
 
+def relocate_folders(pairs: list[tuple[bytes, bytes]]) -> None:
+    """Have the interpreter read the second folder of a pair wherever it is given the first. The first match counts."""
+
+def relocate_calls(library: bytes) -> None:
+    """Extend `relocate_folders` to the files that a shared library reads."""
+
 def address_formatter() -> int:
     """Return the address of a stand-in for `PyUnicode_FromFormat`, whose `%p` repeats in a rerun."""
 

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         libraries: dict[str, str]  # package -> version
         path: list[str]
         roots: list[str]  # the folders of the standard library and of installed packages
+        prefixes: list[str | None]  # sys.prefix and the other attributes that say where Python is installed
         modules: list[str]  # those imported before the program began
         hides_unicodedata: bool  # the compiler's own import of that module is undone; older recordings lack this
 

@@ -5,6 +5,7 @@ import struct
 import subprocess
 from pathlib import Path
 
+import markupsafe._speedups
 import pytest
 
 LOCAL_TIMES = """
@@ -100,3 +101,30 @@ def test_a_drift_report_names_the_exception_and_a_new_package(ws):
     assert "pytest_rates 1.5 is installed here, and was not when the recording was made" in report
     (packages / "rates.py").unlink()
     assert ws.json("replay", recording, code=1)["exception"] == "ModuleNotFoundError: No module named 'rates'"
+
+
+def test_libraries_in_another_folder_keep_their_recorded_paths(ws):
+    for name in ("ci", "laptop/env"):
+        ws.python("-m", "venv", "--without-pip", ws.base / name)
+        packages = next((ws.base / name).glob("lib/*/site-packages"))
+        (packages / "rates").mkdir()
+        (packages / "rates/__init__.py").write_text("def rate():\n    return {}['EUR']\n")
+        (packages / "rates/table.txt").write_text("USD 2")
+        shutil.copy(markupsafe._speedups.__file__, packages)
+    ws.write(
+        "app.py",
+        """
+        import _speedups, os, rates, sys, traceback
+        folder = os.path.dirname(os.path.realpath(rates.__file__))
+        print(sys.prefix, _speedups.__file__, sorted(os.listdir(folder)), open(f"{folder}/table.txt").read())
+        try:
+            rates.rate()
+        except KeyError:
+            print(traceback.format_exc())
+        """,
+    )
+    recording = ws.new_path()
+    shown = ws.run("record", "-q", "-o", recording, ws.base / "ci/bin/python", "app.py").stdout
+    assert f'File "{ws.base}/ci/' in shown and "{}['EUR']" in shown
+    shutil.rmtree(ws.base / "ci")
+    assert ws.run("replay", recording, "--python", ws.base / "laptop/env/bin/python").stdout == shown

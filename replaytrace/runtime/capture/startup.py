@@ -8,7 +8,7 @@ from genericpath import exists
 from time import tzset
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.capture import program, regional, signals, system
+from replaytrace.runtime.capture import program, regional, relocation, signals, system
 from replaytrace.runtime.capture.files import listings, terminal
 from replaytrace.runtime.core import session
 from replaytrace.runtime.core.command import Command
@@ -59,6 +59,7 @@ def describe(arguments: list[str], libraries: list[str]) -> Start:
         "environ": environ,
         "cwd": posix.getcwd(),
         "roots": libraries,
+        "prefixes": [getattr(sys, name, None) for name in relocation.PREFIXES],
         "modules": list(sys.modules),
         "hides_unicodedata": True,
         **versions(libraries),
@@ -126,8 +127,8 @@ def set_command_line(libraries: list[str]) -> None:
 
 
 def _path_here(recorded: list[str], roots: list[str], libraries: list[str]) -> list[str]:
-    """In another environment, this one's libraries take the place of the recorded ones."""
-    if set(libraries) <= set(roots):
+    """In another environment, its libraries replace the recorded ones, under the recorded paths if they can."""
+    if set(libraries) <= set(roots) or relocation.relocate(libraries):
         return list(recorded)
     first = next((index for index, entry in enumerate(recorded) if entry in roots), len(recorded))
     # The import system looks for the standard library's archive, which rarely exists, and then at the folder above it.
