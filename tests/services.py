@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -46,12 +47,12 @@ def accepts(port: int) -> bool:
 
 @contextlib.contextmanager
 def running(
-    command: list[str], folder: Path, is_ready: Callable[[], bool], stop: int = signal.SIGTERM, user: str | None = None
+    command: list[str], folder: Path, is_ready: Callable[[], bool], stop: int = signal.SIGTERM, **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run a server in `folder` for the length of the block, which begins once `is_ready()`."""
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, cwd=folder, user=user, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as server,
+        subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options) as server,
     ):
         try:
             deadline = time.monotonic() + 120
@@ -121,7 +122,7 @@ def postgres_server() -> Iterator[Postgres]:
             home,
             lambda: subprocess.run([is_ready, "-q", *address]).returncode == 0,
             signal.SIGQUIT,
-            _USER,
+            user=_USER,
         ):
             yield Postgres(port, home / "data" / "server.crt")
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from replaytrace.engine.behaviour import Behaviour, Item, alike_but_for_clocks, differences, split_lines, without_places
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Outcome
-from replaytrace.wire import files, network
+from replaytrace.log.model import Input
+from replaytrace.wire import files, messaging, network
 
 
 def judge(before: Outcome, after: Outcome, parent: Observed, fork: Observed, unmet: str | None) -> tuple[str, str]:
@@ -64,6 +65,15 @@ def _differences(before: Outcome, after: Outcome, parent: Observed, fork: Observ
     yield from (what for what, *_ in differences(was, now, alike_but_for_clocks(parent.readings, fork.readings)))
 
 
+def _taken(sending: Input) -> str:
+    """Return what the peer got from one send. The bytes with which a thread wakes an event loop do not count."""
+    if not sending.ok or (sending.key[1] == network.PAIR_LABEL and sending.sent == b"\0"):
+        return ""
+    if sending.kind == messaging.GRPC:
+        return "".join(repr((sending.key[1], data)) for data in sending.sent if data is not None)
+    return str(sending.sent[: sending.result], "latin-1")
+
+
 def _behaviour(outcome: Outcome, observed: Observed) -> Behaviour:
     """Sort a run's exception, output and effects by destination. A verdict names no steps, so each is 0."""
     parts = {"the exception": [outcome.exception or ""], "stdout": [outcome.stdout], "stderr": [outcome.stderr]}
@@ -71,9 +81,8 @@ def _behaviour(outcome: Outcome, observed: Observed) -> Behaviour:
     for each in observed.outgoing:
         if each.kind == files.OUTPUT:
             continue
-        if each.kind in network.TRAFFIC_KINDS:
-            taken = each.sent[: each.result] if each.ok else b""
-            streams.setdefault((each.kind, network.SocketKey(*each.key[:2]).number), []).append(taken.decode("latin-1"))
+        if each.kind in (*network.TRAFFIC_KINDS, messaging.GRPC, messaging.ZMQ):
+            streams.setdefault((each.kind, each.key[0]), []).append(_taken(each))
         elif isinstance(each.sent, bytes):
             path = files.path_of(each.key) if each.kind == files.FILE and isinstance(each.key, tuple) else each.kind
             parts.setdefault(f"what went to {path}", []).append(each.sent.decode("latin-1"))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import marshal
 import posix
 import sys
+from posixpath import normpath
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture import collector, entropy, program, signals, simulators, sources, threads
@@ -58,6 +59,7 @@ ON_LIBRARY = {
     **dict.fromkeys(("/libpq.", "/libpq-"), "network.native.libpq:install"),
     **dict.fromkeys(("/psycopg2/", "/psycopg_binary/", "/psycopg_c/"), "network.native.libpq:install_driver"),
     **dict.fromkeys(("/uvloop/", "/libuv.", "/libev.", "/gevent/lib"), "network.native.loops:install"),
+    "/zmq/backend/": "network.native.zeromq:install",
 }
 
 
@@ -153,6 +155,7 @@ def _hook_inputs() -> None:
     if session.rerun and (session.job["fork"] or session.job["actions"]):
         # Now, because the first need may come while the interpreter shuts down and can import nothing.
         session.on_child.append(_load("simulate.machine").become_child)
+        hooks.on_import("_socket", _load_network_simulators)
         session.before_checkpoint.append(lambda: simulators.files.get().catch_up())
     collector.install(gc)
     if session.recorded_since(2):
@@ -164,6 +167,7 @@ def _hook_inputs() -> None:
         _hook_on_import(trigger, *target.split(":"))
     if session.recorded_since(2):
         linkage.on_library(_hook_library)
+        _hook_on_import("grpc._cython.cygrpc", "network.rpc.tasks", "install")
     if session.start["input_functions"]:
         from replaytrace.runtime.capture import declared
 
@@ -177,10 +181,15 @@ def _hook_on_import(trigger: str, source: str, function: str) -> None:
 
 def _hook_library(path: str) -> None:
     for part, target in ON_LIBRARY.items():
-        if part in path:
+        if part in normpath(path):
             _native.call_program(__import__, "_socket")  # first, as its hooks load what these modules need
             source, function = target.split(":")
             getattr(_load(f"capture.{source}"), function)(path)
+
+
+def _load_network_simulators(module: Any) -> None:
+    _load("simulate.network.sockets")
+    _load("simulate.network.messaging")
 
 
 def _load(name: str) -> Any:
@@ -191,6 +200,8 @@ def _load(name: str) -> Any:
 def fill_slots() -> None:
     """Tell the capture layer of a rerun where its simulators are. Each is loaded when it is first needed."""
     _load("capture.network").simulator.fill(lambda: _load("simulate.network.sockets").for_this_fork())
+    _load("capture.network").rpc_simulator.fill(lambda: _load("simulate.network.messaging").rpc())
+    _load("capture.network").queue_simulator.fill(lambda: _load("simulate.network.messaging").queues())
     simulators.files.fill(lambda: _load("simulate.machine").files())
     simulators.children.fill(lambda: _load("simulate.machine").children())
     simulators.databases.fill(lambda: _load("simulate.machine").databases)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 SOCKET, TLS, DNS, POLL = "socket", "tls", "dns", "poll"
 TRAFFIC_KINDS = (SOCKET, TLS)  # the kinds of input that carry bytes to and from a peer
+PAIR_LABEL = "socket pair"
 
 OPEN, ADOPT, PAIR, DUP, CLOSE = "socket.open", "socket.adopt", "socket.pair", "socket.dup", "socket.close"
 CONNECT, CONNECT_EX, SHUTDOWN = "socket.connect", "socket.connect_ex", "socket.shutdown"

@@ -106,7 +106,7 @@ def _events(masks: dict[int, int]) -> list[tuple[int, int]]:
     return found
 
 
-def _wait(masks: Callable[[], dict[int, int]], ready: Callable[[], Any], timeout: float | None) -> Any:
+def wait_until(masks: Callable[[], dict[int, int]], ready: Callable[[], Any], timeout: float | None) -> Any:
     """Simulate a wait on these descriptors, and return what `ready` says after it."""
     if "_socket" in sys.modules:
         simulator.get().wait_on(
@@ -138,7 +138,7 @@ def select(fds: list[list[int]], timeout: float | None, perform: Callable[[], An
 
     def simulate() -> Any:
         masks = {fd: (IN if fd in fds[0] else 0) | (OUT if fd in fds[1] else 0) for fd in fds[0] + fds[1]}
-        events = _wait(lambda: masks, lambda: _events(masks), timeout)
+        events = wait_until(lambda: masks, lambda: _events(masks), timeout)
         if any(event == INVALID for _, event in events):
             raise descriptors.error(EBADF)
         return [fd for fd, event in events if event & IN], [fd for fd, event in events if event & OUT], []
@@ -165,7 +165,7 @@ def poll(masks: dict[int, int], milliseconds: float | None, perform: Callable[[]
         network.POLL_POLL,
         (tuple(masks.items()), milliseconds),
         lambda: call(milliseconds, perform),
-        lambda: _wait(lambda: masks, lambda: _events(masks), seconds),
+        lambda: wait_until(lambda: masks, lambda: _events(masks), seconds),
     )
 
 
@@ -259,7 +259,7 @@ def _simulate_epoll(state: Epoll, timeout: float | None, most: int) -> Any:
             if not (state.watched[fd][0] & _EDGE and state.reported.get(fd) == (events, changes()))
         ]
 
-    found = _in_order_of_arrival(_wait(state.masks, ready, timeout))[: most if most > 0 else None]
+    found = _in_order_of_arrival(wait_until(state.masks, ready, timeout))[: most if most > 0 else None]
     state.reported.update((fd, (events, changes())) for fd, events in found)
     return found
 

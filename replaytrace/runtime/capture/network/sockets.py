@@ -142,7 +142,7 @@ def _socketpair(real: Real, *arguments: Any) -> Any:
 
     shape, *pair = journal.intercept(network.PAIR, asked, perform, simulate, place)
     made = made or [Socket(shape[0], shape[1], shape[2], fd) for _, fd in pair]
-    first, second = (Endpoint(number, shape, "socket pair") for number, _ in pair)
+    first, second = (Endpoint(number, shape, network.PAIR_LABEL) for number, _ in pair)
     first.twin, second.twin = second, first
     _own(made[0], pair[0][1], first)
     _own(made[1], pair[1][1], second)
