@@ -27,6 +27,7 @@ class CallKey(Record):
     channel: int
     target: str
     method: str
+    timeout: float | None
 
 
 class BatchKey(Record):

@@ -11,14 +11,29 @@ from tests.network.helpers import record
 from tests.services import accepts, free_port, running
 
 
-def test_uvloop_with_streams_datagrams_threads_signals_and_a_child(ws: Workspace) -> None:
+def test_uvloop_with_streams_datagrams_threads_and_signals(ws: Workspace) -> None:
     run = record(ws, "loop_uvloop.py")
     assert run.stdout.startswith(
         "begun\nuvloop\n[b'A\\n', b'B\\n']\nb'C\\n'\nrefused\n(b'letter', '127.0.0.1')\n('127.0.0.1', 80)\n[1, 2, 4]\n"
     )
-    assert run.stdout.endswith("(b'through a child', None) 0\n")
     run.check_replay()
     run.check_detour()
+
+
+def test_a_child_that_uvloop_starts_runs_but_stops_a_replay(ws: Workspace) -> None:
+    source = """
+        import asyncio, uvloop
+
+        async def main():
+            for word in (b"a", b"b"):
+                child = await asyncio.create_subprocess_exec("cat", stdin=-1, stdout=-1)
+                print(await child.communicate(word), child.returncode)
+
+        uvloop.run(main())
+    """
+    run = record(ws, "app.py", source=source)
+    assert run.stdout == "(b'a', None) 0\n(b'b', None) 0\n"
+    assert "start a process, which cannot be replayed" in ws.run("replay", run.path, code=1).stderr
 
 
 def test_gevent_with_streams_time_outs_threads_signals_and_a_child(ws: Workspace) -> None:

@@ -3,7 +3,6 @@ import os
 import random
 import signal
 import socket
-import sys
 
 import uvloop
 
@@ -58,9 +57,6 @@ async def main():
     loop.add_signal_handler(signal.SIGUSR1, told.set)
     os.kill(os.getpid(), signal.SIGUSR1)
     await told.wait()
-
-    child = await asyncio.create_subprocess_exec("cat", stdin=-1, stdout=-1)
-    print(await child.communicate(b"through a child"), child.returncode)
 
 
 detour = False

@@ -64,15 +64,20 @@ def _close(real: Real, fd: int) -> None:
     if fd in table:
         release(fd)
         real(fd)
-    elif fd in session.own_descriptors:
+    elif fd in session.own_descriptors and not session.recorded_since(2):
         raise error(EBADF)
     else:
 
+        def perform() -> None:
+            if fd in session.own_descriptors:  # an input all the same, because a rerun has other ones
+                raise error(EBADF)
+            real(fd)
+
         def close_here(result: None = None) -> None:
-            if session.is_open(fd):
+            if session.is_open(fd) and fd not in session.own_descriptors:
                 real(fd)
 
-        journal.intercept(files.CLOSE, (fd,), lambda: real(fd), lambda: real(fd), close_here)
+        journal.intercept(files.CLOSE, (fd,), perform, perform, close_here)
 
 
 def _closerange(real: Real, low: int, high: int, /) -> None:

@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 
 _DEADLINE_EXCEEDED, _READY = 4, 2
 _MARGIN = 250_000  # microseconds that a fork may wait longer than its parent did
+_SAME_TIMEOUT = 0.025  # seconds. A time-out is worked out from a deadline and a later reading of the clock.
 _RECEIVING = (RECEIVE_METADATA, RECEIVE_MESSAGE, RECEIVE_STATUS)
 
 
 class _Call:
     """What one call has sent and received, in the parent or in the fork."""
 
-    def __init__(self, key: CallKey, timeout: float | None, micros: int) -> None:
-        self.key, self.timeout, self.began = key, timeout, micros
+    def __init__(self, key: CallKey, micros: int) -> None:
+        self.key, self.began = key, micros
         self.sent: list[tuple[int, Any]] = []  # each operation with its data
         self.sent_at: list[int] = []
         # By operation: what it brought each time, how much had been sent by then, and when.
@@ -62,7 +63,7 @@ def _read(inputs: list[Logged]) -> dict[int, _Call]:
             continue
         if entry.name == messaging.GRPC_START:
             key = CallKey(*entry.key)
-            calls[key.call] = _Call(key, entry.result, entry.micros)
+            calls[key.call] = _Call(key, entry.micros)
         elif entry.name == messaging.GRPC_BATCH and entry.result:
             batch = BatchKey(*entry.key)
             calls[batch.call].add_batch(batch.operations, entry.sent, entry.micros)
@@ -83,7 +84,7 @@ class SimulatedRpc:
     """Plays the parent's grpc servers. `clock` gives the time of day, and `ended` is when the parent's log ends."""
 
     def __init__(self, inputs: list[Logged], context: Context, clock: Callable[[], float], ended: int) -> None:
-        self._context, self.time, self._ended = context, clock, ended
+        self._context, self._time, self._ended = context, clock, ended
         self._states = [entry for entry in inputs if entry.name == messaging.GRPC_STATE and entry.ok]
         self._recorded = _read(inputs)
         self._calls = _read([entry for entry in inputs if context.replayed(entry)])
@@ -94,10 +95,9 @@ class SimulatedRpc:
             if number in self._calls:
                 self._calls[number].model = call
 
-    def start(self, key: CallKey, deadline: float | None) -> float | None:
-        """Begin a call, and return its time-out."""
-        self._calls[key.call] = _Call(key, deadline and deadline - self.time(), self._context.now())
-        return self._calls[key.call].timeout
+    def start(self, key: CallKey) -> None:
+        """Begin a call."""
+        self._calls[key.call] = _Call(key, self._context.now())
 
     def add_batch(self, number: int, operations: tuple[int, ...], sent: tuple[Any, ...]) -> bool:
         """Take a batch, unless all the call's batches have finished with its status."""
@@ -122,7 +122,7 @@ class SimulatedRpc:
 
     def sleep_until(self, deadline: float) -> None:
         """Let virtual time pass until this time of day."""
-        self._context.wait(lambda: False, max(deadline - self.time(), 1e-6), self._context.live)
+        self._context.wait(lambda: False, max(deadline - self._time(), 1e-6), self._context.live)
 
     def next_event(self, numbers: Callable[[], list[int]], gives_up: Callable[[], bool] = bool) -> Any:
         """Wait for a batch of one of these calls to finish, and return its event; or None once `gives_up()`."""
@@ -186,8 +186,10 @@ class SimulatedRpc:
         if reply is None:
             self._refuse(call, "that the recorded program waited for as long as this fork")
         if kind == RECEIVE_STATUS:
-            allowed, was_allowed = (float("inf") if each.timeout is None else each.timeout for each in (call, model))
-            if abs(allowed - was_allowed) > _MARGIN / 1e7 and allowed != was_allowed:
+            allowed, was_allowed = (
+                float("inf") if each.key.timeout is None else each.key.timeout for each in (call, model)
+            )
+            if abs(allowed - was_allowed) > _SAME_TIMEOUT:
                 timed_out = messaging.Status(*reply[0]).code == _DEADLINE_EXCEEDED
                 if allowed > was_allowed if timed_out else allowed < (reply[2] - model.began) / 1e6:
                     self._refuse(call, "under this time-out")

@@ -12,7 +12,7 @@ from posix import waitpid
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture.network.native import addresses, sockets, waiting
-from replaytrace.runtime.core import journal, linkage
+from replaytrace.runtime.core import journal, linkage, monitoring
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,6 +98,11 @@ def _uv_getaddrinfo(real: Real, loop: int, request: int, callback: int, *argumen
     return 0
 
 
+def _before_spawn(real: Real) -> None:
+    """Prepare for the handler that `_uv_spawn` sets. This call takes a lock that changing the monitoring needs."""
+    monitoring.count_everywhere()
+
+
 def _uv_spawn(real: Real, *arguments: int) -> int:
     journal.unsupported("uvloop's own way to start a process")
     status = real(*arguments)
@@ -122,6 +127,7 @@ _TARGETS: dict[str, linkage.Target] = {
     "PyThread_get_thread_ident": ("p!:", lambda real: get_ident()),
     "getaddrinfo": ("n!:sspp", _getaddrinfo),
     "uv_getaddrinfo": ("n!:pppppp", _uv_getaddrinfo),
+    "PyOS_BeforeFork": ("n!:", _before_spawn),
     "uv_spawn": ("n!:ppp", _uv_spawn),
     "uv_getnameinfo": ("n!:", _unsupported("uvloop's getnameinfo")),
     "inotify_add_watch": ("i!:", _unsupported("an event loop's watch on a file")),

@@ -7,9 +7,10 @@ reports each finished batch as an *event*. An *integrated* call's events come fr
 from __future__ import annotations
 
 import sys
-from time import time
+from time import CLOCK_REALTIME, time
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.capture import clock
 from replaytrace.runtime.capture.network import rpc_simulator
 from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.wire import messaging
@@ -111,8 +112,8 @@ def _described(event: Any) -> tuple[Any, ...]:
 class _Call:
     """One call. `real` is the native one, if there is one. Its unfinished batches differ in their operations."""
 
-    def __init__(self, channel: _Channel, method: str) -> None:
-        self.key = messaging.CallKey(_new_number(), channel.number, channel.address, method)
+    def __init__(self, key: messaging.CallKey) -> None:
+        self.key = key
         self.real: Any = None
         self.tags: dict[tuple[int, ...], Any] = {}
         self._integrated: dict[int, _Call] | None = None
@@ -178,20 +179,22 @@ class _Channel:
 
     def _start(self, integrated: bool, flags: int, method: bytes, host: Any, deadline: Any, *rest: Any) -> _Front:
         metadata, credentials, batches, context = rest[:4]
-        call = _Call(self, method.decode(errors="replace"))
+        timeout = None if deadline is None else round(deadline - clock.read_ns(CLOCK_REALTIME) / 1e9, 3)
+        call = _Call(
+            messaging.CallKey(_new_number(), self.number, self.address, method.decode(errors="replace"), timeout)
+        )
         if integrated:
             call.join(self._integrated)
 
-        def perform() -> float | None:
+        def perform() -> None:
             start = self._real().integrated_call if integrated else self._real().segregated_call
             tagged = tuple([(operations, call.key.call) for operations, _ in batches])
-            left = deadline and deadline - (rpc_simulator.get().time() if session.rerun else time())
-            call.real = start(flags, method, host, left and left + time(), metadata, credentials, tagged, context)
-            return left  # type: ignore[no-any-return]
+            real_deadline = time() + timeout if session.rerun and timeout is not None else deadline
+            call.real = start(flags, method, host, real_deadline, metadata, credentials, tagged, context)
 
         if journal.live and journal.diverged:
             journal.simulate_now()
-        simulate = perform if journal.live else lambda: rpc_simulator.get().start(call.key, deadline)
+        simulate = perform if journal.live else lambda: rpc_simulator.get().start(call.key)
         journal.intercept(messaging.GRPC_START, tuple(call.key), perform, simulate)
         for operations, tag in batches:
             call.add_batch(operations, tag, lambda: True)
