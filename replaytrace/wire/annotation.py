@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal, NotRequired, TypedDict
 
     type Name = Literal[
-        "start", "environment", "source", "cell", "compiled", "module", "library", "thread", "print",
+        "start", "environment", "source", "edition", "cell", "compiled", "module", "library", "thread", "print",
         "test", "task", "uncaught", "exec", "exit", "limit", "stop", "report", "doubt",
     ]  # fmt: skip
     type StopReason = Literal[
