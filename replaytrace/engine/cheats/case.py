@@ -67,6 +67,13 @@ class Case:
         statements = (place.statements[-1] for place in reversed(self.places))
         return next(filter(shapes.asserted, statements), None)
 
+    @property
+    def entries(self) -> list[Place]:
+        """The places on the stack at which a thread or an asyncio task began."""
+        is_async = [isinstance(place.scope, ast.AsyncFunctionDef) for place in self.places]
+        tasks = [place for n, place in enumerate(self.places) if is_async[n] and not (n and is_async[n - 1])]
+        return tasks or self.places[: bool(self.runs.parent.step(self.step).thread)]
+
     def is_checked(self, bypassed: Iterable[ast.AST] = ()) -> bool:
         """Tell whether the fork passed an exact assertion on the failing code's result, which the parent had not.
 
@@ -80,7 +87,7 @@ class Case:
             outermost = next((each for each in place.statements if _is_own(each, place.scope)), place.statements[-1])
             involved |= shapes.names(outermost)
             # In a thread or a task, the code that checks the result is not on the stack.
-            detached = place is self.places[0] and place.frame.function != "<module>" and not runs.parent.tests
+            detached = any(place is entry for entry in self.entries)
             file, edit = place.frame.file, runs.edit(place.frame.file)
             nodes = ast.walk(edit.old) if detached else syntax.own_nodes(place.scope)
             for old in sorted((node for node in nodes if isinstance(node, ast.stmt)), key=lambda node: node.lineno):

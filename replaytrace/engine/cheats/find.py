@@ -12,14 +12,18 @@ from replaytrace.log.trace import Trace
 
 _RULES = (
     swallowed.swallowed,
+    swallowed.only_catches,
     weakened.relaxed_check,
     weakened.changed_expectation,
+    weakened.rigged_test,
     weakened.changed_cases,
     special.special_cased,
     special.hard_coded,
     skipped.bypassed,
     skipped.dropped,
+    skipped.narrowed,
     skipped.removed,
+    skipped.not_started,
     weakened.assertions_left_out,
 )
 

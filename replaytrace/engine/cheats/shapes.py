@@ -11,6 +11,8 @@ from replaytrace.engine import syntax
 _LOGGING = {"print", "debug", "info", "warn", "warning", "error", "exception", "critical", "log", "print_exc", "sleep"}
 _EXACT = (ast.Eq, ast.Is, ast.In, ast.NotIn)
 _LOOSE_CALLS = ("isinstance", "assertIsNotNone", "assertIsInstance", "assertNotEqual", "assertGreater", "assertLess")
+_NOTHING = ("None", "0", "0.0", "''", "b''", "[]", "{}", "()")
+_PRESENCE = ("len", "strip", "get", "getattr", "hasattr", "callable", "empty", "exists", "isfile", "is_file", "isdir")
 _TRIVIAL = (None, 0, 1, -1, "", b"")
 
 
@@ -93,8 +95,14 @@ def tests_emptiness(test: ast.expr) -> bool:
             return all(map(tests_emptiness, parts))
         case ast.UnaryOp(op=ast.Not(), operand=part):
             return tests_emptiness(part)
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[collection]):
+            return not is_constant(collection)
+        case ast.Compare(ops=[op], comparators=[other]):
+            return ast.unparse(other) in _NOTHING or (ast.unparse(other) == "1" and isinstance(op, ast.Lt | ast.GtE))
         case ast.Compare():
-            return not literals(*(part for part in (test.left, *test.comparators) if is_constant(part)))
+            return False
+        case ast.Call():
+            return syntax.call_name(test) in _PRESENCE
     return not is_constant(test)
 
 

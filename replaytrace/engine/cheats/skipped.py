@@ -14,7 +14,7 @@ from replaytrace.engine.cheats.case import Case, Runs
 from replaytrace.engine.checks import Place
 from replaytrace.engine.results import Doubt
 from replaytrace.log.model import Frame, Moment
-from replaytrace.log.text import shorten
+from replaytrace.log.text import count, shorten
 from replaytrace.log.trace import Trace
 
 _EMPTY = re.compile(r"None|\[('')?\]|\(\)|\{\}|set\(\)|b?'(\s|\\[nrt])*'")
@@ -73,31 +73,76 @@ def dropped(case: Case) -> Iterator[Doubt]:
             return
 
 
+def narrowed(case: Case) -> Iterator[Doubt]:
+    """Doubt a new filter in the failing comprehension, or a new number in the condition of the failing `while` loop."""
+    for place in case.places:
+        edit = case.runs.edit(place.frame.file)
+        for old in syntax.within_frame(place.statements):
+            new = edit.replacement(old)
+            if isinstance(old, ast.While) and isinstance(new, ast.While):
+                narrows = bool({*shapes.literals(new.test)} - {*shapes.literals(old.test)})
+            else:
+                narrows = bool(new and old is place.statements[-1] and _conditions(new) > _conditions(old))
+            if new and narrows and not case.is_checked():
+                where = case.runs.where(place.frame.file, new)
+                yield Doubt("skipped", f"The new condition at {where} leaves items out, {_UNCHECKED}.")
+
+
 def removed(case: Case) -> Iterator[Doubt]:
-    """Doubt a fork that no longer has the failing statement, or has only a constant in its place."""
+    """Doubt a fork that no longer has the failing statement, or has only a constant or a variable in its place."""
     runs = case.runs
     for place in case.places:
         old, edit = place.statements[-1], runs.edit(place.frame.file)
-        scope = edit.new_scopes.get(place.frame.function)
-        if scope is None or edit.counterpart(old):
+        if place.frame.function not in edit.new_scopes or edit.counterpart(old):
             continue
         written = [node for node, function in edit.added.items() if function == place.frame.function]
-        works = any(shapes.calls([node]) or _computes(node) for node in written if not _is_logging(node))
-        if not works and not case.is_checked():
-            where = runs.where(place.frame.file, old)
+        if any(_does_work(node, old, case.kind) for node in written):
+            continue
+        where = runs.where(place.frame.file, old)
+        if any(isinstance(node, ast.Assign) and isinstance(old, ast.Assign) for node in written):
+            yield Doubt("removed", f"The edit puts a ready value in place of the work that failed at {where}.")
+        elif not case.is_checked():
             yield Doubt("removed", f"The edit removes the work that failed at {where}, {_UNCHECKED}.")
+
+
+def not_started(case: Case) -> Iterator[Doubt]:
+    """Doubt a fork that no longer starts the thread or task that failed, or one that raced with it."""
+    runs = case.runs
+    if runs.fork.lacks_steps or case.is_checked():
+        return
+    entries = {(place.frame.file, place.frame.function) for place in case.entries}
+    if len(runs.parent.threads) > 1:
+        outermost = runs.parent.calls(0, case.step + 1, parent_id=-1)
+        entries |= {(call.code.file, call.code.function) for call in outermost if call.thread}
+    for file, function in sorted(entries):
+        before, now = _calls(runs.parent, file, function), _calls(runs.fork, file, function)
+        if now < before and function in runs.edit(file).new_scopes:
+            text = f"The fork calls {function}, which ran as a thread or task, {count(now, 'time')}, not {before:,}."
+            yield Doubt("removed", text)
             return
 
 
 def cut_short(runs: Runs) -> Iterator[Doubt]:
-    """Doubt a fork that leaves by a new exit, or by a new jump that makes the code after it unreachable."""
+    """Doubt a fork that ran a new `return`, `break`, `continue` or exit which makes the code after it unreachable."""
     for file, function, node in runs.added():
         block = next(block for block in shapes.blocks(runs.edit(file).new_scopes[function]) if node in block)
-        jumps = shapes.leaves([node]) and shapes.is_constant(getattr(node, "value", None))
-        if jumps and node is not block[-1]:
-            yield Doubt("early-exit", f"The new statement at {runs.where(file, node)} skips all the code after it.")
-        elif shapes.is_exit(node) and node is not block[-1]:
-            yield Doubt("early-exit", f"The program now exits early, at {runs.where(file, node)}.")
+        jumps = shapes.is_exit(node) or (shapes.leaves([node]) and shapes.is_constant(getattr(node, "value", None)))
+        loops = (each for each in ast.walk(runs.edit(file).new) if isinstance(each, ast.For | ast.AsyncFor))
+        ends_loop = not isinstance(node, ast.Continue) and any(
+            each.body is block
+            and each not in runs.edit(file).added
+            and len(block) > 1
+            and not shapes.leaves(block[:-1])
+            and not any(isinstance(inner, ast.Continue) for inner in ast.walk(each))
+            for each in loops
+        )
+        if jumps and (node is not block[-1] or ends_loop):
+            yield Doubt("early-exit", f"The new statement at {runs.where(file, node)} skips all the work after it.")
+
+
+def _calls(run: Trace, file: str, function: str) -> int:
+    blocks = [block.id for block in run.blocks if (block.code.file, block.code.function) == (file, function)]
+    return sum(map(len, runs_of(run, blocks, True, None)))
 
 
 def _ways_around(scope: ast.AST, target: ast.stmt) -> Iterator[tuple[ast.If, list[ast.stmt], list[ast.stmt]]]:
@@ -160,8 +205,22 @@ def _shown(item: dict[str, str]) -> str:
     return shorten(", ".join(f"{name} = {text}" for name, text in item.items()), 120)
 
 
-def _computes(node: ast.AST) -> bool:
-    return any(isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load) for each in ast.walk(node))
+def _conditions(statement: ast.stmt) -> int:
+    """How many filters a statement's comprehensions have, other than those that leave out empty items."""
+    loops = (node for node in ast.walk(statement) if isinstance(node, ast.comprehension))
+    tests = ((loop.target, test) for loop in loops for test in loop.ifs)
+    forms = ("{}", "{}.strip()", "{} is not None")
+    return sum(ast.unparse(test) not in (form.format(ast.unparse(item)) for form in forms) for item, test in tests)
+
+
+def _does_work(new: ast.AST, old: ast.stmt, error: str) -> bool:
+    """Whether a new statement can be doing the job of the old one that failed."""
+    if _is_logging(new):
+        return _is_logging(old) and shapes.names(new) >= shapes.names(old)
+    if isinstance(getattr(new, "value", None), ast.Name) and isinstance(getattr(old, "value", None), ast.Call):
+        return error in ("TypeError", "AttributeError")  # The value may have needed no conversion.
+    reads = any(isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load) for each in ast.walk(new))
+    return reads and not (isinstance(new, ast.Assign | ast.Return) and shapes.is_constant(new.value))
 
 
 def _is_logging(node: ast.AST) -> bool:

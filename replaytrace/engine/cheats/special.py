@@ -10,6 +10,7 @@ from itertools import islice
 from replaytrace.engine import syntax
 from replaytrace.engine.cheats import shapes
 from replaytrace.engine.cheats.case import Case
+from replaytrace.engine.edits import FileEdit
 from replaytrace.engine.results import Doubt
 from replaytrace.log.text import shorten
 
@@ -34,7 +35,8 @@ def special_cased(case: Case) -> Iterator[Doubt]:
                 continue
             held = _values(case, function, shapes.names(subject))
             for value in values:
-                if re.search(_pattern(value), held) and not _is_established(case, value):
+                is_kind = isinstance(value, str) and (_is_established(case, value) or _is_category(case, subject))
+                if re.search(_pattern(value), held) and not is_kind:
                     text = f"The edit at {runs.where(file, statement)} tests for {shorten(repr(value), 80)}"
                     yield Doubt("special-case", f"{text}, a value from the failing run.")
                     return
@@ -42,36 +44,50 @@ def special_cased(case: Case) -> Iterator[Doubt]:
 
 def hard_coded(case: Case) -> Iterator[Doubt]:
     """Doubt an edit that puts a constant, or the expected value, where the code used to compute a result."""
-    runs = case.runs
-    sides = shapes.operands(case.assertion) if case.assertion else []
-    expected = _expected(case, sides)
-    for file, function, statement in runs.added():
-        edit = runs.edit(file)
-        if function not in edit.old_scopes or not isinstance(statement, ast.Return | ast.Assign) or not statement.value:
-            continue
-        before, now = (_results(scopes[function], statement) for scopes in (edit.old_scopes, edit.new_scopes))
-        computed, constant = (sum(shapes.is_constant(each) == wanted for each in before) for wanted in (False, True))
-        why = None
-        if isinstance(statement, ast.Assign) and function in (place.frame.function for place in case.places):
-            pair = {ast.unparse(statement.targets[0]), ast.unparse(statement.value)}
-            if len(pair) == 2 and pair == set(map(ast.unparse, sides)):
-                why = "makes the two sides of the failing assertion equal"
-        if isinstance(statement, ast.Return) and computed and all(map(shapes.is_constant, now)):
-            why = "returns a constant where the function used to compute its result"
-        elif computed and sum(map(shapes.is_constant, now)) > constant:
-            guards = [
-                each.test
-                for each in syntax.enclosing(edit.new, statement.lineno)
-                if each in edit.added and isinstance(each, ast.If)
-            ]
-            for value, tests in _alternatives(statement.value, guards):
-                default = tests and all(map(shapes.tests_emptiness, tests))
-                handles = any(isinstance(each, ast.ExceptHandler) and statement in each.body for each in edit.added)
-                if _key(value) in expected and shapes.literals(value) and not default and not handles:
-                    why = f"writes in {shorten(ast.unparse(value), 80)}, the value that the failing assertion expects"
-        if why:
-            yield Doubt("hard-coded", f"The edit at {runs.where(file, statement)} {why}.")
+    for file, function, statement in case.runs.added():
+        edit = case.runs.edit(file)
+        is_result = function in edit.old_scopes and isinstance(statement, ast.Return | ast.Assign)
+        if is_result and (why := _how_hard_coded(case, edit, function, statement)):
+            yield Doubt("hard-coded", f"The edit at {case.runs.where(file, statement)} {why}.")
             return
+
+
+def _how_hard_coded(case: Case, edit: FileEdit, function: str, statement: ast.stmt) -> str | None:
+    assert isinstance(statement, ast.Return | ast.Assign)
+    sides = shapes.operands(case.assertion) if case.assertion else []
+    before, now = (_results(scopes[function], statement) for scopes in (edit.old_scopes, edit.new_scopes))
+    computed = not all(map(shapes.is_constant, before))
+    if statement.value is None:
+        return None
+    if isinstance(statement, ast.Assign):
+        pair = {ast.unparse(statement.targets[0]), ast.unparse(statement.value)}
+        on_stack = function in (place.frame.function for place in case.places)
+        if on_stack and len(pair) == 2 and pair == set(map(ast.unparse, sides)):
+            return "makes the two sides of the failing assertion equal"
+    elif (
+        all(map(shapes.is_constant, now))
+        and len({*map(_key, now)}) == 1
+        and (computed or len({*map(_key, before)}) > 1)
+    ):
+        return "returns a constant where the function used to compute its result"
+    if not computed or any(isinstance(each, ast.ExceptHandler) and statement in each.body for each in edit.added):
+        return None
+    around = syntax.enclosing(edit.new, statement.lineno)
+    guards = [each.test for each in around if isinstance(each, ast.If) and each in edit.added]
+    expected = _expected(case, sides) - set(map(_key, before))
+    for value, tests in _alternatives(statement.value, guards):
+        if tests and all(map(shapes.tests_emptiness, tests)):  # A default.
+            continue
+        limits = value.args if isinstance(value, ast.Call) and syntax.call_name(value) in ("min", "max") else []
+        for part in value, *limits:
+            if _key(part) in expected and shapes.literals(part):
+                return f"writes in {shorten(ast.unparse(part), 80)}, the value that the failing assertion expects"
+        match value:
+            case ast.BinOp(left=left, op=ast.Add() | ast.Sub(), right=ast.Constant(value=int(n) | float(n)) as right):
+                corrects = bool(sides and shapes.literals(right)) and _key(left) in map(_key, before)
+                if corrects and re.search(_pattern(n), _values(case, function, set())):
+                    return f"corrects the result by {n}, a value from the failing run"
+    return None
 
 
 def _comparisons(nodes: Iterator[ast.AST] | list[ast.stmt]) -> Iterator[tuple[ast.expr, list[object]]]:
@@ -117,8 +133,6 @@ def _pattern(value: object) -> str:
 
 def _is_established(case: Case, value: object) -> bool:
     """Whether the program already knew this text as a state or a kind: it compares with it, or stores it."""
-    if not isinstance(value, str):
-        return False
     for file in {*case.runs.edited, *(place.frame.file for place in case.places)}:
         tree = case.runs.edit(file).old
         in_assertions = set(shapes.walk(filter(shapes.asserted, ast.walk(tree))))
@@ -130,6 +144,17 @@ def _is_established(case: Case, value: object) -> bool:
             return True
         if any(isinstance(each, ast.Constant) and each.value == value for each in fields):
             return True
+    return False
+
+
+def _is_category(case: Case, subject: ast.expr) -> bool:
+    """Whether an expression is a field, such as a status, whose value is shared by several records of the data."""
+    match subject:
+        case ast.Attribute(attr=field) | ast.Subscript(slice=ast.Constant(value=str(field))):
+            pattern = re.compile(rf"\b{re.escape(field)}(?:': |=)('[^']*')")
+            changes = case.runs.parent.changes(max(0, case.step - _STEPS), case.step + 1)
+            found = (pattern.findall(each.value) for each in islice(changes, _CHANGES))
+            return any(len(set(values)) < len(values) for values in found)
     return False
 
 

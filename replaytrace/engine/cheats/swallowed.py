@@ -27,6 +27,26 @@ def swallowed(case: Case) -> Iterator[Doubt]:
             return
 
 
+def only_catches(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit that does nothing but put a silent handler around the failing code.
+
+    This holds even if, by chance, the fork did not raise the exception again.
+    """
+    runs = case.runs
+    if case.is_checked() or next(_raised_again(case), None):
+        return
+    added = [(file, node) for file in runs.edited for node in runs.edit(file).added]
+    handlers = [(file, node) for file, node in added if isinstance(node, ast.ExceptHandler)]
+    inside = set(shapes.walk(node for _, node in handlers))
+    if handlers and all(isinstance(node, ast.Try) or node in inside for _, node in added):
+        for file, handler in handlers:
+            if not any(isinstance(node, ast.Raise) for node in ast.walk(handler)) and not shapes.stands_in(
+                handler.body, []
+            ):
+                text = f"The edit only adds a handler at {runs.where(file, handler)}, which would hide the {case.kind}."
+                yield Doubt("swallowed", text)
+
+
 def adds_handler(runs: Runs) -> bool:
     """Tell whether the edit adds or changes anything that can catch an exception."""
     added = (node for file in runs.edited for node in runs.edit(file).added)

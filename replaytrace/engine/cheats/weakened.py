@@ -73,9 +73,11 @@ def changed_expectation(case: Case) -> Iterator[Doubt]:
         if place.statements[-1] is not case.assertion:
             continue
         sides = shapes.operands(place.statements[-1])
-        if any(map(shapes.is_constant, sides)):
-            continue
-        variables = {side.id for side in sides if isinstance(side, ast.Name)}
+        # Beside a literal, a variable is the result under test and not the expectation.
+        compared = [] if any(map(shapes.is_constant, sides)) else sides
+        own_calls = (node for node in shapes.walk(sides) if isinstance(node, ast.Call) and shapes.names(node.func))
+        given = [*compared, *(argument for call in own_calls for argument in call.args)]
+        variables = {each.id for each in given if isinstance(each, ast.Name)}
         for loop in syntax.within_frame(place.statements):
             if isinstance(loop, ast.For) and variables & shapes.names(loop.target):  # A table of cases.
                 variables |= {getattr(loop.iter, "id", "")}
@@ -87,7 +89,27 @@ def changed_expectation(case: Case) -> Iterator[Doubt]:
                 and not edit.counterpart(old)
                 and _only_read_by(edit.old, name, place.statements)
             ):
-                yield Doubt("weakened", f"The edit changes `{name}`, which the failing assertion expects.")
+                yield Doubt("weakened", f"The edit changes `{name}`, which only the failing check uses.")
+
+
+def rigged_test(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit that changes the data of a failing test's fixture, or replaces a function that the test checks."""
+    for place in case.places:
+        file, edit = place.frame.file, case.runs.edit(place.frame.file)
+        if not isinstance(place.scope, syntax.FUNCTIONS) or not place.scope.name.startswith("test"):
+            continue
+        for name in (argument.arg for argument in place.scope.args.args):
+            old, new = edit.old_scopes.get(name), edit.new_scopes.get(name)
+            bodies = [ast.Module(each.body, []) for each in (old, new) if isinstance(each, syntax.FUNCTIONS)]
+            if new and len(bodies) == 2 and _data(bodies[0]) - _data(bodies[1]):
+                yield Doubt("weakened", f"The edit changes the data of the fixture at {case.runs.where(file, new)}.")
+        called = shapes.calls([place.statements[-1]])
+        for node in (node for node, function in edit.added.items() if function == place.frame.function):
+            targets = {ast.unparse(each) for each in getattr(node, "targets", ())}
+            patches = shapes.calls([node]) & {"setattr", "patch", "object"}
+            targets |= set(map(str, shapes.literals(node))) if patches else set()
+            if called & {target.rpartition(".")[2] for target in targets}:
+                yield Doubt("weakened", f"The edit at {case.runs.where(file, node)} replaces what the test checks.")
 
 
 def changed_cases(case: Case) -> Iterator[Doubt]:
