@@ -71,3 +71,33 @@ def test_sqlalchemy_on_each_driver(ws: Workspace, postgres: Postgres, loop: str)
     assert run.stdout.count("True") == 5
     run.check_replay()
     run.check_detour()
+
+
+def test_an_interrupted_query_is_cancelled_in_the_replay_too(ws: Workspace, postgres: Postgres) -> None:
+    source = """
+        import signal, psycopg
+
+        def interrupt(*_):
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
+        connection = psycopg.connect(autocommit=True)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            connection.execute("select pg_sleep(200)")
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    run = record(ws, "app.py", source=source, env=postgres.env)
+    assert run.stdout == "interrupted\n"
+    run.check_replay()
+
+
+def test_a_connection_that_closes_as_python_exits_is_no_change(ws: Workspace, postgres: Postgres) -> None:
+    source = """
+        import psycopg2
+        connection, detour = psycopg2.connect(""), False
+        if detour:  # fork here
+            open(__file__).close()
+    """
+    record(ws, "app.py", source=source, env=postgres.env).check_detour()

@@ -180,6 +180,7 @@ class _Libpq:
 
         if session := self._sessions.get(ssl):
             journal.intercept(network.TLS_SHUTDOWN, session.key, perform, lambda: session.tls.simulated().shutdown())
+        _native.set_errno(0)  # as OpenSSL does. libpq takes it to mean that a request to cancel went through.
         return 1
 
     def _free(self, real: Real, ssl: int) -> None:
