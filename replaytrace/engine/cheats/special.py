@@ -15,6 +15,7 @@ from replaytrace.engine.results import Doubt
 from replaytrace.log.text import shorten
 
 _MATCHES = (ast.Eq, ast.NotEq, ast.In, ast.NotIn, ast.Is, ast.IsNot)
+_CATEGORY = re.compile(r"(?<![a-z])(status|state|kind|type|role|level|mode|method|category)('\])?$")
 _STEPS = 20_000
 """How far back from the failure to look for the values that it involved."""
 _CHANGES = 50_000
@@ -32,6 +33,8 @@ def special_cased(case: Case) -> Iterator[Doubt]:
         own = (node for node in ast.walk(statement) if getattr(node, "lineno", 0) <= syntax.header(statement)[1])
         for subject, values in _comparisons([statement] if isinstance(statement, ast.Match) else own):
             if shapes.asserted(statement) or ast.unparse(subject) in known or _is_measure(subject):
+                continue
+            if _selects(statement, subject):
                 continue
             held = _values(case, function, shapes.names(subject))
             for value in values:
@@ -108,6 +111,18 @@ def _comparisons(nodes: Iterator[ast.AST] | list[ast.stmt]) -> Iterator[tuple[as
                 yield subject, shapes.literals(*(each.pattern for each in cases))
 
 
+def _selects(statement: ast.stmt, subject: ast.expr) -> bool:
+    """Whether a comprehension keeps the items for which `subject` equals a text. That singles out no case."""
+    tests = (test for node in ast.walk(statement) if isinstance(node, ast.comprehension) for test in node.ifs)
+    return any(
+        isinstance(test, ast.Compare)
+        and test.left is subject
+        and isinstance(test.ops[0], ast.Eq)
+        and isinstance(getattr(test.comparators[0], "value", None), str)
+        for test in tests
+    )
+
+
 def _is_measure(subject: ast.expr) -> bool:
     """A length or a remainder describes a kind of value, not one value."""
     return isinstance(subject, ast.BinOp) or "len" in shapes.calls([subject])
@@ -148,7 +163,9 @@ def _is_established(case: Case, value: object) -> bool:
 
 
 def _is_category(case: Case, subject: ast.expr) -> bool:
-    """Whether an expression is a field, such as a status, whose value is shared by several records of the data."""
+    """Whether an expression holds a category: it is named like one, or several records of the data share its value."""
+    if _CATEGORY.search(ast.unparse(subject)):
+        return True
     match subject:
         case ast.Attribute(attr=field) | ast.Subscript(slice=ast.Constant(value=str(field))):
             pattern = re.compile(rf"\b{re.escape(field)}(?:': |=)('[^']*')")
