@@ -27,8 +27,9 @@ TEST = """
 """
 SETTINGS = {
     "workbench.startupEditor": "none",
+    "debug.openDebug": "openOnSessionStart",
     "debug.internalConsoleOptions": "openOnSessionStart",
-    "chat.disableAIFeatures": True,
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
 }
 
 
@@ -65,7 +66,6 @@ def test_record_a_test_run_a_data_breakpoint_backwards_and_set_a_variable(ws, vs
     ws.write(".vscode/launch.json", json.dumps({"version": "0.2.0", "configurations": [launch]}))
     page = chromium.new_page(viewport={"width": 1280, "height": 760})
     page.set_default_timeout(90_000)
-    page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort())
     page.goto(vscode)
 
     def command(title):
@@ -84,8 +84,10 @@ def test_record_a_test_run_a_data_breakpoint_backwards_and_set_a_variable(ws, vs
 
     top_frame = page.locator(".debug-call-stack .stack-frame").first
     try:
-        page.get_by_role("tab", name="Run and Debug").click()
-        page.locator(".start-debug-action-item .codicon-debug-start").click()
+        page.get_by_role("treeitem", name="test_shop.py").click()
+        expect(page.locator(".statusbar")).to_contain_text("Python")
+        command("Debug: Select and Start Debugging")
+        page.locator(".quick-input-list .monaco-list-row", has_text="Tests").first.click()
         expect(page.locator(".exception-widget")).to_contain_text("AssertionError")
         expect(variable("price")).to_contain_text("-1")
 
