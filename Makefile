@@ -28,7 +28,7 @@ install: $(VENV)/.installed
 
 # What a release must pass besides .ci/run.
 release:
-	.ci/run packages fuzz sanitizers
+	.ci/run packages editor fuzz sanitizers
 
 # The VS Code extension. This needs Node.js.
 vsix:

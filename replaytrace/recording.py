@@ -23,7 +23,9 @@ if TYPE_CHECKING:
         Explanation,
         Exported,
         Forked,
+        Heap,
         Localization,
+        Minimized,
         Replayed,
         Rows,
         Timeline,
@@ -159,6 +161,23 @@ class Recording:
     def localize(self, *, budget: float = 30.0, limit: int = 10, trials: int | None = None) -> Localization:
         """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
         return self._session.localize(budget=budget, trials=trials, limit=limit)
+
+    def minimize(
+        self,
+        input: str | int | None = None,
+        *,
+        output: StrPath | None = None,
+        force: bool = False,
+        budget: float = 60.0,
+    ) -> Minimized:
+        """Shrink an input, named by its file or id, to the smallest that fails in the same way."""
+        return self._session.minimize(None if input is None else str(input), output=output, force=force, budget=budget)
+
+    def heap(
+        self, at: str | int = "end", since: str | int | None = None, *, limit: int = 20, budget: float = 120.0
+    ) -> Heap:
+        """What is alive at a moment, by type, and what has grown `since` an earlier one."""
+        return self._session.heap(at, since, limit=limit, budget=budget)
 
     def timeline(self) -> Timeline:
         """Model calls, tool calls, HTTP, SQL and subprocesses, in order."""

@@ -24,6 +24,8 @@ VERBS = {
     "diff": "Align two runs and show where they part",
     "why": "Follow a value or the failure back to where it came from",
     "localize": "Rank suspect lines by experiment",
+    "minimize": "Shrink an input to the smallest that fails the same way",
+    "heap": "Show what is alive at a moment, what has grown, and what keeps it",
     "tui": "Browse recordings in the terminal",
     "dap": "Serve the Debug Adapter Protocol on stdio, for an editor",
     "diagnose": "Let a model find the cause, with every claim checked against the recording",

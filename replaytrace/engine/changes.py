@@ -63,7 +63,8 @@ class EditInput:
     """Replace the value of a recorded input (`--input`)."""
 
     assignment: str
-    """`ID=EXPR`, where `old` is the recorded value."""
+    """`ID=EXPR`, where `old` is the recorded value; or just `ID`, with `content`."""
+    content: bytes | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ def options(trace: Trace, changes: Iterable[ForkChange]) -> list[str]:
                 words += [flag, change.expression]
                 words += ["--call", change.call] if change.call else []
             case EditInput():
-                words += ["--input", change.assignment]
+                words += ["--input", change.assignment + ("" if change.content is None else f"={change.content!r}")]
             case Patch():
                 words += ["--patch", change.name]
             case Edited():

@@ -14,7 +14,7 @@ from replaytrace.engine import syntax
 from replaytrace.engine.changes import AtMoment, EditInput, Flip, Raise, Return, Schedule, Set
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import BRANCHES, CONTINUES, GENERATOR, ITERATES, Input, Moment
-from replaytrace.log.text import shorten
+from replaytrace.log.text import count, shorten
 from replaytrace.wire import files
 from replaytrace.wire.inputs import CLOCK
 
@@ -150,16 +150,18 @@ _BUILTINS = frozenset(dir(builtins)) - {"input", "open"}
 def describe_input(trace: Trace, change: EditInput) -> Described:
     """Check an edit of a recorded input, and describe it."""
     name, equals, text = change.assignment.partition("=")
-    if not equals:
+    if not equals and change.content is None:
         raise ReplaytraceError(
             f"--input takes ID=EXPR, and {change.assignment!r} has no `=`. "
             "An example is --input '3=old + 60', where `old` is the recorded value."
         )
-    value = ast.unparse(syntax.expression(text, "--input"))
-    found = _find_input(trace, name.strip())
+    value = ast.unparse(syntax.expression(text, "--input")) if equals else count(len(change.content or b""), "byte")
+    found = find_input(trace, name.strip())
     if found.kind == files.OUTPUT:
         raise ReplaytraceError(f"Input {found.id} is the program's own output. {_input_choices(trace, found.id)}")
     action: Change = {"module": "change", "kind": "input", "id": found.id, "name": found.name, "expression": value}
+    if change.content is not None:
+        action["content"] = change.content
     whole_file = found.name in (files.OPEN, *files.READS)
     what = f"the content of {trace.short(files.path_of(found.key))}" if whole_file else shorten(found.summary, 80)
     text = f"Replaced input {found.id} ({what}) with {value}"
@@ -168,8 +170,8 @@ def describe_input(trace: Trace, change: EditInput) -> Described:
     return Described(action, text, f"--input {change.assignment}")
 
 
-def _find_input(trace: Trace, name: str) -> Input:
-    """By its id, or by the name of the file that it opened."""
+def find_input(trace: Trace, name: str) -> Input:
+    """Return an input by its id, or by the name of the file that it opened."""
     if name.isdecimal():
         found = next(trace.inputs(start=int(name), stop=int(name) + 1), None) if int(name) < trace.input_count else None
     else:

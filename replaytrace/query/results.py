@@ -7,9 +7,11 @@ from replaytrace.analysis.check.result import Checked
 from replaytrace.analysis.diff.result import Diff, Divergence, Side
 from replaytrace.analysis.export.result import Exported
 from replaytrace.analysis.localize.result import Localization, Suspect
+from replaytrace.analysis.minimize.result import Minimized
 from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
 from replaytrace.analysis.why.result import Explanation, Link
 from replaytrace.engine.checks import UNCHECKED
+from replaytrace.engine.heap import Heap
 from replaytrace.engine.replay import Replayed
 from replaytrace.engine.results import Doubt, Evaluated, Forked, Page, Trial, Trials
 from replaytrace.log.model import (
@@ -56,10 +58,12 @@ __all__ = [
     "Forked",
     "Frame",
     "Group",
+    "Heap",
     "Input",
     "Link",
     "Localization",
     "Location",
+    "Minimized",
     "Moment",
     "Output",
     "Page",

@@ -394,6 +394,24 @@ class Session:
         progress, cancel = self.controls.progress, self.controls.cancel
         return localize(self.trace, budget=budget, trials=trials, limit=limit, progress=progress, cancel=cancel)
 
+    def minimize(
+        self, input: str | None = None, *, output: StrPath | None = None, force: bool = False, budget: float = 60.0
+    ) -> results.Minimized:
+        """Shrink a file, standard input or an HTTP body to the smallest that fails in the same way."""
+        from replaytrace.analysis.minimize.search import minimize
+
+        trace, progress, cancel = self.for_moment("failure").trace, self.controls.progress, self.controls.cancel
+        return minimize(trace, input, output=output, force=force, budget=budget, progress=progress, cancel=cancel)
+
+    def heap(
+        self, at: When = "end", since: When | None = None, *, limit: int = 20, budget: float = 120.0
+    ) -> results.Heap:
+        """Count the objects that are alive at a moment by type, with their growth `since` an earlier one."""
+        from replaytrace.engine.heap import heap
+
+        progress, cancel = self.controls.progress, self.controls.cancel
+        return heap(self.for_moment(at).trace, at, since, limit=limit, budget=budget, progress=progress, cancel=cancel)
+
     def check(self, *, contracts: StrPath | None = None, root: StrPath | None = None) -> results.Checked:
         """Replay against today's sources. `root` is today's counterpart of the folder that the program ran in."""
         from replaytrace.analysis.check.run import check, make_options

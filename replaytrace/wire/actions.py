@@ -13,7 +13,18 @@ if TYPE_CHECKING:
     from replaytrace.wire.chance import Chance
 
     type Action = (
-        Change | Chance | Look | Copies | FailureSites | Sweep | Trials | Ancestor | RecordedClock | Answers | Follow
+        Change
+        | Chance
+        | Heap
+        | Look
+        | Copies
+        | FailureSites
+        | Sweep
+        | Trials
+        | Ancestor
+        | RecordedClock
+        | Answers
+        | Follow
     )
 
     class Target(TypedDict):
@@ -45,6 +56,8 @@ if TYPE_CHECKING:
         function: str  # entry
         name: str | None  # call: of the function. input: of the input
         id: int  # input
+        content: bytes  # input: the new content, in place of an expression
+        report_old: bool  # input: report the recorded content
         seed: int  # schedule
 
     class Expression(TypedDict):
@@ -69,6 +82,41 @@ if TYPE_CHECKING:
         seconds: float
         pages: Sequence[int]  # how many children to report at each depth
         start: int  # the first child to report
+
+    class Heap(TypedDict):
+        """Report the objects that are alive at a moment. Each moment is a step and an offset."""
+
+        module: Literal["heap"]
+        at: tuple[int, int | None]
+        after: bool  # count as the step's frame raises or returns
+        since: tuple[int, int | None] | None
+        limit: int  # on types
+        seconds: float
+
+    class HeapSite(TypedDict):
+        """A line that made live objects."""
+
+        file: str
+        line: int
+        count: int
+
+    class HeapType(TypedDict):
+        """The live objects of one type. `engine.heap.LiveType` explains the fields."""
+
+        type: str
+        count: int
+        bytes: int
+        growth: int | None
+        bytes_growth: int | None
+        kept_by: str
+        sites: list[HeapSite]
+
+    class HeapReport(TypedDict):
+        """What the `heap` action reports."""
+
+        types: list[HeapType]
+        count: int
+        bytes: int
 
     class Copies(TypedDict):
         """Report whole copies of arguments, given as a call id and names for each call, in order."""

@@ -27,6 +27,8 @@ TEST = """
 """
 SETTINGS = {
     "workbench.startupEditor": "none",
+    "telemetry.telemetryLevel": "off",
+    "chat.disableAIFeatures": True,
     "debug.openDebug": "openOnSessionStart",
     "debug.internalConsoleOptions": "openOnSessionStart",
     "workbench.secondarySideBar.defaultVisibility": "hidden",
@@ -85,9 +87,9 @@ def test_record_a_test_run_a_data_breakpoint_backwards_and_set_a_variable(ws, vs
     top_frame = page.locator(".debug-call-stack .stack-frame").first
     try:
         page.get_by_role("treeitem", name="test_shop.py").click()
-        expect(page.locator(".statusbar")).to_contain_text("Python")
-        command("Debug: Select and Start Debugging")
-        page.locator(".quick-input-list .monaco-list-row", has_text="Tests").first.click()
+        page.get_by_role("tab", name="Run and Debug").click()
+        # The start button comes and goes while the extensions load, and stays once it names the configuration.
+        page.locator(".start-debug-action-item", has_text="Tests").locator(".codicon-debug-start").click()
         expect(page.locator(".exception-widget")).to_contain_text("AssertionError")
         expect(variable("price")).to_contain_text("-1")
 

@@ -8,7 +8,7 @@ from replaytrace.runtime import _native
 from replaytrace.runtime.actions import branches, calls, expressions, stops
 from replaytrace.runtime.actions.progress import Progress
 from replaytrace.runtime.capture import clock
-from replaytrace.runtime.core import journal, scheduler
+from replaytrace.runtime.core import journal, scheduler, session
 from replaytrace.runtime.core.schedules import Seeded
 from replaytrace.wire import inputs, network
 from replaytrace.wire.files import FILE
@@ -77,6 +77,10 @@ def _reschedule(frame: FrameType | None, change: Change, progress: Progress) -> 
 
 def _edit_input(change: Change, progress: Progress) -> None:
     def evaluate(old: object) -> Any:
+        if change.get("report_old"):
+            session.report({"old": old})
+        if "content" in change:
+            return change["content"]
         try:
             return expressions.in_globals(change["expression"], {"old": old}, vars(sys.modules["builtins"]))()
         except BaseException as error:

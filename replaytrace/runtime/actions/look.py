@@ -8,12 +8,11 @@ from _io import StringIO
 from replaytrace.runtime import _native
 from replaytrace.runtime.actions import display, expressions, isolate, stops
 from replaytrace.runtime.core import session
-from replaytrace.runtime.core.monitoring import take_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType, FrameType
+    from types import FrameType
     from typing import Any, NoReturn
 
     from replaytrace.wire.actions import Expression, Look
@@ -49,7 +48,7 @@ def install(action: Look) -> None:
         if step is None:
             _finish()
         if action["after"]:
-            stops.at(step, None, lambda frame: _when_leaving(frame, visit))
+            stops.at_end(step, visit)
         else:
             stops.at(step, offset, visit)
 
@@ -59,30 +58,6 @@ def install(action: Look) -> None:
 def _finish() -> NoReturn:
     session.report({"visited": True})
     session.stop("done", "the questions are answered")
-
-
-def _when_leaving(frame: FrameType, callback: Callable[[FrameType], None]) -> None:
-    """Call back when this frame raises or returns. The run ends there, so any free tool id will do."""
-    monitoring = sys.monitoring
-    step = _native.step()
-
-    def missed(frame: FrameType) -> NoReturn:
-        session.stop("done", "the step ended in another way")
-
-    tool = take_tool("replaytrace look")
-    if tool is None:
-        missed(frame)
-
-    def event(code: CodeType, offset: int, value: object) -> None:
-        if sys._getframe(1) is frame:
-            monitoring.set_events(tool, 0)
-            _native.call_runtime(callback, frame)
-
-    kinds = (monitoring.events.RAISE, monitoring.events.PY_RETURN, monitoring.events.PY_YIELD)
-    for kind in kinds:
-        monitoring.register_callback(tool, kind, event)
-    monitoring.set_events(tool, sum(kinds))
-    stops.at(step + 1, None, missed)
 
 
 def _stack(frame: FrameType | None) -> list[FrameType]:

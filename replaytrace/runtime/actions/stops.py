@@ -5,11 +5,14 @@ from __future__ import annotations
 import sys
 
 from replaytrace.runtime import _native
+from replaytrace.runtime.core import session
+from replaytrace.runtime.core.monitoring import take_tool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
     from types import CodeType, FrameType
+    from typing import NoReturn
 
     type Arrive = Callable[[FrameType], object]
     type Pass = Callable[[FrameType, int], object]
@@ -30,6 +33,35 @@ def at(step: int, offset: int | None, callback: Arrive) -> None:
         return
     _waiting.setdefault(step, []).append((offset, callback))
     _arm()
+
+
+def at_end(step: int, callback: Arrive) -> None:
+    """Call back when that step's frame raises or returns. The callback must end the run."""
+    at(step, None, lambda frame: _when_leaving(frame, callback))
+
+
+def _when_leaving(frame: FrameType, callback: Arrive) -> None:
+    """Call back when this frame raises or returns. The run ends there, so any free tool id will do."""
+    monitoring = sys.monitoring
+    step = _native.step()
+
+    def missed(frame: FrameType) -> NoReturn:
+        session.stop("done", "the step ended in another way")
+
+    tool = take_tool("replaytrace look")
+    if tool is None:
+        missed(frame)
+
+    def event(code: CodeType, offset: int, value: object) -> None:
+        if sys._getframe(1) is frame:
+            monitoring.set_events(tool, 0)
+            _native.call_runtime(callback, frame)
+
+    kinds = (monitoring.events.RAISE, monitoring.events.PY_RETURN, monitoring.events.PY_YIELD)
+    for kind in kinds:
+        monitoring.register_callback(tool, kind, event)
+    monitoring.set_events(tool, sum(kinds))
+    at(step + 1, None, missed)
 
 
 def watch(code: CodeType, offsets: Collection[int], callback: Pass) -> Callable[[], None]:

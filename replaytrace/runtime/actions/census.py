@@ -1,0 +1,218 @@
+"""Finds every object that the program can still reach, with the shortest path to it, and counts them by type.
+
+A census runs in a copy of the process that is thrown away, so it may keep every object alive.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from replaytrace.runtime import _native
+from replaytrace.runtime.actions import display, expressions
+from replaytrace.runtime.core import scope, session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from types import FrameType
+    from typing import Any
+
+    from replaytrace.wire.actions import HeapReport, HeapSite, HeapType
+
+    type Totals = dict[str, list[int]]
+    """The count and the bytes of each type, by its name."""
+    type Traceback = Sequence[tuple[str, int]]
+
+_SAMPLES, _SITES, _LONGEST_PATH = 25, 5, 14
+_FEW = 8  # A container with more items than this is named as a whole, `[…]`, and not by one item's key.
+_MODULE, _FUNCTION = type(sys), type(lambda: None)
+_OUR_BUILTINS = globals()["__builtins__"]
+
+
+class Census:
+    """The objects that can be reached from the loaded modules and the threads' stacks, except the runtime's own."""
+
+    def __init__(self, gc: Any) -> None:
+        gc.disable()
+        self._roots: dict[int, str] = {}
+        self._holders: dict[int, object] = {}
+        self._by_type: dict[int, list[Any]] = {}
+        level = []
+        for label, value in _roots():
+            if id(value) not in self._roots and not _is_ours(value):
+                self._roots[id(value)], self._holders[id(value)] = label, None
+                level.append(value)
+        self._walk(level, gc.get_referents)
+
+    def _walk(self, level: list[Any], referents: Callable[[object], list[Any]]) -> None:
+        holders, by_type = self._holders, self._by_type
+        while level:
+            below = []
+            for holder in level:
+                kind = type(holder)
+                by_type.setdefault(id(kind), []).append(holder)
+                # The collector leaves out the keys of a dict that has only strings for keys.
+                for value in [*referents(holder), *dict.keys(holder)] if issubclass(kind, dict) else referents(holder):
+                    if id(value) not in holders:
+                        holders[id(value)] = holder
+                        if not _is_ours(value):
+                            below.append(value)
+            level = below
+
+    def _named(self) -> dict[str, list[Any]]:
+        named: dict[str, list[Any]] = {}
+        for objects in self._by_type.values():
+            named.setdefault(_type_name(type(objects[0])), []).extend(objects)
+        return named
+
+    def totals(self) -> Totals:
+        """Return the count and the bytes of each type."""
+        return {name: [len(objects), sum(map(_size, objects))] for name, objects in self._named().items()}
+
+    def describe(self, earlier: Totals | None, limit: int, origin: Callable[[object], Traceback | None]) -> HeapReport:
+        """Describe the types that take most room or, given an earlier census, those that have grown most."""
+        totals, named, before = self.totals(), self._named(), earlier or {}
+        grown = {
+            name: [now - then for now, then in zip(totals[name], before.get(name, [0, 0]), strict=True)]
+            for name in totals
+        }
+        types: list[HeapType] = []
+        for name in sorted(totals, key=lambda name: -grown[name][1])[:limit]:
+            made = [(one, traceback) for one in named[name] if (traceback := origin(one))]
+            types.append(
+                {
+                    "type": name,
+                    "count": totals[name][0],
+                    "bytes": totals[name][1],
+                    "growth": None if earlier is None else grown[name][0],
+                    "bytes_growth": None if earlier is None else grown[name][1],
+                    "kept_by": self._commonest_path([one for one, _ in made] if earlier and made else named[name]),
+                    "sites": _sites([traceback for _, traceback in made]),
+                }
+            )
+        return {
+            "types": types,
+            "count": sum(n for n, _ in totals.values()),
+            "bytes": sum(n for _, n in totals.values()),
+        }
+
+    def _commonest_path(self, objects: list[Any]) -> str:
+        paths = [self._path(one) for one in objects[:: max(1, len(objects) // _SAMPLES)]]
+        return max(paths, key=paths.count)
+
+    def _path(self, value: Any) -> str:
+        chain = [value]
+        while id(chain[-1]) not in self._roots:
+            chain.append(self._holders[id(chain[-1])])
+        chain.reverse()
+        if is_long := len(chain) > _LONGEST_PATH:  # A linked list, say, of which the start tells enough.
+            chain = chain[:_LONGEST_PATH]
+        text, in_namespace = self._roots[id(chain[0])], type(chain[0]) is dict and " " not in self._roots[id(chain[0])]
+        for holder, held in zip(chain, chain[1:], strict=False):  # noqa: RUF007
+            label = _label(holder, held, in_namespace)
+            in_namespace = label == ".__dict__"
+            text += "" if in_namespace else label
+        return text + ".__dict__" * (in_namespace and len(chain) > 1) + " …" * is_long
+
+
+def _roots() -> Iterator[tuple[str, Any]]:
+    """Of two paths that are equally short the first root's is kept, so the user's modules come first."""
+    modules = [(name, module) for name, module in sys.modules.items() if issubclass(type(module), _MODULE)]
+    spaces = [(name, module, object.__getattribute__(module, "__dict__")) for name, module in modules]
+    spaces.sort(key=lambda space: space[2].get("__file__") not in session.sources)
+    for name, module, namespace in spaces:
+        yield name, namespace
+        yield f"<module {name}>", module
+    frames: list[FrameType] = []
+    for top in sys._current_frames().values():
+        frame: FrameType | None = top
+        while frame is not None:
+            frames += [] if frame.f_code.co_filename.startswith(scope.PACKAGE) else [frame]
+            frame = frame.f_back
+    for frame in sorted(reversed(frames), key=lambda frame: not _native.in_scope(frame.f_code)):
+        for name, value in expressions.slot_values(frame).items():
+            if type(value) is not _MODULE and value is not expressions.UNBOUND:
+                yield f"{frame.f_code.co_qualname}() local {name}", value
+
+
+def _is_ours(value: Any) -> bool:
+    """The program reaches the runtime only through its hooks: its functions, and instances of its classes."""
+    kind = type(value)
+    if kind is _FUNCTION:
+        return value.__builtins__ is _OUR_BUILTINS
+    if kind is dict:
+        return value is _OUR_BUILTINS or dict.get(value, "__builtins__") is _OUR_BUILTINS
+    kind = value if issubclass(kind, type) else kind
+    if id(kind) not in _our_types:
+        _our_types[id(kind)] = _type_name(kind).startswith("replaytrace.runtime.")
+    return _our_types[id(kind)]
+
+
+_our_types: dict[int, bool] = {}
+
+
+def _type_name(kind: type) -> str:
+    module, name = (vars(type)[field].__get__(kind) for field in ("__module__", "__qualname__"))
+    return name if module == "builtins" or type(module) is not str else f"{module}.{name}"
+
+
+def _size(value: object) -> int:
+    try:
+        return sys.getsizeof(value)
+    except Exception:  # The program's own `__sizeof__` may raise.
+        return object.__sizeof__(value)
+
+
+def _label(holder: Any, held: Any, is_namespace: bool) -> str:
+    """Say how one object holds another, as Python would reach it where it can."""
+    kind = type(holder)
+    if issubclass(kind, dict):
+        if is_namespace or dict.__len__(holder) <= _FEW:
+            for key, value in dict.items(holder):
+                if value is held:
+                    return f".{key}" if is_namespace and type(key) is str else f"[{display.text(key, 30, True)[0]}]"
+        is_key = any(issubclass(type(key), type(held)) for key in _first(dict.keys(holder))) and not any(
+            type(value) is type(held) for value in _first(dict.values(holder))
+        )
+        return ".__dict__.keys()[…]" if is_namespace else ".keys()[…]" if is_key else "[…]"
+    if issubclass(kind, (list, tuple, set, frozenset)) or kind.__name__ == "deque":
+        return "[…]"
+    names = (
+        "__dict__",
+        "__code__",
+        "__closure__",
+        "__defaults__",
+        "__kwdefaults__",
+        "__self__",
+        "__func__",
+        "cell_contents",
+    )
+    for name in (*names, "__traceback__", "__context__", "__cause__", "tb_frame", "tb_next", "f_back", "args"):
+        try:
+            if object.__getattribute__(holder, name) is held:
+                return f".{name}"
+        except Exception:
+            continue
+    if issubclass(kind, type) and type(held) is dict:
+        return ".__dict__"
+    stored = (name for name, value in display.attributes(holder).items() if value is held)
+    return f".{name}" if (name := next(stored, "")) else f" → ({kind.__name__})"
+
+
+def _first(items: Iterable[Any]) -> Iterator[Any]:
+    """A large dict is too slow to search, so its first entries tell whether its keys or its values are of a type."""
+    return (item for _, item in zip(range(_FEW), items, strict=False))
+
+
+def _sites(tracebacks: list[Traceback]) -> list[HeapSite]:
+    """Count the objects by the user's line that made them or, where no frame is the user's, the innermost line."""
+    alike: dict[Traceback, int] = {}
+    for traceback in tracebacks:
+        alike[traceback] = alike.get(traceback, 0) + 1
+    counts: dict[tuple[str, int], int] = {}
+    for traceback, count in alike.items():
+        lines = [line for line in traceback if line[1] and not line[0].startswith(scope.PACKAGE)]
+        if site := next((line for line in lines if line[0] in session.sources), lines and lines[0]):
+            counts[site] = counts.get(site, 0) + count
+    top = sorted(counts, key=lambda site: -counts[site])[:_SITES]
+    return [{"file": file, "line": line, "count": counts[file, line]} for file, line in top]

@@ -1,0 +1,78 @@
+"""`replaytrace heap`."""
+
+import pytest
+
+import replaytrace
+
+PROGRAM = """
+    import functools, threading
+
+    class Blob:
+        __slots__ = ("data",)
+
+    class Session:
+        pass
+
+    class Ticket:
+        def __sizeof__(self):
+            raise RuntimeError
+
+    REGISTRY = {"sessions": {}}
+
+    @functools.cache
+    def blob(number):
+        return Blob()
+
+    def work(number):
+        REGISTRY["sessions"][number] = Session()
+        blob(number)
+        return [Session() for _ in range(3)]
+
+    def hold(started):
+        tickets = [Ticket() for _ in range(70)]
+        started.set()
+        threading.Event().wait()
+
+    for number in range(100):
+        work(number)
+    threading.Thread(target=hold, args=[started := threading.Event()], daemon=True).start()
+    started.wait()
+    1 / 0
+"""
+
+
+@pytest.fixture(scope="module")
+def leaky(make_ws):
+    ws = make_ws()
+    ws.recording = ws.record_source(PROGRAM, code=1)
+    return ws
+
+
+def test_growth_is_exact_and_has_its_line_and_its_path(leaky):
+    found = leaky.json("heap", leaky.recording, "--at", "work@81", "--since", "work@21")
+    types = {one["type"]: one for one in found["types"]}
+    session, blob = types["__main__.Session"], types["__main__.Blob"]
+    assert (session["count"], session["growth"], blob["count"], blob["growth"]) == (80, 60, 80, 60)
+    assert session["kept_by"] == "__main__.REGISTRY['sessions'][…]" and blob["kept_by"].startswith("__main__.blob")
+    assert session["sites"] == [
+        {"file": str(leaky.root / "app.py"), "line": leaky.line("app.py", "] = Session()"), "count": 60}
+    ]
+    assert {name for name, one in types.items() if one["growth"]} <= {
+        "__main__.Session",
+        "__main__.Blob",
+        "dict",
+        "tuple",
+    }
+
+
+def test_another_threads_locals_count_and_our_own_objects_do_not(leaky):
+    found = replaytrace.open(leaky.recording).heap("failure", limit=10_000)
+    types = {one.type: one for one in found.types}
+    assert (types["__main__.Ticket"].count, types["__main__.Ticket"].kept_by) == (70, "hold() local tickets[…]")
+    assert types["__main__.Session"].count == 100 and types["__main__.Session"].growth is None
+    assert [one for one in found.types if "replaytrace." in one.type + one.kept_by] == []
+
+
+def test_mistakes(leaky):
+    assert "before --at" in leaky.run("heap", leaky.recording, "--at", "work@2", "--since", "work@3", code=2).stderr
+    assert "Raise --budget" in leaky.run("heap", leaky.recording, "--at", "0", "--budget", "0.001", code=2).stderr
