@@ -19,7 +19,9 @@ from typing import TYPE_CHECKING
 from replaytrace.engine.luck import Replays, Tried, facts_in
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.plan import Plan
+from replaytrace.engine.printed import only_prints, reads_output
 from replaytrace.engine.results import Doubt, Judgement, Outcome, Trials
+from replaytrace.engine.syntax import parse_or_empty
 from replaytrace.log.trace import Trace
 from replaytrace.wire import chance
 
@@ -66,13 +68,15 @@ def judge_fairly(
     """
     sources, attempt = plan.sources, run([replays.noticing()])
     used, is_kept = attempt.facts & chance.SOURCES, False
+    if attempt.judged.verdict == "fixed" and used and _only_prints(attempt, Trace(folder)):
+        used = set()
     if plan.steps or plan.inherited:
         # A change at a moment belongs to this one run. So does a schedule, but that is what the user asked about.
         if used and attempt.judged.confirmed and all(step.action["kind"] != "schedule" for step in plan.steps):
             why = "the fork has other changes besides the edit"
             return replace(attempt, judged=_doubted(attempt.judged, used, why))
         return attempt
-    if not once and _needs_luck(attempt, replays.outcome.failed):
+    if used and not once and _needs_luck(attempt, replays.outcome.failed):
         keeping = replays.keeping(sources, own_time=chance.FASTER in attempt.facts)
         again = _run_again(folder, lambda: run([keeping]), attempt)
         attempt, is_kept = again or attempt, again is not None and chance.LOST not in again.facts
@@ -100,10 +104,21 @@ def _doubted(judged: Judgement, used: set[str], why: str) -> Judgement:
     return replace(judged, doubts=(*judged.doubts, Doubt("chance", text)))
 
 
+def _only_prints(attempt: Attempt, made: Trace) -> bool:
+    """Whether a fork did nothing with its draws and clock readings but print or log them."""
+    reports = attempt.observed.payloads("report")
+    lines = [
+        report["line"] for report in reports if isinstance(report, dict) and "chance" in report and "line" in report
+    ]
+    if not all(lines) or any(reads_output(made.source(file)) for file in made.sources):
+        return False
+    return all(only_prints(parse_or_empty("\n".join(made.source(file))), line) for file, line in lines)
+
+
 def _needs_luck(attempt: Attempt, parent_failed: bool) -> bool:
     """Whether a fork's result may be due to luck that the edit moved, or to times that the edit made stale."""
-    if attempt.judged.verdict != "same":
-        return bool(attempt.facts & chance.SOURCES)
+    if attempt.judged.verdict != "same" or (parent_failed and chance.THREADS in attempt.facts):
+        return True
     is_timed = attempt.facts & {chance.CLOCK, chance.TASKS, chance.TIMER}
     return parent_failed and bool(is_timed) and bool(attempt.facts & {chance.LEFT, chance.FASTER, chance.TIMER})
 

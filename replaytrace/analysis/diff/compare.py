@@ -89,6 +89,8 @@ def _compare(
     extras: list[ExtraRounds] = []
     done, total = 0, extents[0].stop - extents[0].start
     for parts in by_thread(extents, lambda: check_cancel(cancel)):
+        if hasty and any(each.a.step < parts[0].start for each in groups.divergences()):
+            continue  # This thread begins after a divergence that is known.
         own = Groups()
         for window in windows(parts, vocabulary, lambda: check_cancel(cancel), hasty=hasty):
             for left, right, gaps in window.gaps:

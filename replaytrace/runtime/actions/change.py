@@ -70,8 +70,8 @@ def _assign(frame: FrameType, target: Target, value: object) -> None:
 
 def _reschedule(frame: FrameType | None, change: Change, progress: Progress) -> None:
     progress.begin()
-    scheduler.own.follow(Seeded(change["seed"]))
     journal.simulate_now()
+    scheduler.own.follow(Seeded(change["seed"]))
     progress.done()
 
 

@@ -82,9 +82,10 @@ class Scheduler:
         self._woken: set[int] = set()  # by a release
 
     def follow(self, schedule: Rotation) -> None:
-        """Order the threads by this schedule from now on."""
+        """Order the threads by this schedule from now on. The fork must be simulating already."""
         self.schedule = schedule
         schedule.begin(self._threads)
+        self._set_alarm()
 
     def started(self, thread: int) -> None:
         """Take in a new thread."""
@@ -105,8 +106,7 @@ class Scheduler:
         """End the turn of a thread that has run for its share of safepoints, or has come to the place of a switch."""
         me = self._take_over()
         self.count_work((self._length or QUANTUM) - max(self._threads.safepoints_to_alarm(), 0))
-        self._length = self.schedule.length()
-        self._threads.set_alarm(self._length)
+        self._set_alarm()
         self.schedule.preempted(me)
         if self._deadlines:
             self.stall()
@@ -145,6 +145,10 @@ class Scheduler:
             if me in self._woken:
                 self._woken.remove(me)
                 return True
+
+    def _set_alarm(self) -> None:
+        self._length = self.schedule.length()
+        self._threads.set_alarm(self._length)
 
     def _estimate_work(self, safepoints: int) -> None:
         self._clock.advance_to(self._clock.micros + safepoints // SAFEPOINTS_PER_MICROSECOND)

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from replaytrace.wire.chance import Chance, Variation
+    from replaytrace.wire.chance import Chance, Line, Variation
 
+_MOST_LINES = 20
 _RANDOM_BYTES = (inputs.RANDOM_BYTES, inputs.RANDOM_SEED, inputs.UUID)
 
 
@@ -50,6 +51,7 @@ class _Watcher:
         readings = self._luck["readings"] if self._luck else None
         self._readings = Readings(readings, self._lists, self._meter, action.get("pace", False))
         self._reported: set[str] = set()
+        self._users: set[tuple[str, Line | None]] = set()  # of each source; None stands for any line
         self._variation: Variation | None = None if "variations" in action else {}
         self._tests_left = set(action.get("tests", ()))
         self._is_elsewhere = False  # in a test that did not fail, or past all those that did
@@ -65,7 +67,7 @@ class _Watcher:
             self._reported.add(fact)
             session.report({"chance": fact})
 
-    def _use(self, source: str) -> None:
+    def _use(self, source: str, line: Line | None = None) -> None:
         """Take note that the program is about to depend on chance. Trials begin at the first such moment."""
         if self._is_elsewhere:
             return
@@ -74,7 +76,11 @@ class _Watcher:
 
             self._variation = {}
             self._vary(copies.split(self._action))
-        self.report(source)
+        line = line if len(self._users) < _MOST_LINES else None
+        if (source, line) not in self._users:
+            self._users.add((source, line))
+            session.report({"chance": source, "line": line})
+        self._reported.add(source)
 
     def _vary(self, variation: Variation) -> None:
         self._variation = self._draws.variation = variation
@@ -120,11 +126,11 @@ class _Watcher:
 
     def generator_drew(self, bits: int | None, value: Any, generator: Any) -> Any:
         """Return the value for a draw from an unseeded generator."""
-        if not (self._luck or self._lists) and chance.DRAWS in self._reported:
+        if not (self._luck or self._lists) and (chance.DRAWS, None) in self._users:
             return value
         asker = askers.Asker()
         if matters := asker.purpose == askers.PROGRAM and not asker.importing:
-            self._use(chance.DRAWS)
+            self._use(chance.DRAWS, asker.direct)
         return self._draws.from_generator(asker.place, bits, value, generator, matters)
 
     def intercept(self, ask: Callable[[], Any], name: str, key: Any) -> Any:
@@ -150,7 +156,7 @@ class _Watcher:
         asker = askers.Asker()
         matters = asker.purpose == askers.PROGRAM and name != inputs.RANDOM_SEED
         if matters := matters and (not asker.importing or self._action.get("import_draws", False)):
-            self._use(chance.DRAWS)
+            self._use(chance.DRAWS, None if "numpy.random" in sys.modules else asker.direct)
             if "numpy.random" in sys.modules and not self._is_elsewhere:
                 self.report(chance.NUMPY)
         return self._draws.from_system(asker.place, name, size, matters, ask)
@@ -158,7 +164,7 @@ class _Watcher:
     def _read_clock(self, ask: Callable[[], Any], name: str, key: Any) -> Any:
         asker = askers.Asker()
         if matters := asker.purpose == askers.PROGRAM and not asker.importing:
-            self._use(chance.CLOCK)
+            self._use(chance.CLOCK, asker.direct)
         elif asker.purpose == askers.LOOP_TIMER:
             self._use(chance.TASKS)
             if self._action.get("own_time"):

@@ -35,21 +35,24 @@ def _purpose(file: str) -> int | None:
 class Asker:
     """The program's frames at the moment at which it asks. A line that an edit added is left out of the place."""
 
-    __slots__ = ("file", "importing", "place", "purpose")
+    __slots__ = ("direct", "importing", "place", "purpose")
 
     def __init__(self) -> None:
         lines: list[Line] = []
         purpose, is_users = None, False
-        self.file, self.importing = "", False  # the library that asks; whether it does so while it is imported
+        self.importing = False  # whether a library asks while it is imported
+        self.direct: Line | None = None  # the line, as now numbered, if the user's code asks for itself
         frame = _native.program_frame()
         while frame is not None and len(lines) < _LINES:
             file = frame.f_code.co_filename
             if _native.in_scope(frame.f_code):
+                if purpose is None:
+                    self.direct = file, frame.f_lineno
                 is_users, purpose = True, PROGRAM if purpose is None else purpose
                 if line := recorded_line(file, frame.f_lineno):
                     lines.append((file, line))
             elif purpose is None:
-                self.file, purpose = file, _purpose(file)
+                purpose = _purpose(file)
                 if purpose == WAITING and frame.f_code.co_name == "time" and frame.f_back:
                     purpose = WAITING if frame.f_back.f_code.co_name == "_run_once" else LOOP_TIMER
             elif not is_users and file.startswith("<frozen importlib"):
