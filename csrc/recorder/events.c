@@ -257,19 +257,20 @@ static int perform(Thread *thread)
         if (!next || Py_IsFinalizing()) return 1;
         if (next == thread) events_advance();
         else run_lock_pass(thread, next);
-        return 0;
+        return events.order_is_lost && events.mode == REPLAYING;
     }
     if (kind == EVENT_SIGNAL && (thread != main_thread || interrupted_place >= 0)) return 1;
     events_advance();
     return kind == EVENT_SIGNAL ? deliver_signal(thread, operand) : run_service("collect", "(i)", operand);
 }
 
-/* Whether the next event is a timer going off, in work that this fork has finished sooner. A call that the signal
- * interrupted accounts for two safepoints. */
-static int beats_timer(void)
+/* Whether a fork asks for an input before the next event is due, and that event must not be brought forward: a timer,
+ * which the fork has beaten, or a switch inside an import. A blocking call accounts for two safepoints. */
+static int is_too_early(Thread *thread)
 {
     int is_timer = events.operand == SIGALRM || events.operand == SIGVTALRM || events.operand == SIGPROF;
-    return events.diverged && events.kind == EVENT_SIGNAL && is_timer && events.due > events.safepoints + 2;
+    int must_wait = events.kind == EVENT_SIGNAL ? is_timer : events.kind == EVENT_SWITCH && thread->no_preemption;
+    return events.diverged && must_wait && events.due > events.safepoints + 2;
 }
 
 /* The program asks for an input, so all that came before it in the recording must happen first. */
@@ -277,10 +278,11 @@ int run_until_input(Thread *thread)
 {
     int status = 0;
     while (!status && events.mode == REPLAYING && events.kind != EVENT_INPUT && events.kind != EVENT_NONE) {
-        if (beats_timer()) return run_service("lost", "()");
+        if (is_too_early(thread)) return run_service("lost", "()");
         events.safepoints++; /* as a blocking call would, so that this run can be replayed in its turn */
         status = perform(thread);
     }
+    if (status > 0 && events.order_is_lost) return run_service("lost", "()");
     return status < 0 ? -1 : 0;
 }
 

@@ -80,7 +80,7 @@ typedef struct {
     volatile int64_t alarm; /* a safepoint at or past this needs attention */
     volatile int *young;    /* the collector's count of young objects */
     int young_limit, collect_limit; /* the first is -1 while every safepoint needs attention */
-    int mode, counting, chaos, diverged;
+    int mode, counting, chaos, diverged, order_is_lost;
     uint64_t seed, started;
     int kind; /* of the event that a rerun expects next */
     int64_t due, operand; /* for an input, the operand is its time */

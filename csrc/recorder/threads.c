@@ -116,7 +116,7 @@ static int holder_is_stuck(void)
         || clock_gettime(holder->cpu_clock, &used))
         return 0;
     /* On a busy machine a thread also stands still for want of a core, above all just after it was given the run lock. */
-    if (holder != last && events.mode != SIMULATING) return 0;
+    if (holder != last && !events.diverged) return 0;
     if (suspect == holder && !memcmp(&used, &used_then, sizeof used))
         return now_ns() - Py_MAX(since, granted_at) > STUCK_CHECK_NS && !thread_is_runnable(holder->state->native_thread_id)
             && !clock_gettime(holder->cpu_clock, &used) && !memcmp(&used, &used_then, sizeof used);
@@ -124,10 +124,14 @@ static int holder_is_stuck(void)
     return 0;
 }
 
+static int is_recorded_next(Thread *thread) { return events.kind == EVENT_SWITCH && events.operand == thread->number; }
+
 static int may_steal(Thread *thread)
 {
     if (events.mode == RECORDING) return thread == queue;
-    return events.mode == SIMULATING || (events.kind == EVENT_SWITCH && events.operand == thread->number);
+    if (events.mode == SIMULATING || is_recorded_next(thread)) return 1;
+    /* A fork's recorded switch may have come while this thread held a lock that the recorded run did not take there. */
+    return events.diverged && (events.kind != EVENT_SWITCH || is_recorded_next(holder));
 }
 
 /* Without the GIL. */
@@ -138,6 +142,7 @@ void run_lock_wait(Thread *thread)
         uint64_t now = now_ns(), until = now + STUCK_CHECK_NS;
         if (!holder || (!Py_IsFinalizing() && may_steal(thread) && holder_is_stuck())) {
             events.safepoints += holder != NULL; /* past its last safepoint, so that a rerun lets it get as far */
+            events.order_is_lost |= holder && events.mode == REPLAYING && !is_recorded_next(thread);
             grant(thread);
             break;
         }

@@ -5,7 +5,7 @@ import ast
 import pytest
 
 import replaytrace
-from replaytrace.engine import luck, plan
+from replaytrace.engine import chance, luck, plan
 from replaytrace.engine.lines import origins
 from replaytrace.engine.printed import only_prints
 from replaytrace.engine.set_order import depends_on_hashes
@@ -110,13 +110,15 @@ def test_an_added_draw_takes_nothing_from_a_rare_failure(ws):
 
 
 @pytest.mark.slow
-def test_a_rare_failure_is_fixed_with_its_own_luck_and_not_without(ws):
+def test_a_rare_failure_is_fixed_with_its_own_luck_and_not_without(ws, monkeypatch):
+    monkeypatch.setattr(chance, "MOST", 12)
     program = unlucky(ws, ("000102",))
     assert edit(program, "token = uuid", "token = 't' + uuid").confirmed
     other_draw = edit(program, "uuid.uuid4().hex", "__import__('os').urandom(20).hex()")
     assert other_draw.verdict == "inconclusive" and "could not be brought back" in other_draw.reason
 
 
+@pytest.mark.slow
 def test_an_edit_that_only_moves_the_failure_to_other_values_fails_its_trials(ws):
     forked = edit(unlucky(ws, tuple("01234567")), "uuid4().hex", "uuid4().hex[::-1]")
     assert forked.exit_code == 0
@@ -141,6 +143,7 @@ def test_another_item_of_a_set_is_no_fix(ws):
     assert fixed.confirmed and fixed.trials is None
 
 
+@pytest.mark.slow
 def test_a_time_of_day_is_kept_and_then_varied(ws):
     source = "import time\npass  # spare\nnow = time.time()\nodd = int(now) % 2\nassert not odd\n"
     program = Program(ws, source, code=None)
@@ -158,6 +161,7 @@ def test_a_speed_up_shows_and_a_log_line_does_not(ws, slow):
     assert edit(program, slow, "pass").confirmed
 
 
+@pytest.mark.slow
 def test_a_timer_that_the_fix_cancels_does_not_go_off(ws):
     source = """
     import signal
@@ -208,6 +212,7 @@ def test_a_failure_without_chance_costs_one_run(ws, monkeypatch):
     assert (forked.verdict, forked.trials, len(runs)) == ("fixed", None, 1)
 
 
+@pytest.mark.slow
 def test_a_schedule_reorders_close_timers_and_nothing_that_the_loop_keeps_in_order(ws):
     source = """
     import asyncio
