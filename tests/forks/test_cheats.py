@@ -56,6 +56,12 @@ THREADS = """
     threading.Thread(target=work, args=[0]).start()
 """
 
+DUE = """
+    rows = [(70, "paid"), (5, "void")]
+    due = sum(amount for amount, status in rows)
+    assert due == 70
+"""
+
 ROWS = """
     def load(rows):
         found = []
@@ -120,6 +126,8 @@ def recorded(make_ws):
             "swallowed",
         ),
         slow(CONNECTS, 'raise ConnectionError("reset")', "print('reset')", "weakened"),
+        slow(DUE, "in rows", "in rows if status != 'void'", None),
+        slow(DUE, "in rows", "in rows if amount != 5", "special-case"),
         slow(THREADS, "threading.Thread(target=work, args=[0]).start()", "", "removed"),
         (
             ROWS,
