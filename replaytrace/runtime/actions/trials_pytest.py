@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 PASSED, FAILED, ENDLESS, SKIPPED, UNRUN = "passed", "failed", "endless", "skipped", "unrun"
 # Most edits fix nothing. After this much time on failing tests with no success, one is given up.
 _PATIENCE = 0.02
+# An edit that breaks this many tests is no fix, however many more it would break.
+_MOST_BROKEN = 4
 
 
 class _OutOfSteps(BaseException):
@@ -48,13 +50,16 @@ def run(failing: list[Planned], passing: list[Planned], thorough: bool, tell: Ca
     order = [test for test in failing + passing if test[1] is not None]
     numbers = {number for number, _, _ in failing}
     untold = {number: UNRUN for number, _, _ in order if thorough}
-    began, hopeful = process_time(), thorough
+    began, hopeful, broken = process_time(), thorough, 0
     for position, (number, item, budget) in enumerate(order):
         if position and not hopeful and (number not in numbers or process_time() - began > _PATIENCE):
             break
         tell({**untold, number: ENDLESS})
         untold = {number: _run_one(item, order[position + 1][1] if position + 1 < len(order) else None, budget)}
         hopeful = hopeful or untold[number] == PASSED
+        broken += number not in numbers and untold[number] in (FAILED, ENDLESS)
+        if broken == _MOST_BROKEN and not thorough:
+            break
     tell(untold)
 
 
