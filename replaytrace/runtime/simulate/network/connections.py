@@ -8,6 +8,7 @@ from replaytrace.runtime.core import descriptors, journal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from replaytrace.runtime.simulate.network.context import Context
@@ -178,6 +179,8 @@ class Listening(Connection):
         super().__init__(context, channel)
         # When each client connects, with its connection, or its channel if it is a recorded one from outside.
         self.clients: list[tuple[int, Connection | Channel]] = []
+        # When a recorded client really connects, given when it is due and the input that accepted it.
+        self.delayed: Callable[[int, int], int] = lambda due, input_id: due
 
     def expect(self, due: int, client: Connection | Channel) -> None:
         """Add a client that connects at the time `due`."""
@@ -186,7 +189,17 @@ class Listening(Connection):
         self.context.changed()
 
     def due(self) -> int | None:
-        return self.clients[0][0] if self.clients else super().due()
+        if not self.clients:
+            return super().due()
+        return self.next_client()[0]
+
+    def next_client(self) -> tuple[int, int]:
+        """Return when the next client connects, and its index. One from this process may pass those that must wait."""
+        due, first = self.clients[0]
+        if isinstance(first, Connection) or (later := self.delayed(due, first.opened.id)) == due:
+            return due, 0
+        own = ((due, index) for index, (due, client) in enumerate(self.clients) if isinstance(client, Connection))
+        return min((later, 0), next(own, (later, 0)))
 
     def close(self) -> None:
         for _, client in self.clients:

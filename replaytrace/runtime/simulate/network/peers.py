@@ -210,30 +210,38 @@ class RequestOrder:
         self.context = context
         self._unanswered: dict[int, int] = {}  # by exchange: the id of the input that ended its answer
         self._earliest: int | None = None
-        self._last_answer = 0  # when the fork last answered, or when its parent did if that is later
+        self._last_answer = 0  # when the fork last answered
+        self._last_recorded_answer = 0
+        self._slowest = 0  # the longest that the parent took to answer
 
     def expect_answer(self, exchange: Exchange) -> None:
         """Note an exchange that the program has yet to answer."""
         if self.context.unseen(exchange.reply.segments):
             self._unanswered[id(exchange)] = exchange.reply.segments[-1].id
-            self._earliest, self._last_answer = None, max(self._last_answer, exchange.reply.segments[-1].micros)
+            answered, self._earliest = exchange.reply.segments[-1].micros, None
+            self._last_recorded_answer = max(self._last_recorded_answer, answered)
+            self._slowest = max(self._slowest, answered - exchange.asked if exchange.request.message else 0)
 
     def mark_answered(self, exchange: Exchange) -> None:
         """Note that an exchange is over, so that later requests no longer wait for it."""
         if self._unanswered.pop(id(exchange), None) is not None:
-            self._earliest, self._last_answer = None, max(self._last_answer, self.context.now())
+            self._earliest, self._last_answer = None, self.context.now()
             self.context.changed()
 
-    def holds_back(self, exchange: Exchange) -> bool:
-        """Whether this exchange's request must wait for an earlier answer."""
-        return bool(exchange.request.segments) and self._owes_answer(exchange.request.segments[0].id)
+    def delayed(self, due: int, input_id: int) -> int:
+        """Return when a request or a connection arrives that the parent got in this input, and that is due at `due`.
+
+        It waits for the earlier answers as long as the program keeps giving some, so that a slower fork is not flooded.
+        """
+        return max(due, self._last_answer) + self._slowest + GRACE_MICROS if self._owes_answer(input_id) else due
 
     def holds_signal_until(self, input_id: int) -> int:
         """Return the time until which a signal must wait that the parent got before this input, or 0 if it need not.
 
         A server is told to stop only once it has answered what its parent had, or has answered nothing for a long time.
         """
-        return self._last_answer + _PATIENCE_MICROS if self._owes_answer(input_id) else 0
+        latest = max(self._last_answer, self._last_recorded_answer)
+        return latest + _PATIENCE_MICROS if self._owes_answer(input_id) else 0
 
     def _owes_answer(self, before: int) -> bool:
         if self._earliest is None and self._unanswered:
@@ -324,8 +332,9 @@ class Client(Connection):
 
     def due(self) -> int | None:
         due = super().due()
-        held = due is not None and self.arrivals and self._script and self._order.holds_back(self._script[0])
-        return due + GRACE_MICROS if held and due is not None else due
+        if due is not None and self.arrivals and self._script and self._script[0].request.segments:
+            return self._order.delayed(due, self._script[0].request.segments[0].id)
+        return due
 
     def wake(self) -> int | None:
         due = self.due()

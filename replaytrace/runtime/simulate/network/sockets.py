@@ -165,6 +165,7 @@ class SimulatedNetwork:
 
     def _listener(self, channel: Channel, shift: int) -> Listening:
         connection = Listening(self.context, channel)
+        connection.delayed = self.order.delayed
         connection.local = channel.local
         connection.clients = [
             (client.opened.micros + shift, client)
@@ -315,7 +316,7 @@ class SimulatedNetwork:
         self.await_data(end, timeout)
         if not listener.clients:  # it was shut down
             raise descriptors.error(EINVAL)
-        _, client = listener.clients.pop(0)
+        _, client = listener.clients.pop(listener.next_client()[1])
         if isinstance(client, Channel):
             channel, client = client, Client(self.context, client, self._scripts[client.number], self.order)
             client.peer, client.local = channel.peer, channel.local
