@@ -40,6 +40,7 @@ class _Server:
         self._in_order, self._beside = ThreadPoolExecutor(1), ThreadPoolExecutor(3)
 
     def run(self) -> None:
+        """Serve requests until the client disconnects."""
         try:
             while (request := self._connection.receive()) and request.command != "disconnect":
                 self._accept(request)

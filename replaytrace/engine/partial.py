@@ -33,6 +33,8 @@ class record:  # It is used like a function.
     outcome when the last has ended.
     """
 
+    _ended: float
+
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,

@@ -105,8 +105,12 @@ def _stopped(trace: Trace, again: Trace, run: Rerun) -> Difference | None:
 
 def _exception_met(trace: Trace, again: Trace, step: int) -> str | None:
     """Return the replay's exception that best explains a drift at this step, as `Type: message`."""
-    ended = {(one.type, one.message) for one in (*trace.uncaught, *trace.tests)}
-    found = [(one.type, one.message) for one in (*again.uncaught, *again.tests) if (one.type, one.message) not in ended]
+
+    def endings(run: Trace) -> list[tuple[str | None, str | None]]:
+        return [(one.type, one.message) for one in run.uncaught] + [(one.type, one.message) for one in run.tests]
+
+    ended = set(endings(trace))
+    found = [one for one in endings(again) if one not in ended]
     near = max(step - 1, 0), step + 2
     raised = {(one.step, one.type) for one in trace.exceptions(*near)}
     found[:0] = [(one.type, one.message) for one in again.exceptions(*near) if (one.step, one.type) not in raised]

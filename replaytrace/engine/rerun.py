@@ -126,7 +126,8 @@ def rerun(
             "debug": debug_request(),
         }
         if hash_seed is not None:
-            start = job["ancestors"][0]["start"] = {**start, "seed": hash_seed}  # type: ignore[typeddict-item]
+            start = {**start, "seed": hash_seed}
+            job["ancestors"][0]["start"]["seed"] = hash_seed
         with open(os.path.join(scratch, "job"), "wb") as file:
             marshal.dump({**job}, file)
         environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}

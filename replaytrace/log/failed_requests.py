@@ -89,8 +89,8 @@ class _Finder:
         ran = request.first_step < min(request.end_step, self._log.steps + 1) and not self._overlaps(request)
         if printed:
             # A library raised it, as when a handler returns what cannot be sent. The handler's last step stands in.
-            step, first = (request.end_step - 1, request.first_step) if ran else (None, None)
-            return Failure(*printed, step, first_step=first, **about)
+            last, began = (request.end_step - 1, request.first_step) if ran else (None, None)
+            return Failure(*printed, last, first_step=began, **about)
         if self._log.lacks_steps and request.end_step >= self._log.steps:
             return Failure("HTTP 500", "", None, **about)
         return None

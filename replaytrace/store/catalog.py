@@ -291,6 +291,7 @@ def outcome(trace: Trace, failure: Failure | None) -> tuple[str, str]:
 
 
 def failure_place(trace: Trace) -> Location | None:
+    """Return the line at which a run failed, if it failed at a known one."""
     failure = trace.failure
     if failure is None:
         return None

@@ -212,7 +212,7 @@ class Module:
     def loops_changing(self, name: str, scope: Statement | None) -> list[Statement]:
         """Return the loops of a function or module whose bodies assign a name, or write to its object."""
         if scope not in self._loops:
-            self._loops[scope] = loops = {}
+            loops = self._loops.setdefault(scope, {})
             for loop in (statement for statement in self._body(scope) if isinstance(statement.node, Loop)):
                 for facts in map(self.facts, loop.descendants()):
                     for changed in (*facts.bindings, *(root_name(write.target) for write in facts.writes)):

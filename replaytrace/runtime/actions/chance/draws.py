@@ -52,7 +52,7 @@ class Draws:
             if matters and self.variation.get("redraw") == 1 and id(generator) not in self._reseeded:
                 # For the draws that come after the last one that is watched.
                 self._reseeded.add(id(generator))
-                base = next(kind for kind in type(generator).__mro__ if kind.__module__ == "_random")
+                base: Any = next(kind for kind in type(generator).__mro__ if kind.__module__ == "_random")
                 base.seed(generator, self.variation["seed"] << 20 | len(self._reseeded))
         self._list(place, inputs.DRAW, bits, -1, value, matters)
         return value

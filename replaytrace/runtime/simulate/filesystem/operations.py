@@ -269,6 +269,7 @@ class FileOperations:
         return self._status(self.open_files[serial].node)
 
     def map(self, path: str, serial: int, offset: int, length: int, writes_through: bool) -> int:
+        """Check that an open file may be mapped into memory, and return its size."""
         file = self.open_files[serial]
         if file.flags & O_ACCMODE == O_WRONLY or (writes_through and file.flags & O_ACCMODE == O_RDONLY):
             raise error(EACCES)

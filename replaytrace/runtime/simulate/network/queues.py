@@ -48,6 +48,7 @@ class _Socket:
         self.has_reported = False  # that there is something to read, so that its descriptor need not say so
 
     def send(self, flags: int, data: bytes, micros: int) -> None:
+        """Note a part of a message that the program sent."""
         self.unfinished.append(data)
         if not flags & _SEND_MORE:
             self.sent.append(self.unfinished)
@@ -74,7 +75,8 @@ def _read(inputs: list[Logged], ended: int) -> dict[int, _Socket]:
             elif entry.ok and entry.name == messaging.ZMQ_SEND:
                 socket.send(asked[0], entry.sent, entry.micros)
             elif entry.ok:
-                socket.received.append((*entry.result, len(socket.sent), entry.micros))
+                data, more = entry.result
+                socket.received.append((data, more, len(socket.sent), entry.micros))
     return sockets
 
 

@@ -37,17 +37,20 @@ class _Call:
         self.model: _Call | None = None  # the recorded call that answers this one
 
     def add_batch(self, operations: tuple[int, ...], sent: tuple[Any, ...], micros: int) -> None:
+        """Note a batch of operations that the program started, and what it sent."""
         self.batches.append(operations)
         self.sent += [pair for pair in zip(operations, sent, strict=True) if pair[0] not in _RECEIVING]
         self.sent_at += [micros] * (len(self.sent) - len(self.sent_at))
 
     def finish(self, event: Event, micros: int) -> None:
+        """Note that a batch has finished, and what it received."""
         self.batches.remove(event.operations)
         for kind, data in zip(event.operations, event.received, strict=True):
             if kind in _RECEIVING and not self.cancelled:
                 self.received[kind].append((data, len(self.sent), micros))
 
     def messages(self) -> list[bytes]:
+        """Return the messages that were received."""
         return [data for data, _, _ in self.received[RECEIVE_MESSAGE] if data is not None]
 
     def begins_like(self, other: _Call) -> bool:

@@ -48,9 +48,10 @@ def encode(family: int, address: Any) -> bytes:
     if address is None:
         return b""
     if family in (AF_INET, AF_INET6):
-        head = pack(2, family) + address[1].to_bytes(2)
+        head: bytes = pack(2, family) + address[1].to_bytes(2)
         host = inet_pton(family, address[0].partition("%")[0])
-        return head + (host + bytes(8) if family == AF_INET else address[2].to_bytes(4) + host + pack(4, address[3]))
+        rest: bytes = host + bytes(8) if family == AF_INET else address[2].to_bytes(4) + host + pack(4, address[3])
+        return head + rest
     if isinstance(address, str):
         return pack(2, family) + (address and address + "\0").encode(errors="surrogateescape")
     return pack(2, family) + address if family == AF_UNIX else bytes(address)

@@ -192,7 +192,7 @@ def _recvmsg(real: Real, end: Endpoint, fd: int, message: int, flags: int) -> in
 
 def _read(real: Real, fd: int, place: int, size: int) -> int | None:
     resource = _served(fd)
-    return resource and linkage.write(place, resource.read(fd, size))
+    return None if resource is None else linkage.write(place, resource.read(fd, size))
 
 
 def _write_vectors(fd: int, vectors: list[tuple[int, int]]) -> int | None:
@@ -217,7 +217,7 @@ def close(real: Real, fd: int) -> None:
 
 def _dup2(real: Real, fd: int, target: int, flags: int = 0) -> int | None:
     resource = _served(fd)
-    return resource and descriptors.adopt(real(fd, target, flags), resource)
+    return None if resource is None else descriptors.adopt(real(fd, target, flags), resource)
 
 
 def refuse(*arguments: object) -> int:

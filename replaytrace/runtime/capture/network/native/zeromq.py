@@ -65,7 +65,7 @@ class _Library:
     def _caller(self, name: str, waits: bool = False) -> Callable[..., int]:
         def call(real: Real, handle: int, *arguments: Any) -> int:
             asked = (arguments[0], linkage.read(*arguments[1:])) if name == "setsockopt" else arguments
-            key = (self._numbers.get(handle), name, *asked)
+            key: tuple[Any, ...] = (self._numbers.get(handle), name, *asked)
 
             def perform() -> Any:
                 return _native.blocking(real, handle, *arguments) if waits else real(handle, *arguments)

@@ -33,7 +33,7 @@ class _Front:
     __slots__ = ("_find",)
 
     def __init__(self, state: object) -> None:
-        self._find = lambda: state
+        self._find: Callable[[], object] = lambda: state
 
     def __getattr__(self, name: str) -> Any:
         return _METHOD(_native.call_runtime, getattr(self._find(), name))
@@ -46,24 +46,31 @@ class Operation:
         self._kind, self._received = kind, received
 
     def type(self) -> int:
+        """Return the kind of operation."""
         return self._kind
 
     def message(self) -> Any:
+        """Return the message that was received."""
         return self._received
 
     def initial_metadata(self) -> tuple[Any, ...]:
+        """Return the metadata that came before the messages."""
         return tuple([_cygrpc._Metadatum(*pair) for pair in self._received])
 
     def trailing_metadata(self) -> tuple[Any, ...]:
+        """Return the metadata that came with the status."""
         return tuple([_cygrpc._Metadatum(*pair) for pair in messaging.Status(*self._received).metadata])
 
     def code(self) -> int:
+        """Return the status code."""
         return messaging.Status(*self._received).code
 
     def details(self) -> str:
+        """Return the status's message."""
         return messaging.Status(*self._received).details
 
     def error_string(self) -> str:
+        """Return grpc's own account of the error."""
         return messaging.Status(*self._received).debug_text
 
 
@@ -147,9 +154,12 @@ class _Call:
         return Event(tag, tuple(map(Operation, event.operations, event.received)))
 
     def operate(self, operations: Any, tag: Any) -> bool:
+        """Start a batch of operations, and return whether the call took it."""
         return self.add_batch(operations, tag, lambda: bool(self.real.operate(operations, self.key.call)))
 
     def cancel(self, code: int, details: str) -> None:
+        """Cancel the call with this status."""
+
         def perform() -> None:
             self.real.cancel(code, details)
 
@@ -207,6 +217,8 @@ class _Channel:
         return self._start(True, *arguments)
 
     def next_call_event(self) -> Event:
+        """Wait until a batch of one of the channel's calls has finished."""
+
         def perform() -> tuple[Any, ...]:
             while (event := _native.blocking(self._real().next_call_event)).completion_type != Event.completion_type:
                 pass
@@ -223,6 +235,8 @@ class _Channel:
         return self._integrated[event.call].finish(event)
 
     def check_connectivity_state(self, try_to_connect: bool) -> int:
+        """Return the state of the connection."""
+
         def perform() -> int:
             return int(self._real().check_connectivity_state(try_to_connect))
 
@@ -240,6 +254,8 @@ class _Channel:
         return Event(None, (), journal.intercept(messaging.GRPC_WATCH, (self.address, int(state)), perform, simulate))
 
     def close(self, code: int, details: str) -> None:
+        """Close the channel, and end its calls with this status."""
+
         def perform() -> None:
             if self._made:
                 _native.blocking(self._made.close, code, details)
@@ -259,6 +275,7 @@ class _Channel:
             self._made.cancel_calls_on_fork(code, details)
 
     def target(self) -> bytes:
+        """Return the address that the channel connects to."""
         return self._arguments[0]
 
     def get_registered_call_handle(self, method: bytes) -> int:

@@ -53,12 +53,14 @@ class _Channel:
                 return
 
     def call(self, method: bytes, deadline: float | None, credentials: Any, wait_for_ready: Any, *rest: Any) -> _Call:
+        """Make a call of a remote method."""
         if self._closing:
             raise _cygrpc.UsageError("Channel is closed.")
         flags = 0 if wait_for_ready is None else _WAIT_WAS_CHOSEN | (_WAIT_FOR_READY if wait_for_ready else 0)
         return _Call(self, method, deadline, credentials and credentials._credentials, flags)
 
     def check_connectivity_state(self, try_to_connect: bool) -> Any:
+        """Return the state of the connection."""
         return (
             _cygrpc.ConnectivityState.shutdown if self._closed else self.inner.check_connectivity_state(try_to_connect)
         )
@@ -75,9 +77,11 @@ class _Channel:
         return self.inner.target()
 
     def closing(self) -> None:
+        """Refuse new calls from now on."""
         self._closing = True
 
     def close(self) -> None:
+        """Close the channel, and cancel its calls."""
         self._closing = self._closed = True
         self.inner.close(_CANCELLED, "Channel closed!")
 
@@ -158,12 +162,15 @@ class _Call:
         return getattr(self, name)
 
     async def status(self) -> Any:
+        """Wait for the call's status."""
         return await self._until_set("_status")
 
     async def initial_metadata(self) -> Any:
+        """Wait for the metadata that comes before the messages."""
         return await self._until_set("_initial_metadata")
 
     def done(self) -> bool:
+        """Whether the call has a status."""
         return self._status is not None
 
     def cancelled(self) -> bool:
@@ -185,6 +192,7 @@ class _Call:
             self._callbacks.append(callback)
 
     def cancel(self, details: str) -> None:
+        """Cancel the call, for this reason."""
         self._is_locally_cancelled = True
         if self._inner:
             self._inner.cancel(_CANCELLED, details)
