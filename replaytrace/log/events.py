@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from replaytrace.log._decoder import Malformed, scan_events, unpack_all, unpack_at
@@ -76,6 +77,21 @@ class Events:
             except Malformed as error:
                 self._damaged(chunk, error)
                 return
+
+    def interleaved(self, kind: str, name: str) -> Iterator[Input | Annotation]:
+        """Yield the inputs of a kind and the annotations with a name, in the order in which they were logged.
+
+        Their times cannot give that order: in a rerun, an input has the recorded time and an annotation the real one.
+        """
+        inputs, annotations = self.inputs((kind,), 0, None), self.annotations((name,))
+        for _, _, rows, known, offsets in self._indexed:
+            wanted = {i for i, each in enumerate(known) if each.split(".")[0] == kind}
+            places: list[tuple[int, Iterator[Input | Annotation]]] = [
+                (offset, inputs) for each, offset in zip(rows[1::3], rows[2::3], strict=True) if each in wanted
+            ]
+            places += [(offset, annotations) for offset in memoryview(offsets.get(name, b"")).cast("q")]
+            for _, source in sorted(places, key=lambda place: place[0]):
+                yield from islice(source, 1)
 
     def input_steps(self) -> bytes:
         """Return the step of each input, as 64-bit integers."""

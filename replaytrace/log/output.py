@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import codecs
 import collections
-import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -65,13 +64,12 @@ class _Stream:
         return False
 
 
-def read_output(inputs: Iterable[Input], prints: Iterable[Annotation], complete: bool) -> list[Output]:
+def read_output(events: Iterable[Input | Annotation], complete: bool) -> list[Output]:
     """Match the bytes written to stdout and stderr with the steps that printed them."""
     streams = {number: _Stream(name) for number, name in _STREAMS.items()}
     children: list[Output] = []
     step = -1
-    sources: tuple[Iterable[Annotation | Input], ...] = prints, inputs
-    for event in heapq.merge(*sources, key=lambda event: (event.step, event.micros)):
+    for event in events:
         step = event.step
         match event:
             case Annotation(payload=[1 | 2 as number, str(text)]):

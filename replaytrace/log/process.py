@@ -185,7 +185,7 @@ class ProcessLog:
     @cached_property
     def output(self) -> list[Output]:
         """What the program wrote to stdout and stderr, in the order of the steps that printed it."""
-        return read_output(self.inputs(OUTPUT), self.annotations("print"), self.complete)
+        return read_output(self.event_log.interleaved(OUTPUT, "print"), self.complete)
 
     # Code
 

@@ -145,7 +145,7 @@ def test_output_survives_split_characters_and_prints_that_never_came_out():
     prints = [Annotation(step, step, "print", (1, text)) for step, text in enumerate(["captured\n", "é1\n", "é2\n"])]
     data = "é1\né2\n".encode()
     writes = [Input(0, 5, 5, "output.write", 1, data, True, 5), Input(1, 6, 6, "output.write", 1, data[5:], True, 3)]
-    assert [(piece.step, piece.text) for piece in read_output(writes, prints, True)] == [(1, "é1\n"), (2, "é2\n")]
+    assert [(piece.step, piece.text) for piece in read_output([*prints, *writes], True)] == [(1, "é1\n"), (2, "é2\n")]
 
 
 def test_source_in_another_encoding(ws):

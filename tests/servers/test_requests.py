@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,7 +119,9 @@ def served(make_ws):
     ws = make_ws()
     with recorded(ws, "plain.py PORT") as port:
         assert [get(port, path) for path in ("busy", 3, 4, 5, 6, 7)] == [503, 200, 500, 200, 500, 200]
-        accepts(port)
+        with socket.create_connection(("127.0.0.1", port)) as last:  # It is closed once all before it is logged.
+            last.shutdown(socket.SHUT_WR)
+            assert last.recv(1) == b""
     return ws
 
 
@@ -134,6 +137,11 @@ def test_the_failure_is_the_first_request_that_raised(served: Workspace):
     }
     assert "2 failures" in served.run("show", "run", "--at", "failure@3", code=2).stderr
     assert "free = 0" in served.run("why", "run").stdout
+
+
+def test_the_fork_of_a_killed_server_shows_each_line_once(served: Workspace):
+    forked = fork(served, FIX[0], "4 - number + 0")
+    assert served.json("diff", "run", forked["recording"])["divergences"] == []
 
 
 def test_timeline_filters_by_status(served: Workspace):
