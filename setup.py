@@ -5,9 +5,9 @@ import sys
 import sysconfig
 from glob import glob
 
-if not (3, 12) <= sys.version_info[:2] <= (3, 14) or sysconfig.get_config_var("Py_GIL_DISABLED"):
+if not (3, 12) <= sys.version_info[:2] <= (3, 15) or sysconfig.get_config_var("Py_GIL_DISABLED"):
     sys.exit(
-        f"replaytrace needs CPython 3.12, 3.13 or 3.14 with the GIL, and this is {sys.version}.\n"
+        f"replaytrace needs CPython 3.12 to 3.15 with the GIL, and this is {sys.version}.\n"
         "Get one with `uv python install 3.13`, `pyenv install 3.13` or `conda create -n py313 python=3.13`."
     )
 

@@ -1,4 +1,4 @@
-/* The one place in C that knows how CPython 3.12, 3.13 and 3.14 differ. */
+/* The one place in C that knows how CPython 3.12 to 3.15 differ. */
 #ifndef RT_COMPAT_H
 #define RT_COMPAT_H
 
@@ -6,6 +6,7 @@
 
 #define RT_313 (PY_VERSION_HEX >= 0x030D0000)
 #define RT_314 (PY_VERSION_HEX >= 0x030E0000)
+#define RT_315 (PY_VERSION_HEX >= 0x030F0000)
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -19,12 +20,18 @@
 #include <internal/pycore_code.h>
 #include <internal/pycore_dict.h>
 #include <internal/pycore_object.h>
+#if RT_315
+#include <internal/pycore_opcode_utils.h>
+#endif
 #undef Py_BUILD_CORE
 #pragma GCC diagnostic pop
 #include <opcode.h>
 
 #if !RT_313
 #define Py_IsFinalizing _Py_IsFinalizing
+#endif
+#if !RT_315
+#define PyAnyDict_Check PyDict_Check
 #endif
 
 /* Frames. Positions are counted in code units, which are two bytes each. */
@@ -59,6 +66,15 @@ static inline PyObject *frame_slot(PyFrame *frame, int slot)
 #else
     return frame->localsplus[slot];
 #endif
+}
+
+/* As frame_slot, but a new reference, and for the value stack too: since 3.15 a loop keeps a bare index there. */
+static inline PyObject *frame_read_slot(PyFrame *frame, int slot)
+{
+#if RT_315
+    if (PyStackRef_IsTaggedInt(frame->localsplus[slot])) return PyLong_FromSsize_t(PyStackRef_UntagInt(frame->localsplus[slot]));
+#endif
+    return Py_XNewRef(frame_slot(frame, slot));
 }
 
 static inline PyFrame *frame_of(PyFrameObject *object) { return object->f_frame; }
@@ -155,6 +171,10 @@ static inline void forget_cached_hash(PyObject *object)
     else if (PyTuple_Check(object) && PyTuple_GET_SIZE(object))
         ((PyTupleObject *)object)->ob_hash = -1;
 #endif
+#if RT_315
+    else if (PyFrozenDict_Check(object))
+        ((PyFrozenDictObject *)object)->ma_hash = -1;
+#endif
 }
 
 /* Before 3.14 a deallocator guards against deep nesting only while it is the one in its type's slot. */
@@ -187,11 +207,33 @@ static inline void forget_cached_hash(PyObject *object)
 #define LOAD_FAST_BORROW 1007
 #define LOAD_FAST_BORROW_LOAD_FAST_BORROW 1008
 #define LOAD_SMALL_INT 1009
+#define LOAD_COMMON_CONSTANT 1013
 #define NOT_TAKEN 1010
 #define POP_ITER 1011
 #define NB_SUBSCR 1012
 #define CALL_EX_OPERANDS(arg) (1 + ((arg) & 1))
 #endif
+#if RT_315
+#define GET_YIELD_FROM_ITER 1014
+#define NEW_HARMLESS_FUNCTIONS "frozendict "
+#else
+#define NEW_HARMLESS_FUNCTIONS ""
+#endif
+
+/* What LOAD_COMMON_CONSTANT loads, if it is a literal of the source and not a builtin. Each is immortal. */
+static inline PyObject *common_literal(int arg)
+{
+#if RT_315
+    switch (arg) {
+    case CONSTANT_NONE: return Py_None;
+    case CONSTANT_TRUE: return Py_True;
+    case CONSTANT_FALSE: return Py_False;
+    case CONSTANT_EMPTY_STR: return Py_GetConstantBorrowed(Py_CONSTANT_EMPTY_STR);
+    case CONSTANT_MINUS_ONE: return PyLong_FromLong(-1);
+    }
+#endif
+    return NULL;
+}
 
 /* Writing to frames, for forks. Slots count the locals first and then the value stack. */
 

@@ -22,8 +22,8 @@ PyObject *frames_peek(PyObject *object, int slot, PyObject *empty)
 {
     PyFrame *frame = frame_with(object, slot < 0 ? -2 : slot);
     if (!frame) return NULL;
-    PyObject *value = frame_slot(frame, slot);
-    return Py_NewRef(value ? value : empty);
+    PyObject *value = frame_read_slot(frame, slot);
+    return value ? value : Py_NewRef(empty);
 }
 
 PyObject *frames_exchange(PyObject *object, int slot, PyObject *value)

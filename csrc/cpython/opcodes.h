@@ -16,7 +16,7 @@ static inline int opcode_results(int opcode, int effect)
         return 0;
     case BINARY_SLICE: case BUILD_LIST: case BUILD_MAP: case BUILD_SET: case BUILD_SLICE: case BUILD_STRING:
     case BUILD_TUPLE: case CALL_INTRINSIC_1: case CALL_INTRINSIC_2: case CHECK_EXC_MATCH: case COMPARE_OP:
-    case CONTAINS_OP: case END_SEND: case FOR_ITER: case GET_AITER: case GET_ANEXT: case GET_AWAITABLE: case GET_ITER:
+    case CONTAINS_OP: case END_SEND: case FOR_ITER: case GET_AITER: case GET_ANEXT: case GET_AWAITABLE:
     case GET_LEN: case GET_YIELD_FROM_ITER: case IMPORT_FROM: case IMPORT_NAME: case IS_OP: case LOAD_BUILD_CLASS:
     case LOAD_FROM_DICT_OR_DEREF: case LOAD_FROM_DICT_OR_GLOBALS: case LOAD_LOCALS: case MAKE_FUNCTION: case MATCH_CLASS:
     case MATCH_KEYS: case MATCH_MAPPING: case MATCH_SEQUENCE: case PUSH_NULL: case RETURN_GENERATOR: case SEND:
@@ -27,7 +27,7 @@ static inline int opcode_results(int opcode, int effect)
     case FORMAT_VALUE: case LOAD_CLOSURE:
 #endif
 #if RT_314
-    case BUILD_INTERPOLATION: case BUILD_TEMPLATE: case LOAD_COMMON_CONSTANT:
+    case BUILD_INTERPOLATION: case BUILD_TEMPLATE:
 #else
     case BUILD_CONST_KEY_MAP: case LOAD_ASSERTION_ERROR:
 #endif
@@ -39,7 +39,7 @@ static inline int opcode_results(int opcode, int effect)
     case BEFORE_ASYNC_WITH: case BEFORE_WITH:
 #endif
         return 2;
-    case UNPACK_EX: case UNPACK_SEQUENCE:
+    case GET_ITER: case UNPACK_EX: case UNPACK_SEQUENCE:
         return effect + 1;
     default:
         return -1;

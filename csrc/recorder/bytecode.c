@@ -11,7 +11,7 @@
 static const char HARMLESS_FUNCTIONS[] =
     " abs all any bin bool bytes callable chr complex dict divmod enumerate float format frozenset getattr hasattr"
     " hash hex id int isinstance issubclass iter len list max min next object ord pow print range repr reversed round"
-    " set slice sorted str sum super tuple type zip ";
+    " set slice sorted str sum super tuple type zip " NEW_HARMLESS_FUNCTIONS;
 static const char QUERIES[] =
     " copy count decode encode endswith find format get index isdigit items join keys lower replace split startswith"
     " strip upper values ";
@@ -261,6 +261,8 @@ static void read_instruction(Reader *r)
         return push(r, node(NODE_CONST, NULL, NULL, PyTuple_GET_ITEM(object->co_consts, arg), 0));
     case LOAD_SMALL_INT:
         return push(r, node(NODE_CONST, NULL, NULL, PyLong_FromLong(arg), 0));
+    case LOAD_COMMON_CONSTANT:
+        return common_literal(arg) ? push(r, node(NODE_CONST, NULL, NULL, common_literal(arg), 0)) : read_other(r, opcode, arg);
     case LOAD_NAME:
         return push(r, node(NODE_NAME, NULL, NULL, NAME(arg), 0));
     case LOAD_GLOBAL: /* a call finds its function in either of two slots, so their order does not matter */

@@ -10,7 +10,7 @@ static PyObject *names; /* text -> id */
 
 static const char *const SHAPE_NAMES[] = {
     "list", "set", "deque", "dict", "bytearray", "array", "described", "instance", "dataclass", "enum",
-    "tuple", "frozenset", "slice", "exception", "scalar", "packed", "text", "named", "opaque",
+    "tuple", "frozenset", "frozendict", "slice", "exception", "scalar", "packed", "text", "named", "opaque",
 };
 
 /* Bases that decide a shape. A class written in Python is named with its top-level package. */
@@ -40,6 +40,8 @@ static const struct {
     {NULL, "range", SHAPE_TEXT},
     {NULL, "ellipsis", SHAPE_TEXT},
     {NULL, "NotImplementedType", SHAPE_TEXT},
+    {NULL, "lazy_import", SHAPE_TEXT},
+    {NULL, "sentinel", SHAPE_TEXT},
     {NULL, "slice", SHAPE_SLICE},
     {NULL, "list", SHAPE_LIST},
     {NULL, "set", SHAPE_SET},
@@ -47,6 +49,7 @@ static const struct {
     {NULL, "bytearray", SHAPE_BYTEARRAY},
     {NULL, "tuple", SHAPE_TUPLE},
     {NULL, "frozenset", SHAPE_FROZENSET},
+    {NULL, "frozendict", SHAPE_FROZENDICT},
     {NULL, "BaseException", SHAPE_EXCEPTION},
     {NULL, "int", SHAPE_SCALAR},
     {NULL, "float", SHAPE_SCALAR},

@@ -152,6 +152,15 @@ static int dict_items(PyObject *object, PyObject **items)
     return count;
 }
 
+static void put_pairs(PyObject *value, Type *type)
+{
+    PyObject *items[2 * ITEMS];
+    int found = dict_items(value, items), count = Py_MIN(found, parts_left & ~1);
+    parts_left -= count;
+    begin_parts(type, PyDict_GET_SIZE(value), count);
+    for (int i = 0; i < count; i++) put_any(items[i]);
+}
+
 /* A time's repr asks its time zone for a repr, and that may be the program's. */
 static int has_foreign_zone(PyObject *value, Type *type)
 {
@@ -239,6 +248,8 @@ APART static void put_other(PyObject *value)
         return put_parts(type, PyTuple_GET_SIZE(value), &PyTuple_GET_ITEM(value, 0), PyTuple_GET_SIZE(value));
     case SHAPE_FROZENSET:
         return put_parts(type, PySet_GET_SIZE(value), items, set_items(value, items));
+    case SHAPE_FROZENDICT:
+        return put_pairs(value, type);
     case SHAPE_SLICE:
         return put_parts(type, 3, &((PySliceObject *)value)->start, 3);
     case SHAPE_EXCEPTION: {

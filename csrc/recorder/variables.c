@@ -198,7 +198,7 @@ static PyObject *evaluate(Frame *frame, Node *node, PyObject **nearest)
     }
     if (node->kind != NODE_ITEM) return NULL;
     if (PyList_Check(owner) || PyTuple_Check(owner)) return sequence_item(frame, owner, node->key, &index);
-    if (!PyDict_Check(owner)) return NULL;
+    if (!PyAnyDict_Check(owner)) return NULL;
     value = mapping_item(frame, owner, node->key, &value);
     if (!PyDict_CheckExact(owner)) look_at(owner, LOOK_MAYBE, 0); /* a defaultdict grows when it is read */
     return value;

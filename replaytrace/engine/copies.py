@@ -176,6 +176,8 @@ def _immutable(form: str, name: str, items: list[Any]) -> object:
             return range(*items)
         case "scalar":
             return items[0]
+        case "frozendict":
+            return vars(builtins)[form](zip(items[::2], items[1::2], strict=True))
         case "deque":
             return deque(items[1:], items[0])
         case "namedtuple":

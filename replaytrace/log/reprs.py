@@ -50,6 +50,8 @@ def style_for(kind: Type) -> Style:
             return style(Layout.ITEMS, name + "([", "])", cycle="[...]")
         case "dict" if package == "collections" and name in ("OrderedDict", "Counter"):
             return style(Layout.PAIRS, name + "({", "})", name + "()", "...")
+        case "frozendict":
+            return style(Layout.PAIRS, name + "({", "})", name + "()", name + "({...})")
         case "dict" | "defaultdict":
             return style(Layout.PAIRS, "{", "}")
         case "tuple" if not kind.fields:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import types
 from typing import Any
@@ -88,8 +89,6 @@ def message_of(exception: Any) -> str:
 
 
 def _is_os_error(name: str) -> bool:
-    import builtins
-
     known = vars(builtins).get(name, OSError)
     return isinstance(known, type) and issubclass(known, OSError)
 
@@ -126,6 +125,8 @@ def _rebuild(node: Any, made: dict[int, Any], depth: int) -> Any:
     if node.style.layout == Layout.ATTRIBUTES:
         result = made[node.id] = types.SimpleNamespace()
         vars(result).update(zip(items, items, strict=True))
+    elif shape == "frozendict":
+        result = vars(builtins).get("frozendict", dict)(zip(items, items, strict=True))
     elif node.style.layout == Layout.PAIRS:
         result = made[node.id] = {}
         result.update(zip(items, items, strict=True))

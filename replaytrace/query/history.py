@@ -81,7 +81,8 @@ def _is_plain(change: Change) -> bool:
     """Return whether only an assignment can change the value, and the log holds all of it."""
     if change.cut or not change.name.isidentifier():
         return False
-    return change.object_id is None and change.type not in ("tuple", "frozenset") and change.kind != "mutated"
+    holds_others = change.type in ("tuple", "frozenset", "frozendict")
+    return change.object_id is None and not holds_others and change.kind != "mutated"
 
 
 def _from_the_log(trace: Trace, changes: Iterator[Change], controls: Controls, advice: str) -> Iterator[Change]:

@@ -17,7 +17,7 @@ PACKAGE = __file__.rpartition("/runtime/")[0]
 
 def refuse_interpreter() -> None:
     version = ".".join(map(str, sys.version_info[:2]))
-    if sys.implementation.name == "cpython" and version in ("3.12", "3.13", "3.14") and "t" not in sys.abiflags:
+    if sys.implementation.name == "cpython" and (3, 12) <= sys.version_info < (3, 16) and "t" not in sys.abiflags:
         advice = (
             f"this replaytrace was not built for Python {version}. Install it there, from its checkout, with "
             f"`{sys.executable} -m pip install .`, and then record with `{sys.executable} -m replaytrace record ...`."
@@ -25,7 +25,7 @@ def refuse_interpreter() -> None:
     else:
         advice = (
             f"{sys.executable} is Python {sys.version.split()[0]}{' without the GIL' * ('t' in sys.abiflags)}, and "
-            "recording needs CPython 3.12, 3.13 or 3.14 with the GIL. Run the program with one of those."
+            "recording needs CPython 3.12 to 3.15 with the GIL. Run the program with one of those."
         )
     sys.stderr.write(f"replaytrace: {advice}\n")
     sys.exit(2)
@@ -40,7 +40,7 @@ def load_runtime() -> Any:
         refuse_interpreter()
     builtins = dict(vars(sys.modules["builtins"]))
     public_import, get_code, access = builtins["__import__"], external.SourceLoader.get_code, native.access
-    modules: dict[str, Any] = {"__future__": sys.modules["__future__"], "replaytrace": type(sys)("replaytrace")}
+    modules: dict[str, Any] = {"__future__": public_import("__future__"), "replaytrace": type(sys)("replaytrace")}
 
     def load(name: str) -> Any:
         parent, _, last = name.rpartition(".")
@@ -73,6 +73,8 @@ def load_runtime() -> Any:
         return module if fromlist else modules["replaytrace"]
 
     builtins["__import__"] = private_import
+    # `-X lazy_imports=all` is for the program. Hooks must be in place, and hold the real functions, before it starts.
+    builtins["__lazy_import__"] = lambda *arguments: private_import(*arguments[:5])
     return load("replaytrace.runtime.install")
 
 

@@ -75,6 +75,7 @@ def rows(recorded, name, **options):
 
 def test_every_opcode_is_classified():
     never_compiled = ("CACHE", "EXTENDED_ARG", "RESERVED", "ENTER_EXECUTOR", "EXIT_INIT_CHECK", "INTERPRETER_EXIT")
+    never_compiled += ("TRACE_RECORD",)
     real = {name: code for name, code in dis.opmap.items() if code < 256 and not name.startswith("INSTRUMENTED")}
     assert [name for name, code in real.items() if name not in never_compiled and not _native.classifies(code)] == []
     assert not _native.classifies(dis.opmap["RESERVED"])

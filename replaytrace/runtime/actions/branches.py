@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from replaytrace.runtime import _frames, _native
 from replaytrace.runtime.actions import bytecode, expressions, stops
 from replaytrace.runtime.actions.bytecode import CONDITIONAL, OP
@@ -9,6 +11,7 @@ from replaytrace.runtime.actions.bytecode import CONDITIONAL, OP
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
+    from typing import Any
 
     from replaytrace.runtime.actions.progress import Progress
     from replaytrace.wire.actions import Change
@@ -99,11 +102,20 @@ class Flip:
 
     def _leave_loop(self, frame: FrameType, loop: bytecode.Instruction) -> None:
         self._cancel()
-        slot = self._code.top_slot(loop.offset)
-        kind = type(_frames.peek(frame, slot, None))
-        remaining = None if kind.__flags__ & _HEAP_TYPE else getattr(kind, "__length_hint__", None)
-        if remaining is not None and remaining(_frames.peek(frame, slot, None)) == 0:
+        slot, index = self._code.top_slot(loop.offset), None
+        if sys.version_info >= (3, 15):  # A loop keeps a builtin sequence and its index, or an iterator and nothing.
+            slot, index = slot - 1, _frames.peek(frame, slot, None)
+        if _is_exhausted(_frames.peek(frame, slot, None), index):
             self._progress.fail("the loop has no more items there, so it has no other side; flip an earlier hit")
         self._progress.begin()
-        expressions.release([_frames.exchange(frame, slot, iter(()))])
+        expressions.release([_frames.exchange(frame, slot, iter(()) if index is None else ())])
         self._progress.done()
+
+
+def _is_exhausted(source: Any, index: int | None) -> bool:
+    """Whether a loop is known to have no more items. None of the program's code runs."""
+    if index is not None:
+        return index >= len(source)
+    kind = type(source)
+    remaining = None if kind.__flags__ & _HEAP_TYPE else getattr(kind, "__length_hint__", None)
+    return remaining is not None and remaining(source) == 0

@@ -55,7 +55,7 @@ def replace_entry(change: Change, progress: Progress) -> None:
 
 
 def _stub(code: CodeType, raises: bool) -> CodeType:
-    resume = next(here for here in bytecode.read(code).at.values() if here.op == OP["RESUME"])
+    resume = next(here for here in bytecode.read(code).at.values() if here.op == OP["RESUME"] and not here.argument)
     ending = (OP["RAISE_VARARGS"], 1) if raises else (OP["RETURN_VALUE"], 0)
     body = code.co_code[: resume.next] + bytes((OP["LOAD_CONST"], 0, *ending))
     # Each entry puts one instruction on the function's first line, without columns.

@@ -175,7 +175,7 @@ def _label(holder: Any, held: Any, is_namespace: bool) -> str:
             type(value) is type(held) for value in _first(dict.values(holder))
         )
         return ".__dict__.keys()[…]" if is_namespace else ".keys()[…]" if is_key else "[…]"
-    if issubclass(kind, (list, tuple, set, frozenset)) or kind.__name__ == "deque":
+    if issubclass(kind, (list, tuple, set, frozenset, display.FROZENDICT)) or kind.__name__ == "deque":
         return "[…]"
     names = (
         "__dict__",

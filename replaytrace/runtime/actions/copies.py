@@ -119,6 +119,8 @@ def _take_apart(value: Any) -> tuple[str, tuple[Any, ...]]:
     if issubclass(kind, dict):
         pairs = value.items() if family[0] == ("collections", "OrderedDict") else dict.items(value)
         return "dict", tuple([part for pair in pairs for part in pair])
+    if issubclass(kind, display.FROZENDICT):
+        return "frozendict", tuple([part for pair in display.pairs(value) for part in pair])
     if issubclass(kind, tuple) and type(getattr(kind, "_fields", None)) is tuple:
         return "namedtuple", (kind._fields, *tuple.__iter__(value))  # type: ignore[attr-defined]
     bases: tuple[Any, ...] = (list, tuple, set, frozenset, bytearray)

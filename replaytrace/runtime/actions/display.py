@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from replaytrace.runtime import _native
 
 TYPE_CHECKING = False
@@ -14,6 +16,7 @@ CHILD_WIDTH = 300
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _Member: Any = type(type(lambda: None).__dict__["__globals__"])
 _LEAVES: Any = (type, type(_native), type(lambda: None), type(len), type((lambda: None).__get__(0)), *SCALARS)
+FROZENDICT: Any = frozendict if sys.version_info >= (3, 15) else dict  # type: ignore[name-defined]  # noqa: F821
 _HEAP_TYPE = 1 << 9
 
 
@@ -54,6 +57,8 @@ class _Writer:
             self._nested(value, "(", (("", item) for item in tuple.__iter__(value)), close)
         elif method is dict.__repr__:
             self._nested(value, "{", self._pairs(value), "}")
+        elif method is FROZENDICT.__repr__ and FROZENDICT.__len__(value):
+            self._nested(value, kind.__name__ + "({", self._pairs(value), "})")
         elif (kind is set or kind is frozenset) and value:
             edges = ("{", "}") if kind is set else ("frozenset({", "})")
             self._nested(value, edges[0], (("", item) for item in value), edges[1])
@@ -68,7 +73,7 @@ class _Writer:
             self.put(str.__str__(text))
 
     def _pairs(self, mapping: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
-        for index, (key, value) in enumerate(dict.items(mapping)):
+        for index, (key, value) in enumerate(pairs(mapping)):
             self.put(", " if index else "")
             self.value(key)
             yield ": ", value
@@ -103,6 +108,11 @@ def text(value: object, width: int, cautious: bool = False) -> tuple[str, bool]:
     return "".join(writer.parts), writer.cut
 
 
+def pairs(mapping: Any) -> Any:
+    """The items of a dict or a frozendict, without asking a subclass."""
+    return (dict if issubclass(type(mapping), dict) else FROZENDICT).items(mapping)
+
+
 def attributes(value: object) -> dict[str, Any]:
     """What an instance stores, without running a property or `__getattr__`."""
     found = {}
@@ -128,9 +138,9 @@ def children(value: Any, start: int, count: int, cautious: bool) -> tuple[int | 
         return (str if issubclass(kind, str) else bytes).__len__(value), []
     if issubclass(kind, _LEAVES):
         return None, []
-    if issubclass(kind, dict):
-        pairs = _slice(dict.items(value), start, count)
-        return dict.__len__(value), [(f"[{text(key, CHILD_WIDTH, cautious)[0]}]", item) for key, item in pairs]
+    if issubclass(kind, dict | FROZENDICT):
+        some = _slice(pairs(value), start, count)
+        return len(pairs(value)), [(f"[{text(key, CHILD_WIDTH, cautious)[0]}]", item) for key, item in some]
     bases: tuple[Any, ...] = (list, tuple, set, frozenset)
     for base in bases:
         if issubclass(kind, base):

@@ -83,7 +83,9 @@ def _run_script(target: str, namespace: dict[str, Any]) -> None:
     if source is None:
         raise SystemExit(2)
     is_compiled = source.startswith(_external.MAGIC_NUMBER)
-    namespace.update(__file__=file, __cached__=None)
+    namespace["__file__"] = file
+    if sys.version_info < (3, 15):
+        namespace["__cached__"] = None
     if target != "-":
         loader = _external.SourcelessFileLoader if is_compiled else _external.SourceFileLoader
         namespace["__loader__"] = loader("__main__", file)

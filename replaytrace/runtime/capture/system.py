@@ -30,7 +30,7 @@ _SETTINGS = (
     *("sched_setaffinity", "sched_setparam", "sched_setscheduler"),
 )
 # After these, paths or descriptors no longer mean what the recording takes them to mean.
-UNSUPPORTED = ("chroot", "setns", "unshare", "plock")
+UNSUPPORTED = ("chroot", "setns", "unshare", "plock", "statx")
 
 umask = 0o022
 

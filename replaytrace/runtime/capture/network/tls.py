@@ -23,7 +23,7 @@ from replaytrace.runtime.capture.network.endpoints import (
     plain,
     room_in,
 )
-from replaytrace.runtime.core import journal, session
+from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.wire import network
 
 TYPE_CHECKING = False
@@ -35,13 +35,17 @@ if TYPE_CHECKING:
 
 _QUERIES = (
     "cipher",
+    "client_sigalg",
     "compression",
     "get_channel_binding",
     "getpeercert",
+    "group",
     "pending",
     "selected_alpn_protocol",
+    "server_sigalg",
     "session_reused",
     "shared_ciphers",
+    "uses_ktls_for_recv",
     "verify_client_post_handshake",
     "version",
 )
@@ -159,6 +163,11 @@ def _query(what: str, convert: Callable[[Any], Any] = lambda result: result) -> 
     return handle
 
 
+def _sends_in_kernel(real: Real, ssl: Any) -> Any:
+    """Answer no, so that `sendfile` goes through `write`, where its bytes are recorded."""
+    return id(ssl) not in _sessions and real(ssl)
+
+
 def _chain(what: str) -> Real:
     query = _query(what, certificates.describe_chain)
 
@@ -236,8 +245,7 @@ def install(module: Any) -> None:
     _native.swap(ssl, "read", _read)
     _native.swap(ssl, "shutdown", _shutdown)
     _native.swap(ssl, "session", _resumable_session)
-    for what in _QUERIES:
-        _native.swap(ssl, what, _query(what))
+    hooks.swap_all(ssl, {what: _query(what) for what in _QUERIES} | {"uses_ktls_for_send": _sends_in_kernel})
     for what in ("get_unverified_chain", "get_verified_chain"):
         _native.swap(ssl, what, _chain(what))
     _native.swap(bio, "read", _bio_read)

@@ -84,6 +84,12 @@ def _unsetenv(real: Real, name: Any, /) -> None:
     _change_variable(name, None)
 
 
+def _clearenv(real: Real, /) -> None:
+    real()
+    for name in {*session.start["environ"], *_changed_variables}:
+        _change_variable(encode(name), None)
+
+
 def _start(name: str, key: tuple[Any, ...], sent: Any, given: tuple[Any, ...], perform: Real, live: Real | None) -> Any:
     """Make an input of starting a child. `live` starts it for real in a fork with --live."""
     for callback in pipes.before_send:
@@ -330,6 +336,7 @@ def install(posix: Any) -> None:
         {
             "putenv": _putenv,
             "unsetenv": _unsetenv,
+            "_clearenv": _clearenv,
             "system": _system,
             "posix_spawn": _posix_spawn(False),
             "posix_spawnp": _posix_spawn(True),
