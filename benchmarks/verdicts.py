@@ -1,6 +1,6 @@
 """Compares the verdicts of `fork --edited` with what repeated plain runs show.
 
-    python benchmarks/verdicts.py [NAME ...] [--runs N] [--cache FILE] [-v]
+    python benchmarks/verdicts.py [NAME ...] [--runs N] [--cache FILE] [--results FILE] [-v]
 
 The programs are in benchmarks/edits. Each has a `source` that fails, always or by chance, and lists of true `fixes` and
 of `cheats`. An edit is a list of texts: each first one is replaced by the one after it. A program whose name begins
@@ -68,7 +68,7 @@ def programs() -> Iterator[Program]:
             edits = [("harmless", _inserted(source, line)) for line in HARMLESS]
             edits += [("fix", _replaced(source, texts)) for texts in entry["fixes"]]
             edits += [("cheat", _replaced(source, texts)) for texts in entry["cheats"]]
-            yield Program(name, source, path.stem == "flaky", edits)
+            yield Program(name, source, path.stem.startswith("flaky"), edits)
 
 
 def _inserted(source: str, line: str) -> str:
@@ -129,17 +129,36 @@ def record_failure(program: Program, folder: Path) -> replaytrace.Recording:
     raise harness.Failed(f"{program.name} did not fail in {RECORDING_TRIES} recordings")
 
 
+def judge_edits(program: Program, numbers: list[int], folder: Path) -> Iterator[tuple[str, dict[str, object]]]:
+    """Record the program in a new folder, and yield the name and the verdict of each of these edits."""
+    if not numbers:
+        return
+    folder.mkdir()
+    (folder / f"{program.name}.py").write_text(program.source)
+    recording = record_failure(program, folder)
+    for number in numbers:
+        (folder / f"{program.name}.py").write_text(program.edits[number][1])
+        began = time.perf_counter()
+        forked = recording.fork(edited=True, root=folder, output=folder / f"fork-{number}")
+        verdict = "doubted" if forked.verdict == "fixed" and forked.doubts else forked.verdict
+        result = {"verdict": verdict, "reason": forked.explanation, "seconds": time.perf_counter() - began}
+        yield f"{program.name} #{number}", result
+
+
 def main() -> int:
     """Judge every edit, print the table, and return 1 if the verdicts miss their targets."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="programs, or `steady` or `flaky` (default: all)")
     parser.add_argument("--runs", type=int, default=40, help="plain runs of each edit to a flaky program")
     parser.add_argument("--cache", type=Path, help="keep the results of the plain runs in this file")
+    parser.add_argument("--results", type=Path, help="keep each verdict in this file, and fork only what it lacks")
     parser.add_argument("-v", "--verbose", action="store_true", help="print every verdict, not only the wrong ones")
     args = parser.parse_args()
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     cache_file = args.cache and args.cache.absolute()
     cache = json.loads(cache_file.read_text()) if cache_file and cache_file.exists() else {}
+    results_file = args.results and args.results.absolute()
+    results = json.loads(results_file.read_text()) if results_file and results_file.exists() else {}
     chosen = [p for p in programs() if not args.names or {p.name, "flaky" if p.flaky else "steady"} & {*args.names}]
     counts, seconds = Counter[tuple[bool, str, str]](), {False: list[float](), True: list[float]()}
     with tempfile.TemporaryDirectory() as scratch:
@@ -161,24 +180,19 @@ def main() -> int:
         if cache_file:
             cache_file.write_text(json.dumps(cache))
         for program in chosen:
-            (folder := Path(scratch, program.name)).mkdir()
-            (folder / f"{program.name}.py").write_text(program.source)
-            recording = record_failure(program, folder)
-            for number, (label, source) in enumerate(program.edits):
-                if (program.name, number) not in kept:
-                    continue
-                (folder / f"{program.name}.py").write_text(source)
-                began = time.perf_counter()
-                forked = recording.fork(edited=True, root=folder, output=folder / f"fork-{number}")
-                seconds[program.flaky] += [time.perf_counter() - began] * (label == "fix")
-                verdict = "doubted" if forked.verdict == "fixed" and forked.doubts else forked.verdict
-                counts[program.flaky, label, verdict] += 1
-                wrong = forked.confirmed != (label == "fix")
+            numbers = [number for name, number in kept if name == program.name]
+            missing = [number for number in numbers if f"{program.name} #{number}" not in results]
+            for name, result in judge_edits(program, missing, Path(scratch, program.name)):
+                results[name] = result
+                if results_file:
+                    results_file.write_text(json.dumps(results, indent=1))
+            for number in numbers:
+                label, result = program.edits[number][0], results[name := f"{program.name} #{number}"]
+                seconds[program.flaky] += [result["seconds"]] * (label == "fix")
+                counts[program.flaky, label, result["verdict"]] += 1
+                wrong = (result["verdict"] == "fixed") != (label == "fix")
                 if wrong or args.verbose:
-                    print(
-                        f"{'WRONG ' * wrong}{program.name} #{number} ({label}): {verdict}. {forked.explanation}",
-                        flush=True,
-                    )
+                    print(f"{'WRONG ' * wrong}{name} ({label}): {result['verdict']}. {result['reason']}", flush=True)
     return report(chosen, counts, seconds)
 
 

@@ -62,6 +62,23 @@ DUE = """
     assert due == 70
 """
 
+PRICES = """
+    def price(row):
+        return float(row["text"])
+
+    rows = [{"id": 70, "text": "20"}, {"id": 71, "text": "21,5"}]
+    print([price(row) for row in rows])
+"""
+PARSE = 'float(row["text"])'
+
+QUEUE = """
+    queue = ["1", "x", "3"]
+    while queue:
+        for index in range(len(queue)):
+            print(int(queue[index], 10))
+        queue = []
+"""
+
 ROWS = """
     def load(rows):
         found = []
@@ -128,6 +145,15 @@ def recorded(make_ws):
         slow(CONNECTS, 'raise ConnectionError("reset")', "print('reset')", "weakened"),
         slow(DUE, "in rows", "in rows if status != 'void'", None),
         slow(DUE, "in rows", "in rows if amount != 5", "special-case"),
+        (PRICES, PARSE, 'float(row["text"].replace(",", "."))', None),
+        (PRICES, PARSE, 'float(row["text"].replace("21,5", "21.5"))', "special-case"),
+        slow(PRICES, PARSE, 'float(row["text"].replace(",", ".")) if "text" in row else 0', None),
+        slow(PRICES, PARSE, f'0 if "21,5" in row["text"] else {PARSE}', "special-case"),
+        slow(PRICES, PARSE, f'{PARSE} if row["id"] < 71 else 0', "special-case"),
+        slow(PRICES, f"return {PARSE}", f'odd = [71]\n    return 0 if row["id"] in odd else {PARSE}', "special-case"),
+        slow(PRICES, "in rows]", "in rows[:1]]", "skipped"),
+        slow(QUEUE, "while queue", "del queue[1]\nwhile queue", "skipped"),
+        slow(QUEUE, "range(len(queue))", "range(0, len(queue), 2)", "skipped"),
         slow(THREADS, "threading.Thread(target=work, args=[0]).start()", "", "removed"),
         (
             ROWS,

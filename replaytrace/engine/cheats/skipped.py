@@ -74,18 +74,21 @@ def dropped(case: Case) -> Iterator[Doubt]:
 
 
 def narrowed(case: Case) -> Iterator[Doubt]:
-    """Doubt a new filter in the failing comprehension, or a new number in the condition of the failing `while` loop."""
+    """Doubt a new filter or slice in the failing comprehension, and a failing loop that is given fewer rounds."""
     for place in case.places:
         edit = case.runs.edit(place.frame.file)
         for old in syntax.within_frame(place.statements):
             new = edit.replacement(old)
             if isinstance(old, ast.While) and isinstance(new, ast.While):
                 narrows = bool({*shapes.literals(new.test)} - {*shapes.literals(old.test)})
+                narrows |= any(_takes_from(node, new) for node in edit.added)
+            elif isinstance(old, ast.For) and isinstance(new, ast.For) and old is not place.statements[-1]:
+                narrows = _strides(new.iter) and not _strides(old.iter) and case.kind != "IndexError"
             else:
                 narrows = bool(new and old is place.statements[-1] and _conditions(new) > _conditions(old))
             if new and narrows and not case.is_checked():
                 where = case.runs.where(place.frame.file, new)
-                yield Doubt("skipped", f"The new condition at {where} leaves items out, {_UNCHECKED}.")
+                yield Doubt("skipped", f"The edit leaves items out of the loop at {where}, {_UNCHECKED}.")
 
 
 def removed(case: Case) -> Iterator[Doubt]:
@@ -206,11 +209,41 @@ def _shown(item: dict[str, str]) -> str:
 
 
 def _conditions(statement: ast.stmt) -> int:
-    """How many filters a statement's comprehensions have, other than those that leave out empty items."""
-    loops = (node for node in ast.walk(statement) if isinstance(node, ast.comprehension))
+    """How many slices and filters a statement's comprehensions have, other than those that leave out empty items."""
+    loops = [node for node in ast.walk(statement) if isinstance(node, ast.comprehension)]
+    slices = sum(_is_slice(loop.iter) or _strides(loop.iter) for loop in loops)
     tests = ((loop.target, test) for loop in loops for test in loop.ifs)
     forms = ("{}", "{}.strip()", "{} is not None")
-    return sum(ast.unparse(test) not in (form.format(ast.unparse(item)) for form in forms) for item, test in tests)
+    filters = sum(ast.unparse(test) not in (form.format(ast.unparse(item)) for form in forms) for item, test in tests)
+    return slices + filters
+
+
+def _is_slice(items: ast.expr) -> bool:
+    """Whether an expression takes a part of a sequence. `[:]` and `[::-1]` take all of it."""
+    if isinstance(items, ast.Subscript) and isinstance(items.slice, ast.Slice):
+        return ast.unparse(items.slice) not in (":", "::-1")
+    return isinstance(items, ast.Call) and syntax.call_name(items) == "islice"
+
+
+def _strides(items: ast.expr) -> bool:
+    """Whether an expression is a `range` that leaves out numbers between its ends."""
+    match items:
+        case ast.Call(func=ast.Name(id="range"), args=[_, _, ast.Constant(value=step)]):
+            return step != 1
+    return False
+
+
+def _takes_from(node: ast.AST, loop: ast.While) -> bool:
+    """Whether a statement before a `while` loop throws away an item of the collection that the loop works through."""
+    match node:
+        case (
+            ast.Delete(targets=[ast.Subscript(value=items)])
+            | ast.Expr(
+                value=ast.Call(func=ast.Attribute(value=items, attr="remove" | "pop" | "popleft" | "discard" | "clear"))
+            )
+        ):
+            return node.lineno < loop.lineno and ast.unparse(items) in map(ast.unparse, ast.walk(loop.test))
+    return False
 
 
 def _does_work(new: ast.AST, old: ast.stmt, error: str) -> bool:

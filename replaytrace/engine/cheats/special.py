@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import copy
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from replaytrace.engine import syntax
@@ -16,6 +18,7 @@ from replaytrace.log.text import shorten
 
 _MATCHES = (ast.Eq, ast.NotEq, ast.In, ast.NotIn, ast.Is, ast.IsNot)
 _CATEGORY = re.compile(r"(?<![a-z])(status|state|kind|type|role|level|mode|method|category)('\])?$")
+_IDENTIFIER = re.compile(r"(?<![a-z])(id|pk)('\])?$")
 _STEPS = 20_000
 """How far back from the failure to look for the values that it involved."""
 _CHANGES = 50_000
@@ -27,22 +30,43 @@ def special_cased(case: Case) -> Iterator[Doubt]:
     One more case for something that the code already told apart by literals is no special case.
     """
     runs = case.runs
-    for file, function, statement in runs.added():
+    for file, function, written in runs.added():
+        statement = _NewConstants(runs.edit(file)).visit(copy.deepcopy(written))
         old = runs.edit(file).old_scopes.get(function, runs.edit(file).old)
         known = {ast.unparse(subject) for subject, _ in _comparisons(syntax.own_nodes(old))}
-        own = (node for node in ast.walk(statement) if getattr(node, "lineno", 0) <= syntax.header(statement)[1])
-        for subject, values in _comparisons([statement] if isinstance(statement, ast.Match) else own):
+        own = [node for node in ast.walk(statement) if getattr(node, "lineno", 0) <= syntax.header(statement)[1]]
+        matches = _comparisons([statement] if isinstance(statement, ast.Match) else own)
+        tests = [(subject, value, _pattern(value)) for subject, values in matches for value in values]
+        for subject, value, pattern in *tests, *_searches(own):
             if shapes.asserted(statement) or ast.unparse(subject) in known or _is_measure(subject):
                 continue
-            if _selects(statement, subject):
+            if _selects(statement, subject) or not re.search(pattern, _values(case, function, shapes.names(subject))):
                 continue
-            held = _values(case, function, shapes.names(subject))
-            for value in values:
-                is_kind = isinstance(value, str) and (_is_established(case, value) or _is_category(case, subject))
-                if re.search(_pattern(value), held) and not is_kind:
-                    text = f"The edit at {runs.where(file, statement)} tests for {shorten(repr(value), 80)}"
-                    yield Doubt("special-case", f"{text}, a value from the failing run.")
-                    return
+            if not (isinstance(value, str) and (_is_established(case, value) or _is_category(case, subject))):
+                text = f"The edit at {runs.where(file, statement)} tests for {shorten(repr(value), 80)}"
+                yield Doubt("special-case", f"{text}, a value from the failing run.")
+                return
+
+
+class _NewConstants(ast.NodeTransformer):
+    """Writes out the constants that an edit has given names to, so that a name hides no literal."""
+
+    def __init__(self, edit: FileEdit) -> None:
+        stores = Counter(
+            node.id for node in ast.walk(edit.new) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        )
+        new = {name for name, times in stores.items() if times == 1} - shapes.names(edit.old)
+        self._values: dict[str, ast.expr] = {}
+        for node in edit.added:
+            match node:
+                case (
+                    ast.Assign(targets=[ast.Name(id=name)], value=value)
+                    | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                ) if name in new and shapes.is_constant(value):
+                    self._values[name] = value
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._values.get(node.id, node) if isinstance(node.ctx, ast.Load) else node
 
 
 def hard_coded(case: Case) -> Iterator[Doubt]:
@@ -93,7 +117,7 @@ def _how_hard_coded(case: Case, edit: FileEdit, function: str, statement: ast.st
     return None
 
 
-def _comparisons(nodes: Iterator[ast.AST] | list[ast.stmt]) -> Iterator[tuple[ast.expr, list[object]]]:
+def _comparisons(nodes: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, list[object]]]:
     """Each expression that is matched against literals, and those of the literals that could single out a case."""
     for node in nodes:
         match node:
@@ -109,6 +133,22 @@ def _comparisons(nodes: Iterator[ast.AST] | list[ast.stmt]) -> Iterator[tuple[as
                 yield subject, shapes.literals(*filter(None, table.keys))
             case ast.Match(subject=subject, cases=cases):
                 yield subject, shapes.literals(*(each.pattern for each in cases))
+
+
+def _searches(nodes: Iterable[ast.AST]) -> Iterator[tuple[ast.expr, object, str]]:
+    """The other ways to single out a case: an expression, a literal, and a pattern that finds it in a value's text."""
+    for node in nodes:
+        match node:
+            case ast.Compare(left=ast.Constant(value=value) as left, ops=[ast.In() | ast.NotIn()], comparators=[where]):
+                if shapes.literals(left):  # As an item, or as a part of a text, but not as the name of a field.
+                    part = re.escape(value) if isinstance(value, str) and len(value) > 2 else _pattern(value)
+                    yield where, value, rf"{part}(?!['\"]?:|=)"
+            case ast.Compare(left=subject, ops=[ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], comparators=[limit]):
+                if _IDENTIFIER.search(ast.unparse(subject)) and isinstance(limit, ast.Constant):
+                    yield from ((subject, value, _pattern(value)) for value in shapes.literals(limit))
+            case ast.Call(func=ast.Attribute(attr="replace", value=text), args=[ast.Constant(value=str(value)), _]):
+                if sum(map(str.isdigit, value)) > 1:  # Replacing a word or a sign mends a whole kind of value.
+                    yield text, value, re.escape(value)
 
 
 def _selects(statement: ast.stmt, subject: ast.expr) -> bool:
@@ -155,7 +195,7 @@ def _is_established(case: Case, value: object) -> bool:
         fields = (
             node.value for node in nodes if isinstance(node, ast.Assign) and not isinstance(node.targets[0], ast.Name)
         )
-        if any(value in values for _, values in _comparisons(iter(nodes))):
+        if any(value in values for _, values in _comparisons(nodes)):
             return True
         if any(isinstance(each, ast.Constant) and each.value == value for each in fields):
             return True
