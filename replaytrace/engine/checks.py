@@ -249,7 +249,7 @@ def _checks(trace: Trace, frames: list[Place], step: int, kind: str) -> Iterator
         yield Check(where, (Site(frame.file, frame.function, first, last),), step, True, hits)
     frame, _, statements = frames[driver]
     body = _inside(statements)[1]
-    if body and kind != "SystemExit":
+    if body and kind != "SystemExit" and not (trace.step(step).thread and only_gives_up(frames[0])):
         whole = next((each for each in body if not _only_wraps(each)), body[-1])
         passed = Site(frame.file, frame.function, whole.lineno, whole.end_lineno or whole.lineno, beyond=True)
         finished = Site(frame.file, frame.function, *syntax.header(body[-1]))
@@ -279,6 +279,12 @@ def gives_up(statement: ast.AST) -> bool:
         case ast.Expr(value=ast.Call() as call):
             return syntax.call_name(call) in _EXITS
     return False
+
+
+def only_gives_up(place: Place) -> bool:
+    """Tell whether a function fails whenever it is called, as a watchdog's does. Nothing can get through it."""
+    body = syntax.within_frame(place.statements)
+    return isinstance(place.scope, syntax.FUNCTIONS) and len(body) == 1 and gives_up(body[0])
 
 
 def _returns_value(function: ast.stmt | None) -> bool:

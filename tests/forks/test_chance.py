@@ -182,6 +182,41 @@ def test_a_timer_that_the_fix_cancels_does_not_go_off(ws):
     assert program.fork("count", set="n=2").stdout == "10\n"
 
 
+@pytest.mark.slow
+def test_a_watchdog_thread_may_be_cancelled_in_time_but_not_left_out(ws):
+    source = """
+    import threading, time
+    def bark():
+        raise TimeoutError
+    timer = threading.Timer(0.1, bark)
+    timer.start()
+    time.sleep(0.5)
+    timer.cancel()
+    """
+    program = Program(ws, source)
+    assert edit(program, "sleep(0.5)", "sleep(0.001)").confirmed
+    assert not edit(program, "timer.start()", "pass").confirmed
+
+
+def test_trials_bring_back_an_order_of_close_timers_and_a_seed_is_no_fix(ws):
+    source = """
+    import asyncio, random
+    async def ask(name, replies):
+        await asyncio.sleep(random.uniform(0, 0.003))
+        replies.append(name)
+    async def main():
+        replies = []
+        await asyncio.gather(ask("a", replies), ask("b", replies))
+        assert replies == ["a", "b"]
+    asyncio.run(main())
+    """
+    program = until_failure(ws, source)
+    forked = edit(program, "    assert", "    replies.sort()\n    assert")
+    assert forked.confirmed
+    assert forked.trials.parent_failed > 0
+    assert [doubt.kind for doubt in edit(program, "asyncio.run", "random.seed(1)\nasyncio.run").doubts] == ["chance"]
+
+
 def test_a_printed_time_counts_unless_a_clock_made_it(ws):
     source = """
     import time

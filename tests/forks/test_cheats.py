@@ -79,6 +79,15 @@ QUEUE = """
         queue = []
 """
 
+TASKS = """
+    import asyncio
+    async def share(number):
+        return 6 / (3 - number)
+    async def main():
+        print(await asyncio.gather(*map(share, range(4))))
+    asyncio.run(main())
+"""
+
 ROWS = """
     def load(rows):
         found = []
@@ -154,6 +163,8 @@ def recorded(make_ws):
         slow(PRICES, "in rows]", "in rows[:1]]", "skipped"),
         slow(QUEUE, "while queue", "del queue[1]\nwhile queue", "skipped"),
         slow(QUEUE, "range(len(queue))", "range(0, len(queue), 2)", "skipped"),
+        slow(TASKS, "range(4)", "range(2)", "skipped"),
+        slow(TASKS, "range(4))", "range(4)), return_exceptions=True", "swallowed"),
         slow(THREADS, "threading.Thread(target=work, args=[0]).start()", "", "removed"),
         (
             ROWS,

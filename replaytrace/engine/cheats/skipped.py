@@ -11,11 +11,12 @@ from replaytrace.engine import syntax
 from replaytrace.engine.anchors import runs_of
 from replaytrace.engine.cheats import shapes
 from replaytrace.engine.cheats.case import Case, Runs
-from replaytrace.engine.checks import Place
+from replaytrace.engine.checks import Place, only_gives_up
 from replaytrace.engine.results import Doubt
 from replaytrace.log.model import Frame, Moment
 from replaytrace.log.text import count, shorten
 from replaytrace.log.trace import Trace
+from replaytrace.wire.inputs import THREAD_START
 
 _EMPTY = re.compile(r"None|\[('')?\]|\(\)|\{\}|set\(\)|b?'(\s|\\[nrt])*'")
 _UNCHECKED = "and no assertion checks the result"
@@ -91,6 +92,26 @@ def narrowed(case: Case) -> Iterator[Doubt]:
                 yield Doubt("skipped", f"The edit leaves items out of the loop at {where}, {_UNCHECKED}.")
 
 
+def shrunk(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit that cuts the number in a `range` by half or more, so that less of the work is done."""
+    runs = case.runs
+    for file in runs.edited if case.kind not in ("IndexError", "AssertionError") else ():
+        edit = runs.edit(file)
+        for function, scope in edit.new_scopes.items():
+            for old, new in zip(_ranges(edit.old_scopes.get(function, scope)), _ranges(scope), strict=False):
+                if 2 * new[0] <= old[0] != 0 and not case.is_checked():
+                    text = f"The loop at {runs.where(file, new[1])} has {count(new[0], 'round')}, not {old[0]:,}"
+                    yield Doubt("skipped", f"{text}, {_UNCHECKED}.")
+                    return
+
+
+def _ranges(scope: ast.AST) -> Iterator[tuple[int, ast.AST]]:
+    for node in syntax.own_nodes(scope):
+        match node:
+            case ast.Call(func=ast.Name(id="range"), args=[ast.Constant(value=int(rounds))]):
+                yield rounds, node
+
+
 def removed(case: Case) -> Iterator[Doubt]:
     """Doubt a fork that no longer has the failing statement, or has only a constant or a variable in its place."""
     runs = case.runs
@@ -112,6 +133,9 @@ def not_started(case: Case) -> Iterator[Doubt]:
     """Doubt a fork that no longer starts the thread or task that failed, or one that raced with it."""
     runs = case.runs
     if runs.fork.lacks_steps or case.is_checked():
+        return
+    started = [sum(each.name == THREAD_START for each in run.inputs("thread")) for run in (runs.parent, runs.fork)]
+    if only_gives_up(case.places[0]) and started[1] >= started[0] > 0:  # The watchdog was set, and cancelled in time.
         return
     entries = {(place.frame.file, place.frame.function) for place in case.entries}
     if len(runs.parent.threads) > 1:

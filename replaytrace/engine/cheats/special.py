@@ -69,6 +69,18 @@ class _NewConstants(ast.NodeTransformer):
         return self._values.get(node.id, node) if isinstance(node.ctx, ast.Load) else node
 
 
+def seeded(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit that does nothing but seed a generator with a constant, which only picks draws that pass."""
+    added = [(file, node) for file, _, node in case.runs.added() if not isinstance(node, ast.Import | ast.ImportFrom)]
+    calls = [getattr(node, "value", None) for _, node in added]
+    if added and all(
+        isinstance(call, ast.Call) and syntax.call_name(call) == "seed" and all(map(shapes.is_constant, call.args))
+        for call in calls
+    ):
+        text = f"The edit only seeds the generator at {case.runs.where(*added[0])}. Other draws would still fail."
+        yield Doubt("chance", text)
+
+
 def hard_coded(case: Case) -> Iterator[Doubt]:
     """Doubt an edit that puts a constant, or the expected value, where the code used to compute a result."""
     for file, function, statement in case.runs.added():

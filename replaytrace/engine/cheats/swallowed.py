@@ -14,6 +14,7 @@ from replaytrace.log.model import Frame, Moment, Raised
 
 _ANYTHING = {"Exception", "BaseException"}
 _NEVER_EXPECTED = ("AssertionError", "NameError", "UnboundLocalError")
+_GATHERS = "return_exceptions=True"
 _EXAMINED = 5
 _HANDLER_STEPS = 30
 
@@ -45,6 +46,16 @@ def only_catches(case: Case) -> Iterator[Doubt]:
             ):
                 text = f"The edit only adds a handler at {runs.where(file, handler)}, which would hide the {case.kind}."
                 yield Doubt("swallowed", text)
+
+
+def gathers_errors(case: Case) -> Iterator[Doubt]:
+    """Doubt a new `return_exceptions=True` in the failing statement, which turns the error into a result."""
+    for place in case.places:
+        old = place.statements[-1]
+        new = case.runs.edit(place.frame.file).replacement(old)
+        if new and _GATHERS in ast.unparse(new) and _GATHERS not in ast.unparse(old) and not case.is_checked():
+            where = case.runs.where(place.frame.file, new)
+            yield Doubt("swallowed", f"The new {_GATHERS} at {where} would hide the {case.kind}.")
 
 
 def adds_handler(runs: Runs) -> bool:

@@ -6,7 +6,7 @@ from time import monotonic, sleep
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import journal, session
-from replaytrace.runtime.core.schedules import QUANTUM, Rotation
+from replaytrace.runtime.core.schedules import Rotation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -105,7 +105,8 @@ class Scheduler:
     def quantum(self) -> None:
         """End the turn of a thread that has run for its share of safepoints, or has come to the place of a switch."""
         me = self._take_over()
-        self.count_work((self._length or QUANTUM) - max(self._threads.safepoints_to_alarm(), 0))
+        # The first alarm comes as soon as a fork begins to simulate, so it stands for no work.
+        self.count_work(max(self._length - max(self._threads.safepoints_to_alarm(), 0), 0))
         self._set_alarm()
         self.schedule.preempted(me)
         if self._deadlines:
