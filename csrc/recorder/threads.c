@@ -273,6 +273,8 @@ void threads_wake_one(void *address)
         else if (thread->parked_since && (!first || thread->parked_since < first->parked_since)) first = thread;
     }
     if (first) first->parked_since = 0, sem_post(&first->wake);
+    /* It is in line from now, so it runs when the holder next pauses, however late the system gives it a core. */
+    if (first && first != holder && events.mode == RECORDING) enqueue(first);
     pthread_mutex_unlock(&lock);
 }
 

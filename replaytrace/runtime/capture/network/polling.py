@@ -1,4 +1,7 @@
-"""Records and replays select, poll and epoll. A rerun never really waits: it is told what is ready."""
+"""Records and replays select, poll and epoll. A rerun never really waits: it is told what is ready.
+
+A poll lets other threads run even if it does not wait, as in plain Python. A busy event loop makes no other pause.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ from posix import read, write
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.calls import number_of
 from replaytrace.runtime.capture.files.fileio import index
-from replaytrace.runtime.capture.network import call, simulator
+from replaytrace.runtime.capture.network import simulator
 from replaytrace.runtime.core import descriptors, journal, scheduler, session
 from replaytrace.wire import network
 from replaytrace.wire.files import FILE
@@ -143,7 +146,7 @@ def select(fds: list[list[int]], timeout: float | None, perform: Callable[[], An
             raise descriptors.error(EBADF)
         return [fd for fd, event in events if event & IN], [fd for fd, event in events if event & OUT], []
 
-    return journal.intercept(network.POLL_SELECT, (*fds, timeout), lambda: call(timeout, perform), simulate)
+    return journal.intercept(network.POLL_SELECT, (*fds, timeout), lambda: _native.blocking(perform), simulate)
 
 
 def _poll_register(real: Real, poll: Any, target: Any, mask: Any = _POLL_DEFAULT, /) -> None:
@@ -164,7 +167,7 @@ def poll(masks: dict[int, int], milliseconds: float | None, perform: Callable[[]
     return journal.intercept(
         network.POLL_POLL,
         (tuple(masks.items()), milliseconds),
-        lambda: call(milliseconds, perform),
+        lambda: _native.blocking(perform),
         lambda: wait_until(lambda: masks, lambda: _events(masks), seconds),
     )
 
@@ -239,7 +242,7 @@ def wait_on_epoll(state: Epoll, timeout: float | None, most: int, perform: Calla
     events = journal.intercept(
         network.EPOLL_POLL,
         (timeout, most),
-        lambda: call(timeout, perform),
+        lambda: _native.blocking(perform),
         lambda: _simulate_epoll(state, None if timeout is None or timeout < 0 else timeout, most),
     )
     for fd, _ in events:
