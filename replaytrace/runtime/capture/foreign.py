@@ -1,10 +1,12 @@
-"""Handles the addresses in ctypes that differ in a rerun: a library's handle, and a thread's ident."""
+"""Handles the addresses in ctypes that differ in a rerun: a library's handle, C functions, and a thread's ident."""
 
 from __future__ import annotations
 
+import sys
+
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture import threads
-from replaytrace.runtime.core import hooks
+from replaytrace.runtime.core import hooks, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,8 +32,16 @@ def _keep_handle(library: Any, handle: Any) -> None:
     vars(library)["_handle"] = handle.__index__ if type(handle) is int else handle
 
 
+def _unlist_addresses(module: Any) -> None:
+    """Serve `_memmove_addr` and its like only by name, so that code which scans every module does not meet them."""
+    names, unlisted = vars(module), type(sys)(module.__name__)
+    for name in [name for name in names if name.endswith("_addr") or name == "__getattr__"]:
+        setattr(unlisted, name, names.pop(name))
+    names["__getattr__"] = unlisted.__getattribute__
+
+
 def install(ctypes: Any) -> None:
-    """Keep libraries' handles out of the steps, and translate the thread idents that go to C."""
+    """Keep addresses out of the steps, and translate the thread idents that go to C."""
 
     def translated(ident: Any) -> Any:
         """The program knows a thread by its recorded ident. trio, for one, hands that to C to name the thread."""
@@ -54,3 +64,6 @@ def install(ctypes: Any) -> None:
     hooks.wrap(ctypes.CDLL, "__getitem__", look_up)
     ctypes.CDLL._handle = property(_handle, _keep_handle)
     _keep_handle(ctypes.pythonapi, _handle(ctypes.pythonapi))
+    if session.recorded_since(2):
+        _unlist_addresses(ctypes)
+        _unlist_addresses(sys.modules["_ctypes"])
