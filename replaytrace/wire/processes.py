@@ -63,6 +63,11 @@ def started(result: Any) -> Started:
     return Started(*result[:3])
 
 
+def fork_warning(result: Any) -> str:
+    """Return the fifth field of `process.fork`: the interpreter's warning about threads, or "". Format 1 lacks it."""
+    return "".join(result[4:])
+
+
 def command_text(name: str, key: Any) -> str:
     """Return the command of a start, for a message."""
     command = "os.fork()" if name == FORK else Launch(*key).command

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _warnings
+import sys
 from errno import EACCES
 from posix import POSIX_SPAWN_DUP2, X_OK, access, environ, execve, get_inheritable, putenv, stat, unsetenv
 
@@ -244,7 +246,8 @@ def _fork(with_terminal: bool) -> Real:
             else:
                 name = session.child_name()
                 output.prepare()
-                made = _attempt(real)
+                with _HeldWarning() as held:
+                    made = _attempt(real)
                 pid, master = made if type(made) is tuple else (made, -1)
                 if pid:
                     result = _start(
@@ -252,7 +255,7 @@ def _fork(with_terminal: bool) -> Real:
                         (with_terminal,),
                         None,
                         labels,
-                        lambda: _outcome(pid, name, labels, master),
+                        lambda: _outcome(pid, name, labels, master, held.text),
                         None,
                     )
                     name = None
@@ -269,12 +272,41 @@ def _fork(with_terminal: bool) -> Real:
             _run_callbacks(_at_fork["after_in_child"].copy())
             return (0, -1) if with_terminal else 0
         _run_callbacks(_at_fork["after_in_parent"].copy())
+        _warn(processes.fork_warning(result))
         if not with_terminal:
             return result[0]
         master = occupy(result[3]) if session.rerun else result[3]
         return result[0], adopt(master, Stream(f"terminal of {result[0]}", DEVICE, tty=True))
 
     return handler
+
+
+class _HeldWarning:
+    """Takes the warning that `os.fork` gives in a process with threads, so that a rerun can give it too."""
+
+    text = ""
+
+    def __enter__(self) -> _HeldWarning:
+        self._filters: Any = getattr(sys.modules.get("warnings"), "filters", _warnings.filters)
+        self._filters.insert(0, ("ignore", self, DeprecationWarning, None, 0))
+        return self
+
+    def match(self, text: str) -> bool:
+        """Act as the filter's pattern, which is shown each message."""
+        self.text = text
+        return True
+
+    def __exit__(self, *_: object) -> None:
+        del self._filters[0]
+
+
+def _warn(text: str) -> None:
+    try:
+        if text:
+            _native.call_program(_warnings.warn, text, DeprecationWarning)
+    except Exception:
+        if sys.version_info >= (3, 15):  # Before, `os.fork` drops a warning that a filter has made an error.
+            raise
 
 
 def _attempt(fork: Real) -> Any:
@@ -285,10 +317,10 @@ def _attempt(fork: Real) -> Any:
         return problem
 
 
-def _outcome(pid: Any, name: str | None, labels: tuple[str, ...], master: int) -> tuple[Any, ...]:
+def _outcome(pid: Any, name: str | None, labels: tuple[str, ...], master: int, warning: str) -> tuple[Any, ...]:
     if isinstance(pid, OSError):
         raise pid
-    return pid, name, labels, master
+    return pid, name, labels, master, warning
 
 
 def _exec(real: Real, path: Any, argv: Any, env: Any = None) -> None:
