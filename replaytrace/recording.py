@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         Evaluated,
         Explanation,
         Exported,
+        Flaky,
         Forked,
         Heap,
         Localization,
@@ -161,6 +162,10 @@ class Recording:
     def localize(self, *, budget: float = 30.0, limit: int = 10, trials: int | None = None) -> Localization:
         """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
         return self._session.localize(budget=budget, trials=trials, limit=limit)
+
+    def flaky(self, test: str | None = None, *, budget: float = 60.0) -> Flaky:
+        """What chance the failure, or that of one `test`, depends on: a race, test order, a draw or the clock."""
+        return self._session.flaky(test, budget=budget)
 
     def minimize(
         self,

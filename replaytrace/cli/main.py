@@ -24,6 +24,7 @@ VERBS = {
     "diff": "Align two runs and show where they part",
     "why": "Follow a value or the failure back to where it came from",
     "localize": "Rank suspect lines by experiment",
+    "flaky": "Find what chance a failure depends on",
     "minimize": "Shrink an input to the smallest that fails the same way",
     "heap": "Show what is alive at a moment, what has grown, and what keeps it",
     "tui": "Browse recordings in the terminal",

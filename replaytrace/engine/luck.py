@@ -7,8 +7,9 @@ import os
 import re
 import signal
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,16 +21,18 @@ from replaytrace.engine.plan import Limits
 from replaytrace.engine.replies import failure_in_trial
 from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Outcome
-from replaytrace.engine.set_order import depends_on_hashes
+from replaytrace.engine.set_order import hash_dependent
 from replaytrace.engine.syntax import parse_or_empty
 from replaytrace.engine.unified_diff import decode
 from replaytrace.errors import check_cancel
 from replaytrace.log.trace import Trace
 from replaytrace.wire import chance
+from replaytrace.wire.flaky import SEEN_FILE
 
 if TYPE_CHECKING:
     from replaytrace.wire.actions import Action
     from replaytrace.wire.chance import Chance, Edit, Luck, Variation
+    from replaytrace.wire.flaky import Seen
 
 _NO_LUCK: Luck = {"draws": [], "readings": [], "turns": []}
 _USES_GENERATOR = re.compile(r"\b(random|rng|default_rng|sample|shuffle|rvs)\b")
@@ -46,6 +49,8 @@ class Tried:
     message: str = ""
     luck: Luck | None = field(default=None, repr=False)
     """Its own luck, if that was asked for."""
+    seen: Seen | None = field(default=None, repr=False)
+    """What the action `observe` saw, if it ran."""
 
 
 def facts_in(reports: Sequence[Any]) -> set[str]:
@@ -83,7 +88,7 @@ class Replays:
             action: Chance = {**self.noticing(), "survey": True}
             run = rerun(self.trace, folder, actions=[action], keep_steps=False, cancel=self.cancel)
             check_cancel(self.cancel)
-            return _read_luck(folder, "main") or _NO_LUCK, facts_in(run.reports) & chance.SOURCES
+            return _read(folder, "main", chance.LUCK_FILE) or _NO_LUCK, facts_in(run.reports) & chance.SOURCES
 
     @property
     def luck(self) -> Luck:
@@ -117,8 +122,15 @@ class Replays:
 
     def uses_hashes(self, run: Trace) -> bool:
         """Return whether this recording, or a fork of it, may depend on a hash seed that the user left to chance."""
-        if str((self.trace.start.get("environ") or {}).get("PYTHONHASHSEED", "")).isdecimal():
-            return False
+        return not self.fixes_hashes and any(self.hash_lines(run))
+
+    @property
+    def fixes_hashes(self) -> bool:
+        """Whether the user chose the hash seed."""
+        return str((self.trace.start.get("environ") or {}).get("PYTHONHASHSEED", "")).isdecimal()
+
+    def hash_lines(self, run: Trace) -> Iterator[tuple[str, int]]:
+        """Yield the lines that a run ran and that may depend on the hash seed."""
         blocks = run.blocks
         if tests := [test for test in run.tests if test.id in self.failed_tests]:
             scans = (part for test in tests for part in run.scan(test.first_step, test.end_step))
@@ -127,7 +139,7 @@ class Replays:
         lines: dict[str, set[int]] = {}
         for block in blocks:
             lines.setdefault(block.code.file, set()).update([block.line, *(line for _, line in block.hits)])
-        return depends_on_hashes({file: parse_or_empty("\n".join(run.source(file))) for file in lines}, lines)
+        return hash_dependent({file: parse_or_empty("\n".join(run.source(file))) for file in lines}, lines)
 
     def vary(
         self,
@@ -135,23 +147,28 @@ class Replays:
         seconds: float,
         sources: Mapping[str, bytes] | None = None,
         details: bool = False,
+        more: Sequence[Action] = (),
+        into: str | None = None,
     ) -> list[Tried]:
-        """Try variations that share a hash seed, in order, for about `seconds`. Return at least the first result."""
+        """Try variations that share a hash seed, in order, for about `seconds`. Return at least the first result.
+
+        `more` are other actions to run. With `into`, only the first is tried, and its recording is left in that folder.
+        """
         usual = float(self.trace.meta.get("seconds") or 0)
         copy_seconds = self.limits.timeout or (max(3.0, usual) if self.outcome.stopped else 10 + 5 * usual)
         action: Chance = {**self.keeping(sources or {}), "variations": list(variations), "details": details}
-        action |= {"seconds": seconds, "copy_seconds": copy_seconds}
-        with scratch_recording() as folder:
+        action |= {"seconds": seconds, "copy_seconds": copy_seconds, "alone": into is not None}
+        with nullcontext(into) if into else scratch_recording() as folder:
             run = rerun(
                 self.trace,
                 folder,
-                actions=[action, *(self.answers if sources else ())],
+                actions=[action, *more, *(self.answers if sources else ())],
                 fork=True,
                 forked_too=self.forked_too,
                 sources=sources,
                 max_steps=self.limits.last_step(self.trace, None),
-                timeout=self.limits.seconds(self.trace) + seconds,
-                keep_steps=False,
+                timeout=copy_seconds if into else self.limits.seconds(self.trace) + seconds,
+                keep_steps=into is not None,
                 cancel=self.cancel,
                 hash_seed=variations[0].get("hash_seed"),
             )
@@ -161,43 +178,46 @@ class Replays:
             copies = [line.split() for line in ledger.read_text().splitlines()] if ledger.exists() else []
             if not copies:
                 # Either no chance was left to vary, or the process could not be copied and tried the first itself.
-                alone = self._judge([main], run.exit_code, bool(main.meta.get("timed_out")))
+                alone = self.judge([main], run.exit_code, bool(main.meta.get("timed_out")))
                 return [alone] if ledger.exists() else [alone] * len(variations)
             return [
-                self._judge([main, Trace(folder, name)], int(status), int(status) == -signal.SIGALRM)
+                self.judge([main, Trace(folder, name)], int(status), int(status) == -signal.SIGALRM)
                 for name, status in copies
             ]
 
-    def _judge(self, logs: list[Trace], exit_code: int | None, timed_out: bool) -> Tried:
+    def judge(self, logs: list[Trace], exit_code: int | None, timed_out: bool) -> Tried:
         """Judge a trial by its log, and by the log of the process that it is a copy of."""
+        luck, seen = (_read(logs[-1].folder, logs[-1].process, file) for file in (chance.LUCK_FILE, SEEN_FILE))
+        return replace(self._judge(logs, exit_code, timed_out), luck=luck, seen=seen)
+
+    def _judge(self, logs: list[Trace], exit_code: int | None, timed_out: bool) -> Tried:
         notes = [note for log in logs for note in log.annotations("test", "uncaught")]
         stops = [note for note in logs[-1].annotations("stop")]
         ended = Observed([*notes, *stops], []).outcome(exit_code, timed_out)
-        luck = _read_luck(logs[-1].folder, logs[-1].process)
         watched = self.failed_tests or list(ended.tests)
         for test in (note.payload for note in notes if note.name == "test"):
             if test["outcome"] == "failed" and test["id"] in watched:
-                return Tried(f"{test['id']} {test.get('type')}", True, ended.exception or "", luck)
+                return Tried(f"{test['id']} {test.get('type')}", True, ended.exception or "")
         hangs = ended.stopped in ("timeout", "budget") and self.outcome.stopped is not None
         if ended.stopped == "deadlock" or hangs:
-            return Tried("hang", True, "it never ends", luck)
+            return Tried("hang", True, "it never ends")
         if ended.stopped not in (None, "done") or any(ended.tests.get(test) != "passed" for test in self.failed_tests):
-            return Tried(None, False, stops[0].payload["message"] if stops else "it did not finish", luck)
+            return Tried(None, False, stops[0].payload["message"] if stops else "it did not finish")
         if self.outcome.served and not self.outcome.crashed:
             failure = failure_in_trial(self.outcome, logs, exit_code)
             return Tried(
-                failure or None, failure is not None, "it left a request unserved" if failure is None else failure, luck
+                failure or None, failure is not None, "it left a request unserved" if failure is None else failure
             )
         if self.failed_tests or not (ended.exception or ended.exit_code):
-            return Tried(None, True, "", luck)
+            return Tried(None, True, "")
         message = ended.exception or f"exit code {ended.exit_code}"
-        return Tried(message.partition(":")[0], True, message, luck)
+        return Tried(message.partition(":")[0], True, message)
 
 
 def _lines(content: bytes) -> list[str]:
     return re.split("\r\n|\r|\n", decode(content)[0])
 
 
-def _read_luck(folder: str, process: str) -> Luck | None:
-    path = os.path.join(folder, f"{process}.{chance.LUCK_FILE}")
+def _read(folder: str, process: str, file: str) -> Any:
+    path = os.path.join(folder, f"{process}.{file}")
     return marshal.loads(Path(path).read_bytes()) if os.path.exists(path) else None

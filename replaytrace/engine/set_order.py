@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 _MAKERS = {"set", "frozenset", "WeakSet"}
 _COMBINERS = {"union", "intersection", "difference", "symmetric_difference"}
@@ -14,11 +14,11 @@ _ORDERLESS |= {"issubset", "issuperset", "isdisjoint", "assertEqual", "assertIn"
 _HOLDERS = (ast.Return, ast.Compare, ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.If, ast.IfExp, ast.While, ast.Assert)
 
 
-def depends_on_hashes(trees: Mapping[str, ast.Module], lines: Mapping[str, Collection[int]]) -> bool:
-    """Return whether one of these lines calls `hash`, or uses a set in a way that can show its order.
+def hash_dependent(trees: Mapping[str, ast.Module], lines: Mapping[str, Collection[int]]) -> Iterator[tuple[str, int]]:
+    """Yield those of these lines that call `hash`, or use a set in a way that can show its order.
 
     Sets are followed by name alone, and one that is passed to an unknown function counts. So the answer errs
-    towards True, which costs only some trials.
+    towards too many, which costs only some trials.
     """
     nodes = {file: list(ast.walk(tree)) for file, tree in trees.items()}
     names: set[str] = set()
@@ -29,10 +29,9 @@ def depends_on_hashes(trees: Mapping[str, ast.Module], lines: Mapping[str, Colle
         for node in each:
             if isinstance(node, ast.expr) and node.lineno in lines.get(file, ()):
                 if isinstance(node, ast.Call) and _name(node.func) == "hash" and not _defines_hash(node, parents):
-                    return True
+                    yield file, node.lineno
                 if _is_set(node, names) and _shows_order(node, parents):
-                    return True
-    return False
+                    yield file, node.lineno
 
 
 def _name(node: ast.AST) -> str | None:

@@ -6,6 +6,7 @@ Importing this module loads every analysis, so a command that must start quickly
 from replaytrace.analysis.check.result import Checked
 from replaytrace.analysis.diff.result import Diff, Divergence, Side
 from replaytrace.analysis.export.result import Exported
+from replaytrace.analysis.flaky.result import Flaky
 from replaytrace.analysis.localize.result import Localization, Suspect
 from replaytrace.analysis.minimize.result import Minimized
 from replaytrace.analysis.timeline import Event, Timeline, details, side_by_side
@@ -55,6 +56,7 @@ __all__ = [
     "Explanation",
     "Exported",
     "Failure",
+    "Flaky",
     "Forked",
     "Frame",
     "Group",

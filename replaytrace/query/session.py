@@ -394,6 +394,13 @@ class Session:
         progress, cancel = self.controls.progress, self.controls.cancel
         return localize(self.trace, budget=budget, trials=trials, limit=limit, progress=progress, cancel=cancel)
 
+    def flaky(self, test: str | None = None, *, budget: float = 60.0) -> results.Flaky:
+        """Find by experiment what chance the failure, or that of one `test`, depends on. The run may have passed."""
+        from replaytrace.analysis.flaky.search import flaky
+
+        trace = self.for_moment(test or "failure").trace
+        return flaky(trace, test, budget=budget, progress=self.controls.progress, cancel=self.controls.cancel)
+
     def minimize(
         self, input: str | None = None, *, output: StrPath | None = None, force: bool = False, budget: float = 60.0
     ) -> results.Minimized:

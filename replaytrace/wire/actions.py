@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal, TypedDict
 
     from replaytrace.wire.chance import Chance
+    from replaytrace.wire.flaky import Observe, Reorder
 
     type Action = (
         Change
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
         | RecordedClock
         | Answers
         | Follow
+        | Observe
+        | Reorder
     )
 
     class Target(TypedDict):

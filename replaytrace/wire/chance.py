@@ -52,9 +52,12 @@ if TYPE_CHECKING:
         turns: list[Turn]  # repeat these instead of the recorded turns
         keep_turns: int  # repeat only this many turns
         shuffle: int  # after the turns, schedule by the seed, with stalls of at most this many microseconds
+        serial: int  # after the turns, run each thread until it waits; this says which comes next
+        hold: tuple[int, int]  # with `serial`: the place and the visit at which one thread is held back
         redraw: float  # the share of the random draws to make anew
-        lines: list[Line]  # redraw only at these
+        draw_seeds: dict[int, int | None]  # by a recorded draw's index: another seed for it, or None to keep it
         later: int  # nanoseconds to add to the time of day
+        delays: dict[int, int]  # by a recorded reading's index: nanoseconds to add to it and to all later ones
         hash_seed: int  # the engine applies this, as it needs a new process
 
     class Chance(TypedDict, total=False):
@@ -69,6 +72,7 @@ if TYPE_CHECKING:
         pace: bool  # move the kept clock readings where the run works or waits much less, or much more
         own_time: bool  # leave the recorded order at the first timer or task, and go by the work that the run does
         variations: list[Variation]  # try each in a copy of the process, and list the copies in `LEDGER_FILE`
+        alone: bool  # try the first in the process itself, to its end
         seconds: float  # start no copy after this long
         copy_seconds: float  # the time limit of each
         details: bool  # each copy reports its own luck

@@ -55,7 +55,7 @@ def run(failing: list[Planned], passing: list[Planned], thorough: bool, tell: Ca
         if position and not hopeful and (number not in numbers or process_time() - began > _PATIENCE):
             break
         tell({**untold, number: ENDLESS})
-        untold = {number: _run_one(item, order[position + 1][1] if position + 1 < len(order) else None, budget)}
+        untold = {number: run_one(item, order[position + 1][1] if position + 1 < len(order) else None, budget)}
         hopeful = hopeful or untold[number] == PASSED
         broken += number not in numbers and untold[number] in (FAILED, ENDLESS)
         if broken == _MOST_BROKEN and not thorough:
@@ -63,7 +63,8 @@ def run(failing: list[Planned], passing: list[Planned], thorough: bool, tell: Ca
     tell(untold)
 
 
-def _run_one(item: Any, following: Any, budget: int) -> str:
+def run_one(item: Any, following: Any, budget: int) -> str:
+    """Run one test for at most `budget` steps, and tear down what the `following` one does not need."""
     ran_out = False
 
     def interrupt(frame: FrameType) -> None:

@@ -1,4 +1,4 @@
-"""The ways in which a simulating fork can order its threads: in rotation, by a seed, or as another run did."""
+"""How a simulating fork can order its threads: in rotation, by a seed, serially, or as another run did."""
 
 from __future__ import annotations
 
@@ -111,6 +111,41 @@ class Seeded(Rotation):
         """Return a number below `count`, at random."""
         self._state = (self._state * 6364136223846793005 + 1442695040888963407) % (1 << 64)
         return (self._state >> 33) % count
+
+
+class Serial(Rotation):
+    """Runs each thread until it waits, apart from one that is held back at a place while any other can run.
+
+    `order` says which comes next: 0 for the first that became ready, 1 for the newest thread, and 2 for the oldest.
+    """
+
+    def __init__(self, order: int, hold: tuple[int, int] | None) -> None:
+        self._order, self._hold = order, hold
+        self._held: dict[int, None] = {}
+
+    def begin(self, places: Places) -> None:
+        """Look out for the place."""
+        self._places = places
+        if self._hold:
+            places.watch_places()
+            places.end_turn_at(*self._hold)
+
+    def choose(self, ready: Collection[int], wake: Callable[[int], bool]) -> int:
+        """Return a thread that has not been held back, or else the one that was first."""
+        if free := [thread for thread in ready if thread not in self._held]:
+            return (free[0], max(free), min(free))[self._order]
+        del self._held[chosen := next(thread for thread in self._held if thread in ready)]
+        return chosen
+
+    def length(self) -> int:
+        """End a turn only for the sake of a thread that spins until another has done something."""
+        return _LONGEST_TURN
+
+    def preempted(self, thread: int) -> None:
+        """Hold the thread back."""
+        self._held[thread] = None
+        if self._hold and not self._places.end_turn_at(*self._hold):
+            self._places.end_turn_at(0, 0)
 
 
 class Guided(Rotation):

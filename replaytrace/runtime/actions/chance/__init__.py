@@ -11,7 +11,7 @@ from replaytrace.runtime.actions.chance.draws import Draws
 from replaytrace.runtime.actions.chance.readings import LONG_WORK, Meter, Readings, is_much_less
 from replaytrace.runtime.capture import clock, generators, signals, testruns, threads
 from replaytrace.runtime.core import blobs, journal, places, scheduler, session
-from replaytrace.runtime.core.schedules import Guided, Rotation, Seeded
+from replaytrace.runtime.core.schedules import Guided, Rotation, Seeded, Serial
 from replaytrace.wire import chance, inputs, network
 
 TYPE_CHECKING = False
@@ -84,6 +84,7 @@ class _Watcher:
 
     def _vary(self, variation: Variation) -> None:
         self._variation = self._draws.variation = variation
+        self._readings.delays = variation.get("delays", {})
         self._meter.resume()
         if later := variation.get("later", 0):
             self._readings.later = later
@@ -110,6 +111,7 @@ class _Watcher:
         variation = self._variation or {}
         turns = variation.get("turns", self._luck["turns"])[: variation.get("keep_turns")]
         then = Seeded(variation["seed"], variation["shuffle"]) if "shuffle" in variation else Rotation()
+        then = Serial(variation["serial"], variation.get("hold")) if "serial" in variation else then
         journal.simulate_now()
         scheduler.own.follow(Guided(turns, then) if turns else then)
 
@@ -121,7 +123,8 @@ class _Watcher:
         if is_watched and phase == "teardown":
             self._tests_left.discard(test)
         self._is_elsewhere = not self._tests_left or (phase == "setup" and not is_watched)
-        if "variations" in self._action and (not self._tests_left or (is_watched and outcome == "failed")):
+        is_trial = "variations" in self._action and not self._action.get("alone")
+        if is_trial and (not self._tests_left or (is_watched and outcome == "failed")):
             session.stop("done", "the tests of the trial have their results")
 
     def generator_drew(self, bits: int | None, value: Any, generator: Any) -> Any:

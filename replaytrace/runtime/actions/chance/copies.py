@@ -23,7 +23,7 @@ def split(action: Chance) -> Variation:
     """
     journal.simulate_now()
     ledger = f"{session.folder}/{LEDGER_FILE}"
-    if len(_native.thread_numbers()) > 1:
+    if len(_native.thread_numbers()) > 1 or action.get("alone"):
         blobs.append_file(ledger, b"")
         return action["variations"][0]
     if "asyncio" in sys.modules:

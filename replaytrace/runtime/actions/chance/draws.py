@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 MOST_LISTED = 100_000
 _UNKNOWN: Place = (0, ())  # for a draw that the user's code has no part in
 
+on_listed: list[Callable[[int, Place, Any], object]] = []  # Each gets the index, place and value of one that matters.
+
 
 class Draws:
     """The draws of this run. `recorded` is None if it is to get what the journal and the generators give."""
@@ -65,14 +67,17 @@ class Draws:
     def _list(self, place: Place, name: str, key: Any, input_id: int, value: Any, matters: bool) -> None:
         if self._lists and len(self.listed) < MOST_LISTED:
             self.listed.append((place, name, key, input_id, _native.step(), value, matters))
+            for callback in on_listed if matters else ():
+                callback(len(self.listed) - 1, place, value)
 
     def _choose(self, place: Place, name: str, key: Any, matters: bool) -> tuple[Any, int | None]:
         """Return a draw's value, and the id of the recorded input that it is, if any."""
         assert self._recorded is not None
         index = self._keeper.take(place, name, key)
         count = self._counts[place, name, key] = self._counts.get((place, name, key), 0) + 1
-        label = repr((self.variation.get("seed"), place, name, key, count))
-        if index is not None and not (matters and self._redraws(place, label)):
+        seed = self.variation.get("draw_seeds", {}).get(-1 if index is None else index, self.variation.get("seed"))
+        label = repr((seed, place, name, key, count))
+        if index is not None and not (matters and seed is not None and self._redraws(label)):
             return self._recorded[index][5], self._recorded[index][3]
         if index is None and matters:
             self._invented = True
@@ -84,10 +89,8 @@ class Draws:
         number = int.from_bytes(_invent(label, bits // 8 + 1)) % (1 << bits)
         return number / (1 << bits) if key is None else number, None
 
-    def _redraws(self, place: Place, label: str) -> bool:
-        share, lines = self.variation.get("redraw", 0), self.variation.get("lines")
-        if not share or (lines is not None and not (place[1] and place[1][0] in lines)):
-            return False
+    def _redraws(self, label: str) -> bool:
+        share = self.variation.get("redraw", 0)
         return share == 1 or _invent(f"whether {label}", 1)[0] < share * 256
 
 

@@ -99,6 +99,8 @@ class Readings:
         self.listed: list[Reading] = []
         self.moved = False  # whether a reading that matters is not the recorded one
         self.later = 0  # nanoseconds to add to the time of day
+        self.delays: dict[int, int] = {}  # by index: nanoseconds to add to that reading and the later ones
+        self._delay = 0
         self._recorded, self._lists, self._meter, self._pace = recorded, lists, meter, pace
         self._keeper = askers.Keeper([one[:3] for one in recorded or ()])
         # By clock. The last kept reading that mattered: its index, its shift in microseconds, and this run's totals.
@@ -123,7 +125,8 @@ class Readings:
         if index is not None and index > self._anchors.get(counts_waits, (-1,))[0]:
             _, _, _, recorded_id, _, value, _, micros, _ = self._recorded[index]
             shift = self._shift(index, spent, counts_waits, matters)
-            change = shift * 1000 + self.later * (family == clock.TIME_OF_DAY)
+            self._delay += self.delays.get(index, 0)
+            change = shift * 1000 + self._delay + self.later * (family == clock.TIME_OF_DAY)
             nanoseconds = int(value * scale) + change
             if latest and latest[0] > nanoseconds:
                 change, nanoseconds = change or 1, latest[0]
