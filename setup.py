@@ -14,9 +14,10 @@ if not (3, 12) <= sys.version_info[:2] <= (3, 15) or sysconfig.get_config_var("P
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+RECORDER_ON_LINUX = ("linkage", "any_thread", "libc_files", "libc_others")
 # Each module is built from its own folder of csrc, and from these files of the shared folders.
 MODULES = {
-    "replaytrace.runtime._native": ("recorder", ["csrc/linux/linkage.c"]),
+    "replaytrace.runtime._native": ("recorder", [f"csrc/linux/{name}.c" for name in RECORDER_ON_LINUX]),
     "replaytrace.runtime._sandbox": ("sandbox", ["csrc/linux/sandbox.c"]),
     "replaytrace.runtime._frames": ("frames", ["csrc/cpython/frames.c"]),
     "replaytrace.runtime._objects": ("objects", []),

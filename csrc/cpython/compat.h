@@ -29,6 +29,7 @@
 
 #if !RT_313
 #define Py_IsFinalizing _Py_IsFinalizing
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
 #endif
 #if !RT_315
 #define PyAnyDict_Check PyDict_Check

@@ -68,7 +68,7 @@ cdef extern from "recorder/native.h":
     ctypedef struct Events:
         int64_t safepoints, alarm, operand
         int young_limit, collect_limit, mode, counting, chaos, diverged, kind
-        uint64_t seed, started
+        uint64_t seed, started, inputs
         const uint8_t *cursor
         const uint8_t *after
     Events events
@@ -110,6 +110,7 @@ cdef extern from "recorder/native.h":
     PyMethodDef hook_functions[]
     PyMethodDef thread_functions[]
     PyMethodDef redirect_functions[]
+    PyMethodDef libc_functions[]
     Code *code_find(object)
     int code_instrument(Code *) except -1
     int codes_instrument_all() except -1

@@ -161,6 +161,7 @@ void log_input(int64_t micros, const uint8_t *fields, size_t size)
 {
     end_event(put_int(put_int(begin_event(EVENT_INPUT, 9, size), events.safepoints), micros < 0 ? elapsed_micros() : micros), fields, size);
     restart_safepoints();
+    events.inputs++;
     if (this_thread) this_thread->inputs++;
 }
 

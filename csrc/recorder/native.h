@@ -81,7 +81,7 @@ typedef struct {
     volatile int *young;    /* the collector's count of young objects */
     int young_limit, collect_limit; /* the first is -1 while every safepoint needs attention */
     int mode, counting, chaos, diverged, order_is_lost;
-    uint64_t seed, started;
+    uint64_t seed, started, inputs; /* `inputs` counts those in the log being written */
     int kind; /* of the event that a rerun expects next */
     int64_t due, operand; /* for an input, the operand is its time */
     const uint8_t *cursor, *after, *end;
@@ -247,7 +247,7 @@ typedef struct {
 /* Returns the function to put in this place of a library's table, or NULL to leave it. */
 typedef void *(*Chooser)(const char *name, void **place, int imported, void *data);
 
-extern PyMethodDef redirect_functions[];
+extern PyMethodDef redirect_functions[], libc_functions[];
 
 void follow_native_code(void);
 PyObject *linkage_new_libraries(LibraryWalk *walk);

@@ -39,6 +39,7 @@ for function in callbacks.values():
 globals().update(functions_of(hook_functions))
 globals().update(functions_of(thread_functions))
 globals().update(functions_of(redirect_functions))
+globals().update(functions_of(libc_functions))
 
 
 cdef PyObject *owned(value) noexcept:
@@ -89,7 +90,7 @@ def open_log(bytes prefix, uint64_t max_size, bint keep_steps, bint from_zero):
     identity_restart()
     if from_zero:
         events.started = now_ns()
-        events.safepoints = 0
+        events.safepoints = events.inputs = 0
     recorder_restart(from_zero)
     return failure
 

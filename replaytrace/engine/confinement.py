@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from replaytrace import settings
@@ -30,8 +30,8 @@ def refuse_if_unconfined(stop: Mapping[str, Any] | None) -> None:
         )
 
 
-def readable_paths(ancestors: list[Trace], runs_new_code: bool) -> list[str] | None:
-    """Return what a rerun may read beside the machine's own files: the recording, and the native code that it loaded.
+def readable_paths(ancestors: list[Trace], large: Iterable[str], runs_new_code: bool) -> list[str] | None:
+    """Return what a rerun may read beside the machine's own files: the recording, its native code and `large` files.
 
     None stands for everything. Format 1 lacks the files of native libraries, so its plain replay needs the disk.
     """
@@ -40,7 +40,7 @@ def readable_paths(ancestors: list[Trace], runs_new_code: bool) -> list[str] | N
     loaded = [each.payload["file"] for process in ancestors for each in process.annotations("module", "library")]
     # A folder would open all that lies below it, and a recording may come from someone else.
     libraries = [file for file in dict.fromkeys(loaded) if file and _is_shared_library(file)]
-    return [ancestors[0].folder, *libraries]
+    return [ancestors[0].folder, *libraries, *large]
 
 
 def _is_shared_library(path: str) -> bool:

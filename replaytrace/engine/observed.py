@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from replaytrace.engine.native import native_effects
 from replaytrace.engine.results import Doubt, Outcome
 from replaytrace.log.model import Annotation, Input
 from replaytrace.log.served import read_requests, read_tasks
@@ -47,6 +48,8 @@ class Observed:
                 acts.append(each)
             elif each.kind == inputs.CLOCK:
                 readings.append(each)
+        if effects := native_effects(trace):
+            acts = sorted(acts + effects, key=lambda each: each.step)
         traffic = (
             list(trace.inputs(*network.TRAFFIC_KINDS)) if not trace.tests and any(trace.inputs(network.ACCEPT)) else []
         )

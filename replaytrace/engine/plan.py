@@ -25,6 +25,7 @@ from replaytrace.engine.changes import (
 from replaytrace.engine.checkout import Checkout
 from replaytrace.engine.describe import Described, describe, describe_input, suggestion
 from replaytrace.engine.detailed import scratch_recording
+from replaytrace.engine.native import first_native_thread
 from replaytrace.engine.rerun import Rerun, rerun
 from replaytrace.engine.results import Doubt
 from replaytrace.errors import ReplaytraceError, check_cancel
@@ -156,7 +157,8 @@ def first_threaded_step(trace: Trace) -> int:
 
     No checkpoint can lie after that step, because `os.fork` copies only the thread that calls it.
     """
-    return next((each.step for each in trace.annotations("thread") if each.payload.get("number")), trace.steps + 1)
+    first = next((each.step for each in trace.annotations("thread") if each.payload.get("number")), trace.steps + 1)
+    return first if (native := first_native_thread(trace)) is None else min(first, native)
 
 
 def make_plan(runner: Runner, changes: Sequence[ForkChange]) -> Plan:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from threading import Event
 from typing import Any
 
+from replaytrace.engine.native import first_different_write
 from replaytrace.engine.rerun import Rerun, rerun
 from replaytrace.engine.suspects import native_suspects
 from replaytrace.log.compare import first_difference
@@ -55,6 +56,7 @@ def replay(
         divergence = min((one for one in found if one), key=lambda one: one.step, default=None)
         if found[0] and found[1] and found[0].step >= found[1].step - 1:
             divergence = found[1]  # The steps merely end there.
+        divergence = divergence or first_different_write(trace, again)
         return Replayed(
             identical=divergence is None,
             first_divergence=asdict(divergence) if divergence else None,

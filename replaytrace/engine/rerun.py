@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from replaytrace.engine.confinement import allows_unconfined, readable_paths, refuse_if_unconfined
 from replaytrace.engine.debug import debug_request
+from replaytrace.engine.native import files_left_on_disk
 from replaytrace.engine.programs import which
 from replaytrace.engine.record import MAX_SIZE
 from replaytrace.errors import ReplaytraceError
@@ -83,7 +84,7 @@ def rerun(
     """
     folder, ancestors = os.path.abspath(into), _ancestors(trace)
     verify_blobs(trace.folder)
-    actions = list(actions)
+    actions, on_disk = list(actions), files_left_on_disk(ancestors)
     start = ancestors[0].start
     recorded_detail = trace.start.get("detail") or trace.meta.get("detail") or "blocks"
     detail = detail or recorded_detail
@@ -115,7 +116,8 @@ def rerun(
             "fork": fork,
             "live": live,
             "unconfined": allows_unconfined(),
-            "readable": readable_paths(ancestors, runs_new_code=fork or bool(actions)),
+            "readable": readable_paths(ancestors, on_disk.values(), runs_new_code=fork or bool(actions)),
+            "on_disk": on_disk,
             "replaced_sources": {**replaced, **(sources or {})},
             "child_sources": _child_sources(trace, forked_too) if replaced or sources else {},
             "echo": echo,
@@ -200,7 +202,7 @@ def _step_limit(trace: Trace) -> int | None:
 
 def _stage(process: Trace, scratch: str) -> Recorded:
     """The traced process has no decompressor, so it gets its inputs unpacked."""
-    staged: Any = {"start": process.start}
+    staged: Any = {"start": process.start, "native": [each.payload for each in process.annotations("native")]}
     chunks = read_chunks(process.folder, process.process)
     for name, stream in (("events", EVENTS), ("identities", IDENTITIES)):
         staged[name] = os.path.join(scratch, f"{process.process}.{name}")

@@ -6,6 +6,8 @@ import mmap
 import os
 from typing import TYPE_CHECKING
 
+from replaytrace.engine.native import unreplayable_libraries
+
 if TYPE_CHECKING:
     from replaytrace.log.trace import Trace
 
@@ -54,7 +56,12 @@ _STRING_TABLE = 3
 
 
 def native_suspects(trace: Trace) -> list[str]:
-    """The native libraries that the recorded process loaded and that do their own I/O, the known ones first."""
+    """The native libraries that the recorded process loaded and that do their own I/O, the known ones first.
+
+    Since format 2 the recorder sees such I/O itself. For an older recording, the libraries' names and imports must do.
+    """
+    if trace.start.get("format", 1) >= 2:
+        return unreplayable_libraries(trace)
     known: list[str] = []
     linked: list[str] = []
     for note in trace.annotations("module"):

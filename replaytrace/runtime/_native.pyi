@@ -304,3 +304,31 @@ def get_errno() -> int:
 
 def set_errno(number: int) -> None:
     """Set the errno that the library finds when the current handler returns."""
+
+# The C library's functions, on any thread. capture/native/__init__.py explains these.
+
+def serve_libc(
+    handler: Callable[[str, tuple[Any, ...], bool], int | None], machine_folders: tuple[bytes, ...], rerun: bool
+) -> None:
+    """Send the redirected calls to `handler(operation, arguments, on_native_thread)`. Repeat this after `os.fork`."""
+
+def stop_serving_libc() -> None:
+    """Call the handler no more. In a rerun, calls on the user's paths fail from now on."""
+
+def redirect_libc(library: bytes, everything: bool) -> None:
+    """Patch a library's calls on files, or `everything`. The empty name stands for the interpreter."""
+
+def libc_caller() -> str:
+    """Return the path of the library whose call the handler is serving."""
+
+def mark_descriptor(fd: int, kind: int) -> None:
+    """Say whose file a descriptor has: 0 for one that needs no handler, 1 for Python's, 2 for native code's."""
+
+def openssl_generator() -> int:
+    """Return the address of a RAND_METHOD whose bytes come from the handler, or else from the kernel."""
+
+def checksum(data: bytes) -> int:
+    """Return the checksum that the log uses for its chunks."""
+
+def input_count() -> int:
+    """Return how many inputs the log being written holds."""

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     type Name = Literal[
         "start", "environment", "source", "edition", "cell", "compiled", "module", "library", "thread", "print",
         "test", "task", "uncaught", "exec", "exit", "limit", "stop", "report", "doubt", "handling", "missing_locale",
+        "native", "declared",
     ]  # fmt: skip
     type StopReason = Literal[
         "drift", "inconclusive", "budget", "deadlock", "exhausted", "done", "unconfined", "damaged"

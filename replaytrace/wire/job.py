@@ -6,7 +6,7 @@ DEBUG_TOPICS = ("inputs", "threads", "signals", "gc", "annotations", "simulate",
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import TypedDict
+    from typing import Any, TypedDict
 
     from replaytrace.wire.actions import Action
     from replaytrace.wire.annotation import Start
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         start: Start
         events: str
         identities: str
+        native: list[tuple[Any, ...]]  # the payloads of its `native` annotations
 
     class Job(TypedDict, total=False):
         """A job to record a process, or with `ancestors` to run a recorded one again."""
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
         live: bool  # whether the fork may reach the real world
         unconfined: bool  # whether to run on a system that cannot confine native code
         readable: list[str] | None  # what may be read beside the machine's files; None for everything
+        on_disk: dict[str, str]  # fingerprint -> path, for each file that was too large to store and has not changed
         echo: bool  # whether the program's output is shown
         keep_steps: bool
         max_steps: int | None

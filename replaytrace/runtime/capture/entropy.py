@@ -21,7 +21,8 @@ SEED_BYTES = 32
 _made = 0
 
 
-def _invent(size: int) -> bytes:
+def invent(size: int) -> bytes:
+    """Return bytes that look random, and that are the same in every fork of a recording."""
     global _made
     _made += 1
     blocks = (blobs.sha256(f"{session.start['seed']} {_made} {n}".encode()).digest() for n in range(size // 32 + 1))
@@ -33,7 +34,7 @@ def draw(name: str, size: int, perform: Callable[[], bytes]) -> bytes:
 
     def simulate() -> Any:
         waiting = journal.unused(name, size)
-        return waiting.pop().value() if waiting else _invent(size)
+        return waiting.pop().value() if waiting else invent(size)
 
     return journal.intercept(name, size, perform, simulate)
 

@@ -25,9 +25,10 @@ from replaytrace.runtime.core import hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable, Iterator
 
 folders: list[str] = []  # the one being written, and in a rerun the parent's
+elsewhere: dict[str, str] = {}  # in a rerun: the paths of files that were too large to store, by fingerprint
 on_missing: Callable[[str], object] | None = None
 
 
@@ -36,25 +37,38 @@ sha256 = _hashes.sha256 if _hashes else hooks.load_privately("_hashlib").openssl
 
 
 def put(data: bytes) -> str:
-    """A blob that cannot be written is missing from the recording; the program must not suffer for it."""
+    """Store content, and return its name. If it cannot be written it is missing; the program must not suffer for it."""
     name: str = sha256(data).hexdigest()
-    target = f"{folders[0]}/{name}"
-    if access(target, F_OK):
-        return name
-    draft = f"{target}.{getpid()}"
+    if not access(f"{folders[0]}/{name}", F_OK):
+        _keep([data], lambda: name)
+    return name
+
+
+def put_pieces(pieces: Iterator[bytes]) -> str:
+    """Store content that may be too large to hold in memory, as `put` does."""
+    digest = sha256()
+    hashed = (digest.update(piece) or piece for piece in pieces)
+    _keep(hashed, digest.hexdigest)
+    for _ in hashed:  # what was left when a write failed
+        pass
+    return str(digest.hexdigest())
+
+
+def _keep(pieces: Iterable[bytes], name: Callable[[], str]) -> None:
+    draft = f"{folders[0]}/draft.{getpid()}.{id(pieces)}"
     try:
         fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0o600)
         try:
-            rest = memoryview(data)
-            while rest:
-                rest = rest[write(fd, rest) :]
+            for piece in pieces:
+                rest = memoryview(piece)
+                while rest:
+                    rest = rest[write(fd, rest) :]
         finally:
             close(fd)
-        rename(draft, target)
+        rename(draft, f"{folders[0]}/{name()}")
     except OSError:
         if access(draft, F_OK):
             unlink(draft)
-    return name
 
 
 def read_file(path: str) -> bytes:
@@ -78,6 +92,8 @@ def append_file(path: str, data: bytes) -> None:
 
 def path(name: str) -> str:
     """Return the path of a blob, in this recording or else in the parent's."""
+    if name in elsewhere:
+        return elsewhere[name]
     places = [f"{folder}/{name.rpartition('/')[2]}" for folder in folders]
     found = next((place for place in places if access(place, F_OK)), None)
     if found is None and on_missing:

@@ -133,6 +133,8 @@ def adopt(fd: int, resource: Resource) -> int:
     resource.shares += 1
     release(fd)
     table[fd] = resource
+    # Native code that uses the descriptor of a file must be given the file's content, unless it is merely printing.
+    _native.mark_descriptor(fd, resource.kind == files.FILE and fd > 2)
     return fd
 
 
@@ -140,6 +142,7 @@ def release(fd: int) -> None:
     """Take a descriptor that has been closed out of the table. Call this in every mode."""
     resource = table.pop(fd, None)
     if resource is not None:
+        _native.mark_descriptor(fd, 0)
         resource.shares -= 1
         if not resource.shares:
             resource.close()

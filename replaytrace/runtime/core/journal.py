@@ -37,6 +37,8 @@ _interruption = 0  # the address of an exception that a signal's handler raised,
 on_simulate: list[Callable[[], object]] = []
 
 _simulate_at: set[int] = set()
+_native_changes: set[int] = set()  # the inputs before which native code changed a file, in the parent or in this run
+_native_writers = 0
 _inputs: list[Input] | None = None
 _by_name: dict[str, list[Input]] = {}
 _by_key: dict[tuple[str, bytes], list[Input]] = {}
@@ -74,6 +76,11 @@ def start() -> None:
     position = micros = 0
     _inputs = None
     _by_name.clear()
+    _native_changes.clear()
+    if session.native_calls:
+        from replaytrace.wire.native import changes_files
+
+        _native_changes.update([at for at, name, key, ok, _ in session.native_calls if ok and changes_files(name, key)])
 
 
 def intercept(  # noqa: UP047
@@ -117,7 +124,7 @@ def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
     global position, micros
     while True:
         found = match_input(name, key, sent)
-        if position in _simulate_at:
+        if position in _simulate_at or (diverged and (_native_writers or position in _native_changes)):
             simulate_now()
         if _mode != REPLAYING:
             return None
@@ -255,6 +262,17 @@ def diverge() -> None:
 def simulate_at(input_id: int) -> None:
     """Begin to simulate when the replay reaches this input."""
     _simulate_at.add(input_id)
+
+
+def files_changed() -> None:
+    """Note that native code is changing a file. A fork must then simulate, as its parent's inputs may not hold."""
+    _native_changes.add(position)
+
+
+def count_native_writer(change: int) -> None:
+    """Count a file that native code has opened for writing, or with -1 closed. A fork simulates while there is one."""
+    global _native_writers
+    _native_writers += change
 
 
 def simulate_now() -> None:

@@ -35,6 +35,7 @@ rerun = False
 echo = False
 sources: dict[str, str] = {}  # file -> blob, as recorded
 replaced_sources: dict[str, bytes] = {}
+native_calls: list[tuple[Any, ...]] = []  # in a rerun: the recorded `native` annotations of this process
 own_descriptors: set[int] = set()
 
 on_code: list[Callable[[CodeType], object]] = []
@@ -61,6 +62,7 @@ def configure(given: Job) -> None:
     blobs.folders[:] = [f"{place}/blobs" for place in (folder, job.get("parent")) if place]
     if rerun:
         blobs.on_missing = lambda blob: stop("damaged", f"the stored file {blob} is missing")
+        blobs.elsewhere.update(job["on_disk"])
         ancestors.extend(job["ancestors"])
         start.update(ancestors[0]["start"])
         sources.update(job["sources"])
@@ -76,7 +78,7 @@ def _open_log(called: str, keep_steps: bool, from_zero: bool) -> None:
 
 def begin_log(facts: Start) -> None:
     """Open this process's log. In a rerun, the recorded facts stand and the recorded events are replayed."""
-    global pid, echo, events_file
+    global pid, echo, events_file, native_calls
     if not rerun:
         facts = {**facts, "name": name, "pid": getpid(), "clock": (_time_ns(), monotonic_ns())}
         _open_log(name, True, True)
@@ -87,7 +89,7 @@ def begin_log(facts: Start) -> None:
         called = "parent-of-" * len(ancestors) + "main"
         if "forked_from" in facts:
             facts["forked_from"] = "parent-of-" + called
-        events_file = recorded["events"]
+        events_file, native_calls = recorded["events"], recorded["native"]
         _open_log(called, job["keep_steps"] and not ancestors, True)
         _native.follow(blobs.read_file(recorded["events"]), blobs.read_file(recorded["identities"]))
     pid = facts["pid"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from replaytrace.runtime.capture import clock, signals, system
 from replaytrace.runtime.capture.files import handles, pipes
-from replaytrace.runtime.core import descriptors, journal, scheduler, session
+from replaytrace.runtime.core import descriptors, journal, scheduler, session, unordered
 from replaytrace.runtime.simulate.children import SimulatedChildren
 from replaytrace.runtime.simulate.databases import ScratchDatabases
 from replaytrace.runtime.simulate.filesystem.simulator import SimulatedFileSystem, Start
@@ -44,8 +44,9 @@ def files() -> SimulatedFileSystem:
         inherited = session.start["descriptors"]
         user, group = inherited["system"]["getuid"], inherited["system"]["getgid"]
         start = Start(session.start["cwd"], inherited["time"], user, group, inherited["listings"], session.sources)
+        native = unordered.recorded(), lambda: unordered.served
         _files = SimulatedFileSystem(
-            journal, clock.peek_time_ns, start, children(), lambda: system.umask, _inherited_files
+            journal, clock.peek_time_ns, start, children(), lambda: system.umask, _inherited_files, *native
         )
     return _files
 

@@ -8,6 +8,7 @@ from _thread import get_ident
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture.declared import values
 from replaytrace.runtime.core import journal, session
+from replaytrace.runtime.core.unordered import declared_calls
 from replaytrace.wire import inputs
 
 TYPE_CHECKING = False
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 _LAZY = 0x20 | 0x80 | 0x200  # the flags of a generator, a coroutine and an asynchronous generator
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__")
-
-_inside: set[int] = set()  # the threads that are running a declared function
 
 
 class Declared:
@@ -70,7 +69,7 @@ class Declared:
         return declared_input
 
     def _call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if get_ident() in _inside:
+        if get_ident() in declared_calls:
             return function(*arguments, **keywords)
         # An argument that is not data, such as a connection, counts by its type.
         asked = values.encode([list(arguments), dict(sorted(keywords.items()))], lambda v: f"<{type(v).__qualname__}>")
@@ -79,11 +78,11 @@ class Declared:
 
         def perform() -> Any:
             before = set(sys.modules)
-            _inside.add(get_ident())
+            declared_calls.add(get_ident())
             try:
                 result = _native.blocking(function, *arguments, **keywords)
             finally:
-                _inside.discard(get_ident())
+                declared_calls.discard(get_ident())
             imported = [name for name in sys.modules if name not in before]
             try:
                 return values.encode(result), imported, None

@@ -33,7 +33,7 @@ from replaytrace.runtime.capture.files.streams import Stream, Unlogged
 from replaytrace.runtime.core import blobs, journal, session
 from replaytrace.runtime.core.descriptors import LIBRARY, Resource, adopt, error, occupy, placeholder, table
 from replaytrace.wire import files
-from replaytrace.wire.status import BLOCK_SIZE, FIFO, FOLDER, FORMAT, MODE, REGULAR, freeze
+from replaytrace.wire.status import BLOCK_SIZE, FIFO, FOLDER, FORMAT, MODE, REGULAR, Status, freeze
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ SNAPSHOT_LIMIT = 1 << 20
 SNAPSHOT_BUDGET = 64 << 20  # past it, a program that peeks into many files stores only the smallest whole
 _INLINE_SNAPSHOT = 4096
 _INLINE_READ = 256  # short reads stay legible in the log
+_ON_CONTENT = ("write", "pwrite", "seek", "ftruncate")
 _STANDARD = {"/dev/stdout": 1, "/dev/stderr": 2, "/dev/fd/1": 1, "/dev/fd/2": 2}
 
 opened = 0
@@ -88,11 +89,15 @@ class File(Resource):
 
     kind = files.FILE
     seekable = True
+    shared: Callable[[bool], None] | None = None
+    """Set once native code has used the descriptor, which then has the real content in a rerun too. It is called before
+    each operation that is still an input, and with True at the close."""
 
-    def __init__(self, path: str, serial: int, folder: bool, snapshot: bytes | str | None) -> None:
+    def __init__(self, path: str, serial: int, flags: int, status: Status, snapshot: bytes | str | None) -> None:
         self.label = path
         self.serial = serial
-        self.folder = folder
+        self.flags, self.status = flags, status
+        self.folder = status[MODE] & FORMAT == FOLDER
         self.snapshot = snapshot
         self.offset = 0  # a guess, once the file has been used: another process may share it
         self.used = False
@@ -100,6 +105,10 @@ class File(Resource):
     def intercept(
         self, operation: str, arguments: tuple[Any, ...], perform: Callable[[], Any], sent: Any = None
     ) -> Any:
+        if self.shared:
+            if operation in _ON_CONTENT:
+                return perform()
+            self.shared(False)
         key = (self.label, self.serial, *arguments)
         return journal.intercept(
             files.PREFIX + operation,
@@ -134,6 +143,10 @@ class File(Resource):
         self.offset = int(self.intercept("seek", (offset, whence), lambda: lseek(fd, offset, whence)))
         return self.offset
 
+    def close(self) -> None:
+        if self.shared:
+            self.shared(True)
+
     def _advance(self, data: bytes) -> bytes:
         self.used = True
         self.offset += len(data)
@@ -141,6 +154,8 @@ class File(Resource):
 
     def _fetch(self, operation: str, arguments: tuple[int, ...], fetch: Callable[[], bytes], offset: int) -> bytes:
         """Read as an input. While recording, the program gets the bytes even if a full disk lost their blob."""
+        if self.shared:
+            return fetch()
         data: bytes | None = None
 
         def perform() -> Any:
@@ -263,7 +278,7 @@ def _open(name: str | bytes, key: tuple[str, int, int], perform: Callable[[], tu
         # Compiled code is no output, and marshal does not write the same bytes twice.
         resource = Unlogged(path, status)
     elif kind in (REGULAR, FOLDER):
-        resource = File(path, opened, kind == FOLDER, snapshot)
+        resource = File(path, opened, flags, status, snapshot)
     else:
         resource = Stream(path, files.DEVICE, tty=tty, seekable=kind != FIFO and not tty)
     resource.block_size = status[BLOCK_SIZE]

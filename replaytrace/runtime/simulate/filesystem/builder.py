@@ -9,7 +9,8 @@ from posix import O_APPEND, O_CREAT, O_RDWR, O_TRUNC
 from replaytrace.runtime.capture.files.handles import load
 from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.runtime.simulate.filesystem.tree import Node, OpenFile, Place, walk
-from replaytrace.wire.files import ANONYMOUS, Opened, operation_of
+from replaytrace.wire.files import ANONYMOUS, operation_of
+from replaytrace.wire.native import is_writing
 from replaytrace.wire.status import (
     ACCESSED,
     CHANGED,
@@ -221,8 +222,9 @@ class FileTreeBuilder:
                 node.complete = True
 
     def _open(self, result: Any, path: str, flags: int, mode: int) -> None:
-        _, status, snapshot, existed, _ = Opened(*result)
-        self.opened += 1
+        """An open by native code has its own serial number after the usual fields, and may write unseen."""
+        _, status, snapshot, existed, _, *native = result
+        self.opened += not native
         if flags & ANONYMOUS:
             node = new_node(REGULAR, Content(b"", 0))
             if not path.startswith("/memfd:"):
@@ -234,8 +236,21 @@ class FileTreeBuilder:
             if flags & O_TRUNC and status[MODE] & FORMAT == REGULAR:
                 self._set_exists(node, True, REGULAR)
                 node.content, node.modified, node.volatile = Content(b"", 0), True, False
-        self.open_files[self.opened] = OpenFile(node, flags, snapshot)
+        self.open_files[native[0] if native else self.opened] = OpenFile(node, flags, snapshot)
         self.observe_status(node, status, snapshot)
+        node.volatile |= bool(native) and is_writing(flags)
+
+    def _share(self, whole: Any, path: str, serial: int) -> None:
+        if file := self.open_files.get(serial):
+            node = file.node
+            node.content = Content(*whole[:2])
+            if node.initial and not node.modified:
+                node.initial.content = node.content.copy()
+            node.volatile |= is_writing(file.flags)
+
+    def _save(self, whole: Any, path: str, serial: int) -> None:
+        if file := self.open_files.get(serial):
+            file.node.content, file.node.modified, file.node.volatile = Content(*whole[:2]), True, False
 
     def bytes_read(self, serial: int, packed: Any) -> bytes:
         """Return the bytes of a read, which the log holds directly, as a blob, or as a range of the snapshot."""

@@ -11,6 +11,7 @@ from replaytrace.runtime.simulate.filesystem.builder import new_node, resize, se
 from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.runtime.simulate.filesystem.tree import Node, OpenFile, Place, Unknown, walk
 from replaytrace.wire.files import ANONYMOUS
+from replaytrace.wire.native import is_writing
 from replaytrace.wire.status import (
     BLOCKS,
     CHANGED,
@@ -267,6 +268,22 @@ class FileOperations:
     def fstat(self, path: str, serial: int) -> Status:
         """Return an open file's status."""
         return self._status(self.open_files[serial].node)
+
+    def share(self, path: str, serial: int) -> tuple[bytes | str, int, int]:
+        """Return all that an open file holds, with its size and offset, for native code to use directly."""
+        file = self.open_files[serial]
+        content = file.node.content
+        whole = content and (content.whole if isinstance(content.whole, str) else content.read(0, -1))
+        if content is None or whole is None:
+            raise Unknown
+        file.node.volatile |= is_writing(file.flags)
+        return whole, content.size or 0, file.offset
+
+    def save(self, path: str, serial: int, stored: bytes | str, size: int, offset: int) -> None:
+        """Take in what native code has written to an open file."""
+        node = self.open_files[serial].node
+        node.content, node.volatile = Content(stored, size), False
+        self._touch(node)
 
     def map(self, path: str, serial: int, offset: int, length: int, writes_through: bool) -> int:
         """Check that an open file may be mapped into memory, and return its size."""

@@ -18,12 +18,13 @@ from replaytrace.runtime.simulate.filesystem.operations import FileOperations
 from replaytrace.runtime.simulate.filesystem.tree import Node, Unknown, walk
 from replaytrace.wire import files, sqlite
 from replaytrace.wire.files import Opened, operation_of, path_of, serial_of
+from replaytrace.wire.native import SAVE
 from replaytrace.wire.records import Record
 from replaytrace.wire.status import FOLDER, FORMAT, MODE, REGULAR, freeze
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     from replaytrace.runtime.capture.simulators import Key
@@ -66,7 +67,10 @@ class OutsideChange:
 
 
 class SimulatedFileSystem:
-    """Answers a fork's file operations from memory. `clock` gives the time of day in nanoseconds."""
+    """Answers a fork's file operations from memory. `clock` gives the time of day in nanoseconds.
+
+    `native` has the parent's calls from native code, and `served` tells how many of them this run has come past.
+    """
 
     def __init__(
         self,
@@ -76,9 +80,13 @@ class SimulatedFileSystem:
         children: SimulatedChildren,
         umask: Callable[[], int],
         inherited: tuple[int, dict[int, bytes | str | None]] | None = None,
+        native: Sequence[Input] = (),
+        served: Callable[[], int] = int,
     ) -> None:
         self.recording, self.children = recording, children
-        self.entries = [entry for entry in recording.recorded(files.FILE) if entry.key]
+        self.native_places, self.served = {id(entry): place for place, entry in enumerate(native)}, served
+        self.entries = [entry for entry in native if entry.name.startswith(files.PREFIX)]
+        self.entries += [entry for entry in recording.recorded(files.FILE) if entry.key]
         self.entries += [e for e in recording.recorded(sqlite.CONNECT) if e.ok and sqlite.database_of(e.key)[:1] == "/"]
         self.entries.sort(key=lambda entry: entry.id)
         self.outside_changes: dict[str, list[OutsideChange]] = {}
@@ -145,13 +153,18 @@ class SimulatedFileSystem:
                 _, serial, offset, data = changes.pop(0)
                 if content := self.builder.open_files[serial].node.content:
                     content.write(offset, data)
-            elif upcoming < self.recording.position:
+            elif upcoming < self.recording.position or self._is_served():
                 entry = entries[self.applied]
                 _apply(self.builder, entry)
                 self.uses[path_of(entry.key)] = self.uses.get(path_of(entry.key), 0) + 1
                 self.applied += 1
             else:
                 return
+
+    def _is_served(self) -> bool:
+        """Whether the next entry is a native call that this run has made since its last input."""
+        upcoming = self.entries[self.applied : self.applied + 1]
+        return any(self.native_places.get(id(entry), 1 << 62) < self.served() for entry in upcoming)
 
     def _apply_outside_changes(self, path: str, serial: int | None) -> None:
         """Let the fork see the changes that the parent had seen by the same use of this path."""
@@ -188,7 +201,7 @@ class SimulatedFileSystem:
         operation, path = operation_of(entry.name), path_of(entry.key)
         if not entry.ok or operation in ("stat", "lstat", "listdir", "scandir", "access", "readlink", "chdir"):
             self.builder.apply(entry)
-        elif operation == "open" and (opened := Opened(*entry.result)).existed:
+        elif operation == "open" and (opened := Opened(*entry.result[:5])).existed:
             self.builder.observe_status(self.builder.reach(path).node, opened.status, opened.snapshot)
         elif operation in ("open", "mkdir", "symlink"):
             self.builder.reach(path, False).put(Node(False))
@@ -266,6 +279,8 @@ class SimulatedFileSystem:
                 node.content = Content(data, len(data))
         if name in files.WRITES:
             self.written.setdefault(path, bytearray()).extend(extra[0])
+        elif name == SAVE:
+            self.written.setdefault(path, bytearray()).extend(repr(key[2]).encode())
         method = getattr(self.operations, operation, None)
         if method is None:
             return None if operation in _NO_EFFECT else self._recorded_answer(name, key)
@@ -301,6 +316,8 @@ class SimulatedFileSystem:
         for entry in self.entries[self.applied :]:
             if entry.id < until and entry.name in files.WRITES:
                 theirs.setdefault(path_of(entry.key), bytearray()).extend(entry.sent)
+            elif entry.id <= until and entry.name == SAVE:
+                theirs.setdefault(path_of(entry.key), bytearray()).extend(repr(entry.result[0]).encode())
         written = [path for path in {**theirs, **self.written} if theirs.get(path) != self.written.get(path)]
         return [*written, *replacements.edited, *session.replaced_sources]
 
@@ -311,7 +328,13 @@ def _made_later(root: Node, path: str) -> bool:
 
 
 def _unknown(operation: str, path: str) -> str:
-    what = {"read": "that part of", "pread": "that part of", "listdir": "a listing of", "scandir": "a listing of"}
+    what = {
+        "read": "that part of",
+        "pread": "that part of",
+        "share": "all of",
+        "listdir": "a listing of",
+        "scandir": "a listing of",
+    }
     return f"the fork needs {what.get(operation, f'({operation})')} {path}, which the recording does not hold"
 
 
