@@ -20,7 +20,7 @@ SYSTEM_DATA = (
     *(f"/etc/{name}" for name in ("localtime", "timezone", "zoneinfo", "os-release", "locale.alias", "fonts")),
     *(f"/etc/ssl/{name}" for name in ("certs", "cert.pem", "openssl.cnf")),
     *(f"/etc/pki/{name}" for name in ("ca-trust", "tls/certs", "tls/cert.pem", "tls/openssl.cnf")),
-    *("/etc/ca-certificates", "/etc/crypto-policies"),
+    *("/etc/ca-certificates", "/etc/crypto-policies", "/opt/pyca/cryptography/openssl"),
     *(f"/etc/{name}mime.types" for name in ("", "httpd/", "httpd/conf/", "apache/", "apache2/")),
     *(f"/usr/local/etc/{name}mime.types" for name in ("", "httpd/conf/")),
 )

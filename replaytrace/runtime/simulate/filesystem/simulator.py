@@ -157,6 +157,7 @@ class SimulatedFileSystem:
                 entry = entries[self.applied]
                 _apply(self.builder, entry)
                 self.uses[path_of(entry.key)] = self.uses.get(path_of(entry.key), 0) + 1
+                self.replaced.pop(path_of(entry.key), None)  # The parent saw the old content, so put the new back.
                 self.applied += 1
             else:
                 return

@@ -1,0 +1,39 @@
+"""The files of native libraries replay without the disk, fork, and are never written for real."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import Workspace
+
+PROGRAMS = Path(__file__).parent / "programs"
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("name", "library"),
+    [
+        ("plain_libc", "ctypes"),
+        pytest.param("documents", "h5py", marks=slow),
+        pytest.param("duck", "duckdb", marks=slow),
+        pytest.param("polars_frames", "polars", marks=slow),
+        pytest.param("arrow_and_pandas", "pyarrow", marks=slow),
+    ],
+)
+def test_a_library_replays_and_forks_with_its_files_gone(ws: Workspace, name: str, library: str) -> None:
+    source, data, recording = (PROGRAMS / f"{name}.py").read_text(), ws.root / "data", ws.new_path()
+    data.mkdir()
+    ws.python(ws.write("app.py", source), "setup")
+    recorded = ws.run("record", "-o", recording, ws.root / "app.py")
+    assert "total 7\n" in recorded.stdout
+    assert "native code" not in recorded.stderr
+    shutil.rmtree(data)
+    data.mkdir()
+    assert ws.run("replay", recording).stdout == recorded.stdout
+    ws.write("app.py", source.replace("factor = 1", "factor = 3"))
+    fork = ws.json("fork", recording, "--edited")
+    assert (fork["verdict"], fork["exit_code"]) == ("changed", 0), fork["reason"] + fork["stderr"]
+    assert "total 21\n" in fork["stdout"]
+    assert ws.run("replay", fork["recording"]).stdout == fork["stdout"]
+    assert not list(data.iterdir())
