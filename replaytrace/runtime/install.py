@@ -63,11 +63,6 @@ ON_LIBRARY = {
     "/cryptography/hazmat/bindings/_rust.": "native.openssl:install",
 }
 
-_STANDARD_WITH_OWN_IO = ("_ctypes.", "_dbm.", "_gdbm.")
-_HOOKED_IN_PYTHON = ("libsqlite3.", "libuuid.", "libreadline.", "libedit.", "libtinfo", "libncurses", "libnss_")
-_libraries: list[str] = []
-_served: list[str] = []
-
 
 def main() -> None:
     """Read the job from the command line, and run the program under it. This never returns."""
@@ -146,7 +141,7 @@ def _run() -> None:
 
 def _hook_inputs() -> None:
     """Hook what is built into the interpreter now, and each module of `ON_IMPORT` when the program loads it."""
-    from replaytrace.runtime.capture import clock, identities, memory, processes, system, testruns
+    from replaytrace.runtime.capture import clock, identities, libraries, memory, processes, system, testruns
     from replaytrace.runtime.capture.files import calls, fileio, listings, location, paths, terminal
 
     hooks.install()
@@ -172,7 +167,7 @@ def _hook_inputs() -> None:
     for trigger, target in ON_IMPORT.items():
         _hook_on_import(trigger, *target.split(":"))
     if session.recorded_since(2):
-        linkage.on_library(_hook_libc)
+        linkage.on_library(libraries.hook_libc)
         linkage.on_library(_hook_library)
         _hook_on_import("grpc._cython.cygrpc", "network.rpc.tasks", "install")
     if session.start["input_functions"]:
@@ -184,22 +179,6 @@ def _hook_inputs() -> None:
 
 def _hook_on_import(trigger: str, source: str, function: str) -> None:
     hooks.on_import(trigger, lambda module: getattr(_load(f"capture.{source}"), function)(module))
-
-
-def _hook_libc(path: str) -> None:
-    """Serve a library's calls of the C library, from the moment at which the program first loads native code."""
-    name, is_standard = linkage.file_name(path), "/lib-dynload/" in path
-    if name.startswith(_HOOKED_IN_PYTHON) or (is_standard and not name.startswith(_STANDARD_WITH_OWN_IO)):
-        return
-    _libraries.append(path)
-    # Until then, the system's libraries only serve standard modules, which are hooked in Python.
-    if _served or is_standard or not machine.is_system_data(path) or scope.is_library(path):
-        native = _load("capture.native")
-        if not _served:
-            native.install()
-        for library in _libraries[len(_served) :]:
-            native.redirect(library)
-        _served[:] = _libraries
 
 
 def _hook_library(path: str) -> None:

@@ -39,6 +39,7 @@ on_simulate: list[Callable[[], object]] = []
 _simulate_at: set[int] = set()
 _native_changes: set[int] = set()  # the inputs before which native code changed a file, in the parent or in this run
 _native_writers = 0
+_warned: set[str] = set()
 _inputs: list[Input] | None = None
 _by_name: dict[str, list[Input]] = {}
 _by_key: dict[tuple[str, bytes], list[Input]] = {}
@@ -332,7 +333,10 @@ def inconclusive(message: str) -> NoReturn:
 
 
 def unsupported(name: str) -> None:
-    """Call this before doing something that cannot be replayed. It returns only where it may be done for real."""
+    """Call this before doing what cannot be replayed. A recording warns, and a rerun ends unless it is live."""
+    if _mode == RECORDING and name not in _warned:
+        _warned.add(name)
+        session.warn(f"the program called {name}. This run can be browsed, but not replayed past here.")
     if _mode == RECORDING or (live and diverged):
         intercept(inputs.UNSUPPORTED, name, lambda: None, lambda: None)
     else:

@@ -49,6 +49,12 @@ def unused(name: str, key: tuple[Any, ...]) -> list[int]:
     return _waiting.get((name, key), [])
 
 
+def all_unused(name: str) -> list[tuple[tuple[Any, ...], list[int]]]:
+    """Return each key with which the parent made this call, and what `unused` gives for it."""
+    recorded()
+    return [(key, waiting) for (other, key), waiting in _waiting.items() if other == name]
+
+
 def replayed(name: str, key: tuple[Any, ...]) -> journal.Input | None:
     """Return the parent's answer that fits this point of a replay best, or None if the parent never asked.
 

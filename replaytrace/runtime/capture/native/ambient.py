@@ -8,7 +8,7 @@ from time import monotonic_ns, time_ns
 from replaytrace.runtime import _native
 from replaytrace.runtime.capture import clock, entropy
 from replaytrace.runtime.capture.native import outside
-from replaytrace.runtime.core import journal, linkage, session, unordered
+from replaytrace.runtime.core import journal, linkage, places, session, unordered
 from replaytrace.wire import native
 
 TYPE_CHECKING = False
@@ -21,6 +21,7 @@ _STEADY_READINGS = 1000  # that a rerun makes up a microsecond apart; after them
 _time_ns, _monotonic_ns = _native.pinned(time_ns), _native.pinned(monotonic_ns)
 _stretch = -1  # the number of inputs before the readings that are being counted
 _readings = _made_up = _made_up_at = _latest = 0
+_last_draw = -1  # its place among the recorded calls
 _has_threads = False
 
 
@@ -56,15 +57,30 @@ def _make_up_time() -> int:
 
 
 def _entropy(address: int, size: int) -> int:
-    key = (outside.caller(), size)
-    if not session.rerun:
-        data = urandom(size)
-    elif waiting := unordered.unused(native.ENTROPY, key):
-        data = unordered.recorded()[waiting.pop()].result
-    else:
-        data = entropy.invent(size)
+    key = (outside.caller(), size, _place())
+    data = (_recorded_entropy(key) or entropy.invent(size)) if session.rerun else urandom(size)
     unordered.log(native.ENTROPY, key, data)
     return linkage.write(address, data)
+
+
+def _place() -> str:
+    """Name the line that called the library. A draw that moves to a worker thread then shifts no other line's."""
+    if (frame := _native.program_frame()) is None:
+        return ""
+    return f"{frame.f_code.co_qualname}:{places.recorded_line(frame.f_code.co_filename, frame.f_lineno or 0)}"
+
+
+def _recorded_entropy(key: tuple[str, int, str]) -> bytes | None:
+    """Return this line's next recorded draw. An edited line gets the library's next one that no line has had."""
+    global _last_draw
+    waiting = unordered.unused(native.ENTROPY, key)
+    if not waiting and journal.diverged:
+        others = [each for other, each in unordered.all_unused(native.ENTROPY) if other[:2] == key[:2] and each]
+        waiting = min([each for each in others if each[-1] > _last_draw], key=lambda each: each[-1], default=[])
+    if not waiting:
+        return None
+    _last_draw = waiting.pop()
+    return bytes(unordered.recorded()[_last_draw].result)
 
 
 def _thread() -> None:

@@ -8,8 +8,6 @@ from replaytrace.runtime import _native
 from replaytrace.runtime.core import journal, linkage, session, unordered
 from replaytrace.wire import native
 
-adapted: set[str] = set()
-"""The packages that are recorded at their Python API instead, so that their own calls are no cause for a warning."""
 on_native_thread = False
 
 _reported: set[tuple[str, str]] = set()
@@ -30,7 +28,7 @@ def report(what: str, remedy: str = "") -> int | None:
             reason = f"{library} {what} in native code, which cannot be replayed"
             session.stop("inconclusive" if journal.diverged else "drift", reason)
         return -ECONNREFUSED  # It failed at once when it was recorded.
-    is_covered = library in adapted or (on_native_thread and session.start["input_functions"])
+    is_covered = on_native_thread and session.start["input_functions"]
     if not is_covered and (library, what) not in _reported:
         _reported.add((library, what))
         unordered.log(native.OUTSIDE, (library, what), None)
