@@ -202,7 +202,8 @@ def _step_limit(trace: Trace) -> int | None:
 
 def _stage(process: Trace, scratch: str) -> Recorded:
     """The traced process has no decompressor, so it gets its inputs unpacked."""
-    staged: Any = {"start": process.start, "native": [each.payload for each in process.annotations("native")]}
+    staged: Any = {"start": process.start}
+    staged |= {name: [each.payload for each in process.annotations(name)] for name in ("native", "declared")}
     chunks = read_chunks(process.folder, process.process)
     for name, stream in (("events", EVENTS), ("identities", IDENTITIES)):
         staged[name] = os.path.join(scratch, f"{process.process}.{name}")

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         events: str
         identities: str
         native: list[tuple[Any, ...]]  # the payloads of its `native` annotations
+        declared: list[tuple[int, Any]]  # and of its `declared` ones
 
     class Job(TypedDict, total=False):
         """A job to record a process, or with `ancestors` to run a recorded one again."""

@@ -68,6 +68,58 @@ def test_results_and_errors_are_handed_back(ws: Workspace) -> None:
     assert run.fork("channels=[3]", live=True)["stdout"].startswith("{(3, 1): [Reading(")
 
 
+SHOP = """
+    import array, ctypes
+
+    RATE = 2
+
+    def scaled(amount):
+        return amount * RATE
+
+    class Till:
+        def __init__(self, shop):
+            self.shop, self.link = shop, None
+
+        def total(self, amounts):
+            self.link = self.link or ctypes.CDLL(None)
+            return scaled(sum(amounts) + len(self.shop))
+
+    till, amounts = Till("north"), array.array("i", [1, 2])
+    print("opening")
+    first = till.total(amounts)
+    assert first + till.total(amounts) == 0
+"""
+
+
+def test_a_fork_is_inconclusive_if_a_declared_call_would_now_differ(ws: Workspace) -> None:
+    recording = ws.record_source(SHOP, flags=["--input-function", "app:Till.total"], code=1)
+
+    def fork(old: str, new: str) -> dict:
+        ws.write("app.py", SHOP.replace(old, new))
+        return ws.json("fork", recording, "--edited", code=None)
+
+    assert fork("first = till", "first = -till")["verdict"] == "fixed"
+    for old, new, cause in [
+        ("sum(amounts) +", "sum(amounts) -", "its code has changed"),
+        ("amount * RATE", "0", "scaled has changed"),
+        ("RATE = 2", "RATE = 0", "RATE has changed"),
+        ("[1, 2]", "[-5]", "the array among its arguments (number 2) has changed"),
+        ('print("opening")', 'till.shop = "south"', "`shop` of the Till among its arguments has changed"),
+    ]:
+        forked = fork(old, new)
+        assert forked["verdict"] == "inconclusive" and cause in forked["reason"], forked["reason"]
+
+
+def test_an_argument_that_hides_its_state_makes_a_fork_inconclusive(ws: Workspace) -> None:
+    source = "def total(amounts):\n    return sum(amounts)\n\nassert total(n for n in (1, 2)) == 0"
+    recording = ws.record_source(source, flags=["--input-function", "app:total"], code=1)
+    ws.run("replay", recording)
+    ws.write("app.py", source.replace("(1, 2)", "(1, -1)"))
+    forked = ws.json("fork", recording, "--edited", code=None)
+    assert forked["verdict"] == "inconclusive"
+    assert "the generator among its arguments cannot be compared" in forked["reason"]
+
+
 def test_a_result_that_is_not_data_stops_a_replay_by_name(ws: Workspace) -> None:
     ws.write("device.py", DEVICE)
     source = "import device\nprint(type(device.Meter().handle()))"

@@ -36,6 +36,7 @@ echo = False
 sources: dict[str, str] = {}  # file -> blob, as recorded
 replaced_sources: dict[str, bytes] = {}
 native_calls: list[tuple[Any, ...]] = []  # in a rerun: the recorded `native` annotations of this process
+dependencies: dict[int, Any] = {}  # and by input id, what each call of a declared function depended on
 own_descriptors: set[int] = set()
 
 on_code: list[Callable[[CodeType], object]] = []
@@ -78,7 +79,7 @@ def _open_log(called: str, keep_steps: bool, from_zero: bool) -> None:
 
 def begin_log(facts: Start) -> None:
     """Open this process's log. In a rerun, the recorded facts stand and the recorded events are replayed."""
-    global pid, echo, events_file, native_calls
+    global pid, echo, events_file, native_calls, dependencies
     if not rerun:
         facts = {**facts, "name": name, "pid": getpid(), "clock": (_time_ns(), monotonic_ns())}
         _open_log(name, True, True)
@@ -90,6 +91,7 @@ def begin_log(facts: Start) -> None:
         if "forked_from" in facts:
             facts["forked_from"] = "parent-of-" + called
         events_file, native_calls = recorded["events"], recorded["native"]
+        dependencies = dict(recorded["declared"])
         _open_log(called, job["keep_steps"] and not ancestors, True)
         _native.follow(blobs.read_file(recorded["events"]), blobs.read_file(recorded["identities"]))
     pid = facts["pid"]

@@ -6,7 +6,7 @@ import sys
 from _thread import get_ident
 
 from replaytrace.runtime import _native
-from replaytrace.runtime.capture.declared import values
+from replaytrace.runtime.capture.declared import dependencies, values
 from replaytrace.runtime.core import journal, session
 from replaytrace.runtime.core.unordered import declared_calls
 from replaytrace.wire import inputs
@@ -71,18 +71,30 @@ class Declared:
     def _call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if get_ident() in declared_calls:
             return function(*arguments, **keywords)
-        # An argument that is not data, such as a connection, counts by its type.
-        asked = values.encode([list(arguments), dict(sorted(keywords.items()))], lambda v: f"<{type(v).__qualname__}>")
+        objects: dict[str, object] = {}
+
+        def by_type(value: object) -> str:
+            objects[
+                f"the {type(value).__qualname__} among its arguments" + f" (number {len(objects) + 1})" * bool(objects)
+            ] = value
+            return f"<{type(value).__qualname__}>"
+
+        # In the key, an argument that is not data counts by its type. Its state is among the call's dependencies.
+        asked = values.encode([list(arguments), dict(sorted(keywords.items()))], by_type)
         key = (self.text, *asked)
         unrecorded = []
+        before = set(sys.modules)
+        hashes = dependencies.survey(function, objects) if journal.diverged or not session.rerun else {}
 
         def perform() -> Any:
-            before = set(sys.modules)
+            expected = dependencies.as_in_reruns(hashes)
             declared_calls.add(get_ident())
             try:
                 result = _native.blocking(function, *arguments, **keywords)
             finally:
                 declared_calls.discard(get_ident())
+                dependencies.note_changes(hashes, dependencies.survey(function, objects))
+                _native.annotate("declared", (_native.input_count(), expected))
             imported = [name for name in sys.modules if name not in before]
             try:
                 return values.encode(result), imported, None
@@ -90,14 +102,38 @@ class Declared:
                 unrecorded.append(result)
                 return None, imported, str(problem)
 
-        def simulate() -> Any:
-            if not any(entry.key == key for entry in journal.recorded(inputs.DECLARED)):
-                if journal.live:
-                    return perform()
-                shown = ", ".join([*map(repr, asked[0]), *(f"{name}=..." for name in keywords)])
-                journal.inconclusive(f"the recording has no result of {self.text}({shown:.200})")
-            return journal.recorded_answer(inputs.DECLARED, key)
+        def change_since(entry: journal.Input) -> str | None:
+            if entry.id in session.dependencies:
+                return dependencies.first_change(session.dependencies[entry.id], hashes)
+            file = getattr(getattr(function, "__code__", None), "co_filename", None)  # all that format 1 can tell
+            return "its file was edited" if file in session.replaced_sources else None
 
+        def hand_on(entry: journal.Input) -> None:
+            """Log the parent's dependencies for this call, which a fork of this rerun needs."""
+            if entry.id in session.dependencies:
+                _native.annotate("declared", (_native.input_count(), session.dependencies[entry.id]))
+
+        def simulate() -> Any:
+            waiting = journal.unused(inputs.DECLARED, key)
+            alike = [entry for entry in journal.recorded(inputs.DECLARED) if entry.key == key]
+            for entry in (*reversed(waiting), *reversed(alike)):
+                if not change_since(entry):
+                    waiting[:] = [other for other in waiting if other is not entry]
+                    hand_on(entry)
+                    return entry.value()
+            if journal.live:
+                return perform()
+            if alike:
+                change = change_since(waiting[-1] if waiting else alike[-1])
+                journal.inconclusive(f"a fork does not run the declared input {self.text}, and {change}")
+            shown = ", ".join([*map(repr, asked[0]), *(f"{name}=..." for name in keywords)])
+            journal.inconclusive(f"the recording has no result of {self.text}({shown:.200})")
+
+        if upcoming := _upcoming_call():
+            if journal.diverged and change_since(upcoming):
+                journal.simulate_now()
+            else:
+                hand_on(upcoming)
         data, imported, problem = journal.intercept(inputs.DECLARED, key, perform, simulate)
         if problem:
             journal.unsupported(f"a {problem} returned by the declared input {self.text}")
@@ -105,8 +141,19 @@ class Declared:
                 return function(*arguments, **keywords)
             return unrecorded[0]
         _import_all(imported)
+        for name in imported if session.replaced_sources and not journal.live else ():
+            if getattr(sys.modules.get(name), "__file__", None) in session.replaced_sources:
+                change = f"the module {name}, which it imports, was edited"
+                journal.inconclusive(f"a fork does not run the declared input {self.text}, and {change}")
         # A copy even while recording, so that the program meets the same aliases in every run.
         return values.decode(data)
+
+
+def _upcoming_call() -> journal.Input | None:
+    """Return the recorded call that a replay comes to next. A fork passes over output that it no longer writes."""
+    if (entry := journal.peek()) is None or entry.name == inputs.DECLARED:
+        return entry
+    return next((call for call in journal.recorded(inputs.DECLARED) if call.id > journal.position), None)
 
 
 def _import_all(names: list[str]) -> None:
