@@ -29,13 +29,14 @@ int is_closed(void);
 
 /* libc_files.c */
 
-enum { UNWATCHED, PYTHONS, NATIVE }; /* who opened a descriptor's file */
+enum { UNWATCHED, PYTHONS, NATIVE, STREAM }; /* who opened a descriptor's file; or it is Python's, and no file */
 extern uint8_t descriptor_kinds[1 << 16];
 extern char **machine_folders; /* each with a slash at its end */
 
 struct statx;
 int statx_for(void *caller, int folder, const char *path, int flags, unsigned mask, struct statx *out);
 int open_for(void *caller, int folder, const char *path, int flags, mode_t mode);
+int streaming(void *caller, int fd);
 int close_for(void *caller, int fd);
 
 #pragma GCC visibility pop

@@ -1,5 +1,5 @@
 /* Stands in for the C library's functions on files. Each reduces its many variants to one operation of
- * runtime/capture/native/files.py. Calls on the machine's own files, and reads and writes, go straight through. */
+ * runtime/capture/native/. Calls on the machine's own files, and reads and writes, go straight through. */
 #include "linux/libc_calls.h"
 
 #include <dirent.h>
@@ -53,13 +53,21 @@ static inline int using(void *caller, int fd)
     return fd;
 }
 
+/* What native code itself takes from Python's socket, pipe or standard input is in no log. */
+int streaming(void *caller, int fd)
+{
+    long ignored;
+    if (unlikely(kind_of(fd) == STREAM) && is_served(caller)) ask(&ignored, caller, "stream", "(i)", fd);
+    return fd;
+}
+
 #define FD using(CALLER, fd)
 
-static ssize_t our_read(int fd, void *to, size_t size) { return read(FD, to, size); }
+static ssize_t our_read(int fd, void *to, size_t size) { return read(streaming(CALLER, FD), to, size); }
 static ssize_t our_write(int fd, const void *from, size_t size) { return write(FD, from, size); }
 static ssize_t our_pread(int fd, void *to, size_t size, off_t at) { return pread(FD, to, size, at); }
 static ssize_t our_pwrite(int fd, const void *from, size_t size, off_t at) { return pwrite(FD, from, size, at); }
-static ssize_t our_readv(int fd, const struct iovec *parts, int count) { return readv(FD, parts, count); }
+static ssize_t our_readv(int fd, const struct iovec *parts, int count) { return readv(streaming(CALLER, FD), parts, count); }
 static ssize_t our_writev(int fd, const struct iovec *parts, int count) { return writev(FD, parts, count); }
 static off_t our_lseek(int fd, off_t offset, int whence) { return lseek(FD, offset, whence); }
 static int our_ftruncate(int fd, off_t size) { return ftruncate(FD, size); }

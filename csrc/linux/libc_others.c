@@ -2,13 +2,14 @@
 #include "linux/libc_calls.h"
 
 #include <dlfcn.h>
+#include <netdb.h>
 #include <spawn.h>
 #include <sys/inotify.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
-/* On a library's own threads, clocks and entropy serve its scheduling and its hash tables, and come in no fixed order. */
+/* On a library's own threads, the clock serves its scheduling, and is read too often to log. */
 static int is_programs(void *caller) { return in_program() && is_served(caller); }
 
 /* Clocks. The monotonic ones stay real, because a library times its waits for its own threads by them. */
@@ -46,7 +47,7 @@ static time_t our_time(time_t *out)
 static int drawn(void *caller, void *to, size_t size)
 {
     long done;
-    return size && is_programs(caller) && ask(&done, caller, "entropy", "(ln)", (long)to, (Py_ssize_t)size);
+    return size && is_served(caller) && ask(&done, caller, "entropy", "(ln)", (long)to, (Py_ssize_t)size);
 }
 
 static ssize_t our_getrandom(void *to, size_t size, unsigned flags) { return drawn(CALLER, to, size) ? (ssize_t)size : syscall(SYS_getrandom, to, size, flags); }
@@ -87,6 +88,12 @@ void *const openssl_generator[] = {openssl_succeed, openssl_bytes, NULL, openssl
 
 static int our_connect(int fd, const struct sockaddr *to, socklen_t size) { UNREPLAYABLE(CONNECTION, result && errno != EINPROGRESS, -1, connect(fd, to, size)); }
 static int our_listen(int fd, int backlog) { UNREPLAYABLE("listens for connections", result, -1, listen(fd, backlog)); }
+static int our_getaddrinfo(const char *host, const char *service, const struct addrinfo *hints, struct addrinfo **found)
+{
+    if (!host || (hints && hints->ai_flags & AI_NUMERICHOST)) return getaddrinfo(host, service, hints, found);
+    UNREPLAYABLE("looks up a host", result, EAI_NONAME, getaddrinfo(host, service, hints, found));
+}
+
 static int our_system(const char *command) { UNREPLAYABLE(COMMAND, 0, -1, system(command)); }
 static FILE *our_popen(const char *command, const char *mode) { UNREPLAYABLE(COMMAND, !result, NULL, popen(command, mode)); }
 static int our_inotify_add_watch(int fd, const char *path, uint32_t mask) { UNREPLAYABLE("watches files", result < 0, -1, inotify_add_watch(fd, path, mask)); }
@@ -96,6 +103,9 @@ static ssize_t our_sendto(int fd, const void *from, size_t size, int flags, cons
     if (!to || to->sa_family == AF_NETLINK) return sendto(fd, from, size, flags, to, to_size);
     UNREPLAYABLE("sends a datagram", result < 0, -1, sendto(fd, from, size, flags, to, to_size));
 }
+
+static ssize_t our_recv(int fd, void *to, size_t size, int flags) { return recv(streaming(CALLER, fd), to, size, flags); }
+static ssize_t our_recvmsg(int fd, struct msghdr *to, int flags) { return recvmsg(streaming(CALLER, fd), to, flags); }
 
 #define SPAWN(name)                                                                                         \
     static int our_##name(pid_t *pid, const char *file, void *actions, void *options, char **argv, char **environment) \
@@ -134,7 +144,8 @@ static long our_syscall(long number, long a, long b, long c, long d, long e, lon
 const StandIn other_stand_ins[] = {
     OURS(clock_gettime), OURS(timespec_get), OURS(gettimeofday), OURS(time),
     OURS(getrandom), OURS(getentropy), OURS(arc4random), OURS(arc4random_buf), {"_ZNSt13random_device9_M_getvalEv", our_arc4random},
-    OURS(connect), OURS(listen), OURS(sendto), OURS(system), OURS(popen), OURS(posix_spawn), OURS(posix_spawnp),
+    OURS(getaddrinfo), OURS(connect), OURS(listen), OURS(sendto), OURS(recv), OURS(recvmsg),
+    OURS(system), OURS(popen), OURS(posix_spawn), OURS(posix_spawnp),
     OURS(inotify_add_watch), OURS(pthread_create), OURS(syscall),
     {NULL},
 };

@@ -12,16 +12,16 @@ slow = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("name", "library"),
+    "name",
     [
-        ("plain_libc", "ctypes"),
-        pytest.param("documents", "h5py", marks=slow),
-        pytest.param("duck", "duckdb", marks=slow),
-        pytest.param("polars_frames", "polars", marks=slow),
-        pytest.param("arrow_and_pandas", "pyarrow", marks=slow),
+        "plain_libc",
+        pytest.param("documents", marks=slow),
+        pytest.param("duck", marks=slow),
+        pytest.param("polars_frames", marks=slow),
+        pytest.param("arrow_and_pandas", marks=slow),
     ],
 )
-def test_a_library_replays_and_forks_with_its_files_gone(ws: Workspace, name: str, library: str) -> None:
+def test_a_library_replays_and_forks_with_its_files_gone(ws: Workspace, name: str) -> None:
     source, data, recording = (PROGRAMS / f"{name}.py").read_text(), ws.root / "data", ws.new_path()
     data.mkdir()
     ws.python(ws.write("app.py", source), "setup")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+UNWATCHED, PYTHONS, NATIVE, STREAM = range(4)  # for `_native.mark_descriptor`, as in csrc/linux/libc_calls.h
+
 # The program may replace these in the module; ours stay.
 _open, _close, _dup2, _fstat = posix.open, posix.close, posix.dup2, posix.fstat
 _read, _write, _lseek, _set_inheritable = posix.read, posix.write, posix.lseek, posix.set_inheritable
@@ -134,7 +136,8 @@ def adopt(fd: int, resource: Resource) -> int:
     release(fd)
     table[fd] = resource
     # Native code that uses the descriptor of a file must be given the file's content, unless it is merely printing.
-    _native.mark_descriptor(fd, resource.kind == files.FILE and fd > 2)
+    is_file = resource.kind == files.FILE and fd > 2
+    _native.mark_descriptor(fd, PYTHONS if is_file else UNWATCHED if resource is LIBRARY else STREAM)
     return fd
 
 
@@ -142,7 +145,7 @@ def release(fd: int) -> None:
     """Take a descriptor that has been closed out of the table. Call this in every mode."""
     resource = table.pop(fd, None)
     if resource is not None:
-        _native.mark_descriptor(fd, 0)
+        _native.mark_descriptor(fd, UNWATCHED)
         resource.shares -= 1
         if not resource.shares:
             resource.close()

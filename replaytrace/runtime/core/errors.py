@@ -40,6 +40,8 @@ def decode(data: tuple[str, str, tuple[Any, ...], dict[str, Any]]) -> BaseExcept
     """Rebuild an exception from what `encode` made. A type that is not loaded gets a stand-in of its name."""
     module, qualname, arguments, attributes = data
     kind = hooks.find_loaded(module, qualname) or hooks.find_loaded("_" + module, qualname)
+    if kind is None and module == "builtins":  # The interpreter is shutting down, and has emptied `sys.modules`.
+        kind = globals()["__builtins__"].get(qualname)
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):
         kind = type(qualname, (Exception,), {"__module__": module})
     error: BaseException = kind.__new__(kind, *arguments)

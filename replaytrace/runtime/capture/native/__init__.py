@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HANDLERS: dict[str, Callable[..., int | None]] = {**paths.HANDLERS, **opened.HANDLERS, **ambient.HANDLERS}
-_HANDLERS["outside"] = outside.report
+_HANDLERS |= {"outside": outside.report, "stream": outside.report_stream}
 _ON_DESCRIPTORS = ("close", "dup", "fstat", "readdir", "rewinddir")
 
 # OpenSSL mixes addresses into its generator, so its seeds would be secrets that replay nothing.

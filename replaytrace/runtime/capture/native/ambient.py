@@ -1,8 +1,9 @@
-"""Serves the time of day and entropy to native code on the program's threads, and logs that a library has threads."""
+"""Serves the time of day and entropy to native code, and logs that a library has threads."""
 
 from __future__ import annotations
 
 from posix import urandom
+from sys import _current_frames
 from time import monotonic_ns, time_ns
 
 from replaytrace.runtime import _native
@@ -64,8 +65,9 @@ def _entropy(address: int, size: int) -> int:
 
 
 def _place() -> str:
-    """Name the line that called the library. A draw that moves to a worker thread then shifts no other line's."""
-    if (frame := _native.program_frame()) is None:
+    """Name the line that called the library. A library's worker thread counts as working for the main thread."""
+    frame = [*_current_frames().values()][-1] if outside.on_native_thread else _native.program_frame()
+    if frame is None:
         return ""
     return f"{frame.f_code.co_qualname}:{places.recorded_line(frame.f_code.co_filename, frame.f_lineno or 0)}"
 

@@ -31,6 +31,7 @@ from replaytrace.runtime.capture.files import listings, location, replacements
 from replaytrace.runtime.capture.files.handles import File
 from replaytrace.runtime.capture.native import contents, outside
 from replaytrace.runtime.core import blobs, descriptors, journal, linkage, session, unordered
+from replaytrace.runtime.core.descriptors import NATIVE, UNWATCHED
 from replaytrace.wire import files, native
 from replaytrace.wire.native import Whole
 from replaytrace.wire.status import BLOCKS, FOLDER, FORMAT, INODE, MODE, SIZE, Status, altered
@@ -39,7 +40,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-UNWATCHED, PYTHONS, NATIVE = range(3)
 _F_DUPFD_CLOEXEC = 1030
 _APART = 512  # a rerun's native descriptors start here, away from the numbers that Python's had
 _ENTRY_SIZE = 280  # of a `struct dirent`
