@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the kernel's pa
 
 NATIVE = """
 import ctypes, os, struct, sys
-libc = ctypes.CDLL(None)
+libc = ctypes.CDLL(None, handle=-1)  # RTLD_NEXT finds the real functions, and so goes round the recorder
 path, port, pid = sys.argv[1].encode(), int(sys.argv[2]), int(sys.argv[3])
 address = struct.pack("=H", 2) + struct.pack("!H4B8x", port, 127, 0, 0, 1)
 
