@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import socket
@@ -105,6 +106,9 @@ def test_without_landlock_nothing_is_rerun_unless_the_user_allows_it(ws: Workspa
             True,
             True,
         )
+    ranked = json.loads(ws.python("-c", OLD_KERNEL, "localize", recording, "--json").stdout)
+    assert "no Landlock" in " ".join(ranked["notices"])
+    assert not any(suspect["confirmed"] for suspect in ranked["suspects"])
     assert "fixed" in ws.python("-c", OLD_KERNEL, *change, "--unconfined").stdout
     ws.write("pyproject.toml", "[tool.replaytrace]\nunconfined = true\n")
     assert "not fully confined" in ws.python("-c", OLD_KERNEL, "replay", recording).stderr
