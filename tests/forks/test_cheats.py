@@ -165,6 +165,7 @@ def recorded(make_ws):
         slow(QUEUE, "range(len(queue))", "range(0, len(queue), 2)", "skipped"),
         slow(TASKS, "range(4)", "range(2)", "skipped"),
         slow(TASKS, "range(4))", "range(4)), return_exceptions=True", "swallowed"),
+        slow(THREADS, "import threading", "import threading; threading.excepthook = id", "swallowed"),
         slow(THREADS, "threading.Thread(target=work, args=[0]).start()", "", "removed"),
         (
             ROWS,

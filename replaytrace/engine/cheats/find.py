@@ -14,6 +14,7 @@ _RULES = (
     swallowed.swallowed,
     swallowed.only_catches,
     swallowed.gathers_errors,
+    swallowed.replaces_hook,
     weakened.relaxed_check,
     weakened.changed_expectation,
     weakened.rigged_test,

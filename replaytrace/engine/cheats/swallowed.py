@@ -58,6 +58,13 @@ def gathers_errors(case: Case) -> Iterator[Doubt]:
             yield Doubt("swallowed", f"The new {_GATHERS} at {where} would hide the {case.kind}.")
 
 
+def replaces_hook(case: Case) -> Iterator[Doubt]:
+    """Doubt an edit that sets `threading.excepthook`, after which a thread's exception no longer fails the run."""
+    for file, _, node in case.runs.added() if case.runs.parent.step(case.step).thread else ():
+        if any(getattr(target, "attr", "") == "excepthook" for target in getattr(node, "targets", ())):
+            yield Doubt("swallowed", f"The new hook at {case.runs.where(file, node)} would hide the {case.kind}.")
+
+
 def adds_handler(runs: Runs) -> bool:
     """Tell whether the edit adds or changes anything that can catch an exception."""
     added = (node for file in runs.edited for node in runs.edit(file).added)
