@@ -118,6 +118,7 @@ class Recording:
         timeout: float | None = None,
         root: StrPath | None = None,
         data: bool = False,
+        database: str | None = None,
     ) -> Forked:
         """Change something in the past. The result's `recording` is a path that `replaytrace.open` takes."""
         from replaytrace.query.changes import from_options
@@ -125,7 +126,7 @@ class Recording:
         changes = from_options(at, set=set, flip=flip, returns=returns, raises=raises, call=call, schedule=schedule)
         changes = from_options(input=input, patch=patch, edited=edited, root=root, data=data) + changes
         session = self._session.for_moment(at)
-        return session.fork(changes, output=output, live=live, max_steps=max_steps, timeout=timeout)
+        return session.fork(changes, output=output, live=live, database=database, max_steps=max_steps, timeout=timeout)
 
     def sweep(
         self,

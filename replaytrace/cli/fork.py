@@ -58,6 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="PATH", help="where to put the new recording")
     parser.add_argument("--force", action="store_true", help="replace a recording at that path")
     parser.add_argument("--live", action="store_true", help="really do what the recording cannot answer")
+    parser.add_argument("--database", metavar="DSN", help="run new SQL on this PostgreSQL server, and roll it back")
     parser.add_argument("--max-steps", metavar="N", type=common.positive, help="stop this many steps after the change")
     parser.add_argument("--timeout", metavar="S", type=common.seconds, help="stop a fork after this many seconds")
     parser.add_argument("-j", "--jobs", metavar="N", type=common.positive, help="forks of a sweep to run at once")
@@ -81,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
     if args.scheduler:
         raise ReplaytraceError("--scheduler is for sweeps. Add --sweep TARGET=VALUES or --schedule 1..N.")
     limits = {"max_steps": args.max_steps, "timeout": args.timeout}
-    forked = session.fork(fixed, output=args.output, force=args.force, live=args.live, **limits)
+    forked = session.fork(fixed, output=args.output, force=args.force, live=args.live, database=args.database, **limits)
     for text in forked.notices:
         common.notice(args, text)
     if args.json:
@@ -181,6 +182,10 @@ def _sweep(args: argparse.Namespace, session: Session, fixed: list[ForkChange], 
 
     if args.live or args.output:
         raise ReplaytraceError("A sweep keeps no recording and is never live. Leave out -o and --live, or fork once.")
+    if args.database is not None:
+        raise ReplaytraceError(
+            "The forks of a sweep would wait for each other's locks. Leave out --database, or fork once."
+        )
     if math.prod(map(len, varied)) > MAX_SWEEP:
         raise ReplaytraceError(f"That sweep has more than {MAX_SWEEP:,} forks. Try fewer values.")
     choices = list(itertools.product(*varied))

@@ -18,7 +18,7 @@ from replaytrace.query import Session
 from replaytrace.query.events import Event, Kind, details, find_event, replacement, side_by_side, tokens
 from replaytrace.query.text import count
 
-_STYLES = {"model": "magenta", "tool": "cyan", "http": "blue", "sql": "green", "process": "yellow"}
+_STYLES = {"model": "magenta", "tool": "cyan", "http": "blue", "sql": "green", "redis": "green", "process": "yellow"}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -119,7 +119,7 @@ def _show_with_workers(args: Namespace, session: Session, events: list[Event]) -
 def _show_all(args: Namespace, session: Session, events: list[Event]) -> None:
     shown = [(number, event) for number, event in enumerate(events, 1) if _wanted(args, event)]
     if not shown:
-        what = "such events" if args.kind or args.status else "model calls, HTTP, SQL or subprocesses"
+        what = "such events" if args.kind or args.status else "model calls, HTTP, database commands or subprocesses"
         children = " Its children have their own: see --process." if len(session.trace.processes) > 1 else ""
         print(f"This process has no {what}.{children}")
         return

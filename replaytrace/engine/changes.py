@@ -194,11 +194,11 @@ def options(trace: Trace, changes: Iterable[ForkChange]) -> list[str]:
     return words
 
 
-def command(trace: Trace, changes: Iterable[ForkChange], *, live: bool = False) -> str:
-    """The shell command that repeats a fork."""
+def command(trace: Trace, changes: Iterable[ForkChange], *, live: bool = False, database: bool = False) -> str:
+    """The shell command that repeats a fork. A DSN may hold a password, so it is left for the user to fill in."""
     process = [] if trace.process == "main" else ["--process", trace.process]
     words = ["replaytrace", "fork", short_path(trace.folder), *process, *options(trace, changes)]
-    return shlex.join(words + ["--live"] * live)
+    return shlex.join(words + ["--live"] * live + ["--database", "DSN"] * database)
 
 
 def alternatives(text: str, at: When | None, call: str | None = None) -> list[ForkChange]:

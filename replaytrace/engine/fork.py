@@ -17,6 +17,7 @@ from replaytrace.engine.chance import Attempt, judge_fairly
 from replaytrace.engine.changes import ForkChange, command, options
 from replaytrace.engine.cheats.find import find_doubts
 from replaytrace.engine.children import reached_child
+from replaytrace.engine.database import Server
 from replaytrace.engine.detailed import reaching
 from replaytrace.engine.luck import Replays
 from replaytrace.engine.observed import Observed, outcome_of
@@ -86,7 +87,7 @@ class Baseline:
             return attempt([])
         answers = [action for action in actions if action["module"] == "answers"]
         self._replays = self._replays or Replays(
-            self.trace, self.outcome, runner.limits, runner.cancel, plan.forked_too, answers
+            self.trace, self.outcome, runner.limits, runner.cancel, plan.forked_too, answers, options.get("database")
         )
         return judge_fairly(self._replays, plan, folder, attempt, once=live)
 
@@ -126,6 +127,7 @@ def fork(
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
     live: bool = False,
+    database: str | None = None,
     max_steps: int | None = None,
     timeout: float | None = None,
     echo: bool = False,
@@ -136,17 +138,23 @@ def fork(
     """Run a recording again with changes, keep that run as a new recording, and judge it against its parent.
 
     `max_steps` counts from the first change. With `live`, what the recording cannot answer is really done.
+    `database` is the DSN of a server that runs the statements that the recording cannot answer, and rolls them back.
     """
     if output is not None and os.path.commonpath([os.path.realpath(output), own := os.path.realpath(trace.folder)]) in (
         os.path.realpath(output),
         own,
     ):
         raise ReplaytraceError("A fork cannot take the place of its parent, or lie inside it. Give -o another path.")
+    if live and database is not None:
+        raise ReplaytraceError("--live lets the program commit, and --database promises that it cannot. Give only one.")
+    server = None if database is None else Server.check(database, trace)
     baseline = Baseline(parent_with_steps(trace, changes, cancel))
     runner = Runner(baseline.trace, Limits(max_steps, timeout), cancel)
     plan = replace(make_plan(runner, changes), forked_too=forked_too)
     with _destination(output, force) as (draft, folder):
-        attempt = baseline.run(runner, plan, draft, actions, live=live, echo=echo)
+        attempt = baseline.run(runner, plan, draft, actions, live=live, echo=echo, database=server)
+        if server and not server.was_asked:
+            plan.notices.append("The server of --database was not asked: the fork ran no statement that needed it.")
         judged, after, made = attempt.judged, attempt.outcome, Trace(draft)
         if judged.verdict == "fixed" and baseline.unchecked and not plan.sources:
             avoided = checking.avoidance(baseline.trace, made)
@@ -161,7 +169,7 @@ def fork(
         outcome=after,
         before=baseline.outcome,
         changes=tuple(plan.descriptions),
-        command=command(trace, changes, live=live),
+        command=command(trace, changes, live=live, database=server is not None),
         notices=tuple(plan.notices),
     )
 

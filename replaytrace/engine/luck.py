@@ -30,6 +30,7 @@ from replaytrace.wire import chance
 from replaytrace.wire.flaky import SEEN_FILE
 
 if TYPE_CHECKING:
+    from replaytrace.engine.database import Server
     from replaytrace.wire.actions import Action
     from replaytrace.wire.chance import Chance, Edit, Luck, Variation
     from replaytrace.wire.flaky import Seen
@@ -69,6 +70,7 @@ class Replays:
     forked_too: frozenset[str] = frozenset()
     answers: Sequence[Action] = ()
     """The children that are forked with the same edit, and the actions that give an edited run their new answers."""
+    database: Server | None = None
 
     @cached_property
     def failed_tests(self) -> list[str]:
@@ -166,6 +168,7 @@ class Replays:
                 fork=True,
                 forked_too=self.forked_too,
                 sources=sources,
+                database=self.database,
                 max_steps=self.limits.last_step(self.trace, None),
                 timeout=copy_seconds if into else self.limits.seconds(self.trace) + seconds,
                 keep_steps=into is not None,

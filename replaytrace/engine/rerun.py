@@ -29,6 +29,7 @@ from replaytrace.runtime.core.command import Command
 from replaytrace.temporary import temporary_folder
 
 if TYPE_CHECKING:
+    from replaytrace.engine.database import Server
     from replaytrace.wire.actions import Action
     from replaytrace.wire.job import Job, Recorded
 
@@ -68,6 +69,7 @@ def rerun(
     inherit: bool = True,
     fork: bool = False,
     live: bool = False,
+    database: Server | None = None,
     sources: Mapping[str, bytes] | None = None,
     forked_too: frozenset[str] = frozenset(),
     echo: bool = False,
@@ -98,7 +100,7 @@ def rerun(
     meta |= {"id": os.path.basename(folder), "created": time.time(), "detail": detail}
     # An unfinished fork must never pass for a run that really happened.
     write_meta(folder, {**meta, "parent": trace.folder} if fork else meta)
-    with temporary_folder() as scratch:
+    with temporary_folder() as scratch, database.serving(scratch) if database else contextlib.nullcontext():
         job: Job = {
             "name": start["name"],
             "include": start.get("include", []),
@@ -115,6 +117,7 @@ def rerun(
             "actions": [*inherited, *actions],
             "fork": fork,
             "live": live,
+            "database": (database.stands_for,) if database else None,
             "unconfined": allows_unconfined(),
             "readable": readable_paths(ancestors, on_disk.values(), runs_new_code=fork or bool(actions)),
             "on_disk": on_disk,

@@ -103,7 +103,10 @@ def fork_all(trace: Trace, changes: Sequence[ForkChange], *, cancel: Event | Non
     write_meta(kept.recording, {**meta, "fork": {**meta["fork"], **whole.judgement_json()}})
     verdicts = {name: judged[name].verdict for name in trace.processes if name in judged}
     return replace(
-        kept, **vars(whole), processes=verdicts, command=command(trace, changes, live=bool(options.get("live")))
+        kept,
+        **vars(whole),
+        processes=verdicts,
+        command=command(trace, changes, live=bool(options.get("live")), database=options.get("database") is not None),
     )
 
 

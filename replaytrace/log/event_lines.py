@@ -22,7 +22,7 @@ _CALLED = {
     ENTROPY: "random|uuid|token|seed|rng",
     processes.PROCESS: "run|call|check_output|open|system|start",
     "sql": "execute|commit|query",
-    **dict.fromkeys(("model", "http", *network.TRAFFIC_KINDS), _SENDS),
+    **dict.fromkeys(("model", "http", "redis", *network.TRAFFIC_KINDS), _SENDS),
 }
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from replaytrace.log.text import printable, shorten
 from replaytrace.wire import network
+from replaytrace.wire.databases import without_password
 
 
 class _Brief(reprlib.Repr):
@@ -31,6 +32,7 @@ def summarize(name: str, key: Any, sent: Any, ok: bool, result: Any) -> str:
     key = () if key is None else key if isinstance(key, tuple) else (key,)
     if name.partition(".")[0] in network.TRAFFIC_KINDS and len(key) > 1:
         key = (network.SocketKey(*key[:2]).label,)  # The peer says more than a socket's number or a buffer's size.
+        sent = without_password(sent) if isinstance(sent, bytes) else sent
     text = f"{name}({', '.join(map(brief, key[:8]))})"
     if sent is not None:
         text += f" sent {brief(sent)}"

@@ -11,6 +11,7 @@ from replaytrace.engine.suspects import native_suspects
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.text import shorten
 from replaytrace.wire import inputs
+from replaytrace.wire.databases import is_write
 
 if TYPE_CHECKING:
     from replaytrace.engine.changes import ForkChange
@@ -47,6 +48,8 @@ def _writes(trace: Trace, since: int) -> Iterator[str]:
             continue
         if event.http and not event.http.served and event.http.method not in _SAFE_METHODS:
             yield f"{event.http.method} {event.http.url}"
+        elif event.database and is_write(event.database.system, event.database.statement):
+            yield f"{event.database.system}: {event.title}"
         elif event.kind == "process":
             yield f"the command {event.text}"
     for each in trace.inputs():

@@ -344,6 +344,7 @@ class Session:
         output: StrPath | None = None,
         force: bool = False,
         live: bool = False,
+        database: str | None = None,
         max_steps: int | None = None,
         timeout: float | None = None,
         compare: bool = True,
@@ -357,7 +358,15 @@ class Session:
         if live and (writes := repeated_writes(trace, changes)):
             self.controls.tell(writes)
         forked = fork_all(
-            trace, changes, output=output, force=force, live=live, max_steps=max_steps, timeout=timeout, cancel=cancel
+            trace,
+            changes,
+            output=output,
+            force=force,
+            live=live,
+            database=database,
+            max_steps=max_steps,
+            timeout=timeout,
+            cancel=cancel,
         )
         if compare and (process := read_meta(forked.recording)["fork"]["process"]) != self.process:
             trace = Trace(self.folder, process)

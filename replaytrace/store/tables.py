@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from replaytrace.log import databases
 from replaytrace.log._decoder import make_encodable
 from replaytrace.log.changes import FLOAT, INTEGER, KINDS, Site, batches
 from replaytrace.log.steps import RETURN, UNWIND
@@ -213,9 +214,13 @@ class Loader:
         insert_rows(self._db, "_exceptions", rows)
 
     def _load_inputs(self, trace: Trace) -> None:
+        decoded = databases.summaries(trace)
         for start in range(0, trace.input_count, 50_000):
             inputs = trace.inputs(start=start, stop=start + 50_000)
-            rows = ((i.id, i.step, i.kind, i.summary, trace.process, i.name, i.ok, i.micros / 1000) for i in inputs)
+            rows = (
+                (i.id, i.step, i.kind, decoded.get(i.id) or i.summary, trace.process, i.name, i.ok, i.micros / 1000)
+                for i in inputs
+            )
             insert_rows(self._db, "_inputs", rows)
             self._advance(start / trace.input_count)
 

@@ -59,6 +59,7 @@ if TYPE_CHECKING:
         actions: list[Action]
         fork: bool
         live: bool  # whether the fork may reach the real world
+        database: tuple[str | None] | None  # with `--database`: the recorded database that its server stands for
         unconfined: bool  # whether to run on a system that cannot confine native code
         readable: list[str] | None  # what may be read beside the machine's files; None for everything
         on_disk: dict[str, str]  # fingerprint -> path, for each file that was too large to store and has not changed

@@ -91,7 +91,7 @@ def _observe(trace: Trace) -> tuple[Behaviour, Outcome]:
         elif event.tool:
             arguments = json.dumps(event.tool.arguments, sort_keys=True, ensure_ascii=False)
             seen["tool call \0"].append(Item(event.end_step, f"{event.tool.name}({arguments}) -> {event.outcome}"))
-        else:
+        elif not event.database:  # whose bytes are among those sent over the network
             seen["SQL statement \0" if event.kind == "sql" else "command \0"].append(Item(event.step, event.text))
     return seen, outcome
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from replaytrace.analysis.timeline import databases
 from replaytrace.analysis.timeline.events import Event, ModelCall, Timeline, ToolCall, ToolRequest
 from replaytrace.analysis.timeline.providers import model_call
 from replaytrace.analysis.timeline.wire import Located, read_exchanges
@@ -25,8 +26,8 @@ type Placed = tuple[tuple[float, int], Event]
 
 
 def timeline(trace: Trace) -> Timeline:
-    """Return a recording's model calls, tool calls, HTTP exchanges, SQL statements and subprocesses in order."""
-    exchanges, notices = read_exchanges(trace)
+    """Return a recording's model calls, tool calls, HTTP exchanges, database commands and subprocesses in order."""
+    exchanges, conversations, notices = read_exchanges(trace)
     steps = trace.input_steps()
     placed: list[Placed] = []
     models: list[tuple[Located, Event]] = []
@@ -38,6 +39,8 @@ def timeline(trace: Trace) -> Timeline:
     for located, event in _tool_events(trace, models):
         before = max(located.last_id, int(steps.searchsorted(event.step)) - 1)
         placed.append(((before + 0.5, event.step), event))
+    for recorded in conversations:
+        placed += [((first, event.step), event) for first, event in databases.events(recorded, steps)]
     placed += [*_statements(trace), *_commands(trace)]
     return Timeline([event for _, event in sorted(placed, key=lambda pair: pair[0])], notices)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-Kind = Literal["model", "tool", "http", "sql", "process"]
+from replaytrace.log.databases import DatabaseCommand
+
+Kind = Literal["model", "tool", "http", "sql", "redis", "process"]
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class Event:
     """One row of the timeline. `step` is where it began, and is -1 before the first step.
 
     `title` and `outcome` are one line each. `input_id` is what `fork --input` takes to replace the reply.
-    A model call has both `model` and `http`; for `sql` and `process`, `text` is the statement or the command.
+    A model call has both `model` and `http`; for `sql`, `redis` and `process`, `text` is the statement or the command.
+    `database` is set for PostgreSQL and Redis.
     """
 
     kind: Kind
@@ -95,6 +98,7 @@ class Event:
     model: ModelCall | None = None
     tool: ToolCall | None = None
     http: HttpExchange | None = None
+    database: DatabaseCommand | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, with bodies as text and without the parts that this kind lacks."""
@@ -105,7 +109,7 @@ def _plain_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {
         name: value.decode("utf-8", "replace") if isinstance(value, bytes) else value
         for name, value in pairs
-        if value is not None or name not in ("model", "tool", "http")
+        if value is not None or name not in ("model", "tool", "http", "database")
     }
 
 

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from urllib.parse import urlsplit
 
+from replaytrace.analysis.timeline import databases
 from replaytrace.analysis.timeline.build import signature
 from replaytrace.analysis.timeline.events import Event, HttpExchange, ModelCall, Row, ToolRequest
 
@@ -24,6 +25,8 @@ def details(event: Event) -> list[tuple[str, str]]:
             ("result", event.outcome if event.tool.result is None else event.tool.result),
             ("call", event.tool.moment or ""),
         ]
+    elif event.database:
+        fields = databases.details(event, event.database)
     elif event.http:
         fields = _http_details(event.http)
     else:
@@ -109,6 +112,8 @@ def _content(event: Event) -> str:
         return repr((tool.name, tool.arguments, tool.result, event.outcome))
     if http := event.http:
         return repr((http.method, http.url, http.request_body, http.status, http.response_body, http.error))
+    if command := event.database:
+        return repr((event.text, command.rows, command.copied, command.result, command.error))
     return repr((event.text, event.outcome))
 
 

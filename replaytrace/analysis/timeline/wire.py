@@ -10,6 +10,8 @@ from replaytrace.analysis.timeline.events import HttpExchange
 from replaytrace.log.text import count, size_text
 from replaytrace.log.trace import Trace
 from replaytrace.wire import http
+from replaytrace.wire.commands import Conversation
+from replaytrace.wire.databases import conversation
 from replaytrace.wire.exchanges import Exchange, Part, exchanges, is_served
 from replaytrace.wire.network import TRAFFIC_KINDS, label
 from replaytrace.wire.traffic import Channel, Traffic, error_name
@@ -32,13 +34,17 @@ def _channels(trace: Trace) -> list[Channel]:
     return [channel for channel in Traffic(trace.inputs(*TRAFFIC_KINDS)).channels.values() if not channel.twin]
 
 
-def read_exchanges(trace: Trace) -> tuple[list[Located], list[str]]:
-    """The exchanges, and a notice for each peer whose traffic is something else."""
+def read_exchanges(trace: Trace) -> tuple[list[Located], list[Conversation], list[str]]:
+    """The HTTP exchanges, the connections to databases, and a notice for each peer whose traffic is something else."""
     found: list[Located] = []
+    conversations: list[Conversation] = []
     other: Counter[str] = Counter()
     for channel in _channels(trace):
         if channel.refusal:
             found.append(_refused(channel))
+        if recorded := conversation(channel):
+            conversations.append(recorded)
+            continue
         for exchange in exchanges(channel):
             if exchange.request.message:
                 found.append(_locate(exchange, exchange.request.message))
@@ -50,7 +56,7 @@ def read_exchanges(trace: Trace) -> tuple[list[Located], list[str]]:
     ]
     if len(notices) > 5:
         notices[5:] = [f"The same goes for {count(len(notices) - 5, 'more peer')}"]
-    return sorted(found, key=lambda located: located.first_id), notices
+    return sorted(found, key=lambda located: located.first_id), conversations, notices
 
 
 def outgoing(trace: Trace) -> list[HttpExchange | bytes]:

@@ -18,7 +18,7 @@ from replaytrace.tui.widgets.rows import Rows
 
 type _Row = tuple[tuple[Event | None, ...], bool]
 
-_INKS = {"model": "keyword", "tool": "good", "http": "accent", "sql": "value", "process": "number"}
+_INKS = {"model": "keyword", "tool": "good", "http": "accent", "sql": "value", "redis": "value", "process": "number"}
 
 
 class TimelinePane(Rows, Tab):

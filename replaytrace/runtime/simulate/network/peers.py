@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from replaytrace.wire.network import Shape
 
 # A fork that waits as long as its parent did must time out too, so the gap begins this many microseconds later.
-_MARGIN = 250_000
+MARGIN = 250_000
 _PATIENCE_MICROS = 120_000_000  # of virtual time, for the answer to one request
 
 
@@ -92,7 +92,7 @@ class Server(Connection):
         elif request or (exchange.last and channel.timed_out and not exchange.reply.segments):
             what = self._name(request) if request else excerpt(exchange.request.data)
             message = f"the recorded program stopped waiting for the reply to {what}, and this fork waits longer"
-            self.gap = channel.last.micros + shift + _MARGIN, message
+            self.gap = channel.last.micros + shift + MARGIN, message
 
     def _name(self, request: http.Message) -> str:
         return f"{request.words[0].decode()} {http.url(request, self.secure, label(self.to))}"

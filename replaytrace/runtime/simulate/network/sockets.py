@@ -11,10 +11,12 @@ from replaytrace.runtime.capture import signals
 from replaytrace.runtime.capture.network import endpoints
 from replaytrace.runtime.capture.network.endpoints import Endpoint, TlsSession
 from replaytrace.runtime.capture.network.recorded import recorded_traffic
-from replaytrace.runtime.core import descriptors, journal, scheduler
+from replaytrace.runtime.core import descriptors, journal, scheduler, session
 from replaytrace.runtime.simulate.network import edits
 from replaytrace.runtime.simulate.network.connections import Connection, Listening, Loopback, fail_as, loopback_pair
 from replaytrace.runtime.simulate.network.context import Context
+from replaytrace.runtime.simulate.network.databases.scratch import Link
+from replaytrace.runtime.simulate.network.databases.servers import Databases
 from replaytrace.runtime.simulate.network.datagrams import DatagramRouter, DatagramSocket
 from replaytrace.runtime.simulate.network.loopback import find_loopbacks, resume_loopback
 from replaytrace.runtime.simulate.network.peers import Client, RequestOrder, Server
@@ -40,7 +42,8 @@ def for_this_fork() -> SimulatedNetwork:
     """Build the network from the parent's log and this process's open sockets, with the scheduler as its clock."""
     traffic = recorded_traffic()
     sockets = [end for end in descriptors.table.values() if isinstance(end, Endpoint)]
-    simulated = SimulatedNetwork(traffic, Context(journal, scheduler.wait), sockets, edits.replacements)
+    link = Link(session.scratch, *session.job["database"]) if session.job.get("database") else None
+    simulated = SimulatedNetwork(traffic, Context(journal, scheduler.wait), sockets, edits.replacements, link)
     if any(channel.bound or channel.listening for channel in traffic.channels.values()):
         signals.expect_recorded(simulated.order.holds_signal_until, simulated.has_clients)  # which stop a server
     return simulated
@@ -50,7 +53,8 @@ class SimulatedNetwork:
     """Gives each socket a Connection, chosen by what the socket connects to, and answers the calls on it.
 
     `open_sockets` are those that the program holds when simulating begins. `edited` has the HTTP messages that `fork
-    --input` replaced. The methods that are named after a socket's calls return and raise as those do.
+    --input` replaced, and `link` leads to the server of `--database`. The methods that are named after a socket's
+    calls return and raise as those do.
     """
 
     def __init__(
@@ -59,6 +63,7 @@ class SimulatedNetwork:
         context: Context,
         open_sockets: Iterable[Endpoint],
         edited: dict[tuple[int, int], bytes],
+        link: Link | None = None,
     ) -> None:
         self.traffic, self.context = traffic, context
         endpoints.reserve_numbers(max([*self.traffic.channels, *self.traffic.sessions], default=0) + 1)
@@ -82,6 +87,8 @@ class SimulatedNetwork:
         for channel in channels:
             if channel.number not in inside and (channel.kind != _socket.SOCK_DGRAM or channel.twin):
                 self._index(channel, edits.applied(exchanges(channel), edited))
+        outside = [channel for channel in channels if channel.number in self._scripts]
+        self._databases = Databases(outside, self._scripts, self.context, session.doubt, link)
 
         alive = {end.number: end for end in open_sockets}
         for number, end in alive.items():
@@ -127,9 +134,7 @@ class SimulatedNetwork:
                 connection = Client(self.context, channel, self._scripts[channel.number], self.order)
                 connection.resume(secure)
             else:
-                connection = Server(
-                    self.context, channel, self._scripts[channel.number], self._replies, destination(channel), end.shape
-                )
+                connection = self._server(channel, destination(channel), end)
                 connection.secure = secure
                 connection.resume()
             connection.local = channel.local
@@ -140,6 +145,11 @@ class SimulatedNetwork:
         if self.context.replayed(channel.dialed) or channel.listener:
             connection.peer = channel.peer
         return connection
+
+    def _server(self, channel: Channel | None, to: Any, end: Endpoint) -> Server:
+        script = self._scripts[channel.number] if channel else []
+        database = channel and self._databases.server(channel, self._replies, to, end.shape)
+        return database or Server(self.context, channel, script, self._replies, to, end.shape)
 
     def _resume_loopback(
         self, first: Channel, second: Channel | None, listener: Channel | None, alive: dict[int, Endpoint]
@@ -202,9 +212,9 @@ class SimulatedNetwork:
         """Return a count that grows whenever some socket's readiness may have changed."""
         return self.context.changes
 
-    def start_tls(self, session: TlsSession) -> SimulatedTls:
+    def start_tls(self, tls: TlsSession) -> SimulatedTls:
         """Make the simulation of a TLS session that runs over this network."""
-        return SimulatedTls(session, self)
+        return SimulatedTls(tls, self)
 
     def _free_address(self, end: Endpoint, host: str | None = None) -> Any:
         if end.shape.family == _socket.AF_UNIX:
@@ -246,7 +256,7 @@ class SimulatedNetwork:
         if channel is None and recorded:
             channel = recorded[-1]
         script = self._scripts[channel.number] if channel else []
-        server = Server(self.context, channel, script, self._replies, to, end.shape)
+        server = self._server(channel, to, end)
         server.peer, server.local = to, self._free_address(end)
         if channel:
             self._taken.add(channel.number)
