@@ -99,9 +99,9 @@ class Postgres:
         return made
 
 
-@pytest.fixture(scope="session")
-def postgres_server() -> Iterator[Postgres]:
-    """The shared PostgreSQL server. Call `new_database()` before writing."""
+@contextlib.contextmanager
+def started_postgres() -> Iterator[Postgres]:
+    """Run a new PostgreSQL server for the length of the block."""
     initdb, server, is_ready, openssl = map(program, ("initdb", "postgres", "pg_isready", "openssl"))
     port = free_port()
     with tempfile.TemporaryDirectory() as name:
@@ -125,6 +125,13 @@ def postgres_server() -> Iterator[Postgres]:
             user=_USER,
         ):
             yield Postgres(port, home / "data" / "server.crt")
+
+
+@pytest.fixture(scope="session")
+def postgres_server() -> Iterator[Postgres]:
+    """The shared PostgreSQL server. Call `new_database()` before writing."""
+    with started_postgres() as server:
+        yield server
 
 
 @pytest.fixture
