@@ -37,3 +37,19 @@ def test_a_library_replays_and_forks_with_its_files_gone(ws: Workspace, name: st
     assert "total 21\n" in fork["stdout"]
     assert ws.run("replay", fork["recording"]).stdout == fork["stdout"]
     assert not list(data.iterdir())
+
+
+@slow
+def test_a_fix_is_tried_over_other_luck_while_a_library_has_threads(ws: Workspace) -> None:
+    source = """
+        import random
+        import duckdb
+
+        with duckdb.connect(config={"threads": 4}) as database:
+            total = database.sql(f"select sum(range) from range(4) where range < {5 + random.random()}").fetchone()[0]
+        assert total == 10
+    """
+    recording = ws.record_source(source, code=1)
+    ws.write("app.py", source.replace("range(4)", "range(5)"))
+    fork = ws.json("fork", recording, "--edited")
+    assert (fork["verdict"], fork["doubts"], fork["trials"]["failed"]) == ("fixed", [], 0), fork["reason"]

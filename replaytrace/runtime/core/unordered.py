@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 served = 0
 """How far into the parent's calls this rerun has come: the place of the latest that it used, plus one."""
+has_threads = False
+"""Whether a library has started a thread of its own, which a copy made by `os.fork` would lack."""
 declared_calls: set[int] = set()
 """The threads that are inside a declared input function. The library's workers then work for that function."""
 

@@ -8,7 +8,7 @@ from time import monotonic
 
 from replaytrace.runtime import _frames, _native
 from replaytrace.runtime.capture.network import simulator
-from replaytrace.runtime.core import blobs, journal, session
+from replaytrace.runtime.core import blobs, journal, session, unordered
 from replaytrace.wire.chance import LEDGER_FILE
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ def split(action: Chance) -> Variation:
     """
     journal.simulate_now()
     ledger = f"{session.folder}/{LEDGER_FILE}"
-    if len(_native.thread_numbers()) > 1 or action.get("alone"):
+    if len(_native.thread_numbers()) > 1 or unordered.has_threads or action.get("alone"):
         blobs.append_file(ledger, b"")
         return action["variations"][0]
     if "asyncio" in sys.modules:

@@ -23,7 +23,6 @@ _time_ns, _monotonic_ns = _native.pinned(time_ns), _native.pinned(monotonic_ns)
 _stretch = -1  # the number of inputs before the readings that are being counted
 _readings = _made_up = _made_up_at = _latest = 0
 _last_draw = -1  # its place among the recorded calls
-_has_threads = False
 
 
 def _time() -> int | None:
@@ -46,7 +45,7 @@ def _recorded_time(key: tuple[str]) -> int | None:
         waiting.pop()
     if not (waiting and journal.is_replaying() and recorded[waiting[-1]].id == journal.position):
         return None
-    _latest = recorded[waiting.pop()].result
+    _latest = int(recorded[waiting.pop()].result)
     return _latest
 
 
@@ -86,10 +85,9 @@ def _recorded_entropy(key: tuple[str, int, str]) -> bytes | None:
 
 
 def _thread() -> None:
-    global _has_threads
     # OpenBLAS starts its threads again after `os.fork`.
-    if not _has_threads and "openblas" not in _native.libc_caller():
-        _has_threads = True
+    if not unordered.has_threads and "openblas" not in _native.libc_caller():
+        unordered.has_threads = True
         unordered.log(native.THREAD, (outside.caller(),), None)
 
 

@@ -159,7 +159,8 @@ def _getcwd(address: int, room: int) -> int:
     return linkage.write(address, location.encode(location.cwd)[:room])
 
 
-def _chdir(path: str, real: str, *_: object) -> int:
+def _chdir(folder: int, name: bytes, *_: object) -> int:
+    path, real = _locate(folder, name)
     location.cwd = _intercept("chdir", (path,), lambda: _REAL["chdir"](real) or _REAL["getcwd"]())
     return 0
 
@@ -210,7 +211,7 @@ HANDLERS: dict[str, Callable[..., int | None]] = {
     "readlink": _on_path(_readlink),
     "realpath": _on_path(_realpath),
     "getcwd": _getcwd,
-    "chdir": lambda folder, name, *_: _chdir(*_locate(folder, name)),
+    "chdir": _chdir,
     "name": _name,
     "mkdir": _change("mkdir", 1),
     "unlink": _change("unlink", 0),

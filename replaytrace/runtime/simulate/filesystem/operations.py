@@ -273,8 +273,10 @@ class FileOperations:
         """Return all that an open file holds, with its size and offset, for native code to use directly."""
         file = self.open_files[serial]
         content = file.node.content
-        whole = content and (content.whole if isinstance(content.whole, str) else content.read(0, -1))
-        if content is None or whole is None:
+        if content is None:
+            raise Unknown
+        whole = content.whole if isinstance(content.whole, str) else content.read(0, -1)
+        if whole is None:
             raise Unknown
         file.node.volatile |= is_writing(file.flags)
         return whole, content.size or 0, file.offset
