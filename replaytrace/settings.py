@@ -32,6 +32,7 @@ class Settings:
     input_functions: tuple[str, ...] = ()
     contracts: str | None = None
     unconfined: bool | None = None
+    checkpoint_memory: int | None = None
     model: str | None = None
     api_base: str | None = None
     model_timeout: float | None = None
@@ -75,6 +76,11 @@ def parse_size(value: object) -> int:
     if size <= 0:
         raise ValueError('a size such as 1000000, "500M" or "2G"')
     return size
+
+
+def parse_size_or_zero(value: object) -> int:
+    """The same as `parse_size`, but 0 is allowed."""
+    return 0 if str(value).strip() == "0" else parse_size(value)
 
 
 def _nearest(start: str | os.PathLike[str] | None) -> tuple[str, bytes] | None:
@@ -175,6 +181,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "input_functions": _texts,
     "contracts": _text,
     "unconfined": _switch,
+    "checkpoint_memory": parse_size_or_zero,
     "model": _text,
     "api_base": _text,
     "model_timeout": _seconds,

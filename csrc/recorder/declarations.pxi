@@ -12,6 +12,8 @@ cdef extern from "recorder/native.h":
     PyObject *PyInterpreterState_GetDict(void *)
     object PyInstanceMethod_New(object)
     void PyErr_Clear()
+    int PyGC_Disable()
+    int PyGC_Enable()
     int Py_AtExit(void (*)() noexcept nogil)
     int pthread_atfork(void *, void *, void (*)() noexcept nogil)
     int c_fork "fork"()
@@ -31,6 +33,11 @@ cdef extern from "recorder/native.h":
     const uint8_t *read_int(const uint8_t *, int64_t *)
 
     int sink_open(const char *, uint64_t, int)
+    ctypedef struct ParentChunk:
+        pass
+    void sink_share(const ParentChunk *, size_t)
+    int64_t sink_save()
+    int sink_resume(const char *, int)
     void sink_detach() nogil
     void sink_close() nogil
 
@@ -69,6 +76,7 @@ cdef extern from "recorder/native.h":
         int64_t safepoints, alarm, operand
         int young_limit, collect_limit, mode, counting, chaos, diverged, kind
         uint64_t seed, started, inputs
+        int *young
         const uint8_t *cursor
         const uint8_t *after
     Events events

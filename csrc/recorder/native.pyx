@@ -95,6 +95,20 @@ def open_log(bytes prefix, uint64_t max_size, bint keep_steps, bint from_zero):
     return failure
 
 
+def share_chunks(bytes table):
+    kept.append(table)
+    sink_share(<const ParentChunk *><const char *>table, len(table) // sizeof(ParentChunk))
+
+
+def save_log():
+    return sink_save(), now_ns() - events.started
+
+
+def resume_log(bytes prefix, bint keep_steps, uint64_t elapsed):
+    events.started = now_ns() - elapsed
+    return sink_resume(prefix, keep_steps)
+
+
 def close_log():
     recorder.stepping = 0
     sink_close()
@@ -362,6 +376,16 @@ def set_chaos(uint64_t seed):
 
 def watch_young_objects(int threshold):
     return find_young_count(threshold) != 0
+
+
+def call_uncounted(function):
+    cdef int count = events.young[0], was_enabled = PyGC_Disable()
+    try:
+        return function()
+    finally:
+        events.young[0] = count
+        if was_enabled:
+            PyGC_Enable()
 
 
 def set_young_limit(limit):

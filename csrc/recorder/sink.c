@@ -9,6 +9,7 @@
 
 #define CHUNK_SIZE (256 << 10)
 #define CHUNK_SIZE_MOST (16 << 20)
+#define CODEC_SHARED 2
 #define SLACK 4096
 #define HEADER_SIZE 4096
 #define MAP_SIZE ((size_t)128 << 20) /* addresses only: a chunk grows past CHUNK_SIZE just for a very deep stack */
@@ -23,6 +24,8 @@ static TailSlot unpublished;
 static char log_path[4096], tail_path[4096];
 static int attached;
 static uint64_t log_size, size_limit;
+static uint64_t elsewhere;                        /* bytes that count towards the limit, but are not in the log's file */
+static const ParentChunk *parent, *parent_end;    /* the parent's chunks of steps that may still come */
 static Buffer definitions; /* all of them, for the log of a forked child */
 
 void *allocate(size_t size)
@@ -79,6 +82,12 @@ static void write_chunk(int stream, const uint8_t *data, size_t size, uint64_t f
         uint64_t first_step, end_step, sum;
     } header = {{'R', 'T', 'C', '1'}, (uint8_t)stream, 0, {0}, (uint32_t)size, (uint32_t)size,
                 first_step, end_step, checksum(data, size)};
+    while (stream == STREAM_STEPS && parent < parent_end && parent->first_step < first_step) parent++;
+    if (stream == STREAM_STEPS && parent < parent_end && parent->first_step == first_step && parent->sum == header.sum) {
+        header.codec = CODEC_SHARED;
+        elsewhere += size;
+        header.stored = size = 0;
+    }
     struct iovec parts[] = {{&header, sizeof header}, {(void *)data, size}};
     int saved = errno, fd = open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
     errno = fd < 0 ? errno : ENOSPC; /* a short write sets none */
@@ -126,7 +135,7 @@ void sink_next_chunk(int64_t first_step)
 {
     if (sink.slot != &unpublished) {
         flush(STREAM_STEPS);
-        if (log_size > size_limit) stop_keeping_steps();
+        if (log_size + elsewhere > size_limit) stop_keeping_steps();
     }
     sink.slot->first_step = sink.slot->end_step = (uint64_t)first_step;
     sink.cursor = sink.base;
@@ -194,7 +203,7 @@ int sink_open(const char *prefix, uint64_t max_size, int keep_steps)
     sink.base = map + offsets[STREAM_STEPS];
     sink.limit = map + size - SLACK;
     sink.slot = keep_steps ? &slots[STREAM_STEPS] : &unpublished;
-    log_size = 0;
+    log_size = elsewhere = 0;
     size_limit = max_size;
     sink_next_chunk(0);
     if (definitions.size) sink_append(STREAM_DEFINITIONS, definitions.data, definitions.size);
@@ -207,4 +216,43 @@ void sink_close(void)
     write_chunk(STREAM_END, map, 0, 0, (uint64_t)(recorder.step + 1));
     if (attached) unlink(tail_path);
     sink_detach();
+}
+
+/* From now on, a chunk of steps that equals one of these is written as its header alone. The caller keeps the array. */
+void sink_share(const ParentChunk *chunks, size_t count) { parent_end = (parent = chunks) + count; }
+
+/* Checkpoints. The open chunks are in a shared map, which a copy of the process cannot keep. */
+
+static Buffer saved;
+static TailSlot saved_slots[STREAM_END];
+
+static size_t in_use(int stream) { return stream == STREAM_STEPS ? (size_t)(sink.cursor - sink.base) : saved_slots[stream].length; }
+
+/* Put the open chunks aside, just before fork(2). Returns the size of the log's file, or -1 if writing has failed. */
+int64_t sink_save(void)
+{
+    memcpy(saved_slots, (void *)slots, sizeof saved_slots);
+    saved.size = 0;
+    for (int stream = 0; stream < STREAM_END; stream++) {
+        memcpy(buffer_room(&saved, in_use(stream) + 1), map + saved_slots[stream].offset, in_use(stream));
+        saved.size += in_use(stream);
+    }
+    return attached ? (int64_t)log_size : -1;
+}
+
+/* In a copy: go on from sink_save in new files. Appended to the old log as it was then, they make a whole log. */
+int sink_resume(const char *prefix, int keep_steps)
+{
+    snprintf(log_path, sizeof log_path, "%s.log", prefix);
+    snprintf(tail_path, sizeof tail_path, "%s.tail", prefix);
+    int failure = attach((size_t)(sink.limit - map) + SLACK);
+    const uint8_t *from = saved.data;
+    for (int stream = 0; stream < STREAM_END; from += in_use(stream++)) {
+        memcpy(map + saved_slots[stream].offset, from, in_use(stream));
+        if (stream != STREAM_STEPS || keep_steps) slots[stream] = saved_slots[stream];
+    }
+    if (!keep_steps) sink.slot = &unpublished;
+    elsewhere += log_size;
+    log_size = 0;
+    return failure;
 }

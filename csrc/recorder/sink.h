@@ -18,9 +18,16 @@ typedef struct {
     uint32_t number; /* of this chunk, from 1 */
 } StepSink;
 
+typedef struct {
+    uint64_t first_step, sum;
+} ParentChunk;
+
 extern StepSink sink;
 
 int sink_open(const char *prefix, uint64_t max_size, int keep_steps);
+void sink_share(const ParentChunk *chunks, size_t count);
+int64_t sink_save(void);
+int sink_resume(const char *prefix, int keep_steps);
 void sink_detach(void);
 void sink_close(void);
 void sink_append(int stream, const uint8_t *data, size_t size);

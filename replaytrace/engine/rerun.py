@@ -10,17 +10,20 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from threading import Event
 from typing import TYPE_CHECKING, Any, cast
 
+from replaytrace.engine.checkpoints.resume import Ended, resume
+from replaytrace.engine.checkpoints.servers import Launch
 from replaytrace.engine.confinement import allows_unconfined, readable_paths, refuse_if_unconfined
 from replaytrace.engine.debug import debug_request
 from replaytrace.engine.native import files_left_on_disk
 from replaytrace.engine.programs import which
 from replaytrace.engine.record import MAX_SIZE
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log import sharing
 from replaytrace.log.blobs import verify_blobs
 from replaytrace.log.chunks import EVENTS, IDENTITIES, DamagedError, Finalizer, read_chunks
 from replaytrace.log.meta import write_meta
@@ -31,6 +34,7 @@ from replaytrace.temporary import temporary_folder
 if TYPE_CHECKING:
     from replaytrace.engine.database import Server
     from replaytrace.wire.actions import Action
+    from replaytrace.wire.annotation import Start
     from replaytrace.wire.job import Job, Recorded
 
 POLL_SECONDS = 0.05
@@ -79,10 +83,13 @@ def rerun(
     cancel: Event | None = None,
     python: str | None = None,
     hash_seed: int | None = None,
+    meanwhile: Callable[[str], None] = lambda folder: None,
 ) -> Rerun:
     """Run a recorded process again with these actions, and record that run in the folder `into`.
 
     If `trace` is a fork, `inherit` makes its changes again. `hash_seed` takes the place of the recorded one.
+    The run begins at a checkpoint if it can, and its files then reach `into` only at the end. So `meanwhile` is called
+    as it goes, and once when it has ended, with the folder that it writes to.
     """
     folder, ancestors = os.path.abspath(into), _ancestors(trace)
     verify_blobs(trace.folder)
@@ -100,56 +107,69 @@ def rerun(
     meta |= {"id": os.path.basename(folder), "created": time.time(), "detail": detail}
     # An unfinished fork must never pass for a run that really happened.
     write_meta(folder, {**meta, "parent": trace.folder} if fork else meta)
-    with temporary_folder() as scratch, database.serving(scratch) if database else contextlib.nullcontext():
-        job: Job = {
-            "name": start["name"],
-            "include": start.get("include", []),
-            "exclude": start.get("exclude", []),
-            "input_functions": start.get("input_functions", []),
-            **_recorded_sources(ancestors),
-            "folder": folder,
-            "parent": trace.folder,
-            "scratch": scratch,
-            "ancestors": [_stage(process, scratch) for process in ancestors],
-            "detail": detail,
-            "max_size": MAX_SIZE,
-            "chaos": False,
-            "actions": [*inherited, *actions],
-            "fork": fork,
-            "live": live,
-            "database": (database.stands_for,) if database else None,
-            "unconfined": allows_unconfined(),
-            "readable": readable_paths(ancestors, on_disk.values(), runs_new_code=fork or bool(actions)),
-            "on_disk": on_disk,
-            "replaced_sources": {**replaced, **(sources or {})},
-            "child_sources": _child_sources(trace, forked_too) if replaced or sources else {},
-            "echo": echo,
-            "max_steps": max_steps,
-            "keep_steps": keep_steps,
-            "complete": trace.complete,
-            "recorded_steps": trace.steps_run,
-            "debug": debug_request(),
-        }
-        if hash_seed is not None:
-            start = {**start, "seed": hash_seed}
-            job["ancestors"][0]["start"]["seed"] = hash_seed
-        with open(os.path.join(scratch, "job"), "wb") as file:
-            marshal.dump({**job}, file)
-        environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}
-        environ |= _locale_settings(start)
-        environ |= {name: os.environ[name] for name in _MACHINE if name in os.environ}
-        argv, environ = Command(list(start["arguments"])).start(_interpreter(start, python), environ, start["seed"])
-        if timeout is None:
-            timeout = 60 + 50 * (trace.meta.get("seconds") or trace.millis(trace.steps) / 1000)
-        began, finalizer = time.monotonic(), Finalizer(folder)
-        exit_code, stderr = _run(
-            [*argv, os.path.join(scratch, "job")], environ, scratch, echo, timeout, cancel, finalizer
-        )
+    job: Job = {
+        "name": start["name"],
+        "include": start.get("include", []),
+        "exclude": start.get("exclude", []),
+        "input_functions": start.get("input_functions", []),
+        **_recorded_sources(ancestors),
+        "folder": folder,
+        "parent": trace.folder,
+        "detail": detail,
+        "max_size": MAX_SIZE,
+        "chaos": False,
+        "actions": [*inherited, *actions],
+        "fork": fork,
+        "live": live,
+        "database": (database.stands_for,) if database else None,
+        "unconfined": allows_unconfined(),
+        "readable": readable_paths(ancestors, on_disk.values(), runs_new_code=fork or bool(actions)),
+        "on_disk": on_disk,
+        "replaced_sources": {**replaced, **(sources or {})},
+        "child_sources": _child_sources(trace, forked_too) if replaced or sources else {},
+        "echo": echo,
+        "max_steps": max_steps,
+        "keep_steps": keep_steps,
+        "parent_chunks": sharing.table(trace.step_log.chunks) if fork else b"",
+        "complete": trace.complete,
+        "recorded_steps": trace.steps_run,
+        "debug": debug_request(),
+    }
+    if hash_seed is not None:
+        start = {**start, "seed": hash_seed}
+    environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}
+    environ |= _locale_settings(start)
+    environ |= {name: os.environ[name] for name in _MACHINE if name in os.environ}
+    argv, environ = Command(list(start["arguments"])).start(_interpreter(start, python), environ, start["seed"])
+    if timeout is None:
+        timeout = 60 + 50 * (trace.meta.get("seconds") or trace.millis(trace.steps) / 1000)
+
+    def stage(place: str) -> list[Recorded]:
+        staged = [_stage(process, place) for process in ancestors]
+        staged[0]["start"] = cast("Start", start)
+        return staged
+
+    finalizer, ended = Finalizer(folder), None
+    if not sources and hash_seed is None and detail == recorded_detail:
+        ended = resume(trace, job, Launch(argv, environ, stage, _step_limit(trace)), timeout, cancel, meanwhile)
+    if ended is None:
+        with temporary_folder() as scratch, database.serving(scratch) if database else contextlib.nullcontext():
+            with open(os.path.join(scratch, "job"), "wb") as file:
+                marshal.dump({**job, "scratch": scratch, "ancestors": stage(scratch)}, file)
+
+            def poll() -> None:
+                finalizer.advance()
+                meanwhile(folder)
+
+            ended = _run([*argv, os.path.join(scratch, "job")], environ, scratch, echo, timeout, cancel, poll)
+    exit_code, stderr, seconds = ended
     if not os.path.exists(os.path.join(folder, "main.log")):
         if cancel and cancel.is_set():
             raise ReplaytraceError("Cancelled.")
         return _never_began(folder, stderr)
     finalizer.finish()
+    if fork:
+        sharing.keep_shared(folder, trace.step_log.chunks)
     _share_blobs(trace.folder, folder)
     notes = list(Trace(folder).annotations("stop", "report"))
     stop = next((dict(note.payload) for note in notes if note.name == "stop"), None)
@@ -161,7 +181,7 @@ def rerun(
         why = "it was cancelled" if cancel and cancel.is_set() else f"the run was stopped after {timeout:.3g} s"
         stop = stop or {"reason": "budget", "message": why}
     exit_code = None if stop else exit_code
-    write_meta(folder, {**meta, "exit_code": exit_code, "seconds": time.monotonic() - began, "timed_out": timed_out})
+    write_meta(folder, {**meta, "exit_code": exit_code, "seconds": seconds, "timed_out": timed_out})
     return Rerun(folder, exit_code, stop, [note.payload for note in notes if note.name == "report"], stderr)
 
 
@@ -261,9 +281,10 @@ def _run(
     echo: bool,
     timeout: float,
     cancel: Event | None,
-    finalizer: Finalizer,
-) -> tuple[int | None, str]:
-    deadline = time.monotonic() + timeout
+    poll: Callable[[], None],
+) -> Ended:
+    began = time.monotonic()
+    deadline = began + timeout
     with open(os.path.join(scratch, "stderr"), "w+b") as errors:
         streams: dict[str, Any] = {} if echo else {"stdout": subprocess.DEVNULL, "stderr": errors}
         process = subprocess.Popen(
@@ -274,13 +295,13 @@ def _run(
             while exit_code is None and time.monotonic() < deadline and not (cancel and cancel.is_set()):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     exit_code = process.wait(POLL_SECONDS)
-                finalizer.advance()
+                poll()
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         errors.seek(0)
-        return exit_code, errors.read(1 << 16).decode(errors="replace")
+        return Ended(exit_code, errors.read(1 << 16).decode(errors="replace"), time.monotonic() - began)
 
 
 def _share_blobs(parent: str, folder: str) -> None:

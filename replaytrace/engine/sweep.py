@@ -4,29 +4,22 @@ from __future__ import annotations
 
 import math
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from replaytrace.engine import pool
 from replaytrace.engine.changes import ForkChange, command, options
-from replaytrace.engine.checks import failure_site_action
+from replaytrace.engine.checkpoints.resume import checkpoints_at
 from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.fork import Baseline, parent_with_steps
-from replaytrace.engine.observed import Observed
-from replaytrace.engine.plan import Limits, Plan, Runner, first_threaded_step, make_plan
-from replaytrace.engine.rerun import POLL_SECONDS, rerun
+from replaytrace.engine.plan import Limits, Plan, Runner, make_plan
+from replaytrace.engine.rerun import POLL_SECONDS
 from replaytrace.engine.results import Judgement, Outcome, Trial
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.trace import Trace
-
-if TYPE_CHECKING:
-    from replaytrace.wire.actions import Sweep, SweepFork
 
 type Experiment = Sequence[ForkChange]
 type Progress = Callable[[int, int], None]
@@ -117,9 +110,6 @@ class _Sweep:
             if not self._over:
                 self.trials[index] = self.unjudged(index, str(error))
 
-    def _judge(self, index: int, plan: Plan, after: Outcome, observed: Observed) -> None:
-        self.trials[index] = self.trial(index, self._baseline.judge(self._runner, plan, after, observed), after)
-
     def run_here(self, workers: int) -> None:
         plans = {}
         for index, changes in enumerate(self._experiments):
@@ -127,17 +117,11 @@ class _Sweep:
                 with self._refusals(index):
                     plans[index] = make_plan(self._runner, changes)
         self._count(*self.trials)
-        threaded_from = first_threaded_step(self._baseline.trace)
-        shared = {
-            index: plan
-            for index, plan in plans.items()
-            if plan.shares_prefix and plan.since is not None and plan.since <= threaded_from
-        }
-        if len(shared) > 1:
-            self._from_checkpoints(shared, workers)
-        rest = [(index, plan) for index, plan in plans.items() if index not in self.trials]
-        for number, _ in pool.run_all(self._alone, rest, workers=workers):
-            self._count(rest[number][0])
+        steps = [plan.since for plan in plans.values() if plan.shares_prefix and plan.since is not None]
+        in_order = sorted(plans.items(), key=lambda item: item[1].since or 0)
+        with checkpoints_at(self._baseline.trace, steps):
+            for number, _ in pool.run_all(self._alone, in_order, workers=workers):
+                self._count(in_order[number][0])
 
     def _alone(self, item: tuple[int, Plan]) -> None:
         index, plan = item
@@ -146,41 +130,6 @@ class _Sweep:
         with scratch_recording() as folder, self._refusals(index):
             attempt = self._baseline.run(self._runner, plan, folder, keep_steps=bool(plan.sources))
             self.trials[index] = self.trial(index, attempt.judged, attempt.outcome)
-
-    def _from_checkpoints(self, plans: dict[int, Plan], workers: int) -> None:
-        trace, limits = self._baseline.trace, self._runner.limits
-        experiments: list[SweepFork] = [
-            {
-                "name": f"trial-{index}",
-                "step": plan.since or 0,
-                "actions": [*plan.new_actions, *failure_site_action(self._baseline.checks(plan), plan.since)],
-                "max_steps": limits.last_step(trace, plan.since),
-                "timeout": limits.seconds(trace),
-            }
-            for index, plan in sorted(plans.items(), key=lambda item: item[1].since or 0)
-        ]
-        with scratch_recording() as folder, ThreadPoolExecutor(1) as thread:
-            ledger = os.path.join(folder, "ended")
-            action: Sweep = {"module": "sweep", "experiments": experiments, "workers": workers, "progress": ledger}
-            cancel = self._runner.cancel
-            job = thread.submit(rerun, trace, folder, actions=[action], keep_steps=False, cancel=cancel)
-            try:
-                while not wait([job], POLL_SECONDS).done:
-                    self._count(*_read_ledger(ledger))
-            except BaseException:
-                assert cancel is not None
-                cancel.set()
-                raise
-            job.result()
-            for index, status in _read_ledger(ledger).items():
-                plan = plans[index]
-                with self._refusals(index):
-                    own = Observed.read(Trace(folder, f"trial-{index}"))
-                    if refusal := plan.refusal(own.payloads("report")):
-                        raise ReplaytraceError(refusal)
-                    observed = self._baseline.observed.then(plan.since or 0, own)
-                    self._judge(index, plan, observed.outcome(status, status == -signal.SIGALRM), observed)
-            self._count(*self.trials)
 
     def run_on_cluster(self, scheduler: str, budget: float | None) -> None:
         """Each job is a small sweep of its own, so it still shares a replay. There are a few per slot, for balance."""
@@ -211,11 +160,3 @@ def _run_batch(batch: _Batch) -> list[Trial]:
         raise ReplaytraceError(f"A Dask worker cannot see {batch.folder}. Put the recording on a shared file system.")
     trace = Trace(batch.folder, batch.process)
     return sweep(trace, batch.experiments, **vars(batch.limits), budget=batch.budget, workers=1)
-
-
-def _read_ledger(path: str) -> dict[int, int]:
-    """The exit status of each experiment that has ended."""
-    with suppress(FileNotFoundError), open(path, encoding="ascii") as file:
-        ended = [line.split() for line in file if line.endswith("\n")]
-        return {int(name.removeprefix("trial-")): int(status) for name, status in ended}
-    return {}

@@ -14,6 +14,7 @@ import zlib
 from pathlib import Path
 
 from replaytrace.errors import ReplaytraceError
+from replaytrace.log.chunks import SHARED_SUFFIX, Log
 from replaytrace.temporary import temporary_folder
 
 # Only these names are packed or unpacked, so no path can escape. The index is left out: it is always rebuilt.
@@ -42,12 +43,21 @@ def write_bundle(folder: str | os.PathLike[str], path: str | os.PathLike[str]) -
         for method in zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED:
             with zipfile.ZipFile(draft, "w", method, strict_timestamps=False) as archive:
                 for name, file in members.items():
-                    archive.write(file, name)
+                    _add(archive, file, name)
             if _unpacked_size(archive) <= _allowed_size(draft):
                 break
         os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def _add(archive: zipfile.ZipFile, file: Path, name: str) -> None:
+    """Add a file. A fork's log gets the chunks that it shares with its parent, and nothing else of the parent."""
+    if file.suffix == ".log" and file.with_suffix(f"{SHARED_SUFFIX}0").exists():
+        with archive.open(name, "w", force_zip64=True) as member:
+            member.writelines(chunk.packed() for chunk in Log(file.parent, file.stem).chunks)
+    else:
+        archive.write(file, name)
 
 
 def open_bundle(path: str | os.PathLike[str]) -> str:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 STEPS, DEFINITIONS, EVENTS, IDENTITIES, TIMES, END = range(6)
-RAW, ZSTD = 0, 1
+RAW, ZSTD, SHARED = range(3)
+SHARED_SUFFIX = ".shared-"  # and a number: a file that holds the payloads of a log's SHARED chunks
 MAGIC = b"RTC1"
 HEADER = struct.Struct("<4sBBxxIIQQQ")
 TAIL_SLOT = struct.Struct("<QQQQQ24x")
@@ -53,12 +54,34 @@ class Chunk:
     def __init__(self, file: _File, offset: int, fields: Iterable[int], data: bytes | None = None) -> None:
         self.stream, self.codec, self.stored, self.size, self.first_step, self.end_step, self.checksum = fields
         self.offset = offset
-        self._path, self._data = file.path, data or b""
+        self.path, self._data = file.path, data or b""
         self._file = file if data is None else None
 
     @property
     def where(self) -> str:
-        return f"{self._path} at byte {self.offset}"
+        return f"{self.path} at byte {self.offset}"
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        """What two chunks with the same content have in common."""
+        return self.stream, self.first_step, self.end_step, self.size, self.checksum
+
+    def link_file(self, target: str) -> bool:
+        """Make a hard link to the file that holds this chunk. Return False if that cannot be done."""
+        if self._file is None:
+            return False
+        try:
+            os.link(self.path, target)
+        except OSError:
+            return False
+        if not (is_same := os.path.samestat(os.lstat(target), os.fstat(self._file.fd))):
+            os.unlink(target)  # The file has been replaced since it was opened.
+        return is_same
+
+    def packed(self) -> bytes:
+        """Return the header and the stored bytes, as a log holds them."""
+        fields = (self.stream, self.codec, self.stored, self.size, self.first_step, self.end_step, self.checksum)
+        return HEADER.pack(MAGIC, *fields) + self.stored_bytes()
 
     def stored_bytes(self) -> bytes:
         if self._file is None:
@@ -74,6 +97,8 @@ class Chunk:
         from replaytrace.log._decoder import checksum
 
         data = self.stored_bytes()
+        if self.codec == SHARED:
+            raise DamagedError(self.where, "the file with the steps that it shares with its parent is missing")
         if self.codec == ZSTD:
             import zstandard
 
@@ -90,7 +115,7 @@ class Chunk:
 
 
 class Log:
-    """The chunks of one process, as they were when it was opened."""
+    """The chunks of one process, as they were when it was opened. `own` lacks the payloads of the shared ones."""
 
     def __init__(self, folder: str | os.PathLike[str], process: str = "main") -> None:
         base = os.path.join(folder, process)
@@ -111,6 +136,18 @@ class Log:
         for held, chunk in tail or ():
             if sum(other.stream == chunk.stream for other in self.chunks) == held:
                 self.chunks.append(chunk)
+        self.own = self.chunks
+        if any(chunk.codec == SHARED for chunk in self.own):
+            found, number = {}, 0
+            while os.path.isfile(path := f"{base}{SHARED_SUFFIX}{number}"):
+                found |= {chunk.key: chunk for chunk in scan_file(path) if chunk.codec != SHARED}
+                number += 1
+            self.chunks = [found.get(chunk.key, chunk) if chunk.codec == SHARED else chunk for chunk in self.own]
+
+
+def scan_file(path: str) -> list[Chunk]:
+    """Return the whole chunks that one file holds."""
+    return _scan(_File(path), 0)[0]
 
 
 def read_chunks(folder: str | os.PathLike[str], process: str = "main") -> list[Chunk]:
@@ -153,7 +190,7 @@ def _plausible(chunk: Chunk) -> bool:
     limit = MAX_EVENT_CHUNK_BYTES if chunk.stream == EVENTS else MAX_CHUNK_BYTES
     if chunk.stream == STEPS and not chunk.first_step <= chunk.end_step <= MAX_STEP:
         return False
-    return chunk.stream <= END and chunk.codec <= ZSTD and max(chunk.size, chunk.stored) <= limit
+    return chunk.stream <= END and chunk.codec <= SHARED and max(chunk.size, chunk.stored) <= limit
 
 
 def _scan(file: _File, offset: int) -> tuple[list[Chunk], int]:
@@ -248,7 +285,7 @@ class Finalizer:
         base = os.path.join(self._folder, process)
         draft = f"{base}.{os.getpid()}.tmp"
         try:
-            chunks = read_chunks(self._folder, process)
+            chunks = Log(self._folder, process).own
             spooled = self._spooled if process == "main" else 0
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
                 # Definitions and events go first, so that a copy which is cut short still explains its steps.

@@ -30,12 +30,36 @@ def identical_chunks(a: Trace, b: Trace) -> int:
     """How many chunks of steps, from the first on, are the same in both runs."""
     index = 0
     for x, y in zip(a.step_log.chunks, b.step_log.chunks, strict=False):
-        if (x.checksum, x.size, x.end_step) != (y.checksum, y.size, y.end_step):
+        if x.key != y.key:
             break
         index += 1
     # Ids are given in order of first use, so two runs that go different ways can still write the same bytes.
-    parted = _first_unlike_definition(a, b) if index else None
+    parted = _first_unlike_definition(a, b, 0) if index else None
     return index if parted is None else min(index, parted)
+
+
+def identical_ranges(a: Trace, b: Trace) -> list[range]:
+    """Return the ranges of steps whose chunks are the same in both runs, without decoding those."""
+    theirs = {chunk.key for chunk in b.step_log.chunks}
+    same = [(index, chunk) for index, chunk in enumerate(a.step_log.chunks) if chunk.key in theirs]
+    parted = _first_unlike_definition(a, b, _common_steps(a, b)) if same else None
+    found: list[range] = []
+    for index, chunk in same:
+        if parted is None or index < parted:
+            goes_on = found and found[-1].stop == chunk.first_step
+            found.append(range(found.pop().start if goes_on else chunk.first_step, chunk.end_step))
+    return found
+
+
+def _common_steps(a: Trace, b: Trace) -> int:
+    """Return how many steps two runs have in common because one is a fork of the other, or both of a third."""
+    if a.start.get("clock") is None or a.start["clock"] != b.start.get("clock"):
+        return 0
+    ours, theirs = (
+        {trace.meta.get("parent"): trace.meta.get("fork", {}).get("step") or 0, trace.folder: trace.steps}
+        for trace in (a, b)
+    )
+    return max((min(ours[run], theirs[run]) for run in ours.keys() & theirs.keys()), default=0)
 
 
 def first_difference(recorded: Trace, replayed: Trace) -> Difference | None:
@@ -59,15 +83,15 @@ def _block_meaning(block: Block) -> tuple[Any, ...]:
     return block.code.function, block.code.first_line, block.start, block.end, block.line, block.last_line
 
 
-def _first_unlike_definition(recorded: Trace, replayed: Trace) -> int | None:
-    """The first chunk that may use an id which the two logs define differently."""
+def _first_unlike_definition(recorded: Trace, replayed: Trace, start: int) -> int | None:
+    """The first chunk that may use an id which the two logs define differently. None is used before step `start`."""
     if recorded.definition_sums == replayed.definition_sums:
         return None
     a, b = recorded.definitions, replayed.definitions
     step = None
     for x, y in zip(a.blocks, b.blocks, strict=False):
         if _block_meaning(x) != _block_meaning(y) and not (x.flags | y.flags) & OPEN:
-            step = recorded.find_step(-1, blocks=[x.id])
+            step = recorded.find_step(start - 1, blocks=[x.id])
             break
     if step is not None:
         return recorded.step_log.chunk_of(step)

@@ -107,6 +107,15 @@ def prepare(services: dict[str, Any], disable: object) -> None:
 def open_log(prefix: bytes, max_size: int, keep_steps: bool, from_zero: bool) -> int:
     """Start a log whose files begin with `prefix`. Return 0, or the errno that keeps it from being written."""
 
+def share_chunks(table: bytes) -> None:
+    """Write only the header of each chunk of steps in `table`: a first step and a checksum each, as native uint64."""
+
+def save_log() -> tuple[int, int]:
+    """Put the open chunks aside before `fork`. Return the log's size (-1 if it is broken) and the run's nanoseconds."""
+
+def resume_log(prefix: bytes, keep_steps: bool, elapsed: int) -> int:
+    """In a copy of the process, write what follows `save_log` to new files. Return 0, or an errno."""
+
 def join_frame(frame: FrameType) -> None:
     """Start recording in the middle of a running frame."""
 
@@ -210,6 +219,9 @@ def set_chaos(seed: int) -> None:
 
 def watch_young_objects(threshold: int) -> bool:
     """Find the collector's count of young objects, beside the `threshold` just set. Return whether it was found."""
+
+def call_uncounted(function: Callable[[], object]) -> None:
+    """Call a function, and let nothing that it allocates bring the next garbage collection nearer."""
 
 def set_young_limit(limit: int) -> None:
     """Collect garbage at a safepoint once that many young objects exist. Zero means never."""

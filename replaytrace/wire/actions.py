@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         | Look
         | Copies
         | FailureSites
-        | Sweep
+        | Serve
         | Trials
         | Ancestor
         | RecordedClock
@@ -146,22 +146,13 @@ if TYPE_CHECKING:
         step: int | None
         sites: list[Site]
 
-    class SweepFork(TypedDict):
-        """One fork of a sweep, which begins as a copy of the replay at `step`, and writes the log `name`."""
+    class Serve(TypedDict):
+        """Park checkpoints for the replay server in the folder `home`. See wire/checkpoints.py."""
 
-        name: str
-        step: int
-        actions: list[Change | FailureSites]
-        max_steps: int
-        timeout: float
-
-    class Sweep(TypedDict):
-        """Run experiments, in order of their steps. The end of each adds a line to the file `progress`."""
-
-        module: Literal["sweep"]
-        experiments: list[SweepFork]
-        workers: int
-        progress: str
+        module: Literal["serve"]
+        home: str
+        steps: list[int] | None  # where to park; or else by processor time, which is read `every` so many steps
+        every: int
 
     class Unit(TypedDict, total=False):
         """An outermost function: a range of a file's text, which compiles alone after `header`."""

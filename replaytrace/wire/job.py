@@ -66,3 +66,6 @@ if TYPE_CHECKING:
         echo: bool  # whether the program's output is shown
         keep_steps: bool
         max_steps: int | None
+        parent_chunks: bytes  # the first step and checksum of each chunk of steps that need not be written again
+        writable: list[str]  # folders that may be written beside `folder` and `scratch`
+        served: bool  # whether this is a replay server's pass, or a copy of it

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgpack
@@ -65,42 +65,23 @@ def run_batch(
         "workers": local_workers(),
         **settings,
     }
-    cancel = threading.Event()
+    cancel, reader = threading.Event(), _Reader(trials)
     with scratch_recording() as folder, ThreadPoolExecutor(1) as thread:
-        running = thread.submit(
-            rerun, trace, folder, actions=[job], fork=True, keep_steps=False, timeout=job["seconds"], cancel=cancel
-        )
-        open_answers: dict[int, Answer] = {}
-        reader, heard = _Reader(os.path.join(folder, "answers")), False
+        options: dict[str, Any] = {"timeout": job["seconds"], "cancel": cancel, "meanwhile": reader.read}
+        running = thread.submit(rerun, trace, folder, actions=[job], fork=True, keep_steps=False, **options)
         try:
             while not over():
                 ended = bool(wait([running], _POLL_SECONDS).done)
-                for record in reader.new_records():
-                    index, heard = record["trial"], True
-                    answer = open_answers.setdefault(index, Answer(trials[index]))
-                    answer.tests.update(record.get("tests", {}))
-                    answer.reached = record.get("reached", answer.reached)
-                    answer.lines.update(map(tuple, record.get("lines", ())))
-                    if "status" in record:
-                        answer.status = record["status"]
-                        answer.log = partial(Trace, folder, f"trial{index}")
-                    if "status" in record or "invalid" in record:
-                        yield open_answers.pop(index)
-                        _remove_log(folder, index)
+                while reader.finished:
+                    yield reader.finished.popleft()
                 if ended:
                     run = running.result()
-                    if not heard:
+                    if not reader.has_heard:
                         last_words = run.stderr.strip().rpartition("\n")[2]
                         raise StoppedError(run.stop["message"] if run.stop else last_words or "it ended early")
                     return
         finally:
             cancel.set()
-
-
-def _remove_log(folder: str, index: int) -> None:
-    for suffix in ("log", "tail"):
-        with suppress(FileNotFoundError):
-            os.unlink(os.path.join(folder, f"trial{index}.{suffix}"))
 
 
 class _Edits:
@@ -130,15 +111,46 @@ class _Edits:
 
 
 class _Reader:
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._position = 0
+    """Gathers the answers of a running batch. If the rerun has to start over, each trial's first answer stands."""
+
+    def __init__(self, trials: list[Planned | None]) -> None:
+        self.finished: deque[Answer] = deque()
+        self.has_heard = False
+        self._trials = trials
+        self._answered: set[int] = set()
+        self._begin("")
+
+    def _begin(self, folder: str) -> None:
+        self._folder, self._position = folder, 0
+        self._open: dict[int, Answer] = {}
         self._unpacker = msgpack.Unpacker(strict_map_key=False, unicode_errors="surrogatepass")
 
-    def new_records(self) -> list[dict[str, Any]]:
-        with suppress(FileNotFoundError), open(self._path, "rb") as file:
+    def read(self, folder: str) -> None:
+        """Take in what the rerun has added to its folder."""
+        if folder != self._folder:
+            self._begin(folder)
+        with suppress(FileNotFoundError), open(os.path.join(folder, "answers"), "rb") as file:
             file.seek(self._position)
             data = file.read()
             self._position += len(data)
             self._unpacker.feed(data)
-        return list(self._unpacker)
+        for record in self._unpacker:
+            self._take(record["trial"], record)
+
+    def _take(self, index: int, record: dict[str, Any]) -> None:
+        self.has_heard = True
+        answer = self._open.setdefault(index, Answer(self._trials[index]))
+        answer.tests.update(record.get("tests", {}))
+        answer.reached = record.get("reached", answer.reached)
+        answer.lines.update(map(tuple, record.get("lines", ())))
+        if "status" in record:
+            log = Trace(self._folder, f"trial{index}")
+            answer.status, answer.log = record["status"], lambda: log
+        if "status" in record or "invalid" in record:
+            del self._open[index]
+            if index not in self._answered:
+                self._answered.add(index)
+                self.finished.append(answer)
+            for suffix in ("log", "tail"):
+                with suppress(FileNotFoundError):
+                    os.unlink(os.path.join(self._folder, f"trial{index}.{suffix}"))

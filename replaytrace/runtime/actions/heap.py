@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 # Enough frames to get from an allocation deep in a library back to the user's line. Each slows every allocation.
 _FRAMES = 20
 
+tracemalloc, gc = hooks.load_privately("_tracemalloc"), hooks.load_privately("gc")
+
 
 def install(action: Heap) -> None:
     """Trace allocations from the earlier moment, or else from the start, and report at the later one."""
-    tracemalloc, gc = hooks.load_privately("_tracemalloc"), hooks.load_privately("gc")
     earlier: list[census.Totals] = []
 
     def begin(frame: FrameType) -> None:

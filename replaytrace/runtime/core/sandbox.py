@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import sys
 from errno import EPERM
-from posix import O_APPEND, O_CREAT, O_RDWR, O_TRUNC, O_WRONLY, write
+from posix import O_APPEND, O_CREAT, O_RDWR, O_TRUNC, O_WRONLY, _exit, write
 
 from replaytrace.runtime import _native, _sandbox
-from replaytrace.runtime.core import machine, scope, session
+from replaytrace.runtime.core import blobs, machine, scope, session
+from replaytrace.wire import checkpoints
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,10 +25,13 @@ _OUTSIDE = frozenset(
 
 
 def enter() -> None:
-    """Confine this process and those that it forks, for good. If the kernel cannot, stop, unless the user allows it."""
-    folders = [folder for folder in (session.scratch, session.folder) if folder]
+    """Confine this process and those that it forks, for good. If the kernel cannot, stop, unless the user allows it.
+
+    A copy of a checkpoint calls this again, which shuts it out of its server's files and processes.
+    """
+    folders = [folder for folder in (session.scratch, session.folder, *session.job.get("writable", ())) if folder]
     version = _sandbox.restrict_files(_encoded(folders), _encoded(_readable()))
-    filtered = _sandbox.restrict_calls(version >= _SCOPES_SIGNALS, _refused if session.job["fork"] else None) == 0
+    filtered = _sandbox.restrict_calls(version >= _SCOPES_SIGNALS, _refused if _ends_at_refusal() else None) == 0
     missing = [name for name, there in (("Landlock", version > 0), ("seccomp", filtered)) if not there]
     if missing:
         message = f"this system has no {' and no '.join(missing)}, so native code is not fully confined"
@@ -35,6 +39,10 @@ def enter() -> None:
             session.stop("unconfined", message)
         audit(folders)
         write(2, f"replaytrace: {message}.\n".encode())
+
+
+def _ends_at_refusal() -> bool:
+    return bool(session.job.get("fork") or session.job.get("served"))
 
 
 def _encoded(paths: list[str]) -> list[bytes]:
@@ -50,8 +58,16 @@ def _readable() -> list[str]:
 
 def _refused(what: str) -> None:
     """End a fork at a refusal. Whatever the program did next would be a reaction to the sandbox."""
+    if not session.job["fork"]:
+        _native.call_runtime(_start_over)
     message = f"native code tried to {what}, which the sandbox refuses (--live allows it)"
     _native.call_runtime(session.stop, "inconclusive", message)
+
+
+def _start_over() -> None:
+    """Have the engine run this job from the start. A server's filter traps, for its forks, and that cannot be undone."""
+    blobs.append_file(f"{session.folder}/{checkpoints.START_OVER}", b"")
+    _exit(session.STOPPED)
 
 
 def audit(folders: list[str]) -> None:
@@ -68,7 +84,7 @@ def audit(folders: list[str]) -> None:
                 return
         elif event not in _OUTSIDE:
             return
-        if session.job.get("fork"):
+        if _ends_at_refusal():
             _refused(f"call {event}")
         raise PermissionError(EPERM, f"{event} is not allowed in a replay or fork")
 

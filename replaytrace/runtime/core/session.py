@@ -93,6 +93,7 @@ def begin_log(facts: Start) -> None:
         events_file, native_calls = recorded["events"], recorded["native"]
         dependencies = dict(recorded["declared"])
         _open_log(called, job["keep_steps"] and not ancestors, True)
+        _native.share_chunks(b"" if ancestors else job["parent_chunks"])
         _native.follow(blobs.read_file(recorded["events"]), blobs.read_file(recorded["identities"]))
     pid = facts["pid"]
     start.update(facts)
@@ -179,6 +180,17 @@ def checkpoint(called: str) -> int:
         for callback in on_log + on_checkpoint:
             callback()
     return child
+
+
+def resume(given: Job, elapsed: int) -> bool:
+    """In a copy of a checkpoint, take on a job of its own, and go on with the log in that job's folder."""
+    global folder, scratch
+    job.update(given)
+    folder, scratch = job["folder"], job["scratch"]
+    blobs.folders.insert(0, f"{folder}/blobs")
+    prefix = f"{folder}/{process}".encode(sys.getfilesystemencoding(), "surrogateescape")
+    _native.intercept()
+    return _native.resume_log(prefix, job["keep_steps"], elapsed) == 0
 
 
 def child_name() -> str:
