@@ -28,6 +28,7 @@ class Settings:
     exclude: tuple[str, ...] = ()
     timeout: float | None = None
     max_size: int | None = None
+    keep_steps: int | None = None
     tags: tuple[str, ...] = ()
     input_functions: tuple[str, ...] = ()
     contracts: str | None = None
@@ -177,6 +178,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "exclude": _texts,
     "timeout": _seconds,
     "max_size": parse_size,
+    "keep_steps": _count,
     "tags": _texts,
     "input_functions": _texts,
     "contracts": _text,

@@ -26,6 +26,10 @@ BIN = Path(sys.executable).parent
 # Settings of whoever runs the tests, which would change what the commands do or print.
 _OUTSIDE = ("REPLAYTRACE_", "PYTEST_", "PYTHONHASHSEED", "PYTHONUNBUFFERED", "PYTHONSAFEPATH", "FORCE_COLOR")
 
+# On a busy machine any run can seem long enough for a replay server. The tests that want one ask for it.
+_NO_SERVERS = {"REPLAYTRACE_SERVER_AFTER": "inf"}
+os.environ.update(_NO_SERVERS)
+
 # A shell's background job ignores SIGINT, and the programs that the tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -39,6 +43,7 @@ def _environment() -> dict[str, str]:
         "NO_COLOR": "1",
         "COLUMNS": "160",
         "no_proxy": "127.0.0.1,localhost",
+        **_NO_SERVERS,
     }
 
 

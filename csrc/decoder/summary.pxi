@@ -12,7 +12,10 @@ cdef class Summary:
     cdef readonly int64_t shallowest
     cdef readonly bint raises
 
-    def __cinit__(self, Scan scan not None):
+    def __cinit__(self):
+        self.ran = Table(RAN_WIDTH)
+
+    def __init__(self, Scan scan not None):
         cdef const int32_t *block = <const int32_t *>PyBytes_AS_STRING(scan.block)
         cdef const int32_t *depth = <const int32_t *>PyBytes_AS_STRING(scan.depth)
         cdef const int64_t *call = <const int64_t *>PyBytes_AS_STRING(scan.call)
@@ -34,6 +37,27 @@ cdef class Summary:
                 self.shallowest = min(self.shallowest, depth[i])
         finally:
             free(row_of)
+
+    def dump(self):
+        """The whole summary as bytes, for `load`."""
+        cdef int64_t head[2]
+        head[0], head[1] = self.shallowest, self.raises
+        return PyBytes_FromStringAndSize(<const char *>head, sizeof(head)) + self.ran.dump()
+
+    @staticmethod
+    def load(bytes data not None, int64_t blocks):
+        """The summary that `dump` gave, for a log that defines this many blocks."""
+        cdef Summary made = Summary.__new__(Summary)
+        cdef const int64_t *cells = <const int64_t *>PyBytes_AS_STRING(data)
+        cdef Py_ssize_t i
+        if len(data) % (8 * RAN_WIDTH) != 16:
+            raise ValueError("not a summary")
+        made.shallowest, made.raises = cells[0], cells[1] != 0
+        for i in range(2, len(data) // 8, 4):
+            if not 0 <= cells[i + RAN_BLOCK] < blocks:
+                raise ValueError("a summary of another log")
+            memcpy(made.ran.add(), cells + i, 8 * RAN_WIDTH)
+        return made
 
     def counts(self):
         """Rows of block, count, lowest call and highest call."""

@@ -35,6 +35,7 @@ cdef extern from "recorder/native.h":
     int sink_open(const char *, uint64_t, int)
     ctypedef struct ParentChunk:
         pass
+    void sink_keep_newest(uint64_t)
     void sink_share(const ParentChunk *, size_t)
     int64_t sink_save()
     int sink_resume(const char *, int)

@@ -95,6 +95,10 @@ def open_log(bytes prefix, uint64_t max_size, bint keep_steps, bint from_zero):
     return failure
 
 
+def keep_newest(uint64_t steps):
+    sink_keep_newest(steps)
+
+
 def share_chunks(bytes table):
     kept.append(table)
     sink_share(<const ParentChunk *><const char *>table, len(table) // sizeof(ParentChunk))

@@ -22,6 +22,8 @@ static uint8_t *map;
 static volatile TailSlot *slots;
 static TailSlot unpublished;
 static char log_path[4096], tail_path[4096];
+static char newer_path[4096], older_path[4096];
+static uint64_t newest, newer_first; /* how many steps to keep, or 0 for all; the first step in the newer file */
 static int attached;
 static uint64_t log_size, size_limit;
 static uint64_t elsewhere;                        /* bytes that count towards the limit, but are not in the log's file */
@@ -89,13 +91,16 @@ static void write_chunk(int stream, const uint8_t *data, size_t size, uint64_t f
         header.stored = size = 0;
     }
     struct iovec parts[] = {{&header, sizeof header}, {(void *)data, size}};
-    int saved = errno, fd = open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    /* If only the newest steps are kept, they and their times go to two files that take turns. */
+    int saved = errno, rotates = newest && (stream == STREAM_STEPS || stream == STREAM_TIMES);
+    if (rotates && first_step >= newer_first + newest && !rename(newer_path, older_path)) newer_first = first_step;
+    int fd = open(rotates ? newer_path : log_path, O_WRONLY | O_APPEND | O_CLOEXEC | (rotates ? O_CREAT : 0), 0600);
     errno = fd < 0 ? errno : ENOSPC; /* a short write sets none */
     if (fd >= 0 && writev(fd, parts, 2) == (ssize_t)(sizeof header + size)) {
-        log_size += sizeof header + size;
+        if (!rotates) log_size += sizeof header + size;
     } else {
         give_up(errno);
-        if (fd >= 0 && ftruncate(fd, (off_t)log_size)) errno = 0; /* readers skip a torn chunk anyway */
+        if (fd >= 0 && !rotates && ftruncate(fd, (off_t)log_size)) errno = 0; /* readers skip a torn chunk anyway */
     }
     if (fd >= 0) close(fd);
     errno = saved;
@@ -135,7 +140,7 @@ void sink_next_chunk(int64_t first_step)
 {
     if (sink.slot != &unpublished) {
         flush(STREAM_STEPS);
-        if (log_size + elsewhere > size_limit) stop_keeping_steps();
+        if (!newest && log_size + elsewhere > size_limit) stop_keeping_steps();
     }
     sink.slot->first_step = sink.slot->end_step = (uint64_t)first_step;
     sink.cursor = sink.base;
@@ -192,6 +197,8 @@ int sink_open(const char *prefix, uint64_t max_size, int keep_steps)
     if (map == MAP_FAILED) Py_FatalError("replaytrace ran out of memory");
     snprintf(log_path, sizeof log_path, "%s.log", prefix);
     snprintf(tail_path, sizeof tail_path, "%s.tail", prefix);
+    snprintf(newer_path, sizeof newer_path, "%s.newer", prefix);
+    snprintf(older_path, sizeof older_path, "%s.older", prefix);
     size_t offsets[STREAM_END], size = HEADER_SIZE;
     for (int stream = STREAM_TIMES; stream >= 0; stream--) {
         offsets[stream] = size;
@@ -203,7 +210,7 @@ int sink_open(const char *prefix, uint64_t max_size, int keep_steps)
     sink.base = map + offsets[STREAM_STEPS];
     sink.limit = map + size - SLACK;
     sink.slot = keep_steps ? &slots[STREAM_STEPS] : &unpublished;
-    log_size = elsewhere = 0;
+    log_size = elsewhere = newer_first = 0;
     size_limit = max_size;
     sink_next_chunk(0);
     if (definitions.size) sink_append(STREAM_DEFINITIONS, definitions.data, definitions.size);
@@ -217,6 +224,8 @@ void sink_close(void)
     if (attached) unlink(tail_path);
     sink_detach();
 }
+
+void sink_keep_newest(uint64_t steps) { newest = steps; }
 
 /* From now on, a chunk of steps that equals one of these is written as its header alone. The caller keeps the array. */
 void sink_share(const ParentChunk *chunks, size_t count) { parent_end = (parent = chunks) + count; }

@@ -25,6 +25,7 @@ typedef struct {
 extern StepSink sink;
 
 int sink_open(const char *prefix, uint64_t max_size, int keep_steps);
+void sink_keep_newest(uint64_t steps);
 void sink_share(const ParentChunk *chunks, size_t count);
 int64_t sink_save(void);
 int sink_resume(const char *prefix, int keep_steps);

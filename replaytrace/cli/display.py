@@ -44,7 +44,8 @@ def print_summary(session: Session, name: str, context: int) -> None:
         ending = "shut down by SIGTERM" if trace.shut_down else ending
     details = [
         ending,
-        count(trace.steps, "step") + (" kept" if trace.lacks_steps else ""),
+        count(trace.steps, "step") + (" kept" if trace.lacks_end else ""),
+        f"the last {trace.steps - trace.first_step:,} kept" if trace.first_step else "",
         "" if facts["seconds"] is None else f"{facts['seconds']:.2f} s",
         size_text(facts["size"]),
         time.strftime("%Y-%m-%d %H:%M", time.localtime(facts["created"] or 0)),

@@ -37,9 +37,10 @@ VERBS = {
     "stats": "Show trends over the kept recordings: tests, failures, fixes and agents",
     "export": "Write a recording as a web page, a bundle, Parquet, Perfetto, Mermaid or a test",
     "clean": "Delete recordings by age or size",
+    "servers": "List or stop the replay servers that keep checkpoints of long runs",
     "completion": "Print a shell completion script",
 }
-_NEVER_RERUN = ("record", "list", "clean", "completion")
+_NEVER_RERUN = ("record", "list", "clean", "servers", "completion")
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -25,6 +25,7 @@ _OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "--exclude": ({**_LIST, "metavar": "GLOB"}, "do not record these files"),
     "--timeout": ({"type": float, "metavar": "S"}, "end the program after this many seconds"),
     "--max-size": ({"metavar": "N"}, "keep only inputs once a log is this large, uncompressed (default: 4G)"),
+    "--keep-steps": ({"type": int, "metavar": "N"}, "keep every input, but only about the newest N steps"),
     "--chaos": (_SWITCH, "switch threads at random, to bring races out"),
     "--tag": ({**_LIST, "metavar": "TAG"}, "a label to find the recording by"),
     "--input-function": ({**_LIST, "metavar": "MODULE:NAME"}, "record its results as inputs"),
@@ -68,6 +69,10 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
     saved = settings.load()
     if args.timeout is not None and not 0 < args.timeout < float("inf"):
         raise ReplaytraceError(f"--timeout must be a positive number of seconds, not {args.timeout:g}.")
+    if args.keep_steps is not None and not 0 < args.keep_steps < 10**11:
+        raise ReplaytraceError(
+            f"--keep-steps must be from 1 to 99999999999, not {args.keep_steps}. --detail inputs keeps no steps."
+        )
     try:
         max_size = saved.max_size if args.max_size is None else settings.parse_size(args.max_size)
     except ValueError as wanted:
@@ -80,6 +85,7 @@ def options(args: argparse.Namespace) -> dict[str, Any]:
         "exclude": [*saved.exclude, *args.exclude],
         "timeout": args.timeout or saved.timeout,
         "max_size": max_size,
+        "keep_steps": args.keep_steps or saved.keep_steps,
         "chaos": args.chaos,
         "tags": [*saved.tags, *args.tag],
         "input_functions": [*saved.input_functions, *args.input_function],
@@ -123,6 +129,8 @@ def _summary(recorded: Recorded, *, is_last: bool) -> str:
     text = f"recorded {kept} in {place}"
     if recorded.steps_run > recorded.steps:
         text += ", and only inputs once it reached --max-size"
+    if recorded.first_step:
+        text += f", and kept the last {recorded.steps - recorded.first_step:,}"
     if not recorded.complete:
         text += " (incomplete: the time ran out)" if recorded.timed_out else " (incomplete: the program ended abruptly)"
     if not recorded.exit_code:

@@ -61,6 +61,12 @@ def runs_of(trace: Trace, blocks: list[int], entry: bool, stop: int | None) -> I
     """Yield the steps before `stop` that ran these blocks, by chunk. With `entry`, only those that begin a call."""
     import numpy as np
 
-    for part in trace.scan(0, stop):
-        steps = np.flatnonzero(np.isin(part.block, blocks))
+    log, wanted = trace.step_log, np.zeros(len(trace.blocks), bool)
+    wanted[blocks] = True
+    mask = wanted.tobytes()
+    for index in log.readable(0, stop):
+        if not log.summary(index).tally(mask, None):
+            continue
+        part = log.columns(index, 0, stop)
+        steps = np.flatnonzero(wanted[part.block])
         yield (steps[part.call[steps] == steps + part.first] if entry else steps) + part.first

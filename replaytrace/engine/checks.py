@@ -103,8 +103,8 @@ def avoidance(parent: Trace, fork: Trace) -> str | None:
     failure = parent.failure
     if failure and failure.step is not None and not fork.lacks_steps and (frames := _frames(parent, failure.step, 0)):
         frame = frames[-1].frame
-        before = len(_hits(parent, frame, frame.line, failure.step))
-        if (after := len(_hits(fork, frame, frame.line, fork.steps - 1))) < before:
+        before = _count_hits(parent, frame, failure.step)
+        if (after := _count_hits(fork, frame, fork.steps - 1)) < before:
             where = f"{parent.short(frame.file)}:{frame.line}"
             return (
                 f"It avoids the case that failed: that was hit {before:,} of {where}, which now has {after or 'none'}."
@@ -245,7 +245,7 @@ def _checks(trace: Trace, frames: list[Place], step: int, kind: str) -> Iterator
         repeats = any(isinstance(node, ast.comprehension) for node in ast.walk(body[-1]))
         # An assertion inside a computation may rightly run less often once that is mended; one in a checker may not.
         counted = first == last and not repeats and (is_driver or not _returns_value(function))
-        hits = _hits(trace, frame, frame.line, step) if counted else ()
+        hits = _hits(trace, frame, step) if counted else ()
         yield Check(where, (Site(frame.file, frame.function, first, last),), step, True, hits)
     frame, _, statements = frames[driver]
     body = _inside(statements)[1]
@@ -298,7 +298,16 @@ def _only_wraps(statement: ast.stmt) -> bool:
     return syntax.is_main_guard(statement) or isinstance(statement, ast.With | ast.AsyncWith)
 
 
-def _hits(trace: Trace, frame: Frame, line: int, last: int) -> tuple[int, ...]:
-    """The steps at which the frame's function ran a line. The `def` of a one-line function runs that line too."""
-    blocks = [id for id in trace.blocks_at(frame.file, line) if trace.blocks[id].code.function == frame.function]
+def _blocks_of(trace: Trace, frame: Frame) -> list[int]:
+    """The blocks of the frame's function on its line. The `def` of a one-line function runs that line too."""
+    return [id for id in trace.blocks_at(frame.file, frame.line) if trace.blocks[id].code.function == frame.function]
+
+
+def _count_hits(trace: Trace, frame: Frame, last: int) -> int:
+    return int(trace.step_log.block_counts(last + 1)[_blocks_of(trace, frame)].sum())
+
+
+def _hits(trace: Trace, frame: Frame, last: int) -> tuple[int, ...]:
+    """The steps at which the frame's function ran its line."""
+    blocks = _blocks_of(trace, frame)
     return tuple(step for steps in runs_of(trace, blocks, entry=False, stop=last + 1) for step in steps.tolist())

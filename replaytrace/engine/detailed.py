@@ -43,7 +43,12 @@ def detailed(trace: Trace, cancel: threading.Event | None = None) -> Trace:
 
 
 def reaching(trace: Trace, moments: list[When], cancel: threading.Event | None = None) -> Trace:
-    """Return a trace that has these moments: `trace` itself if its own steps reach them, else the detailed copy."""
+    """Return a trace that has every step up to these moments: `trace` itself if it has, else the detailed copy."""
+    return detailed(trace, cancel) if trace.first_step else holding(trace, moments, cancel)
+
+
+def holding(trace: Trace, moments: list[When], cancel: threading.Event | None = None) -> Trace:
+    """Return a trace that has these moments, though perhaps not the steps before them."""
     if trace.meta.get("detail") != "inputs" and trace.lacks_steps:
         with suppress(ReplaytraceError):
             if all(_within(trace, moment) for moment in moments):
@@ -54,7 +59,7 @@ def reaching(trace: Trace, moments: list[When], cancel: threading.Event | None =
 def _within(trace: Trace, moment: When) -> bool:
     if isinstance(moment, str) and moment.endswith("@all"):
         return False
-    return trace.resolve(moment).step < trace.steps - 1
+    return trace.resolve(moment).step < trace.steps - trace.lacks_end
 
 
 _spare: dict[str, str] = {}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from replaytrace.engine import syntax
 from replaytrace.engine.changes import When
 from replaytrace.engine.describe import place, suggestion
-from replaytrace.engine.detailed import reaching, scratch_recording
+from replaytrace.engine.detailed import holding, scratch_recording
 from replaytrace.engine.plan import Limits
 from replaytrace.engine.rerun import rerun
 from replaytrace.engine.results import Evaluated, Page
@@ -28,7 +28,7 @@ EXPRESSION_SECONDS = 30.0
 
 def exact_state(trace: Trace, moment: When, *, cancel: threading.Event | None = None) -> State:
     """The variables of each frame of the running thread, as the program's own `repr` gives them."""
-    trace = reaching(trace, [moment], cancel)
+    trace = holding(trace, [moment], cancel)
     moment = trace.resolve(moment)
     return _state(trace, moment, _look(trace, [moment], {}, cancel)[0])
 
@@ -67,7 +67,7 @@ def expand(
     cancel: threading.Event | None = None,
 ) -> Page:
     """Some of the items or attributes of a value, however far past the recorded preview they lie."""
-    trace = reaching(trace, [moment], cancel)
+    trace = holding(trace, [moment], cancel)
     question: Look = _question(expression, None, frame, None) | {"pages": [count, 8], "start": start}
     answer = _look(trace, [trace.resolve(moment)], question, cancel)[0]
     if "error" in answer:
@@ -99,11 +99,11 @@ def evaluate(
     """
     question: Look = _question(expression, condition, frame, timeout) | {"limit": limit}
     if isinstance(at, str | int | Moment):
-        trace = reaching(trace, [at], cancel)
+        trace = holding(trace, [at], cancel)
         every = trace.resolve_all(at) if isinstance(at, str) else iter([trace.resolve(at)])
         moments = list(every if condition else islice(every, limit))
     else:
-        trace = reaching(trace, list(at), cancel)
+        trace = holding(trace, list(at), cancel)
         moments = sorted(dict.fromkeys(at), key=lambda moment: moment.step)
     if not moments or limit < 1:
         return []

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine.changes import When
 from replaytrace.engine.describe import place
-from replaytrace.engine.detailed import reaching, scratch_recording
+from replaytrace.engine.detailed import holding, scratch_recording
 from replaytrace.engine.rerun import POLL_SECONDS, rerun
 from replaytrace.errors import ReplaytraceError, check_cancel
 from replaytrace.log.model import Moment
@@ -75,7 +75,7 @@ def heap(
     """Count the live objects at a moment. `budget` is the seconds that this may take beyond a plain replay."""
     if limit < 1 or not 0 < budget < 1e9:
         raise ReplaytraceError("`heap` needs a limit and a budget above 0.")
-    trace = reaching(trace, [at] if since is None else [at, since], cancel)
+    trace = holding(trace, [at] if since is None else [at, since], cancel)
     moment, earlier = trace.resolve(at), None if since is None else trace.resolve(since)
     if earlier is not None and earlier.after:
         earlier = Moment(earlier.step + 1)

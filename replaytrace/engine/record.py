@@ -42,6 +42,7 @@ class Recorded:
 
             self.complete = Trace(folder).shut_down
         self.steps = max((chunk.end_step for chunk in chunks if chunk.stream == STEPS), default=0)
+        self.first_step = min((chunk.first_step for chunk in chunks if chunk.stream == STEPS), default=0)
         self.steps_run = max((chunk.end_step for chunk in chunks), default=0)
 
     @property
@@ -74,6 +75,7 @@ def record(
     exclude: Iterable[str] = (),
     timeout: float | None = None,
     max_size: int | None = None,
+    keep_steps: int | None = None,
     chaos: bool = False,
     tags: Iterable[str] = (),
     input_functions: Iterable[str] = (),
@@ -87,6 +89,8 @@ def record(
     debug = debug_request()
     folder = new_folder(output, force)
     meta = describe(folder, command, os.path.abspath(executable), detail, tags)
+    if keep_steps:
+        meta["keep_steps"] = keep_steps
     job: Job = {
         "folder": folder,
         "name": "main",
@@ -94,6 +98,7 @@ def record(
         "include": [pattern(text) for text in include],
         "exclude": [pattern(text) for text in exclude],
         "max_size": max_size or MAX_SIZE,
+        "keep_newest": keep_steps or 0,
         "chaos": chaos,
         "input_functions": list(input_functions),
         "debug": debug,
@@ -149,7 +154,7 @@ def _prepare(folder: str, meta: dict[str, Any]) -> Finalizer:
     from replaytrace.log.chunks import Finalizer
 
     __import__("zstandard")
-    return Finalizer(folder)
+    return Finalizer(folder, meta.get("keep_steps", 0))
 
 
 class NotRecordedError(ReplaytraceError):

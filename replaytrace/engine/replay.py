@@ -49,10 +49,13 @@ def replay(
     """Replay a recording and compare the two runs. With `output`, or another `detail`, the replay is kept."""
     keeps = output is not None or detail not in (None, trace.meta.get("detail"))
     with unfinished_folder(new_folder(output, force)) if keeps else temporary_folder() as folder:
-        run = rerun(trace, folder, detail=detail, echo=echo, timeout=timeout, python=python, cancel=cancel)
+        newest = 0 if keeps else 2 * trace.meta.get("keep_steps", 0)
+        run = rerun(
+            trace, folder, detail=detail, echo=echo, timeout=timeout, python=python, cancel=cancel, keep_newest=newest
+        )
         again = Trace(folder)
         same_detail = again.meta["detail"] == trace.meta.get("detail")
-        found = [first_difference(trace, again) if same_detail else None, _stopped(trace, again, run)]
+        found = [_first_difference(trace, again) if same_detail else None, _stopped(trace, again, run)]
         divergence = min((one for one in found if one), key=lambda one: one.step, default=None)
         if found[0] and found[1] and found[0].step >= found[1].step - 1:
             divergence = found[1]  # The steps merely end there.
@@ -60,7 +63,7 @@ def replay(
         return Replayed(
             identical=divergence is None,
             first_divergence=asdict(divergence) if divergence else None,
-            steps=min(trace.steps, again.steps) if same_detail else 0,
+            steps=max(min(trace.steps, again.steps) - trace.first_step, 0) if same_detail else 0,
             inputs=again.input_count,
             complete=trace.complete,
             recording=folder if keeps else None,
@@ -68,6 +71,18 @@ def replay(
             native_libraries=native_suspects(trace) if divergence else [],
             exception=_exception_met(trace, again, divergence.step) if divergence else None,
         )
+
+
+def _first_difference(trace: Trace, again: Trace) -> Difference | None:
+    """Compare the steps that the recording holds. If those are only the newest, the replay's must begin alike."""
+    first = trace.first_step
+    theirs = Trace(again.folder, since=first) if first else again
+    if theirs.first_step == first:
+        return first_difference(trace, theirs)
+    if again.lacks_end:
+        return None
+    place = trace.location(first)
+    return Difference(first, place.file, place.line, "the steps before those kept", "led here", "went another way")
 
 
 def _stopped(trace: Trace, again: Trace, run: Rerun) -> Difference | None:
@@ -113,7 +128,7 @@ def _exception_met(trace: Trace, again: Trace, step: int) -> str | None:
 
     ended = set(endings(trace))
     found = [one for one in endings(again) if one not in ended]
-    near = max(step - 1, 0), step + 2
+    near = max(step - 1, trace.first_step, again.first_step), step + 2
     raised = {(one.step, one.type) for one in trace.exceptions(*near)}
     found[:0] = [(one.type, one.message) for one in again.exceptions(*near) if (one.step, one.type) not in raised]
     found += [(note.payload["type"], note.payload["message"]) for note in again.annotations("handling")]

@@ -80,6 +80,7 @@ def rerun(
     max_steps: int | None = None,
     timeout: float | None = None,
     keep_steps: bool = True,
+    keep_newest: int = 0,
     cancel: Event | None = None,
     python: str | None = None,
     hash_seed: int | None = None,
@@ -105,6 +106,7 @@ def rerun(
     kept = ("command", "cwd", "python", "executable", "tags", *(("parent", "fork") if inherit else ()))
     meta = {key: value for key, value in trace.meta.items() if key in kept}
     meta |= {"id": os.path.basename(folder), "created": time.time(), "detail": detail}
+    meta |= {"keep_steps": keep_newest} if keep_newest else {}
     # An unfinished fork must never pass for a run that really happened.
     write_meta(folder, {**meta, "parent": trace.folder} if fork else meta)
     job: Job = {
@@ -130,6 +132,7 @@ def rerun(
         "echo": echo,
         "max_steps": max_steps,
         "keep_steps": keep_steps,
+        "keep_newest": keep_newest,
         "parent_chunks": sharing.table(trace.step_log.chunks) if fork else b"",
         "complete": trace.complete,
         "recorded_steps": trace.steps_run,
@@ -150,7 +153,7 @@ def rerun(
         return staged
 
     finalizer, ended = Finalizer(folder), None
-    if not sources and hash_seed is None and detail == recorded_detail:
+    if not sources and hash_seed is None and detail == recorded_detail and not (keep_steps and trace.lacks_steps):
         ended = resume(trace, job, Launch(argv, environ, stage, _step_limit(trace)), timeout, cancel, meanwhile)
     if ended is None:
         with temporary_folder() as scratch, database.serving(scratch) if database else contextlib.nullcontext():
@@ -220,7 +223,7 @@ def _ancestors(trace: Trace) -> list[Trace]:
 def _step_limit(trace: Trace) -> int | None:
     if trace.complete:
         return trace.steps_run + SPARE_STEPS
-    return None if trace.lacks_steps else trace.steps - 1
+    return None if trace.lacks_end else trace.steps - 1
 
 
 def _stage(process: Trace, scratch: str) -> Recorded:

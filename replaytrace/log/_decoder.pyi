@@ -84,6 +84,11 @@ class Summary:
     shallowest: int
     raises: bool
     def __init__(self, scan: Scan) -> None: ...
+    def dump(self) -> bytes:
+        """Return the whole summary as bytes, for `load`."""
+    @staticmethod
+    def load(data: bytes, blocks: int) -> Summary:
+        """Return the summary that `dump` gave. Raise ValueError if it does not fit a log with this many blocks."""
     def counts(self) -> bytes:
         """Return rows of block, count, lowest call and highest call."""
     def tally(self, wanted: bytes | None, call: int | None) -> int:

@@ -18,7 +18,7 @@ from replaytrace.log.chunks import SHARED_SUFFIX, Log
 from replaytrace.temporary import temporary_folder
 
 # Only these names are packed or unpacked, so no path can escape. The index is left out: it is always rebuilt.
-_MEMBER = re.compile(r"meta\.json|main(\.[0-9]{1,9}){0,20}\.(log|tail)|blobs/[0-9a-f]{64}")
+_MEMBER = re.compile(r"meta\.json|main(\.[0-9]{1,9}){0,20}\.(log|tail|newer|older)|blobs/[0-9a-f]{64}")
 _FREE_BYTES = 64 << 20
 _MAX_RATIO = 100
 _MAX_MEMBERS = 200_000

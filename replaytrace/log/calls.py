@@ -124,7 +124,7 @@ class Calls:
         """Every call with its arguments and its result, a chunk at a time."""
         # Nearly every chunk has a call that ends in the next one, which is then read once for both.
         read = functools.lru_cache(2)(lambda index: self._read(index, None, text_limit))
-        for index in self._steps.readable():
+        for index in self._steps.readable(self._steps.first):
             calls = self.begun_in(index)
             if not len(calls.call):
                 continue

@@ -18,9 +18,11 @@ if TYPE_CHECKING:
 STEPS, DEFINITIONS, EVENTS, IDENTITIES, TIMES, END = range(6)
 RAW, ZSTD, SHARED = range(3)
 SHARED_SUFFIX = ".shared-"  # and a number: a file that holds the payloads of a log's SHARED chunks
+ROTATING = (".newer", ".older")  # the files of the steps and times, while a run that keeps only the newest goes on
 MAGIC = b"RTC1"
 HEADER = struct.Struct("<4sBBxxIIQQQ")
 TAIL_SLOT = struct.Struct("<QQQQQ24x")
+_BY_STEP = (STEPS, TIMES)
 _SMALL_LOG_BYTES = 1 << 20
 MAX_STEP = 1 << 48
 MAX_CHUNK_BYTES = 128 << 20
@@ -35,6 +37,10 @@ class DamagedError(ReplaytraceError):
         self.problem = f"{where} is damaged: {why}"
 
 
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+
+
 class _File:
     """A descriptor shared by the chunks of one log, which keeps them readable when finalizing replaces the file."""
 
@@ -42,6 +48,7 @@ class _File:
         self.path = path
         self.fd = -1
         self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self.stamp = _stamp(os.fstat(self.fd))
 
     def __del__(self, close=os.close) -> None:  # type: ignore[no-untyped-def]
         if self.fd >= 0:
@@ -56,6 +63,8 @@ class Chunk:
         self.offset = offset
         self.path, self._data = file.path, data or b""
         self._file = file if data is None else None
+        self.stamp = file.stamp if data is None else ""
+        """Identifies the file that holds the chunk, as it is now. It is empty for a chunk in the tail."""
 
     @property
     def where(self) -> str:
@@ -68,13 +77,13 @@ class Chunk:
 
     def link_file(self, target: str) -> bool:
         """Make a hard link to the file that holds this chunk. Return False if that cannot be done."""
-        if self._file is None:
+        if not self.stamp:
             return False
         try:
             os.link(self.path, target)
         except OSError:
             return False
-        if not (is_same := os.path.samestat(os.lstat(target), os.fstat(self._file.fd))):
+        if not (is_same := _stamp(os.lstat(target)) == self.stamp):
             os.unlink(target)  # The file has been replaced since it was opened.
         return is_same
 
@@ -122,6 +131,7 @@ class Log:
         try:
             # The tail comes first: whatever leaves it meanwhile is in the log by the time that is read.
             tail = _read_tail(base + ".tail")
+            rotating = _read_rotating(base)
             file = _File(base + ".log")
             self.chunks, end = _scan(file, 0)
         except OSError as error:
@@ -133,8 +143,11 @@ class Log:
                 chunk.detach()
         if tail is None and end < os.fstat(file.fd).st_size:
             self.problem = f"{file.path} is cut off or damaged at byte {end}"
+        if rotating and not any(chunk.stream == STEPS for chunk in self.chunks):  # Else they are in the log by now.
+            self.chunks[:0] = _newest(rotating + [chunk for _, chunk in tail or () if chunk.stream in _BY_STEP])
         for held, chunk in tail or ():
-            if sum(other.stream == chunk.stream for other in self.chunks) == held:
+            is_next = sum(other.stream == chunk.stream for other in self.chunks) == held
+            if is_next and not (rotating and chunk.stream in _BY_STEP):
                 self.chunks.append(chunk)
         self.own = self.chunks
         if any(chunk.codec == SHARED for chunk in self.own):
@@ -143,6 +156,28 @@ class Log:
                 found |= {chunk.key: chunk for chunk in scan_file(path) if chunk.codec != SHARED}
                 number += 1
             self.chunks = [found.get(chunk.key, chunk) if chunk.codec == SHARED else chunk for chunk in self.own]
+
+
+def _read_rotating(base: str) -> list[Chunk]:
+    """Return the chunks of the two files, oldest first. The newer is read first, as it may become the older."""
+    found: list[Chunk] = []
+    for suffix in ROTATING:
+        try:  # noqa: SIM105 - contextlib is one more import
+            found[:0] = scan_file(base + suffix)
+        except FileNotFoundError:
+            pass
+    return found
+
+
+def _newest(chunks: list[Chunk]) -> list[Chunk]:
+    """Drop what a reader saw twice while the files took turns, and the steps before a gap."""
+    steps = {chunk.first_step: chunk for chunk in chunks[::-1] if chunk.stream == STEPS}
+    kept: list[Chunk] = []
+    for first in sorted(steps):
+        if kept and kept[-1].end_step != first:
+            kept.clear()
+        kept.append(steps[first])
+    return [*{chunk.checksum: chunk for chunk in chunks if chunk.stream == TIMES}.values(), *kept]
 
 
 def scan_file(path: str) -> list[Chunk]:
@@ -248,8 +283,8 @@ def _compressed(chunk: Chunk) -> bytes:
 class Finalizer:
     """Compresses a recording's logs. Killed at any point, it leaves each of them readable and whole."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = os.fspath(folder)
+    def __init__(self, folder: str | os.PathLike[str], keep_steps: int = 0) -> None:
+        self._folder, self._keep_steps = os.fspath(folder), keep_steps
         self._spool = -1  # A nameless file with the steps of main.log compressed so far.
         self._spooled = 0
         self._scanned = 0
@@ -286,6 +321,9 @@ class Finalizer:
         draft = f"{base}.{os.getpid()}.tmp"
         try:
             chunks = Log(self._folder, process).own
+            if self._keep_steps:
+                oldest = max((chunk.end_step for chunk in chunks), default=0) - self._keep_steps
+                chunks = [chunk for chunk in chunks if chunk.stream != STEPS or chunk.end_step > oldest]
             spooled = self._spooled if process == "main" else 0
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
                 # Definitions and events go first, so that a copy which is cut short still explains its steps.
@@ -297,8 +335,9 @@ class Finalizer:
                         ours = ours[spooled:]
                     file.writelines(map(_compressed, ours))
             os.replace(draft, base + ".log")
-            if os.path.exists(base + ".tail"):
-                os.unlink(base + ".tail")
+            for suffix in (".tail", *ROTATING):
+                if os.path.exists(base + suffix):
+                    os.unlink(base + suffix)
         except (OSError, ReplaytraceError):
             if os.path.exists(draft):
                 os.unlink(draft)

@@ -34,7 +34,7 @@ def identical_chunks(a: Trace, b: Trace) -> int:
             break
         index += 1
     # Ids are given in order of first use, so two runs that go different ways can still write the same bytes.
-    parted = _first_unlike_definition(a, b, 0) if index else None
+    parted = _first_unlike_definition(a, b, a.first_step) if index else None
     return index if parted is None else min(index, parted)
 
 
@@ -66,8 +66,8 @@ def first_difference(recorded: Trace, replayed: Trace) -> Difference | None:
     """Where the steps first differ. Past the end of an incomplete `recorded`, nothing is a difference."""
     index = identical_chunks(recorded, replayed)
     # The last step of a run that was cut short may have been recorded only in part.
-    limit = recorded.steps - 1 if not recorded.complete else recorded.steps if recorded.lacks_steps else None
-    if replayed.lacks_steps:
+    limit = recorded.steps - 1 if not recorded.complete else recorded.steps if recorded.lacks_end else None
+    if replayed.lacks_end:
         limit = replayed.steps if limit is None else min(limit, replayed.steps)
     left, right = _records(recorded, index), _records(replayed, index)
     while True:

@@ -87,11 +87,13 @@ class _Finder:
         if request.status != 500:
             return None
         ran = request.first_step < min(request.end_step, self._log.steps + 1) and not self._overlaps(request)
+        ran &= request.first_step >= self._log.step_log.first
         if printed:
             # A library raised it, as when a handler returns what cannot be sent. The handler's last step stands in.
             last, began = (request.end_step - 1, request.first_step) if ran else (None, None)
             return Failure(*printed, last, first_step=began, **about)
-        if self._log.lacks_steps and request.end_step >= self._log.steps:
+        is_outside = request.end_step >= self._log.steps or request.first_step < self._log.step_log.first
+        if self._log.lacks_steps and is_outside:
             return Failure("HTTP 500", "", None, **about)
         return None
 
@@ -135,7 +137,7 @@ class _Finder:
 
     def _between(self, first: int, end: int) -> Iterator[_Thrown]:
         steps = self._log.step_log
-        for index in steps.readable(first, end):
+        for index in steps.readable(max(first, steps.first), end):
             if index not in self._thrown:
                 self._thrown[index] = self._read_chunk(index) if steps.summaries[index].raises else {}
             yield from (each for step, each in self._thrown[index].items() if first <= step < end)

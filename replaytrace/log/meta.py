@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         seconds: float
         timed_out: bool
         partial: bool
+        keep_steps: int
         parent: str
         fork: dict[str, Any]
 
@@ -44,6 +45,7 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "detail": str,
     "tags": list,
     "exit_code": int,
+    "keep_steps": int,
     "seconds": _NUMBER,
     "parent": str,
     "fork": dict,

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Block, Failure, Moment, TestRun
 from replaytrace.log.process import ProcessLog, checked, not_kept, nothing_ran
-from replaytrace.log.steps import CALL
+from replaytrace.log.steps import CALL, StepsNotKeptError
 from replaytrace.log.text import count
 
 FORMS = "A moment is a step number, FILE:LINE, FUNCTION (either with @N or @last), a test id, `failure` or `end`."
@@ -21,7 +21,7 @@ def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Momen
     """The one moment that the text names; or, if `every` allows it, all those of `@all`."""
     text = text.strip()
     if not trace.steps:
-        raise not_kept(trace, text) if trace.lacks_steps else ReplaytraceError(nothing_ran(trace))
+        raise not_kept(trace, text) if trace.lacks_end else ReplaytraceError(nothing_ran(trace))
     if re.fullmatch(r"-?[0-9][0-9,_]{0,30}", text):
         return iter([Moment(checked(trace, int(re.sub("[,_]", "", text))))])
     if text in ("end", "failure"):
@@ -37,7 +37,7 @@ def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Momen
         raise ReplaytraceError(f"`{text}` names many moments, and this needs one. Use @1, @2 or @last.")
     if at and not re.fullmatch(r"last|all|0*[1-9][0-9]{0,18}", which):
         raise ReplaytraceError(f"`@{which}` is not a count. Use @1 for the first time, @2, and so on, or @last.")
-    if trace.lacks_steps and which in ("last", "all"):
+    if (trace.lacks_end and which == "last") or (trace.lacks_steps and which == "all"):
         raise not_kept(trace, text)
     file, _, place = name.rpartition(":")
     try:
@@ -46,8 +46,8 @@ def resolve(trace: ProcessLog, text: str, every: bool = False) -> Iterator[Momen
         if file and re.fullmatch("[0-9]{1,9}", place):
             return _line(trace, trace.find_file(file), int(place), which or "1")
         return _call(trace, name, which or "1")
-    except ReplaytraceError:
-        if trace.lacks_steps:
+    except ReplaytraceError as error:
+        if trace.lacks_end or isinstance(error, StepsNotKeptError):
             raise not_kept(trace, text) from None
         raise
 
@@ -100,7 +100,7 @@ def after(trace: ProcessLog, step: int) -> Moment:
 
 
 def _end(trace: ProcessLog) -> Moment:
-    if trace.lacks_steps:
+    if trace.lacks_end:
         raise not_kept(trace, "end")
     return after(trace, trace.steps - 1)
 
@@ -109,7 +109,7 @@ def _failure(trace: ProcessLog) -> Moment:
     failure = trace.failure
     if failure is not None and failure.step is not None:
         return after(trace, failure.step)
-    if trace.lacks_steps:
+    if trace.lacks_end or (failure is not None and trace.first_step):
         raise not_kept(trace, "failure")
     if failure is not None:
         raise ReplaytraceError(f"The {failure.type} that failed this run never passed through your code. Try `end`.")
@@ -133,7 +133,7 @@ def _later_failure(trace: ProcessLog, number: int) -> Moment:
         return after(trace, failure.step)
     if number == 1:
         return _failure(trace)
-    if trace.lacks_steps:
+    if trace.lacks_end or (failure is not None and trace.first_step):
         raise not_kept(trace, f"failure@{number}")
     if failure is not None:
         raise ReplaytraceError(f"The {failure.type} of failure@{number} never passed through your code.")
@@ -279,11 +279,13 @@ def describe(trace: ProcessLog, moment: Moment) -> str:
         for number, failure in _numbered_failures(trace).items():
             if failure.step == moment.step:
                 return "failure" if number == 1 else f"failure@{number}"
-        return "end" if moment.step == trace.steps - 1 and not trace.lacks_steps else f"{moment.step}@end"
+        return "end" if moment.step == trace.steps - 1 and not trace.lacks_end else f"{moment.step}@end"
     block = trace.step(moment.step).block
     offsets = [offset for offset, _ in block.hits]
     if moment.offset not in offsets:
         return str(moment.step)
+    if trace.first_step:  # The line's earlier runs cannot be counted.
+        return by_step(trace, moment)
     position = offsets.index(moment.offset)
     line = block.hits[position][1]
     within = sum(hit[1] == line for hit in block.hits[: position + 1])

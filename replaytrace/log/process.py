@@ -34,7 +34,7 @@ from replaytrace.log.model import (
 )
 from replaytrace.log.output import read_output
 from replaytrace.log.served import SENDS, Served, read_requests, read_tasks, sends_server_error
-from replaytrace.log.steps import Effects, StepLog
+from replaytrace.log.steps import Effects, StepLog, StepsNotKeptError
 from replaytrace.log.text import count, short_path
 from replaytrace.wire import network
 from replaytrace.wire.files import OUTPUT, OUTPUT_WRITE
@@ -42,10 +42,6 @@ from replaytrace.wire.files import OUTPUT, OUTPUT_WRITE
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-
-class StepsNotKeptError(ReplaytraceError):
-    """The moment may lie among steps that the log does not hold. A replay can supply them."""
 
 
 class ProcessLog:
@@ -57,7 +53,8 @@ class ProcessLog:
     one damaged step raises.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], process: str = "main") -> None:
+    def __init__(self, folder: str | os.PathLike[str], process: str = "main", since: int = 0) -> None:
+        """`since` leaves out the chunks that begin before that step."""
         self.folder, self.process = os.path.abspath(folder), process
         self.meta = read_meta(self.folder)
         self.processes = chunks.processes(self.folder)
@@ -70,9 +67,12 @@ class ProcessLog:
         elif process != "main":
             known = ", ".join(self.processes[:20]) or "none"
             raise ReplaytraceError(f"This recording has no process {process}. It has: {known}.")
-        self.step_log = StepLog(self._stream(chunks.STEPS), lambda: self.definitions, self._report)
+        held = [chunk for chunk in self._stream(chunks.STEPS) if chunk.first_step >= since]
+        self.first_step = held[0].first_step if held and (since or self.meta.get("keep_steps")) else 0
+        """The first step that the log holds. It is 0 unless only the newest were kept."""
+        self.step_log = StepLog(held, lambda: self.definitions, self._report, "seconds" in self.meta, self.first_step)
         self.steps = self.step_log.count
-        """How many steps the log holds."""
+        """One past the last step that the log holds."""
         self.boundaries = self.step_log.boundaries
         """The first step of each chunk, and then `steps`."""
         ends = self._stream(chunks.END)
@@ -116,8 +116,20 @@ class ProcessLog:
 
     @cached_property
     def lacks_steps(self) -> bool:
-        """Whether steps ran that the log did not keep: with `--detail inputs`, or past the size limit."""
+        """Whether steps ran that the log did not keep, at its end or (with `--keep-steps`) at its start."""
+        return self.lacks_end or self.first_step > 0
+
+    @cached_property
+    def lacks_end(self) -> bool:
+        """Whether steps ran after the last that the log kept: with `--detail inputs`, or past the size limit."""
         return self.meta.get("detail") == "inputs" or any(self.annotations("limit"))
+
+    @property
+    def held_steps(self) -> str:
+        """Which steps a log that `lacks_steps` holds, in words."""
+        if not self.steps:
+            return "inputs only"
+        return f"only its {'last' if self.first_step else 'first'} {count(self.steps - self.first_step, 'step')}"
 
     @cached_property
     def threads(self) -> dict[int, str]:
@@ -419,18 +431,17 @@ def nothing_ran(trace: ProcessLog) -> str:
 
 def not_kept(trace: ProcessLog, text: str | int) -> StepsNotKeptError:
     """Build the error for a moment that may lie among the steps that the log left out."""
-    kept = f"only its first {count(trace.steps, 'step')}" if trace.steps else "inputs only"
     return StepsNotKeptError(
-        f"The log cannot place `{text}`: this recording holds {kept}. "
+        f"The log cannot place `{text}`: this recording holds {trace.held_steps}. "
         "`replaytrace replay REC --detail blocks -o PATH` makes one with every step."
     )
 
 
 def checked(trace: ProcessLog, step: int) -> int:
     """Return the step if the log holds it, and otherwise raise an error that says why not."""
-    if 0 <= step < trace.steps:
+    if trace.first_step <= step < trace.steps:
         return step
-    if step >= 0 and trace.lacks_steps:
+    if step >= 0 and (trace.lacks_end or step < trace.first_step):
         raise not_kept(trace, step)
     if not trace.steps:
         raise ReplaytraceError(nothing_ran(trace))

@@ -138,7 +138,7 @@ class _Globals(Mapping[str, Value]):
     def _values(self) -> dict[str, Value]:
         steps = self._viewer.steps
         scope = self._viewer.machine.namespaces.get(self._namespace)
-        for index in steps.readable(0, 0 if scope else steps.boundaries[self._viewer.index], backwards=True):
+        for index in steps.readable(steps.first, 0 if scope else steps.boundaries[self._viewer.index], backwards=True):
             if self._namespace in steps.decoded(index).namespaces:
                 try:
                     scope = steps.machine(index, steps.count).namespaces.get(self._namespace)

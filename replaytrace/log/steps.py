@@ -8,10 +8,12 @@ import functools
 from collections.abc import Callable, Collection, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from replaytrace.errors import ReplaytraceError
 from replaytrace.log._decoder import Heap, Machine, Malformed, Scan, Summary
 from replaytrace.log.chunks import Chunk, DamagedError
 from replaytrace.log.definitions import Definitions
 from replaytrace.log.model import Step, Steps, Value
+from replaytrace.log.summaries import MIN_CHUNKS, SummaryCache
 from replaytrace.log.values import to_value
 
 if TYPE_CHECKING:
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
 
 LOCAL, LOCAL_DELTA, CALL, RETURN, YIELD, RESUME, UNWIND, RAISE, OBJECT, MUTATED = range(-1, -11, -1)
 ATTRIBUTE, ITEM, AT, NAME, NAME_DELTA, SCOPE, THREAD, FRAME, RESTATE = range(-11, -20, -1)
+
+
+class StepsNotKeptError(ReplaytraceError):
+    """The moment may lie among steps that the log does not hold. A replay can supply them."""
 
 
 class Spans(NamedTuple):
@@ -63,12 +69,19 @@ class StepLog:
     """The steps of one process, decoded a chunk at a time. `index` always means the number of a chunk."""
 
     def __init__(
-        self, chunks: list[Chunk], definitions: Callable[[], Definitions], report: Callable[[str], None]
+        self,
+        chunks: list[Chunk],
+        definitions: Callable[[], Definitions],
+        report: Callable[[str], None],
+        is_final: bool,
+        first: int,
     ) -> None:
+        self.first = first
+        """The first step that the log holds. Whatever needs an earlier one raises `StepsNotKeptError`."""
         self._definitions = definitions
         self.report = report
         self.chunks: list[Chunk] = []
-        self.boundaries = [0]
+        self.boundaries = [first]
         for chunk in chunks:
             if chunk.first_step != self.boundaries[-1] or chunk.end_step - chunk.first_step > chunk.size:
                 report(DamagedError(chunk.where, "steps are missing or misnumbered").problem)
@@ -81,6 +94,7 @@ class StepLog:
         self.decoded = functools.lru_cache(12)(self.decode)
         self.summaries: dict[int, Summary] = {}
         """Of the chunks that have been scanned. They are kept, so that a later search can pass a chunk by."""
+        self._cache = SummaryCache() if is_final and len(self.chunks) >= MIN_CHUNKS else None
 
     @property
     def definitions(self) -> Definitions:
@@ -88,7 +102,15 @@ class StepLog:
 
     def chunk_of(self, step: int) -> int:
         """Return the index of the chunk that holds a step."""
+        self._need(max(step, 0))
         return bisect.bisect_right(self.boundaries, step) - 1
+
+    def _need(self, step: int) -> None:
+        if step < self.first:
+            raise StepsNotKeptError(
+                f"That needs steps before {self.first:,}, and this recording holds only the newest. "
+                "`replaytrace replay REC --detail blocks -o PATH` makes one with every step."
+            )
 
     @contextlib.contextmanager
     def reading(self, index: int) -> Iterator[bytes]:
@@ -105,12 +127,17 @@ class StepLog:
             scan = Scan(payload, first, end - first, len(self.definitions.blocks), len(self.definitions.codes), effects)
         if index not in self.summaries:
             self.summaries[index] = Summary(scan)
+            if self._cache:
+                self._cache.put(self.chunks[index], self.summaries[index])
         return scan
 
     def summary(self, index: int) -> Summary:
         """Return which blocks ran in a chunk, and how often."""
         if index not in self.summaries:
-            self.decoded(index)
+            if self._cache and (stored := self._cache.get(self.chunks[index], len(self.definitions.blocks))):
+                self.summaries[index] = stored
+            else:
+                self.decoded(index)
         return self.summaries[index]
 
     def machine(self, index: int, step: int) -> Machine:
@@ -128,13 +155,15 @@ class StepLog:
 
     def readable(self, start: int = 0, stop: int | None = None, backwards: bool = False) -> Iterator[int]:
         """The same, up to the first that is damaged."""
-        for index in self.indexes(start, stop)[:: -1 if backwards else 1]:
+        for index in self.indexes(max(start, self.first) if backwards else start, stop)[:: -1 if backwards else 1]:
             try:
                 self.summary(index)
             except DamagedError as error:
                 self.report(error.problem)
                 return
             yield index
+        if backwards and (stop is None or max(start, 0) < stop):
+            self._need(max(start, 0))
 
     def step(self, step: int) -> Step:
         """Return the block, call and thread of a step."""

@@ -201,14 +201,15 @@ def is_definition(name: str, value: Value) -> bool:
 def open_run(session: Session, at: str | int | Moment | None = None) -> Run:
     """Open a recording at a moment. If the recording lacks its steps, replay it to get them."""
     trace = session.trace
-    if trace.lacks_steps and not trace.steps and not session.replays:
+    if trace.lacks_steps and (trace.first_step or not trace.steps) and not session.replays:
+        held = trace.held_steps if trace.steps else "only inputs"
         raise ReplaytraceError(
-            f"{short_path(trace.folder)} holds only inputs, so its steps need a replay. Leave out --no-replay."
+            f"{short_path(trace.folder)} holds {held}, so its steps need a replay. Leave out --no-replay."
         )
     try:
         run = Run(session.detailed(), session)
     except ReplaytraceError:
-        if not trace.steps:
+        if not trace.steps or trace.first_step:
             raise
         run = Run(trace, session)
     if not run.trace.steps:

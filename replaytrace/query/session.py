@@ -8,13 +8,14 @@ from __future__ import annotations
 import copy
 import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta
 from replaytrace.log.model import Moment
 from replaytrace.log.places import resolve
-from replaytrace.log.process import StepsNotKeptError
+from replaytrace.log.steps import StepsNotKeptError
 from replaytrace.log.trace import Trace
 from replaytrace.query.controls import Controls, Notify, Progress
 from replaytrace.query.history import history, is_short
@@ -187,21 +188,28 @@ class Session:
         """
         replay = replay if self.replays else False
         try:
-            trace = self.trace if replay is False else self.detailed()
+            trace = self.trace if replay is False or self._holds_from(start) else self.detailed()
         except ReplaytraceError as error:
             self.controls.check()
             if replay or not self.trace.steps:
                 raise
             self.controls.tell(str(error))
             trace = self.trace
-        trace.resolve(0)
-        if trace.lacks_steps:
-            self.controls.tell(f"the recording holds only its first {trace.steps:,} steps, so the history ends there.")
-        first = 0 if start is None else trace.resolve(start).step
+        trace.resolve(trace.first_step)
+        if trace.lacks_end or (trace.first_step and start is None):
+            edge = "begins" if trace.first_step else "ends"
+            self.controls.tell(f"the recording holds {trace.held_steps}, so the history {edge} there.")
+        first = trace.first_step if start is None else trace.resolve(start).step
         end = trace.steps if stop is None else trace.resolve(stop).step + 1
         return history(
             trace, name, self.controls, function=function, call_id=call_id, first=first, end=end, replay=replay
         )
+
+    def _holds_from(self, start: When | None) -> bool:
+        """Whether the recording's own steps run from that moment to the end."""
+        with suppress(StepsNotKeptError):
+            return start is not None and not self.trace.lacks_end and bool(self.trace.resolve(start))
+        return False
 
     def sql(self, query: str, *, limit: int | None = None, timeout: float | None = 60) -> results.Rows:
         """Run one read-only SELECT over the views, which cover every process of the recording."""

@@ -82,9 +82,10 @@ class ExactStates:
         """Return the exact state. Raise ReplaytraceError if the replay fails or is cancelled."""
         if known := self._known.get(moment):
             return known
+        from replaytrace.engine.checkpoints import servers
         from replaytrace.engine.evaluate import exact_state
 
-        if (millis := trace.millis(moment.step)) > LONG_REPLAY_MS:
+        if (millis := trace.millis(moment.step)) > LONG_REPLAY_MS and not servers.is_ready(trace):
             controls.tell(f"replaying {millis / 1000:.0f} s of the run for exact values; --no-replay skips this.")
         state = exact_state(trace, moment, cancel=controls.cancel)
         with self._lock:

@@ -107,6 +107,9 @@ def prepare(services: dict[str, Any], disable: object) -> None:
 def open_log(prefix: bytes, max_size: int, keep_steps: bool, from_zero: bool) -> int:
     """Start a log whose files begin with `prefix`. Return 0, or the errno that keeps it from being written."""
 
+def keep_newest(steps: int) -> None:
+    """Keep only about this many of the newest steps on disk. 0 keeps them all."""
+
 def share_chunks(table: bytes) -> None:
     """Write only the header of each chunk of steps in `table`: a first step and a checksum each, as native uint64."""
 

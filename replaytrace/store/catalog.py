@@ -58,6 +58,7 @@ class Summary(TypedDict):
     summary: str
     exit_code: int | None
     steps: int
+    first_step: int
     all_steps_kept: bool
     complete: bool
     timed_out: bool
@@ -153,7 +154,9 @@ def folder_size(folder: str) -> int:
     for parent, _, names in os.walk(folder):
         for name in names:
             with contextlib.suppress(OSError):
-                size += os.lstat(os.path.join(parent, name)).st_size
+                status = os.lstat(os.path.join(parent, name))
+                # A fork's link to its parent's log takes room only once the parent has gone.
+                size += 0 if chunks.SHARED_SUFFIX in name and status.st_nlink > 1 else status.st_size
     return size
 
 
@@ -341,6 +344,7 @@ def summarize(trace: Trace) -> Summary:
         "summary": ending,
         "exit_code": trace.run_exit_code,
         "steps": trace.steps,
+        "first_step": trace.first_step,
         "all_steps_kept": not trace.lacks_steps,
         "complete": (trace.complete or trace.shut_down) and not trace.problems,
         "timed_out": bool(trace.meta.get("timed_out")),

@@ -202,7 +202,7 @@ def _load(db: duckdb.DuckDBPyConnection, folder: str, views: list[str], progress
         problems += trace.problems
         if trace.lacks_steps and not {"inputs", "output", "tests"}.issuperset(views):
             problems.append(
-                f"Process {process} of {folder} kept only {trace.steps:,} steps "
+                f"Process {process} of {folder} kept only {trace.steps - trace.first_step:,} steps "
                 "(`replay --detail blocks -o PATH` makes a recording with all of them)"
             )
     for view in views:

@@ -142,7 +142,7 @@ class Loader:
         _insert(self._db, "_blocks", dict(zip("abcd", np.array(rows, np.int64).reshape(-1, 4).T, strict=True)))
 
         def parts() -> Iterator[tuple[Columns, int]]:
-            for first, block, call, depth, thread in trace.scan():
+            for first, block, call, depth, thread in trace.scan(trace.first_step):
                 step = np.arange(first, first + len(block))
                 yield {"step": step, "thread": thread, "call": call, "depth": depth, "block": block + first_block}, 0
                 self._advance(first / trace.steps)
@@ -167,7 +167,7 @@ class Loader:
         def parts() -> Iterator[tuple[Columns, int]]:
             nonlocal sites
             numeric = np.empty(0, np.int8)
-            for batch in batches(trace.step_log):
+            for batch in batches(trace.step_log, trace.first_step):
                 sites = batch.sites
                 numeric = np.append(numeric, np.array([site.numeric for site in sites[len(numeric) :]], np.int8))
                 kinds, notes = numeric[batch.site], np.empty(len(batch.texts), object)
@@ -209,7 +209,7 @@ class Loader:
     def _load_exceptions(self, trace: Trace) -> None:
         rows = (
             (e.step, e.type, e.message, e.handled, trace.process, e.call_id, e.file, _line(e.line), e.function)
-            for e in trace.exceptions()
+            for e in trace.exceptions(trace.first_step)
         )
         insert_rows(self._db, "_exceptions", rows)
 

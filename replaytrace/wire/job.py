@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         exclude: list[str]
         input_functions: list[str]
         max_size: int
+        keep_newest: int  # how many of the newest steps to keep; 0 for all
         chaos: bool
         debug: Debug | None
 

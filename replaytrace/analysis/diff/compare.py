@@ -16,12 +16,12 @@ from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Diff, Divergence, Matching, Side
 from replaytrace.analysis.diff.rounds import ExtraRounds, with_extra_rounds
 from replaytrace.analysis.diff.values import Comparer
-from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, by_thread, windows
+from replaytrace.analysis.diff.window import STEPS, Extent, Stretch, by_thread, skippable, windows
 from replaytrace.engine.changes import When
 from replaytrace.engine.detailed import detailed, reaching
 from replaytrace.engine.results import Forked
 from replaytrace.errors import check_cancel
-from replaytrace.log.compare import identical_chunks
+from replaytrace.log.compare import identical_ranges
 from replaytrace.log.trace import Trace
 
 _GLANCE = 10_000  # steps
@@ -84,15 +84,31 @@ def _compare(
 ) -> Diff:
     a, b = (extent.trace for extent in extents)
     vocabulary, noise, groups = Vocabulary(a, b), Noise(a, b), Groups()
-    comparer = Comparer(vocabulary, noise, a.boundaries[identical_chunks(a, b)])
+    identical = identical_ranges(a, b)
+    comparer = Comparer(vocabulary, noise, next((each.stop for each in identical if each.start == 0), 0))
     matchings = _Matcher(), _Matcher()
     extras: list[ExtraRounds] = []
     done, total = 0, extents[0].stop - extents[0].start
-    for parts in by_thread(extents, lambda: check_cancel(cancel)):
+
+    def skip(steps: range) -> None:
+        comparer.sample(steps)
+        for matcher in matchings:
+            matcher.add_same(steps)
+
+    rest = extents
+    # `windows` skips such ranges too, but not where it goes through the threads one by one.
+    if extents[0].call is None and (same := skippable(extents, identical, extents[0].start, extents[1].start)):
+        skip(same)
+        rest, done = (replace(extents[0], start=same.stop), replace(extents[1], start=same.stop)), len(same)
+    for parts in by_thread(rest, lambda: check_cancel(cancel)):
         if hasty and any(each.a.step < parts[0].start for each in groups.divergences()):
             continue  # This thread begins after a divergence that is known.
         own = Groups()
-        for window in windows(parts, vocabulary, lambda: check_cancel(cancel), hasty=hasty):
+        for window in windows(parts, vocabulary, lambda: check_cancel(cancel), hasty=hasty, identical=identical):
+            if isinstance(window, range):
+                skip(window)
+                done += len(window)
+                continue
             for left, right, gaps in window.gaps:
                 own.absorb(branches.collect(vocabulary, left, right, gaps, own))
             extras += window.extras
@@ -165,6 +181,11 @@ class _Matcher:
         parts = steps[starts], twins[starts], np.diff(starts, append=len(rows))
         for column, part in zip(self._columns, parts, strict=True):
             column.frombytes(part.astype(np.int64).tobytes())
+
+    def add_same(self, steps: range) -> None:
+        """Add steps that match those of the same numbers."""
+        for column, value in zip(self._columns, (steps.start, steps.start, len(steps)), strict=True):
+            column.append(value)
 
     def matching(self) -> Matching:
         """Return all that was added, sorted by step."""

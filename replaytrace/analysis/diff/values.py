@@ -14,7 +14,7 @@ from replaytrace.analysis.diff.groups import MAX_OCCURRENCES, Group, Groups
 from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Divergence, Side
-from replaytrace.analysis.diff.window import Stretch
+from replaytrace.analysis.diff.window import STEPS, Stretch
 from replaytrace.log._decoder import digest_texts
 from replaytrace.log.changes import KINDS, Site, batches, number_in
 from replaytrace.log.model import Moment
@@ -27,6 +27,7 @@ _GLOBAL = -1
 _ARGUMENT = KINDS.index("argument")
 _CLOSER_LOOKS = 3
 _SAMPLE = 20_000  # steps
+_SAMPLES = 8
 
 
 def _steady(text: str) -> str:
@@ -166,13 +167,17 @@ class Comparer:
         """The variables whose values were compared only as far as their previews go."""
         self._recut = any(self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes)
 
+    def sample(self, steps: range) -> None:
+        """Look for cut values at a few places among steps that are the same in both runs. That does for a notice."""
+        log = self.vocabulary.traces[0].step_log
+        for start in steps[:: max(STEPS, len(steps) // _SAMPLES + 1)]:
+            found = batches(log, start, min(start + _SAMPLE, steps.stop), result_name=RESULT)
+            self.cut.update(site.name for batch in found for site in batch.sites if site.cut)
+
     def compare(self, stretches: tuple[Stretch, Stretch], groups: Groups) -> None:
         """Add the differing values of two aligned stretches to `groups`."""
         if stretches[0].first == stretches[1].first and stretches[0].stop == stretches[1].stop <= self.identical:
-            # The start of a stretch is sample enough for a notice.
-            start, log = stretches[0].first, stretches[0].trace.step_log
-            sample = batches(log, start, min(start + _SAMPLE, stretches[0].stop), result_name=RESULT)
-            self.cut.update(site.name for batch in sample for site in batch.sites if site.cut)
+            self.sample(range(stretches[0].first, stretches[0].stop))
             return
         a, b = (Changes(stretch, self._names) for stretch in stretches)
         self.cut.update(a.cut_names())

@@ -16,6 +16,7 @@ from replaytrace.analysis.diff.rounds import ExtraRounds, extra_rounds
 from replaytrace.log.trace import Trace
 
 STEPS = 1 << 18
+_LEAD = 1 << 15  # identical steps that are read all the same, since a parting is explained by what led to it
 
 
 type Range = tuple[int, int]
@@ -140,9 +141,17 @@ class Window:
 
 
 def windows(
-    extents: tuple[Extent, Extent], vocabulary: Vocabulary, check: Callable[[], None], *, hasty: bool = False
-) -> Iterator[Window]:
-    """With `hasty`, a parting that lasts past the end of a window is not followed further."""
+    extents: tuple[Extent, Extent],
+    vocabulary: Vocabulary,
+    check: Callable[[], None],
+    *,
+    hasty: bool = False,
+    identical: Sequence[range] = (),
+) -> Iterator[Window | range]:
+    """With `hasty`, a parting that lasts past the end of a window is not followed further.
+
+    Where the runs are in step within one of the `identical` ranges, the steps that match unread are yielded as a range.
+    """
     # No step divides several threads alike, nor a generator's call.
     whole = extents[0].call is not None or _threaded(extents)
     usual = _length(extents) if whole else STEPS >> 1 if hasty else STEPS
@@ -150,6 +159,9 @@ def windows(
     firsts = [extent.start for extent in extents]
     while True:
         check()
+        if not whole and extents[0].thread is None and (same := skippable(extents, identical, *firsts)):
+            yield same
+            firsts, size, joined = [same.stop, same.stop], usual, True
         a, b = (Stretch(extent, first, size) for extent, first in zip(extents, firsts, strict=True))
         if not whole and _in_step(a, b, vocabulary):
             # Nothing parts them here, which is the usual case, and it needs no search.
@@ -184,6 +196,12 @@ def windows(
         yield Window((a, b), [(left, right, alignment.gaps) for left, right, alignment in aligned], extras)
         if finished or len(aligned) != 1:
             return
+
+
+def skippable(extents: tuple[Extent, Extent], identical: Sequence[range], ours: int, theirs: int) -> range:
+    """Return the steps, from a step of each run on, that need not be read because their chunks are identical."""
+    same = next((each for each in identical if ours == theirs and ours in each), range(0))
+    return range(ours, min(same.stop, extents[0].stop, extents[1].stop) - _LEAD)
 
 
 def _in_step(a: Stretch, b: Stretch, vocabulary: Vocabulary) -> bool:

@@ -35,6 +35,7 @@ class Orders(TypedDict):
     process: str
     argv: list[str]
     environ: dict[str, str]
+    summarize: list[str] | None  # a command to run beside the pass, which makes searches of the steps quick
     memory: int  # bytes that the checkpoints may hold
     idle_seconds: float
     min_seconds: float  # A pass that takes less processor time than this is not worth keeping.
@@ -103,6 +104,8 @@ class _Keeper:
                 stderr=errors,
                 start_new_session=True,
             )
+        if orders["summarize"]:
+            self._held.callback(self._held.enter_context(subprocess.Popen(orders["summarize"])).kill)
 
     def _hold(self, pipe: str) -> int:
         fd = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)

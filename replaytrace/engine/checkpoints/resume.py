@@ -140,8 +140,11 @@ class _Client:
         for checkpoint in self._checkpoints(step):
             try:
                 pipe = os.open(checkpoint.path, os.O_WRONLY | os.O_NONBLOCK)
-            except OSError:  # It was dropped, or killed.
+            except FileNotFoundError:  # It was dropped.
                 continue
+            except OSError:  # It was killed, and perhaps the others too. The next rerun starts a new server.
+                servers.stop([self.home])
+                return None
             return self._run_from(checkpoint, pipe, job)
         return None
 

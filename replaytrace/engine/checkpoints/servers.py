@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from replaytrace import settings
 from replaytrace.engine.checkpoints import keeper
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log import sharing
+from replaytrace.log import sharing, summaries
 from replaytrace.wire import checkpoints as names
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ MIN_SECONDS = 2.0  # of a run that gets a server
 _STOPS = 20_000  # how often the pass looks at its processor time
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _MAIN = f"import sys; sys.path.append(sys.argv[2]); from {keeper.__name__} import main; main()"
+_SUMMARIZE = "import sys\nfrom replaytrace.log.trace import Trace\n"
+_SUMMARIZE += "log = Trace(*sys.argv[1:]).step_log; [*log.readable(log.first)]"
 # The fields in which the jobs of one server's runs may differ.
 OWN_FIELDS = ("folder", "actions", "fork", "max_steps", "keep_steps", "parent_chunks")
 
@@ -130,24 +132,28 @@ def private(trace: Trace, job: Job, launch: Launch, steps: list[int]) -> Iterato
             thread.join()
 
 
-def running() -> list[Server]:
-    """Return this user's servers, the most recently used first."""
+def running(recording: str | None) -> dict[str, Server]:
+    """Return this user's servers by their folders, the most recently used first. `recording` is a real path."""
     with _registry() as base:
-        return [server for home in _homes(base) if (server := _describe(home))]
+        found = {home: _describe(home) for home in _homes(base)}
+    return {home: server for home, server in found.items() if server and recording in (None, server.recording)}
 
 
-def stop(recording: str | None = None) -> list[Server]:
-    """Stop the servers of one recording, or all of this user's, and return them once they have ended."""
-    with _registry() as base:
-        found = {home: server for home in _homes(base) if (server := _describe(home))}
-    if recording is not None:
-        found = {home: each for home, each in found.items() if each.recording == os.path.realpath(recording)}
-    for home in found:
+def is_ready(trace: Trace) -> bool:
+    """Return whether a server has parked checkpoints all along this process's run."""
+    with suppress(OSError):
+        found = running(os.path.realpath(trace.folder)).values()
+        return any(each.process == trace.process and each.ready and each.checkpoints > 1 for each in found)
+    return False
+
+
+def stop(homes: list[str]) -> None:
+    """Stop the servers in these folders, and wait until they have ended."""
+    for home in homes:
         _ask_to_stop(home)
     deadline = time.monotonic() + 10
-    while any(map(os.path.exists, found)) and time.monotonic() < deadline:
+    while any(map(_is_locked, homes)) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return list(found.values())
 
 
 def is_up(home: str) -> bool:
@@ -250,16 +256,18 @@ def _prepare(home: str, trace: Trace, job: Job, launch: Launch, steps: list[int]
         "served": True,
         "fork": False,
         "max_steps": launch.max_steps,
-        "keep_steps": True,
+        "keep_steps": not trace.lacks_steps,
         "parent_chunks": sharing.table(trace.step_log.chunks),
     }
     with open(os.path.join(home, names.JOB), "wb") as file:
         marshal.dump({**own}, file)
+    is_long = steps is None and len(trace.step_log.chunks) >= summaries.MIN_CHUNKS
     orders: keeper.Orders = {
         "recording": os.path.realpath(trace.folder),
         "process": trace.process,
         "argv": [*launch.argv, os.path.join(home, names.JOB)],
         "environ": launch.environ,
+        "summarize": [sys.executable, "-Pc", _SUMMARIZE, trace.folder, trace.process] if is_long else None,
         "memory": memory_bound(),
         "idle_seconds": idle,
         "min_seconds": min_seconds() / 2 if steps is None else 0,

@@ -65,7 +65,7 @@ def _refused(what: str) -> None:
 
 
 def _start_over() -> None:
-    """Have the engine run this job from the start. A server's filter traps, for its forks, and that cannot be undone."""
+    """Have the engine run this job from the start. A server's filter traps for the sake of its forks."""
     blobs.append_file(f"{session.folder}/{checkpoints.START_OVER}", b"")
     _exit(session.STOPPED)
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from replaytrace.wire.job import Job, Recorded
 
 STOPPED = 70  # the exit code of a rerun that we ended
-INHERITED = ("folder", "detail", "include", "exclude", "max_size", "chaos", "input_functions", "debug")
+INHERITED = ("folder", "detail", "include", "exclude", "max_size", "keep_newest", "chaos", "input_functions", "debug")
 
 job: Job = {}
 start: Start = {}  # the start annotation; in a rerun, the recorded one
@@ -74,6 +74,7 @@ def _open_log(called: str, keep_steps: bool, from_zero: bool) -> None:
     global process
     process = called
     prefix = f"{folder}/{called}".encode(sys.getfilesystemencoding(), "surrogateescape")
+    _native.keep_newest(job.get("keep_newest", 0))
     _native.open_log(prefix, job["max_size"], keep_steps, from_zero)
 
 
