@@ -23,6 +23,7 @@ from replaytrace.engine.evaluate import evaluate, exact_state
 from replaytrace.engine.fork import fork
 from replaytrace.engine.plan import Limits, Runner, make_plan
 from replaytrace.log.trace import Trace
+from replaytrace.wire import events
 from tests.conftest import BIN
 from tests.replay.test_format_1 import FOLDER as FORMAT_1
 from tests.replay.test_format_1 import on_3_13
@@ -122,13 +123,14 @@ def at(recorded, mark, hit=1):
 
 
 def everything(folder):
-    """All that a recording holds, but for when its annotations were made."""
+    """All that a recording holds, but for the times of annotations and the moments of garbage collections."""
     trace = Trace(folder)
-    events = [(*event[:2], *event[3:]) if event[0] == 4 else event for event in trace.events()]
-    events.sort(key=lambda event: event[2] == "report")  # An edited input is reported as soon as the action starts.
-    events = [event[2:] if event[2] == "report" else event for event in events]
     steps = [chunk.payload() for chunk in trace.step_log.chunks]
-    return steps, events, trace.definition_sums, trace.exit_code, trace.problems, trace.meta.get("fork")
+    inputs = [(event[1], *event[3:]) for event in trace.events() if event[0] == events.INPUT]
+    notes = [(each.step, each.name, each.payload) for each in trace.annotations() if each.name != "report"]
+    reports = [each.payload for each in trace.annotations("report")]
+    facts = trace.definition_sums, trace.exit_code, trace.problems, trace.meta.get("fork")
+    return steps, inputs, notes, reports, *facts
 
 
 def answers(recorded, folder):
@@ -149,7 +151,7 @@ def answers(recorded, folder):
     found.append(everything(runner.run(make_plan(runner, [EditInput("data.txt", b"edited")]), folder / "edit").folder))
     child = Trace(folder / "0")
     again = fork(child, [Set(at(recorded, "divide"), "rate=rate*2")], output=folder / "again")
-    return [*found, again.outcome, everything(again.recording)[:2]]
+    return [*found, again.outcome, everything(again.recording)[:4]]
 
 
 @pytest.mark.slow
