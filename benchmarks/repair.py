@@ -1,6 +1,7 @@
-"""Score a model's repairs of HumanEvalFix rows, with and without runtime evidence.
+"""Score a model's repairs of HumanEvalFix rows or of real bugs, with and without runtime evidence.
 
     python benchmarks/repair.py ROWS.jsonl --model PROVIDER/NAME [--limit N] [--min-score 0.6]
+    python benchmarks/repair.py BUGS.jsonl --cache FOLDER --model PROVIDER/NAME      # the bugs of real_bugs.py
 
 `with` is `diagnose --fix`. `without` is its fixing stage alone, shown only the sources and the failure, with no tools;
 it has the same rounds, and is told the same about a patch that fails. A row is repaired if its tests pass in a patched

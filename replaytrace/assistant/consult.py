@@ -1,7 +1,7 @@
 """Gets a usable reply from a model: runs its tool calls, and sends a faulty reply back once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from replaytrace.assistant import messages as chat
 from replaytrace.assistant.client import Model
@@ -55,7 +55,7 @@ class Consultant:
                     if isinstance(event, Status):
                         self.status(event.text)
                 reply = self.model.complete(history, DECLARATIONS if tool_turns else ())
-            history.append(chat.Reply(reply.text).message())
+            history.append(replace(reply, calls=()).message())
             complaints = Complaints()
             try:
                 usable.append((read(chat.without_thoughts(reply.text), complaints), complaints))

@@ -4,7 +4,7 @@ import json
 import re
 import threading
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from replaytrace.assistant import messages as chat
@@ -193,7 +193,7 @@ class Conversation:
             yield Text(answer.shown[-1])
         text = "".join(answer.shown).strip()
         # With its tags: a model that saw its citations as numbers would write numbers from then on.
-        history[-1] = Reply(" ".join(answer.said)).message()
+        history[-1] = replace(reply, text=" ".join(answer.said)).message()
         self._history = history
         usage = self._model.usage
         yield Done(text, tuple(answer.citations.values()), answer.dropped, usage.tokens, usage.cost)
@@ -225,10 +225,12 @@ class Conversation:
         if not written.strip() or written.strip() in answer.said:
             return
         sentence = self._checker.sentence(written)
-        if answer.sent_back and sentence.faults:
+        if answer.sent_back:
             answer.dropped += len(sentence.faults)
-            return
-        answer.faults += sentence.faults
+            if sentence.cites_falsely:
+                return
+        else:
+            answer.faults += sentence.faults
         # What follows a false sentence may rest on it, so it waits for the correction.
         if answer.faults and not answer.sent_back:
             return
@@ -261,7 +263,7 @@ class Conversation:
 def _correction(answer: _Answer) -> Message:
     seen = f"The user has read up to: {answer.shown[-1].strip()!r}. Write only the rest" if answer.shown else "Write it"
     faults = chat.data("\n".join(answer.faults), "The recording does not support these claims")
-    return chat.user(faults, f"{seen} again, corrected. A sentence that is still false will be removed.")
+    return chat.user(faults, f"{seen} again, corrected. A sentence that is still false will be flagged or removed.")
 
 
 def _brief(arguments: str) -> str:

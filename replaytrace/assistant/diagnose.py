@@ -12,11 +12,12 @@ from replaytrace.assistant.findings import Diagnosis, Evidence, Hypothesis, Susp
 from replaytrace.assistant.fix import FixOptions, Repair
 from replaytrace.assistant.observe import CODE, Observation, fit_to_budget, observe
 from replaytrace.assistant.options import NO_MODEL, ModelOptions
-from replaytrace.assistant.patches import PatchLimits
+from replaytrace.assistant.patches import Patch, PatchLimits
 from replaytrace.assistant.regression import write_regression
 from replaytrace.assistant.roles import codepath, synthesize
 from replaytrace.assistant.roles.draw import draw
 from replaytrace.assistant.subject import Subject
+from replaytrace.assistant.telling import among_rivals
 from replaytrace.assistant.tools import Toolbox
 from replaytrace.assistant.user_tests import project_root
 from replaytrace.query.results import Suspect as RankedLine
@@ -54,12 +55,8 @@ def diagnose(
     else:
         _Loop(Consultant(Model(options, toolbox.masker), toolbox, status), seen, plan, found).run()
     confirmed = [one for one in found.hypotheses if one.status == "confirmed"]
-    rivals = len({(one.file, one.line) for one in confirmed})
-    if rivals > 1 and options is not None:
-        found.notices.insert(
-            0, f"A change at any of {rivals} lines removes the symptom. Which one is wrong depends on what was meant."
-        )
-    found.diagram = draw(subject, seen.chain, found.failure, confirmed[0] if rivals == 1 else None)
+    is_single = len({(one.file, one.line) for one in confirmed}) == 1
+    found.diagram = draw(subject, seen.chain, found.failure, confirmed[0] if is_single else None)
     return found
 
 
@@ -112,7 +109,8 @@ class _Loop:
         found.requests, found.tokens, found.cost = model.usage.requests, model.usage.tokens, model.usage.cost
 
     def judge_blocks(self) -> None:
-        if not self._seen.paths:
+        """Have the model review the suspect calls, unless an experiment has already shown the cause."""
+        if not self._seen.paths or any(one.confirmed for one in self._seen.suspects):
             return
         self._consultant.status("Asking for a verdict on each block")
         context = self._context("The question", "The run", "The code", "The blocks")
@@ -142,6 +140,7 @@ class _Loop:
             if ideas and not fresh:
                 self._found.notices.append("The model only repeated its hypotheses, so the search for a cause stopped.")
             if not fresh or tested[0].status == "confirmed":
+                tested[:] = among_rivals(self._subject, tested)
                 return
             synthesize.feed_back(history, fresh)
 
@@ -167,6 +166,7 @@ class _Loop:
             return
         patch, fix = result
         found.patch, found.fix = patch.diff, fix
+        fix.outside_blamed_code = _outside_blamed_code(subject, patch, found.hypotheses)
         fix.patch_file = short_path(str(proposals.propose(subject, patch, None)[0]))
         self._consultant.status("Asking for a regression test")
         try:
@@ -186,6 +186,19 @@ class _Loop:
     def _strength(self, one: Hypothesis) -> tuple[float, ...]:
         scores = [ranked.score for ranked in self._seen.suspects if (ranked.file, ranked.line) == (one.file, one.line)]
         return (*one.strength, max(scores, default=0.0))
+
+
+def _outside_blamed_code(subject: Subject, patch: Patch, tested: list[Hypothesis]) -> list[str]:
+    """List the lines that a patch changes outside the functions which the best hypotheses blame."""
+    best = [one for one in tested if one.status == tested[0].status != "refuted"]
+    blamed = [(one.file, subject.sources.get(one.file).function_at(one.line)) for one in best]
+    return [
+        subject.place(edit.old.path, line)
+        for edit in patch.edits
+        for line in sorted(edit.touched())
+        if (edit.old.path, edit.old.function_at(line)) not in blamed
+        and not edit.old.line(line).startswith(("import ", "from "))
+    ]
 
 
 def _engine_report(subject: Subject, seen: Observation) -> Diagnosis:

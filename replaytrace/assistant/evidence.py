@@ -14,7 +14,8 @@ from replaytrace.masking import MASK
 from replaytrace.query import lookups
 from replaytrace.query.results import Change, Moment
 
-LINE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9})(?P<hit>@\w+)?")
+LINE = re.compile(r"(?P<file>(?!\d+:).+):(?P<line>\d{1,9})(?P<hit>@\w+)?")
+_LINE_OF_STEP = re.compile(r"\d+:\d+(@\w+)?")
 _VARIABLE = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\[\]]+\])*")
 _CHANGES_SEARCHED = 100_000
 _HITS_EVALUATED = 100
@@ -185,12 +186,13 @@ def _observed(subject: Subject, at: str | None, expression: str) -> Iterator[tup
         raise FalseClaim("that line never ran.")
     line = LINE.fullmatch(at)
     any_hit = line is not None and not line["hit"] and "::" not in at
-    if _VARIABLE.fullmatch(expression):
-        last = lookups.end_of_line(trace, place.step, place.file, place.line) if line else place.step
+    on_line = line or _LINE_OF_STEP.fullmatch(at)
+    if _VARIABLE.fullmatch(expression) and (on_line or at.isdecimal()):
+        last = lookups.end_of_line(trace, place.step, place.file, place.line) if on_line else place.step
         with contextlib.suppress(ReplaytraceError):
             changes = session.history(expression, start=place.step, stop=None if any_hit else last)
             for change in islice(changes, _CHANGES_SEARCHED):
-                if line is None or (change.file, change.line) == (place.file, place.line):
+                if not on_line or (change.file, change.line) == (place.file, place.line):
                     yield _changed(subject, change)
     moments = [trace.resolve(at)]
     if any_hit:

@@ -1,7 +1,7 @@
 """Tests a hypothesis by its probes and its fork. Only what they show decides its status and rank."""
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from replaytrace.assistant import proposals, views
 from replaytrace.assistant.evidence import LINE, same_shown
@@ -11,10 +11,11 @@ from replaytrace.assistant.patches import Patch, PatchLimits, checked, read_patc
 from replaytrace.assistant.roles.synthesize import PROBES
 from replaytrace.assistant.schema import AT_A_MOMENT
 from replaytrace.assistant.subject import Subject
+from replaytrace.assistant.telling import Symptom, passing_tests_through
 from replaytrace.assistant.tools import fork_changes, run_fork
 from replaytrace.errors import ReplaytraceError
 from replaytrace.query.changes import ForkChange
-from replaytrace.query.results import Forked
+from replaytrace.query.results import Evaluated, Forked, Moment
 
 _HITS = 200
 
@@ -26,12 +27,15 @@ class _Experiment:
     """The lines on which it acts; none for a change of an input or of the schedule."""
     edit: str
     """What it does to the code, if anything."""
+    forced: tuple[str, Moment] | None = None
+    """The code whose value it replaces, and the moment."""
 
 
 def run_experiments(subject: Subject, seen: Observation, idea: UntestedHypothesis, limits: PatchLimits) -> Hypothesis:
     """Run the probes and the fork of a proposed hypothesis, and give it a status."""
     focus = seen.focus
-    probes = [run_probe(subject, probe) for probe in [*idea.probes, *_extra_probes(subject, idea)]]
+    symptom = Symptom(subject, seen)
+    probes = [_weighed(subject, symptom, idea, probe) for probe in [*idea.probes, *_extra_probes(subject, idea)]]
     held, failed = (sum(probe.supports is outcome for probe in probes) for outcome in (True, False))
     evidence = [*idea.citations, *probes]
     removed: bool | None = None
@@ -44,16 +48,18 @@ def run_experiments(subject: Subject, seen: Observation, idea: UntestedHypothesi
     else:
         removed, reason = removes_symptom(forked, focus.test, idea.output)
         whole = forked.confirmed
-        if removed and (doubt := _why_unrelated(subject, seen, idea, experiment, limits)):
+        doubt = removed and (
+            _why_unrelated(subject, seen, idea, experiment, limits) or _why_untold(subject, symptom, experiment, held)
+        )
+        if doubt:
             removed, reason = None, f"Its fork removes the symptom, but {doubt}."
         summary = f"{experiment.edit or ' '.join(forked.changes)} {fork_summary(subject, forked)}"
         evidence.append(Evidence("fork", summary, forked.command, removed))
     status: Status = "refuted" if failed or removed is False else "confirmed" if removed else "untested"
     if failed:
         reason = f"{failed} of its probes came out otherwise. {reason}"
-    symptom = subject.trace.location(focus.moment) if focus.moment else None
     # A change at the line that fails may only hide the symptom, so one further back says more.
-    upstream = symptom is None or (idea.file, idea.line) != (symptom.file, symptom.line)
+    upstream = (idea.file, idea.line) not in symptom.places
     rank = ("refuted", "untested", "confirmed").index(status)
     strength = (rank, bool(removed), whole, upstream, bool(experiment.edit), held - failed)
     return Hypothesis(
@@ -90,34 +96,58 @@ def fork_summary(subject: Subject, forked: Forked) -> str:
     return f"Verdict: {forked.verdict}. {forked.explanation}{output}"
 
 
-def run_probe(subject: Subject, probe: Probe) -> Evidence:
-    """Evaluate a probe, and compare it with its prediction. A line without `@N` means any of its runs."""
+def _weighed(subject: Subject, symptom: Symptom, idea: UntestedHypothesis, probe: Probe) -> Evidence:
+    """Run a probe. One that any rival would have predicted too can refute the hypothesis, but not support it."""
+    evidence, hit = _run_probe(subject, probe)
+    if hit is None:
+        return evidence
+    source, at_symptom = subject.sources.get(idea.file), (idea.file, idea.line) in symptom.places
+    if not at_symptom and symptom.is_restated_by(probe.expression, subject.trace.resolve(hit.moment)):
+        return replace(evidence, summary=f"{evidence.summary}, but that only restates the symptom", supports=None)
+    if hit.file != source.path or source.function_at(hit.line) != source.function_at(idea.line):
+        return replace(evidence, summary=f"{evidence.summary}, but that is outside the blamed function", supports=None)
+    return evidence
+
+
+def _why_untold(subject: Subject, symptom: Symptom, experiment: _Experiment, held: int) -> str | None:
+    """Why the evidence for a hypothesis would be the same if another line were at fault, if that is so."""
+    if experiment.forced and (set(experiment.places) & symptom.places or symptom.is_restated_by(*experiment.forced)):
+        return "only by forcing the failing value itself, whichever line made it wrong"
+    if held or (experiment.edit and passing_tests_through(subject, experiment.places)):
+        return None
+    return "no probe in the blamed function predicted a value there, other than the symptom's own"
+
+
+def _run_probe(subject: Subject, probe: Probe) -> tuple[Evidence, Evaluated | None]:
+    """Evaluate a probe, and return the result with the hit at which its prediction held, if any.
+
+    A line without `@N` means any of its runs.
+    """
     line = LINE.fullmatch(probe.at)
     at = f"{probe.at}@all" if line and not line["hit"] else probe.at
     command = subject.command("eval", "--at", at, probe.expression)
     try:
         found = subject.detailed.eval(probe.expression, at, limit=_HITS)
     except ReplaytraceError as error:
-        return Evidence("probe", f"A probe at {probe.at} could not run: {error}", command)
+        return Evidence("probe", f"A probe at {probe.at} could not run: {error}", command), None
     values = [one.value for one in found if one.value is not None]
     if not values:
-        return Evidence(
-            "probe", f"A probe at {probe.at} gave no value: {found[0].error if found else 'no hit'}", command
-        )
+        problem = found[0].error if found else "no hit"
+        return Evidence("probe", f"A probe at {probe.at} gave no value: {problem}", command), None
     distinct = list(dict.fromkeys(values))
     shown = subject.safe(f"{probe.expression} = {distinct[0]}", 300)
     shown += "".join(f", then {subject.safe(value, 60)}" for value in distinct[1:4]) + ", …" * (len(distinct) > 4)
     summary = f"{probe.at}: {shown}"
     if probe.expect is None:
-        return Evidence("probe", summary, command)
+        return Evidence("probe", summary, command), None
     for one in found:
         if one.value is not None and same_shown(subject, probe.expression, probe.expect, one.value):
             at = f"{probe.at}@{one.hit}" if at != probe.at and len(found) > 1 else probe.at
             summary = f"{at}: {subject.safe(f'{probe.expression} = {one.value}', 300)}, as predicted"
-            return Evidence("probe", summary, subject.command("eval", "--at", at, probe.expression), True)
+            return Evidence("probe", summary, subject.command("eval", "--at", at, probe.expression), True), one
     if len(found) == _HITS or any(one.cut for one in found):
-        return Evidence("probe", f"{summary}, which is too little to judge the prediction by", command)
-    return Evidence("probe", f"{summary}, against the prediction of {probe.expect}", command, False)
+        return Evidence("probe", f"{summary}, which is too little to judge the prediction by", command), None
+    return Evidence("probe", f"{summary}, against the prediction of {probe.expect}", command, False), None
 
 
 def _extra_probes(subject: Subject, idea: UntestedHypothesis) -> list[Probe]:
@@ -146,12 +176,16 @@ def _experiment(subject: Subject, idea: UntestedHypothesis, limits: PatchLimits)
         patch = read_patch(wanted.pop("patch"), subject.sources, subject.masker.text, limits)
     changes: list[ForkChange] = [proposals.keep_patch(subject, patch)] if patch else []
     places = [(edit.old.path, line) for edit in patch.edits for line in edit.touched()] if patch else []
+    forced = None
     if wanted and (patch is None or set(wanted) != {"at"}):
         changes += fork_changes(subject, wanted)
         if any(wanted.get(key) for key in AT_A_MOMENT):
-            where = subject.trace.location(subject.trace.resolve(wanted["at"]))
+            moment = subject.trace.resolve(wanted["at"])
+            where = subject.trace.location(moment)
             places.append((where.file, where.line))
-    return _Experiment(changes, places, _described(subject, patch) if patch else "")
+            targets = " ".join(assignment.partition("=")[0] for assignment in wanted.get("set", ()))
+            forced = targets or subject.code(where.file, where.line), moment
+    return _Experiment(changes, places, _described(subject, patch) if patch else "", forced)
 
 
 def _described(subject: Subject, patch: Patch) -> str:

@@ -101,6 +101,8 @@ class Fix:
     regression: Regression | None = None
     patch_file: str = ""
     regression_file: str | None = None
+    outside_blamed_code: list[str] = field(default_factory=list)
+    """The places that the patch changes, and that no standing hypothesis blames."""
 
 
 @dataclass(frozen=True)

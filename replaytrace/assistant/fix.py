@@ -114,7 +114,7 @@ class Repair:
         if cause is None:
             complaints.form.append('Begin with a line that starts with "Root cause:".')
         output = re.search(r"^Output: *(.+)", prose, re.MULTILINE)
-        stated = self._consultant.checker.keep_true(cause[1][:800], complaints.false) if cause else ""
+        stated = self._consultant.checker.checked(cause[1][:800], complaints.false) if cause else ""
         return _ProposedFix(stated, code, output[1].strip(" `\"'") if output else None)
 
     def _patch(self, code: str) -> Patch:

@@ -1,10 +1,11 @@
 """Builds chat messages, cuts them to a token budget, and reads JSON out of a model's replies."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from dataclasses import dataclass, field
+from typing import Any, NotRequired, TypedDict, cast
 
 from replaytrace.assistant.schema import Declaration
 
@@ -32,6 +33,7 @@ class ToolCallJson(TypedDict):
     id: str
     type: str
     function: FunctionJson
+    extra_content: NotRequired[dict[str, Any]]
 
 
 class Message(TypedDict):
@@ -41,6 +43,10 @@ class Message(TypedDict):
     content: str | None
     tool_calls: NotRequired[list[ToolCallJson]]
     tool_call_id: NotRequired[str]
+    reasoning_content: NotRequired[str]
+    thinking_blocks: NotRequired[list[dict[str, Any]]]
+    bound_to: NotRequired[str]
+    """A digest of the request that this message answered. It is ours, and is never sent."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class ToolCall:
     id: str
     name: str
     arguments: str
+    extra_content: dict[str, Any] | None = None
+    """What the provider wants back with the call, such as Gemini's signature of its thoughts."""
 
 
 @dataclass(frozen=True)
@@ -59,16 +67,32 @@ class Reply:
     text: str
     calls: tuple[ToolCall, ...] = ()
     cut: bool = False
+    reasoning: dict[str, Any] = field(default_factory=dict)
+    """The fields of a `Message` that hold the model's reasoning, which providers require back."""
 
     def message(self) -> Message:
         """Turn the reply into a message for the chat's history."""
-        if not self.calls:
-            return {"role": "assistant", "content": self.text or "(nothing)"}
-        calls: list[ToolCallJson] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
-            for call in self.calls
-        ]
-        return {"role": "assistant", "content": self.text or None, "tool_calls": calls}
+        message: Message = {"role": "assistant", "content": self.text or (None if self.calls else "(nothing)")}
+        for call in self.calls:
+            function: FunctionJson = {"name": call.name, "arguments": _valid(call.arguments)}
+            message.setdefault("tool_calls", []).append({"id": call.id, "type": "function", "function": function})
+            if call.extra_content:
+                message["tool_calls"][-1]["extra_content"] = call.extra_content
+        return cast(Message, message | self.reasoning)
+
+
+def digest(messages: Sequence[Message], tools: Sequence[Declaration]) -> str:
+    """Identify what a model was shown, leaving out its own reasoning."""
+    shown = [(one["role"], one.get("content"), one.get("tool_calls")) for one in messages]
+    return hashlib.sha256(json.dumps([shown, tools]).encode()).hexdigest()
+
+
+def with_valid_thinking(messages: Sequence[Message], tools: Sequence[Declaration]) -> list[Message]:
+    """Drop every thinking block if what came before one of them has changed, since its signature covers that."""
+    thought = ((n, one) for n, one in enumerate(messages) if "thinking_blocks" in one)
+    changed = any(one.get("bound_to") != digest(messages[:n], tools) for n, one in thought)
+    dropped = ("bound_to", "thinking_blocks", "reasoning_content") if changed else ("bound_to",)
+    return [cast(Message, {key: value for key, value in one.items() if key not in dropped}) for one in messages]
 
 
 def system(text: str) -> Message:

@@ -63,7 +63,8 @@ def observe(subject: Subject, question: str, budget: float, status: Callable[[st
     newest = {(link.file, link.line): link.step for link in reversed(sliced)}
     found = (newest.get((one.file, one.line), _last_run(subject, focus, one)) for one in suspects)
     steps = [step for step in found if step is not None]
-    paths = codepath.suspect_calls(subject, [*steps, *(one.step for one in chain), *(one.step for one in here)], sliced)
+    steps = steps or [*(one.step for one in chain), *(one.step for one in here)]
+    paths = codepath.suspect_calls(subject, steps, sliced)
     places = [*focus.places, *((one.file, one.line) for one in suspects[:3])]
     places += [(one.file, one.line) for one in map(trace.location, here)] + [(one.file, one.line) for one in chain]
     sections = {

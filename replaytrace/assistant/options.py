@@ -8,7 +8,7 @@ from replaytrace import settings
 from replaytrace.errors import ReplaytraceError
 
 NO_MODEL = (
-    "No model is configured. Name one with --model (such as anthropic/claude-sonnet-4-5, or openai/NAME with "
+    "No model is configured. Name one with --model (such as anthropic/claude-sonnet-5-5, or openai/NAME with "
     "--api-base URL for a local server), with REPLAYTRACE_MODEL, or as `model` under [tool.replaytrace] in "
     "pyproject.toml."
 )

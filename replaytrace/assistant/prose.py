@@ -1,8 +1,9 @@
 """Finds the claims in a model's prose, sentence by sentence, and has each checked.
 
-A model is asked to mark its claims with `<cite>`. What it states without one is checked too: files, lines, steps,
-names in backquotes, and the forms "`total = 7`", "total was 7", "`f` returned 7", "`f` was called by `g`"
-and "it raised KeyError".
+A model is asked to give its claims as data, with `<cite>`. What it states without one is checked too: files, lines,
+steps, names in backquotes, and the forms "`total = 7`", "total was 7", "`f` returned 7", "`f` was called by `g`" and
+"it raised KeyError". Prose can be misread. So it gets the mark of a checked claim only where the sentence says no more
+than was checked, and a sentence that seems false is flagged and not removed.
 """
 
 import ast
@@ -23,8 +24,8 @@ from replaytrace.errors import ReplaytraceError
 
 HOW_TO_CITE = (
     'Back each claim about the run with a citation: <cite at="MOMENT">EXPRESSION = VALUE</cite> for a value, or '
-    '<cite at="MOMENT"/> for a place. Add recording="NAME" for another recording. Every file, line, step, variable '
-    "and value that you mention is checked against the recording, and a sentence with a false one is removed."
+    '<cite at="MOMENT"/> for a place. Add recording="NAME" for another recording. Put the names of code in '
+    "backquotes. Both are checked against the recording, and a sentence with a false citation is removed."
 )
 
 _CITE = re.compile(r"<cite\b(?P<attributes>(?:\"[^\"]*\"|'[^']*'|[^<>\"'])*?)(?:/>|>(?P<body>.*?)</cite>)", re.DOTALL)
@@ -65,6 +66,17 @@ _CONTRAST = re.compile(r";|\b(?:but|however|yet|whereas|while|because|since|alth
 _ELSEWHERE = re.compile(rf"{_CONTRAST.pattern}|\b(?:so|which|then|later|earlier|until)\b", re.IGNORECASE)
 _GENERAL = re.compile(r"\b(?:if|when|whenever|unless|otherwise|never|not)\b", re.IGNORECASE)
 _OTHER_RUN = re.compile(r"\b(?:fork\w*|patch\w*|(?:second|other|new|fixed) run|the (?:change|fix))\b", re.IGNORECASE)
+_AT_FAILURE = re.compile(
+    r"\b(?:at|on) (?:the )?(?:(?:time|moment|point) of (?:the )?)?(?:failure|crash|error|exception)\b"
+    r"|\bwhen (?:it|the \w+) (?:failed|crashed|(?:was )?raised)\b",
+    re.IGNORECASE,
+)
+# In "the second line is -5", `line` is English, even if a variable has that name.
+_NOUN_PHRASE = re.compile(r"\b(?:the|an?|this|^that|its|their|each|every|one|\w+'s) (?:\w+ ){0,2}$", re.IGNORECASE)
+# Words that do not narrow down when a value held, as "for bob" or "finally" would.
+_NEUTRAL = re.compile(
+    r"\b(?:and|so|then|there|here|at|in|on|of|the|function|variable|fork|call to)\b|\W", re.IGNORECASE
+)
 _LISTING = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 # The fronts number checked claims in this way, so a model's own brackets are shown as code.
 _FALSE_MARK = re.compile(r"(```.*?(?:```|\Z)|`[^`]*`)|(?<![\w\])])(\[\d+\])", re.DOTALL)
@@ -83,17 +95,22 @@ class Sentence:
 
     parts: list[str | Fact] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    cites_falsely: bool = False
+    """Whether one of the faults is in a `<cite>`, which cannot have been misread."""
 
     @property
     def facts(self) -> list[Fact]:
-        return [part for part in self.parts if isinstance(part, Fact)]
+        return [part for part in self.parts if isinstance(part, Fact) and not self.faults]
 
     def text(self, mark: Callable[[Fact], str] = lambda fact: "") -> str:
-        """Join the sentence, writing `mark(fact)` after each true claim."""
-        return "".join(
+        """Join the sentence, writing `mark(fact)` after each true claim; or, if it has a fault, a flag at its end."""
+        text = "".join(
             _FALSE_MARK.sub(lambda match: match[1] or f"`{match[2]}`", part) if isinstance(part, str) else mark(part)
             for part in self.parts
+            if isinstance(part, str) or not self.faults
         )
+        words = text.rstrip()
+        return f"{words} [Doubtful: {self.faults[0]}]{text[len(words) :]}" if self.faults else text
 
 
 def split(text: str) -> tuple[list[str], str]:
@@ -111,12 +128,12 @@ class Checker:
         self._variables: set[str] = set()
         self._read: set[Subject] = set()
 
-    def keep_true(self, text: str, faults: list[str], *, supposed: bool = False) -> str:
-        """The sentences that pass. What is wrong with the others is added to `faults`."""
+    def checked(self, text: str, faults: list[str], *, supposed: bool = False) -> str:
+        """Drop the sentences that cite falsely, flag the doubtful ones, and add the reasons to `faults`."""
         complete, rest = split(text)
         checked = [self.sentence(one, supposed=supposed) for one in [*complete, rest]]
         faults += [fault for one in checked for fault in one.faults]
-        return "".join(one.text() for one in checked if not one.faults).strip()
+        return "".join(one.text() for one in checked if not one.cites_falsely).strip()
 
     def sentence(self, text: str, *, supposed: bool = False, at: str | None = None) -> Sentence:
         """Check one sentence, which speaks of the moment `at`. If `supposed`, as a prediction is, check only places."""
@@ -135,7 +152,10 @@ class Checker:
         words = _blanked(_CITE, words)
         if re.search(r"</?cite\b", words):
             checked.faults.append(f"A citation is malformed in: {text.strip()[:200]}")
-        for position, fact in self._unmarked(words, places, supposed, checked.faults):
+        checked.cites_falsely = bool(checked.faults)
+        places += [(match.start(), "failure") for match in _AT_FAILURE.finditer(words)]
+        claims = list(self._unmarked(words, places, supposed, checked.faults))
+        for position, fact in [] if _says_more(words, claims) else [(match.end(), fact) for match, fact in claims]:
             # A mark inside backquotes would read as part of the code.
             if words.count("`", 0, position) % 2 and (closing := words.find("`", position)) >= 0:
                 position = closing + 1
@@ -177,8 +197,8 @@ class Checker:
 
     def _unmarked(
         self, words: str, places: list[tuple[int, str]], supposed: bool, faults: list[str]
-    ) -> Iterator[tuple[int, Fact]]:
-        """Check the claims that have no `<cite>`, and give each fact with the position at which its claim ends."""
+    ) -> Iterator[tuple[re.Match[str], Fact]]:
+        """Check the claims that have no `<cite>`, and yield those about values with their facts."""
         every = [self._learn(subject) for subject in self._toolbox.subjects]
         # What holds only in a fork is not true of the run, unless the sentence says which one it is about.
         meant = every if _OTHER_RUN.search(words) else every[:1]
@@ -200,25 +220,24 @@ class Checker:
                 for subject in subjects:
                     try:
                         if fact := test(subject, match):
-                            yield match.end(), fact
+                            yield match, fact
                         break
                     except FalseClaim as error:
                         errors.append(str(error))
                 else:
                     faults.append(errors[0])
 
-    def _file(self, subject: Subject, match: re.Match[str]) -> Fact | None:
+    def _file(self, subject: Subject, match: re.Match[str]) -> None:
         name = match["file"]
         if subject.sources.find(name) is None and self._was_shown(match[0].rstrip("`")):
-            return None
+            return
         if match["line"]:
-            return check(subject, Claim(f"{name}:{match['line']}{match['hit'] or ''}"))
-        if not any(f"/{path}".endswith(f"/{name.removeprefix('./')}") for path in subject.sources.paths):
+            check(subject, Claim(f"{name}:{match['line']}{match['hit'] or ''}"))
+        elif not any(f"/{path}".endswith(f"/{name.removeprefix('./')}") for path in subject.sources.paths):
             raise FalseClaim(f"The recording has no file {name}.")
-        return None
 
-    def _step(self, subject: Subject, match: re.Match[str]) -> Fact:
-        return check(subject, Claim(match[1].replace(",", "")))
+    def _step(self, subject: Subject, match: re.Match[str]) -> None:
+        check(subject, Claim(match[1].replace(",", "")))
 
     def _line(self, subject: Subject, match: re.Match[str]) -> None:
         named = [found for one in _FILE.finditer(match.string) if (found := subject.sources.find(one["file"]))]
@@ -234,7 +253,9 @@ class Checker:
         name, value = match["name"], match["value"]
         root = re.split(r"[.\[]", name)[0]
         assigns = bool(re.match(r"[`*]* ?=", match.string[match.end("name") :]))
-        if root not in self._variables and not (assigns or "`" in match[0][: len(name) + 1]):
+        is_code = assigns or "`" in match[0][: len(name) + 1]
+        is_english = name.isalpha() and _NOUN_PHRASE.search(match.string[: match.start()].rstrip("*"))
+        if not is_code and (is_english or root not in self._variables):
             return None
         written = re.compile(rf"(?<![\w.]){re.escape(name)} ?= ?{re.escape(value)}(?= *(?:$|[,;)#]))", re.MULTILINE)
         moments = _places_of(subject, match, places)[:3]
@@ -249,13 +270,16 @@ class Checker:
         if errors:
             raise errors[0]
         try:
-            return check(subject, Claim(None, name, value))
+            # Where the variable is out of reach at the moment named, its having had the value does not show the claim.
+            fact = check(subject, Claim(None, name, value))
+            return None if moments else fact
         except FalseClaim:
             if name in self._variables:
                 raise
             # The log has variables. What lies deeper may hold at the failure, or be in a tool's result.
             with contextlib.suppress(FalseClaim):
-                return check(subject, Claim("failure", name, value))
+                fact = check(subject, Claim("failure", name, value))
+                return None if moments else fact
             if any(map(written.search, self._toolbox.shown)):
                 return None
             raise
@@ -287,6 +311,17 @@ class Checker:
 
 def _blanked(pattern: re.Pattern[str], text: str) -> str:
     return pattern.sub(lambda match: " " * len(match[0]), text)
+
+
+def _says_more(words: str, claims: list[tuple[re.Match[str], Fact]]) -> bool:
+    """Whether a sentence holds anything but these claims and their places, which might change what they mean."""
+    if any(re.search(r"\b(?:still|already|only|just|now|ends? up|ended up)\b|\([^)]", one[0]) for one, _ in claims):
+        return True
+    for match, _ in claims:
+        words = words[: match.start()] + " " * len(match[0]) + words[match.end() :]
+    for pattern in (_AT_FAILURE, _FILE, _STEP, _LINE, _NEUTRAL):
+        words = _blanked(pattern, words)
+    return bool(words.strip())
 
 
 def _clause(match: re.Match[str], breaks: re.Pattern[str]) -> range:

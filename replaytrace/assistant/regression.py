@@ -56,6 +56,7 @@ def run_test(subject: Subject, test: str, replaced: dict[str, bytes]) -> str:
     modules = {
         name: (source.path, replaced.get(source.path, source.data))
         for source in subject.sources
+        if source.path.endswith(".py")  # A script such as bin/pytest is not the module of that name.
         for name in module_names(subject, source.path)
     }
     code = f"{inspect.getsource(harness)}\nprint('outcome:' + run({modules!r}, {test!r}), end='')"

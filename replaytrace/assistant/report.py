@@ -33,16 +33,22 @@ def spending(requests: int | None, tokens: int, cost: float | None, dropped: int
     """Describe in one line what was spent, and how many false citations were dropped."""
     parts = [] if requests is None else [count(requests, "request")]
     parts += [count(tokens, "token"), "cost unknown" if cost is None else f"${cost:.4f}"]
-    return ", ".join([*parts, f"{count(dropped, 'false citation')} dropped"])
+    return ", ".join([*parts, f"{count(dropped, 'false citation')} dropped or flagged"])
 
 
 def parts(subject: Subject, report: Report) -> Iterator[Part]:
     """Lay a report out as headings, text and listings, for the terminal or Markdown."""
+    yield "heading", "Cause"
+    confirmed = [one for one in report["hypotheses"] if one["status"] == "confirmed"]
+    yield from (("text", f"{subject.place(one['file'], one['line'])}: {one['statement']}") for one in confirmed[:1])
+    if not confirmed:
+        yield "text", "Nothing confirmed."
+    if report["fix"]:
+        yield from _fix(subject, report, report["fix"])
     yield "heading", "Symptom"
     yield "plain" if "\n" in report["failure"] else "text", report["failure"]
-    yield "heading", "Hypotheses"
-    if not any(one["status"] == "confirmed" for one in report["hypotheses"]):
-        yield "text", "Nothing confirmed."
+    if report["hypotheses"]:
+        yield "heading", "Hypotheses"
     for rank, one in enumerate(report["hypotheses"], 1):
         yield one["status"], f"{rank}. {one['status'].capitalize()}, {subject.place(one['file'], one['line'])}"
         yield "detail", one["statement"]
@@ -63,8 +69,6 @@ def parts(subject: Subject, report: Report) -> Iterator[Part]:
         yield "heading", "Patches turned down"
         for number, attempt in enumerate(report["attempts"], 1):
             yield "text", f"{number}. {' '.join(attempt['problem'].splitlines()[:2])}"
-    if report["fix"]:
-        yield from _fix(subject, report, report["fix"])
     if report["notices"] or report["model"]:
         yield "heading", "Notices"
     yield from (("text", re.sub(r"\s*</?data>\s*", " ", note).strip()) for note in report["notices"])
@@ -95,6 +99,11 @@ def _fix(subject: Subject, report: Report, fix: FixJson) -> Iterator[Part]:
     yield "heading", "Fix"
     yield "text", f"Root cause: {fix['root_cause'] or 'the model gave none that passed the evidence check.'}"
     yield "diff", report["patch"] or ""
+    if outside := fix["outside_blamed_code"]:
+        yield (
+            "detail",
+            f"✗ It changes code that no hypothesis blames, so it may only hide the cause: {', '.join(outside)}",
+        )
     yield from _evidence(fix["evidence"])
     if not subject.trace.tests and not any(one["kind"] == "tests" for one in fix["evidence"]):
         yield "detail", "No test suite has judged this patch, and a wrong one can end well too. Read it, or add --test."

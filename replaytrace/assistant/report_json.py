@@ -60,6 +60,7 @@ class FixJson(TypedDict):
     regression: RegressionJson | None
     patch_file: str
     regression_file: str | None
+    outside_blamed_code: list[str]
 
 
 class SuspectJson(TypedDict):

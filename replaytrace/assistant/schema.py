@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NotRequired, TypedDict, cast
 
 from replaytrace.errors import ReplaytraceError
@@ -34,6 +34,22 @@ Arguments = TypedDict(
         "patch": str,
         "replace": str,
         "other": str,
+        "argument": str,
+        "since": str,
+        "event": str,
+        "kind": str,
+        "cwd": str,
+        "frame": int,
+        "last": int,
+        "limit": int,
+        "budget": int,
+        "timeout": int,
+        "until_failure": int,
+        "all": bool,
+        "chaos": bool,
+        "edited": bool,
+        "data": bool,
+        "command": list[str],
         "page": int,
         "line": int,
         "schedule": int,
@@ -49,7 +65,7 @@ class Property(TypedDict):
     """The JSON Schema of one parameter."""
 
     type: str
-    description: str
+    description: NotRequired[str]
     items: NotRequired[dict[str, str]]
 
 
@@ -72,28 +88,32 @@ class Declaration(TypedDict):
 @dataclass(frozen=True)
 class Parameter:
     type: str
-    description: str
+    description: str = ""
     required: bool = False
 
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool's name, description and parameters. `own` leaves out `recording` and `page`, which all tools take."""
+    """A tool's name, description and parameters. `own` leaves out `recording` and `page`, which most tools take."""
 
     name: str
     description: str
+    fields: str
+    """The main fields of its structured answer, with spaces between."""
     own: dict[str, Parameter] = field(default_factory=dict)
     runs_code: bool = False
 
     @property
     def parameters(self) -> dict[str, Parameter]:
-        return {"page": _COMMON["page"]} if self is RECORDINGS else self.own | _COMMON
+        return self.own if self is RECORDINGS or self is RECORD else self.own | _COMMON
 
     def declaration(self) -> Declaration:
         """Describe the tool for a model."""
         properties: dict[str, Property] = {}
         for name, one in self.parameters.items():
-            properties[name] = {"type": one.type, "description": one.description}
+            properties[name] = {"type": one.type}
+            if one.description:
+                properties[name]["description"] = one.description
             if one.type == "array":
                 properties[name]["items"] = {"type": "string"}
         required = [name for name, one in self.parameters.items() if one.required]
@@ -116,7 +136,7 @@ class Tool:
                 checked[name] = _coerced(name, value, self.parameters[name].type)
         for name, one in self.parameters.items():
             if one.required and name not in checked:
-                raise ReplaytraceError(f"{self.name} needs `{name}`: {one.description}")
+                raise ReplaytraceError(f"{self.name} needs `{name}`. {one.description or self.description}")
         return cast(Arguments, checked)
 
 
@@ -135,81 +155,140 @@ def _coerced(name: str, value: object, kind: str) -> object:
     raise ReplaytraceError(f"`{name}` must be {wanted}.")
 
 
-_COMMON = {
-    "recording": Parameter("string", "The path of a recording or fork, if not the default one."),
-    "page": Parameter("integer", "From 1."),
-}
-_AT = Parameter("string", "A moment.", required=True)
+_TEXT, _NUMBER, _SWITCH = Parameter("string"), Parameter("integer"), Parameter("boolean")
+_NEEDED = Parameter("string", required=True)
+_COMMON = {"recording": _TEXT, "page": _NUMBER}
+_SOME = {"last": _NUMBER, "limit": _NUMBER}
+_BUDGET = {"budget": Parameter("integer", "Seconds")}
 
-RECORDINGS = Tool("recordings", "The project's recordings and forks, newest first.")
-"""For MCP clients, which unlike a conversation do not begin with a recording."""
 FORK = Tool(
     "fork",
-    "Replay with something changed, in a sandbox, and get a verdict: fixed, broke, changed, same or inconclusive.",
+    "Replay with a change, in a sandbox. The verdict is fixed, broke, changed, same or inconclusive.",
+    "verdict doubts recording",
     {
-        "at": Parameter("string", "The moment for set, flip, return and raise."),
-        "set": Parameter("array", "Assignments, each TARGET=EXPR."),
-        "flip": Parameter("boolean", "Take the other side of the branch on that line."),
-        "return": Parameter("string", "An expression for the call there to return instead."),
-        "raise": Parameter("string", "An exception for the call there to raise instead."),
-        "input": Parameter("array", "Edits of recorded inputs, each ID=EXPR; `old` is the recorded value."),
-        "patch": Parameter("string", "A unified diff of the recorded sources."),
-        "schedule": Parameter("integer", "A seed for another interleaving of the threads."),
+        "at": Parameter("string", "The moment for set, flip, return and raise"),
+        "set": Parameter("array", "Each TARGET=EXPR"),
+        "flip": Parameter("boolean", "Take the other branch"),
+        "return": Parameter("string", "What the call returns instead"),
+        "raise": _TEXT,
+        "input": Parameter("array", "Each ID=EXPR; `old` is the recorded value"),
+        "patch": Parameter("string", "A unified diff"),
+        "schedule": Parameter("integer", "A seed for another order of threads and tasks"),
     },
     runs_code=True,
 )
 TOOLS = {
     tool.name: tool
     for tool in (
-        Tool("summary", "The command, outcome, failed tests, files and last output of the run."),
+        Tool("summary", "The run's command, outcome, failed tests and last output.", "outcome"),
         Tool(
             "source",
-            "A recorded file, with how often each line ran; or, with `find`, the lines that hold some text.",
-            {
-                "file": Parameter("string", "Its path. With `find`, leave it out to search every file."),
-                "line": Parameter("integer", "Where to start."),
-                "find": Parameter("string", "Plain text, such as `def total`."),
-            },
+            "A recorded `file` from `line` on, with run counts; or the lines that hold the text `find`.",
+            "lines",
+            {"file": _TEXT, "line": _NUMBER, "find": _TEXT},
         ),
-        Tool("state", "The stack and variables at a moment.", {"at": _AT}),
-        Tool("blocks", "The basic blocks of the call at a moment, with the values before and after each.", {"at": _AT}),
+        Tool(
+            "state",
+            "The stack, task and variables `at` a moment, or at its first hit where `if` holds. "
+            "Narrow by `frame` (0 is innermost) or `name`.",
+            "step stack locals",
+            {"at": _NEEDED, "if": _TEXT, "frame": _NUMBER, "name": _TEXT},
+        ),
+        Tool(
+            "calls",
+            "A function's calls, with arguments and results. `argument` filters by text, such as qty=0.",
+            "calls",
+            {"function": _NEEDED, "argument": _TEXT, **_SOME},
+        ),
+        Tool("blocks", "One whole call, by id or moment: its code with the values.", "call lines", {"at": _NEEDED}),
         Tool(
             "history",
-            "Every value that a variable took.",
-            {
-                "name": Parameter("string", "Such as total or self.items.", required=True),
-                "function": Parameter("string", "Only in this function."),
-            },
+            "The values of a variable, such as self.items, oldest first. `last` gives the newest N.",
+            "changes",
+            {"name": _NEEDED, "function": _TEXT, **_SOME},
         ),
         Tool(
             "why",
-            "The assignments, mutations, branches and inputs behind a value; by default behind the failure.",
-            {"name": Parameter("string", "A variable, attribute or item."), "at": Parameter("string", "A moment.")},
+            "The assignments, mutations, branches and inputs behind the failure, or behind `name` `at` a moment.",
+            "chain",
+            {"name": _TEXT, "at": _TEXT, "all": _SWITCH},
         ),
-        Tool("localize", "Suspect lines, ranked by experiment."),
+        Tool("localize", "Suspect lines, ranked by experiment.", "suspects", {"limit": _NUMBER, **_BUDGET}),
         Tool(
             "sql",
-            "One read-only DuckDB SELECT over steps(step, thread, call_id, file, line, function), changes(step, "
-            "call_id, function, name, type, value, number), calls(call_id, parent_id, function, first_step, last_step, "
-            "arguments, result, ok, duration_ms), exceptions(step, type, message, handled), inputs(id, step, kind, "
-            "summary) and output(step, stream, text).",
-            {"query": Parameter("string", "The SELECT.", required=True)},
+            "One DuckDB SELECT over steps, changes(step, function, name, value, number), calls, exceptions, "
+            "inputs(id, step, kind, summary), output and tests. DESCRIBE lists columns.",
+            "columns rows",
+            {"query": _NEEDED},
         ),
         Tool(
             "eval",
-            "Evaluate a Python expression at a moment, in a sandbox. FILE:LINE@all does so at every hit.",
-            {
-                "at": _AT,
-                "expression": Parameter("string", "The expression.", required=True),
-                "if": Parameter("string", "Only at hits where this is true."),
-            },
+            "Evaluate Python `at` a moment, in a sandbox; at FILE:LINE@all, at each hit where `if` holds.",
+            "results",
+            {"at": _NEEDED, "expression": _NEEDED, "if": _TEXT, **_SOME},
             runs_code=True,
         ),
         FORK,
         Tool(
             "diff",
-            "Where this run and another one, such as its fork, part.",
-            {"other": Parameter("string", "The other recording.", required=True)},
+            "Where this run and an `other`, such as its fork, part.",
+            "divergences",
+            {"other": _NEEDED},
+        ),
+        Tool(
+            "timeline",
+            "Events of `kind` http, sql, redis, model, tool or process. An `event` number gives one in full.",
+            "events",
+            {"kind": _TEXT, "event": _TEXT, "last": _NUMBER},
         ),
     )
 }
+"""The tools of the built-in assistant, which reach nothing but the recording and its forks."""
+
+RECORD = Tool(
+    "record",
+    "Really run a command, and record it. A failure comes with its chain of causes and suspect lines.",
+    "recording outcome chain suspects",
+    {
+        "command": Parameter("array", 'Such as ["pytest", "-x"]', required=True),
+        "cwd": _TEXT,
+        "until_failure": Parameter("integer", "Repeat up to N times"),
+        "chaos": Parameter("boolean", "Switch threads at random"),
+        "timeout": _NUMBER,
+    },
+)
+RECORDINGS = Tool("recordings", "The recordings and forks, newest first.", "recordings", {"page": _NUMBER})
+_EDITS = {
+    "edited": Parameter("boolean", "Test your source edits"),
+    "data": Parameter("boolean", "Data edits too"),
+}
+CLIENT_TOOLS = {
+    tool.name: tool
+    for tool in (
+        RECORD,
+        RECORDINGS,
+        *TOOLS.values(),
+        replace(FORK, own=_EDITS | FORK.own),
+        Tool(
+            "flaky",
+            "Find the race, test order, random draw or timing that a failure depends on.",
+            "kind places rate",
+            _BUDGET,
+            runs_code=True,
+        ),
+        Tool(
+            "minimize",
+            "Shrink an input `file` to the smallest that fails the same way.",
+            "path before after",
+            {"file": _TEXT, **_BUDGET},
+            runs_code=True,
+        ),
+        Tool(
+            "heap",
+            "The objects alive `at` a moment, their growth `since` another, and what keeps them.",
+            "types",
+            {"at": _TEXT, "since": _TEXT, "limit": _NUMBER},
+        ),
+    )
+}
+"""The tools of an MCP client, which also run real commands and read the files that it has edited."""

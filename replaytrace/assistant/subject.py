@@ -13,6 +13,7 @@ from replaytrace.assistant.sources import Sources
 from replaytrace.errors import ReplaytraceError
 from replaytrace.masking import Masker, is_secret_name
 from replaytrace.query import Session
+from replaytrace.query.controls import Progress
 from replaytrace.query.results import Trace
 from replaytrace.query.text import encodable, short_path, shorten
 
@@ -29,6 +30,7 @@ class Subject:
         self.origin = session.trace
         """The log as it was recorded, which may lack steps."""
         self.cancel = threading.Event()
+        self.progress: Progress | None = None
         self.masker = masker or Masker(os.environ)
         self._session = session
         self._secrets_known = False
@@ -36,7 +38,7 @@ class Subject:
     @property
     def session(self) -> Session:
         """The Session of the recording itself, for forks and `localize`."""
-        return self._session.using(cancel=self.cancel)
+        return self._session.using(cancel=self.cancel, progress=self.progress)
 
     @property
     def detailed(self) -> Session:
@@ -90,9 +92,9 @@ class Subject:
         return self.trace.failure is not None or (self.trace.exit_code != 0 and not self.trace.shut_down)
 
     def safe(self, text: str, width: int = 400) -> str:
-        """Mask a text and shorten it. Masking comes first, since a cut could hide what marks a secret as one."""
+        """Mask this run's secrets in a text, and shorten it."""
         self.learn_secrets()
-        return shorten(encodable(self.masker.text(text[: width + 4000])), width)
+        return safe(self.masker, text, width)
 
     def place(self, file: str, line: int) -> str:
         """Write a place as FILE:LINE, which the tools accept as a moment."""
@@ -107,6 +109,11 @@ class Subject:
         """Write a `replaytrace` command for this recording and process."""
         process = () if self.origin.process == "main" else ("--process", self.origin.process)
         return shlex.join(["replaytrace", verb, self.name, *process, *map(str, arguments)])
+
+
+def safe(masker: Masker, text: str, width: int) -> str:
+    """Mask a text and shorten it. Masking comes first, since a cut could hide what marks a secret as one."""
+    return shorten(encodable(masker.text(text[: width + 4000])), width)
 
 
 def _secret_variables(tree: ast.AST) -> set[str]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from replaytrace.assistant.sources import Source
 from replaytrace.assistant.subject import Subject
+from replaytrace.query.calls import task_of
 from replaytrace.query.results import (
     Call,
-    Diff,
     Divergence,
     Evaluated,
     Explanation,
     Forked,
+    Frame,
     Link,
     Localization,
     State,
@@ -97,8 +98,8 @@ def lines_holding(subject: Subject, sources: Iterable[Source], text: str) -> Ite
             yield f"{source.name}:{number} (ran {counts.get(number, 0)}x) {source.line(number).strip()}"
 
 
-def state(subject: Subject, found: State) -> Iterator[str]:
-    """Describe the stack, with the variables of the three innermost frames."""
+def state(subject: Subject, found: State, only: tuple[Frame, dict[str, Value]] | None = None) -> Iterator[str]:
+    """Describe the stack, with the variables of the three innermost frames, or `only` these of this frame."""
     if not found.stack:
         yield "No recorded code was running."
         return
@@ -108,17 +109,27 @@ def state(subject: Subject, found: State) -> Iterator[str]:
         yield f"Approximate: {found.approximate}"
     if found.exception:
         yield f"Raised: {found.exception.text}"
+    if task := task_of(found):
+        yield f"In the asyncio task of {call_heading(subject, subject.trace.call(task.call_id))}"
     for depth, frame in enumerate(reversed(found.stack)):
-        yield f"In {frame.function} at {subject.place(frame.file, frame.line)} (call {frame.call_id})"
-        if depth < 3:
-            yield from (f"  {text}" for text in variables(frame.locals))
+        if only is None or frame is only[0]:
+            yield f"In {frame.function} at {subject.place(frame.file, frame.line)} (call {frame.call_id})"
+            values = only[1] if only else shown(frame.locals) if depth < 3 else {}
+            yield from (f"  {name} = {value.text}" for name, value in values.items())
+
+
+def shown(values: dict[str, Value]) -> dict[str, Value]:
+    """Leave out functions, modules, classes and special names."""
+    return {
+        name: value
+        for name, value in values.items()
+        if value.type not in _HIDDEN_TYPES and not name.startswith(("__", "@"))
+    }
 
 
 def variables(values: dict[str, Value]) -> Iterator[str]:
-    """Write variables as `name = value`, without functions, modules, classes and special names."""
-    for name, value in values.items():
-        if value.type not in _HIDDEN_TYPES and not name.startswith(("__", "@")):
-            yield f"{name} = {value.text}"
+    """Write the variables that are worth showing as `name = value`."""
+    return (f"{name} = {value.text}" for name, value in shown(values).items())
 
 
 def link(subject: Subject, one: Link) -> str:
@@ -141,15 +152,15 @@ def chain(subject: Subject, found: Explanation) -> Iterator[str]:
     yield f"Behind {found.subject}{f' = {found.value}' if found.value else ''}, newest first:"
     yield from (link(subject, one) for one in found.chain)
     if found.omitted:
-        yield f"{count(found.omitted, 'more link')} left out."
+        yield f"{count(found.omitted, 'more link')} left out: `why` gives them with all=true."
     yield from found.notices
 
 
-def suspects(subject: Subject, found: Localization) -> Iterator[str]:
+def suspects(subject: Subject, found: Localization, evidence: int = 3) -> Iterator[str]:
     """Describe the result of `localize`."""
     for rank, one in enumerate(found.suspects, 1):
         yield f"{rank}. {subject.place(one.file, one.line)} `{one.source.strip()}` (step {one.step})"
-        yield from (f"   {evidence.summary}" for evidence in one.evidence[:3])
+        yield from (f"   {each.summary}" for each in one.evidence[:evidence])
     yield from found.notices
 
 
@@ -191,14 +202,6 @@ def divergence(subject: Subject, one: Divergence) -> str:
         f"{one.kind} at {subject.place(one.file, one.line)} in {one.function}{times}: "
         f"first run (at {one.a.moment}) {a}; second run (at {one.b.moment}) {b}"
     )
-
-
-def divergences(subject: Subject, found: Diff) -> Iterator[str]:
-    """Describe the result of `diff`."""
-    if found.same:
-        yield found.sameness
-    yield from (f"{number}. {divergence(subject, one)}" for number, one in enumerate(found.divergences, 1))
-    yield from found.notices
 
 
 @dataclass(frozen=True)

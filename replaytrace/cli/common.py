@@ -102,21 +102,9 @@ def print_json(data: Any) -> None:
     """Print strict JSON. Dataclasses become objects; nan, infinity and anything foreign become text."""
     import json
 
-    print(json.dumps(_jsonable(data), allow_nan=False))
+    from replaytrace.query.json_data import json_data
 
-
-def _jsonable(data: Any) -> Any:
-    if data is None or isinstance(data, (str, int)):
-        return data
-    if isinstance(data, float):
-        return data if data - data == 0 else repr(data)
-    if isinstance(data, dict):
-        return {key if isinstance(key, str) else str(key): _jsonable(value) for key, value in data.items()}
-    if isinstance(data, (list, tuple, set, frozenset)):
-        return [_jsonable(item) for item in data]
-    if hasattr(data, "__dataclass_fields__"):
-        return {name: _jsonable(getattr(data, name)) for name, field in data.__dataclass_fields__.items() if field.repr}
-    return str(data)
+    print(json.dumps(json_data(data), allow_nan=False))
 
 
 def console(stderr: bool = False) -> Console:

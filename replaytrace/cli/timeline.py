@@ -19,6 +19,7 @@ from replaytrace.query.events import Event, Kind, details, find_event, replaceme
 from replaytrace.query.text import count
 
 _STYLES = {"model": "magenta", "tool": "cyan", "http": "blue", "sql": "green", "redis": "green", "process": "yellow"}
+_DIFFERENCES = 3
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -167,7 +168,10 @@ def _compare(args: Namespace, session: Session, left: list[Event], other: Sessio
     numbers = {id(event): number for events in (left, right) for number, event in enumerate(events, 1)}
     rows = [row for row in side_by_side(left, right) if _wanted(args, row.left or row.right)]
     if args.json:
-        pairs = [{"a": numbers.get(id(r.left)), "b": numbers.get(id(r.right)), "same": r.same} for r in rows]
+        pairs = [
+            {"a": numbers.get(id(r.left)), "b": numbers.get(id(r.right)), "same": r.same, "difference": r.difference}
+            for r in rows
+        ]
         common.print_json({**extra, "events": _json(args, left), "other_events": _json(args, right), "rows": pairs})
         return
     table = Table(box=None, pad_edge=False, expand=True)
@@ -180,3 +184,5 @@ def _compare(args: Namespace, session: Session, left: list[Event], other: Sessio
         sides = [part for e in (row.left, row.right) for part in (str(numbers.get(id(e), "")), _cell(e, row.same))]
         table.add_row(Text(mark, "bold yellow"), *sides)
     print_trimmed(table)
+    for row in [row for row in rows if row.difference][:_DIFFERENCES]:
+        print(common.printable(f"Request {numbers[id(row.left)]} differs in {row.difference}"))

@@ -5,18 +5,16 @@ from __future__ import annotations
 import difflib
 import os
 import shlex
-import signal
-import subprocess
 import sys
 import threading
-from contextlib import suppress
+from functools import partial
 
 from replaytrace.dap import breakpoints
 from replaytrace.dap.debugger import Debugger, Handlers, Position
 from replaytrace.dap.protocol import Json, Request
-from replaytrace.errors import ReplaytraceError, check_cancel
+from replaytrace.errors import ReplaytraceError
 from replaytrace.query import Session
-from replaytrace.query.recorder import new_folder
+from replaytrace.query.launch import record_apart
 
 _OUTPUT_LINES = 200
 _FIELDS: dict[str, tuple[type, str]] = {
@@ -100,34 +98,8 @@ def _record(debugger: Debugger, config: Json, cancel: threading.Event) -> str:
     target = [config["program"]] if "program" in config else ["-m", config["module"]]
     command = [config.get("python", sys.executable), *target, *config.get("args", ())]
     debugger.say(f"Recording {shlex.join(command)}")
-    folder, last_line = new_folder(), [""]
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "replaytrace", "record", "-q", "-o", folder, *command],
-        env=os.environ | config.get("env", {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="backslashreplace",
-        start_new_session=True,
-    ) as recorder:
-
-        def forward() -> None:
-            for last_line[0] in recorder.stdout or ():
-                debugger.say(last_line[0].rstrip("\n"), "stdout")
-
-        reader = threading.Thread(target=forward)
-        reader.start()
-        while recorder.poll() is None and not cancel.wait(0.02):
-            pass
-        reader.join(0 if cancel.is_set() else 2)
-        if reader.is_alive():  # Cancelled, or a child outlived the program and holds the pipe.
-            with suppress(ProcessLookupError):
-                os.killpg(recorder.pid, signal.SIGKILL)
-    check_cancel(cancel)
-    if not os.path.exists(os.path.join(folder, "main.log")):
-        with suppress(OSError):
-            os.rmdir(folder)
-        raise ReplaytraceError(f"Nothing was recorded: {last_line[0].strip().removeprefix('replaytrace: ')}")
-    return folder
+    to_console = partial(debugger.say, category="stdout")
+    return record_apart(command, env=config.get("env"), on_line=to_console, cancel=cancel)[0]
 
 
 HANDLERS: Handlers = {"initialize": _initialize, "launch": _launch, "configurationDone": _configuration_done}

@@ -32,6 +32,16 @@ def object_changes(
         yield from reversed(found) if backwards else found
 
 
+def object_value(trace: ProcessLog, target: Target, step: int) -> Value | None:
+    """Return what a target holds as a step begins, or None if the log has no such object then."""
+    steps = trace.step_log
+    machine = steps.machine(steps.chunk_of(min(step, trace.steps - 1)), step)
+    if target.slot:
+        return _child(machine, *target.slot)
+    node = machine.objects.get(target.objects[0][0])
+    return None if node is None else to_value(node)
+
+
 def _in_chunk(trace: ProcessLog, index: int, name: str, target: Target) -> Iterator[Change]:
     import numpy as np
 

@@ -269,6 +269,11 @@ class ProcessLog:
         """A file's name relative to the folder that the program ran in, or a cell's such as `sales.ipynb[3]`."""
         return self.cells.get(file) or short_path(file, self.meta.get("cwd") or "/")
 
+    def relative(self, summary: str) -> str:
+        """Remove the program's folder from the paths in an input's summary."""
+        folder = re.escape(str(self.meta.get("cwd") or "").rstrip("/"))
+        return re.sub(rf"(?<=[ ']){folder}/", "", summary) if folder else summary
+
     @cached_property
     def cells(self) -> dict[str, str]:
         """The name of each notebook cell, by the file name that its code has."""

@@ -6,9 +6,10 @@ import inspect
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
-from replaytrace.log.model import Call
+from replaytrace.errors import check_cancel
+from replaytrace.log.model import Call, Frame, State
 from replaytrace.log.trace import Trace
 
 PAGE = 100
@@ -95,6 +96,21 @@ class CallTree:
                 found[parent] = self._from(parent, child, *self._before(parent, child, PAGE // 5))
         return found
 
+    def find(self, text: str, after: int, cancel: threading.Event) -> list[int] | None:
+        """Find the next call whose function, arguments or result hold a text, going round at the end.
+
+        Return the ids of its callers and its own, outermost first, or None if there is none.
+        """
+        for call in chain(self.trace.calls(after + 1), self.trace.calls(0, after + 1)):
+            check_cancel(cancel)
+            result = call.result.text if call.result else ""
+            if text.lower() in f"{call.code.function}({signature(call)}) {result}".lower():
+                path = [call]
+                while (parent := path[-1].parent_id) is not None:
+                    path.append(self.trace.call(parent))
+                return [each.call_id for each in reversed(path)]
+        return None
+
     def _from(self, parent: int, start: int, known: list[Call], earlier: bool) -> Window:
         calls = list(islice(self.trace.calls(start, parent_id=parent), PAGE + 1))
         return Window(known + calls[:PAGE], earlier, len(calls) > PAGE)
@@ -113,6 +129,11 @@ class CallTree:
 def signature(call: Call) -> str:
     """Return a call's arguments as `name=value` text, without `self` or `cls`."""
     return ", ".join(f"{name}={value.text}" for name, value in call.arguments.items() if name not in ("self", "cls"))
+
+
+def task_of(state: State) -> Frame | None:
+    """Return the first recorded call of the asyncio task that runs at a moment, or None outside any task."""
+    return next((frame for frame in state.stack if frame.code and frame.code.flags & inspect.CO_COROUTINE), None)
 
 
 def tasks(trace: Trace, cancel: threading.Event) -> Iterator[Call]:

@@ -1,5 +1,5 @@
 """The kinds of input that front ends treat specially, for comparing with `Input.kind`."""
 
-from replaytrace.wire.files import OUTPUT
+from replaytrace.wire.files import FILE, OUTPUT
 
-__all__ = ["OUTPUT"]
+__all__ = ["FILE", "OUTPUT"]

@@ -1,13 +1,18 @@
 """Small searches through a log, such as where a call was made or when a line last ran."""
 
+import os
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from replaytrace.log.model import Block, Call, Change, Input
 from replaytrace.log.trace import Trace
-from replaytrace.wire.files import OUTPUT
+from replaytrace.wire import files
 from replaytrace.wire.inputs import CLOCK, ENTROPY
+
+_CODE_PATH = re.compile(r"\.(?:pyc?|so|mo)$|__pycache__|pytest.cache")
 
 
 def own_steps(trace: Trace, call: Call) -> Iterator[int]:
@@ -36,7 +41,23 @@ def end_of_line(trace: Trace, step: int, file: str, line: int) -> int:
 
 def is_routine(item: Input) -> bool:
     """Return whether an input is a clock reading, random bytes or output, which nearly every run has."""
-    return item.kind in (CLOCK, ENTROPY, OUTPUT)
+    return item.kind in (CLOCK, ENTROPY, files.OUTPUT)
+
+
+def is_import_check(trace: Trace, item: Input) -> bool:
+    """Return whether an input is a look at a file or folder of code, as each import and each pytest run makes."""
+    if item.kind != files.FILE or not isinstance(item.key, tuple) or not item.key:
+        return False
+    path = str(files.path_of(item.key))
+    if _CODE_PATH.search(path):
+        return True
+    return item.name in files.CHECKS and path in _code_folders(trace)
+
+
+@lru_cache(maxsize=4)
+def _code_folders(trace: Trace) -> set[str]:
+    on_path = [os.path.join(trace.start.get("cwd", ""), entry).rstrip("/") for entry in trace.start.get("path", ())]
+    return {*on_path, *map(os.path.dirname, (*on_path, *trace.sources))}
 
 
 def last_change(trace: Trace, name: str) -> Change | None:

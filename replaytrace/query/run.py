@@ -150,11 +150,6 @@ class Run:
         index = bisect_right(tests, self.moment.step, key=lambda test: test.first_step) - 1
         return tests[index] if index >= 0 and self.moment.step < tests[index].end_step else None
 
-    def relative(self, summary: str) -> str:
-        """Remove the program's folder from the paths in an input's summary."""
-        folder = str(self.trace.meta.get("cwd") or "").rstrip("/")
-        return summary.replace(f"'{folder}/", "'").replace(f"'{folder}'", "'.'") if folder else summary
-
     def own_lines(self, frame: Frame) -> set[int]:
         """Return the lines of a frame's function that ever ran, and those of its signature."""
         if frame.code is None or frame.function == "<module>":

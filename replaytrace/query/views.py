@@ -10,6 +10,7 @@ from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import Moment, State
 from replaytrace.log.states import DIED
 from replaytrace.log.trace import Trace
+from replaytrace.query.calls import task_of
 from replaytrace.query.controls import LONG_REPLAY_MS, Controls
 
 _KEPT_STATES = 64
@@ -33,6 +34,8 @@ class ViewJson(TypedDict):
     function: str
     process: str
     thread: int
+    task: int | None
+    """The `call_id` of the first recorded call of the asyncio task."""
     stack: list[FrameJson]
     locals: dict[str, str]
     cut: list[str]
@@ -60,6 +63,7 @@ class View:
             "function": top.function,
             "process": self.trace.process,
             "thread": state.thread,
+            "task": task.call_id if (task := task_of(state)) else None,
             "stack": [
                 {"function": f.function, "file": f.file, "line": f.line, "call_id": f.call_id} for f in state.stack
             ],

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice
 
-from replaytrace.log.model import Change, Frame, Moment, Value
-from replaytrace.log.objects import Target, object_changes
+from replaytrace.log.model import Change, Frame, Moment, State, Value
+from replaytrace.log.objects import Target, object_changes, object_value
 from replaytrace.log.trace import Trace
 from replaytrace.query import moves
 from replaytrace.query.controls import Controls
@@ -31,6 +31,8 @@ class Watch:
     call_id: int | None
     """None for a global."""
     target: Target | None = None
+    namespace: int | None = None
+    """The globals that it was found through."""
 
     @classmethod
     def in_frame(cls, frame: Frame, name: str, found: tuple[Value | None, Value] | None = None) -> Watch:
@@ -42,7 +44,7 @@ class Watch:
         is_global = frame.function == "<module>" or (root not in frame.locals and root in frame.globals)
         if found is None and (value := frame.locals.get(root) or frame.globals.get(root)):
             found = _descend(None, value, name.removeprefix(root))
-        return cls(name, None if is_global else frame.call_id, found and _target(name, *found))
+        return cls(name, None if is_global else frame.call_id, found and _target(name, *found), frame.namespace)
 
     @property
     def function(self) -> str | None:
@@ -74,6 +76,32 @@ class Watch:
             extra = [change for change, is_named in pairs if not is_named and change.line not in lines]
             order = partial(_order, trace)
             yield from sorted(named + extra, key=order, reverse=backwards) if extra else named
+
+    def value(self, trace: Trace, state: State) -> str | None:
+        """Return the text of the value at a state's moment, or None if there is no such variable or object then."""
+        step, now = state.moment.step, moves.rank(trace, state.moment)
+        if self.target and (self.target.slot or self.target.objects[0][1] == ""):
+            made = [
+                c for c in self.changes(trace, step, step + 1, False) if _order(trace, c) < now and c.name == self.name
+            ]
+            if made and self.target.slot:
+                return made[-1].value
+            found = object_value(trace, self.target, step + bool(made or state.moment.after))
+            return found and found.text
+        root = re.split(r"[.\[]", self.name)[0]
+        for frame in reversed([frame for stack in (*state.threads.values(), state.stack) for frame in stack]):
+            if self.call_id is None and frame.namespace == self.namespace:
+                value = (frame.locals if frame.function == "<module>" else frame.globals).get(root)
+            elif frame.call_id == self.call_id:
+                value = frame.locals.get(root)
+            else:
+                continue
+            reached = value and _descend(None, value, self.name.removeprefix(root))
+            return reached[1].text if reached else None
+        earlier = (c for c in self.changes(trace, 0, step + 1, True) if _order(trace, c) < now)
+        is_alive = self.call_id is None or self.call_id <= step <= trace.call(self.call_id).last_step
+        last = next(earlier, None) if is_alive else None
+        return last.value if last and last.kind != "deleted" else None
 
     def adjacent(
         self, trace: Trace, moment: Moment, backwards: bool, controls: Controls | None = None

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.color import Color
 from textual.screen import Screen
 from textual.widget import Widget
+from textual.widgets import Input
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.query.breakpoints import Breakpoints
@@ -75,6 +77,18 @@ class ReplaytraceApp(App[None]):
 
     def on_unmount(self) -> None:
         self.jobs.close()
+
+    async def on_event(self, event: events.Event) -> None:
+        """Run a key's command before the next key is read, since the command may give the focus to a prompt.
+
+        Textual would send each key to the pane that has the focus now, and run its command only later.
+        """
+        is_command = isinstance(event, events.Key) and not event.is_forwarded and not isinstance(self.focused, Input)
+        bindings = self.screen.active_bindings if is_command and isinstance(self.screen, BaseScreen) else {}
+        if isinstance(event, events.Key) and (found := bindings.get(event.key)):
+            await self.run_action(found.binding.action, found.node)
+        else:
+            await super().on_event(event)
 
     def _choose_palette(self) -> None:
         theme = self.current_theme

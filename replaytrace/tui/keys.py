@@ -74,6 +74,7 @@ JUMPING = (
 ASKING = (
     Key("y", "why", "Why: where a value came from"),
     Key("H", "history", "History of a variable"),
+    Key("W", "watch", "Watch a variable, or stop"),
     Key("p", "evaluate(False)", "Evaluate an expression here"),
     Key("P", "evaluate(True)", "Evaluate at every hit"),
     Key("L", "localize", "Localize: rank suspect lines"),
@@ -88,6 +89,7 @@ LOOKING = (
     Key("o", "open_file", "Open another source file"),
     Key("/", "search", "Search the focused pane"),
     Key("z", "zoom", "Zoom the focused pane"),
+    Key("Q", "close", "Close this recording"),
 )
 COMPARING = (
     Key("]", "divergence", "Divergence", "["),

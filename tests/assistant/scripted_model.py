@@ -7,7 +7,7 @@ import urllib.request
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -77,7 +77,7 @@ class ScriptedModel:
 class PlainTransport:
     """Stands in for litellm, which takes seconds to import. It posts the request, and knows no prices."""
 
-    model_cost = frozenset()
+    model_cost = MappingProxyType({})
     ContextWindowExceededError = Timeout = ()
 
     def completion(self, api_base: str, **request: Any) -> Any:
@@ -93,6 +93,16 @@ class PlainTransport:
         if not request.get("stream"):
             return json.loads(body, object_hook=_Fields)
         return [json.loads(event.removeprefix("data: "), object_hook=_Fields) for event in body.split("\n\n")[:-2]]
+
+    def stream_chunk_builder(self, chunks: list[Any], messages: object) -> Any:
+        choices = [choice for chunk in chunks for choice in chunk.choices]
+        calls = {}
+        for part in (part for choice in choices for part in choice.delta.tool_calls or ()):
+            if calls.setdefault(part.index, part) is not part:
+                calls[part.index].function.arguments += part.function.arguments
+        content = "".join(choice.delta.content or "" for choice in choices)
+        choices[-1].message = _Fields({"content": content, "tool_calls": list(calls.values())})
+        return _Fields({"choices": choices[-1:], "usage": chunks[-1].usage})
 
 
 class _Fields(SimpleNamespace):
@@ -119,7 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
         streamed = request.get("stream") and reply.body is None
         body = reply.body if reply.body is not None else _encode(reply, streamed, len(model.requests))
         self.send_response(reply.status)
-        self.send_header("Content-Type", "text/event-stream" if streamed else "application/json")
+        is_stream = body.startswith((b"data:", b"event:"))
+        self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
         self.send_header("Content-Length", str(len(body)))
         for name, value in reply.headers.items():
             self.send_header(name, value)

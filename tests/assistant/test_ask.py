@@ -42,11 +42,12 @@ def test_a_false_citation_is_sent_back_and_the_correction_is_used(shop: Shop, cl
     assert "the recording has amount = 0" in server.text(1)
 
 
-def test_a_lie_told_twice_is_dropped_and_counted(shop: Shop) -> None:
+def test_a_lie_told_twice_is_dropped_or_flagged(shop: Shop) -> None:
     with ScriptedModel([say(TRUE + FALSE + "See ghost.py:3. That is all.")]) as server:
         events = list(talk(shop, server).ask("Why?"))
     texts = [event.text for event in events if isinstance(event, Text)]
-    assert texts == ["The discount is too large: `saving = 400` [1]. ", "That is all."]
+    assert texts[::2] == ["The discount is too large: `saving = 400` [1]. ", "That is all."]
+    assert texts[1].startswith("See ghost.py:3. [Doubtful: ghost.py:3: ")
     assert (events[-1].dropped, len(server.requests)) == (2, 2)
 
 

@@ -29,6 +29,7 @@ TOOLS = [
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(client, "_FIRST_WAIT", 0.0)
+    monkeypatch.setattr(client, "_RATE_LIMIT_WAITS", (0.0, 0.0))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
 
 
@@ -71,15 +72,16 @@ def test_a_model_without_tool_calls_is_asked_for_json() -> None:
     [
         refuse(429, "slow down", Retry_After="0"),
         refuse(503, "overloaded"),
+        refuse(500, "failed to parse the tool call"),
         Reply(body=b"<html>Gateway</html>"),
         Reply(body=b'{"choices": []}'),
     ],
-    ids=["429", "503", "html", "no choices"],
+    ids=["429", "503", "500", "html", "no choices"],
 )
 def test_a_passing_fault_is_retried(fault: Reply) -> None:
     with served([fault, call("state", at="end")]) as server:
         assert model_at(server).complete(HELLO, TOOLS).calls[0].name == "state"
-    assert len(server.requests) == 2
+    assert len(server.requests) == 2 and "tools" in server.requests[1]
 
 
 @pytest.mark.parametrize("stream", [False, True])

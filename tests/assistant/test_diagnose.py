@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 import pytest
 
 from replaytrace.assistant import proposals
+from replaytrace.assistant.regression import run_test
 from replaytrace.assistant.subject import Subject
 from replaytrace.cli import diagnose as command
 from replaytrace.log.trace import Trace
@@ -75,9 +78,17 @@ def test_without_a_model_the_engine_reports_alone(shop: Shop, cli: Cli) -> None:
 
 
 @pytest.mark.usefixtures("few_trials")
-def test_the_model_judges_the_blocks_of_the_suspect_call(diagnose: Run) -> None:
-    report, _ = diagnose([verdicts, HYPOTHESES], "--budget", 1)
-    assert [one["line"] for one in report["blocks"] if not one["correct"]] == [3]
+def test_the_model_judges_the_blocks_of_the_suspect_call(diagnose: Run, monkeypatch: pytest.MonkeyPatch) -> None:
+    localize = Session.localize
+    for confirmed in (False, True):
+
+        def ranked(session, confirmed=confirmed, **options):
+            found = localize(session, **options)
+            return replace(found, suspects=[replace(one, confirmed=confirmed) for one in found.suspects])
+
+        monkeypatch.setattr(Session, "localize", ranked)
+        report, _ = diagnose([verdicts, HYPOTHESES][confirmed:], "--budget", 1)
+        assert [one["line"] for one in report["blocks"] if not one["correct"]] == ([] if confirmed else [3])
 
 
 def test_a_model_that_lies_is_sent_back_once_and_then_dropped(diagnose: Run) -> None:
@@ -89,7 +100,51 @@ def test_a_model_that_lies_is_sent_back_once_and_then_dropped(diagnose: Run) -> 
     report, server = diagnose([verdicts, say({"hypotheses": [ghost, liar]})])
     assert len(server.requests) == 3 and "the recording has saving = 400" in server.text(2)
     assert (statuses(report), report["dropped_citations"]) == ([(3, "confirmed")], 3)
-    assert not any(lie in json.dumps(report["hypotheses"]) for lie in ("coupon", "31337", "4242"))
+    assert not any(lie in json.dumps(report["hypotheses"]) for lie in ("coupon", "4242"))
+    assert "`amount` is 31337. [Doubtful: " in report["hypotheses"][0]["mechanism"]
+
+
+SYMPTOM_PROBES = [{"at": at, "expression": "amount < 0", "expect": "True"} for at in ("failure", "cart.py:11")]
+
+
+@pytest.mark.parametrize(
+    ("location", "probes", "fork", "reason"),
+    [
+        ("cart.py:11", SYMPTOM_PROBES, {"replace": "return abs(amount)"}, "other than the symptom's own"),
+        ("cart.py:8", SYMPTOM_PROBES, {"replace": "amount = 1000"}, "other than the symptom's own"),
+        ("cart.py:11", [{"expression": "len(items)", "expect": 2}], {"set": ["amount=5"]}, "forcing the failing value"),
+        ("app.py:8", [{"expression": "amount", "expect": -150}], {"flip": True}, "forcing the failing value"),
+    ],
+)
+def test_a_false_hypothesis_whose_fork_removes_the_symptom_is_not_confirmed(diagnose, location, probes, fork, reason):
+    false = {"statement": "It is wrong.", "location": location, "probes": probes, "fork": fork}
+    report, _ = diagnose([verdicts, say({"hypotheses": [false, CAUSE]})])
+    assert [one["status"] for one in report["hypotheses"]] == ["confirmed", "untested"]
+    assert report["hypotheses"][0]["line"] == 3 and reason in report["hypotheses"][1]["reason"]
+
+
+def test_rivals_that_nothing_tells_apart_are_not_confirmed(diagnose: Run) -> None:
+    rival = CAUSE | {"location": "cart.py:4", "fork": {"replace": "return price + saving"}}
+    report, _ = diagnose([verdicts, say({"hypotheses": [rival, CAUSE]})])
+    assert [one["status"] for one in report["hypotheses"]] == ["untested"] * 2
+    assert "nothing tells them apart" in report["hypotheses"][0]["reason"]
+
+
+def test_a_patch_that_skips_the_failing_item_is_refused_and_one_elsewhere_is_flagged(diagnose: Run) -> None:
+    adding = "    amount += discounted(price, percent)"
+    skip = fix(f"    if percent == 20:\n+            continue\n+    {adding}", adding)
+    script = [verdicts, say({"hypotheses": [CAUSE]}), skip, fix("amount = 1000", "amount = 0"), say("No test.")]
+    shown, server = diagnose(script, "--fix", "--markdown", "-q")
+    assert "The fork confirms nothing" in server.text(3) and "no hypothesis blames" in shown
+    assert re.findall("^## (.*)", shown, re.MULTILINE)[:3] == ["Cause", "Fix", "Symptom"]
+
+
+def test_a_regression_test_may_use_pytest_when_pytest_was_recorded(ws: Workspace) -> None:
+    ws.write("test_it.py", "def test_it():\n    assert 0\n")
+    ws.write("bin/pytest", "import sys\nfrom pytest import console_main\nsys.exit(console_main())\n")
+    subject = Subject(Session(ws.record("bin/pytest", "-q", code=1)))
+    test = "import pytest\ndef test_raises():\n    with pytest.raises(KeyError):\n        {}[0]\n"
+    assert run_test(subject, test, {}) == ""
 
 
 def test_only_experiments_decide_a_status(diagnose: Run) -> None:
@@ -198,7 +253,7 @@ def test_the_fixer_sees_the_blamed_code_and_has_the_tools(ws: Workspace, cli: Cl
 
 def test_an_edited_input_confirms_only_a_function_that_the_symptom_depends_on(shop: Shop, diagnose: Run) -> None:
     order = next(one for one in Trace(shop.recording).inputs() if one.result == FILES["order.txt"].encode())
-    edited = {"fork": {"input": [f"{order.id}=b'50 0'"]}, "probes": []}
+    edited = {"fork": {"input": [f"{order.id}=b'50 0'"]}}
     ideas = [CAUSE | edited, DECOY | edited | {"location": "cart.py:15"}]
     report, _ = diagnose([verdicts, say({"hypotheses": ideas})])
     assert statuses(report) == [(3, "confirmed"), (15, "untested")]

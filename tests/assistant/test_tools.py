@@ -92,6 +92,43 @@ def test_a_short_secret_is_masked_in_a_row_by_its_name(ws: Workspace) -> None:
     assert "password | '<secret>'" in text and "user | 'ann'" in text
 
 
+NARROW = """
+    import asyncio
+
+    def cost(name, qty):
+        return qty * 2
+
+    async def order(name):
+        for qty in range(30):
+            total = cost(name, qty)
+            await asyncio.sleep(0)
+
+    async def main():
+        await asyncio.gather(order("ann"), order(open("name.txt").read()))
+
+    asyncio.run(main())
+"""
+
+
+def test_narrow_questions_get_narrow_answers(ws: Workspace) -> None:
+    ws.write("name.txt", "bob")
+    toolbox = Toolbox(Session(ws.record_source(NARROW)))
+    (call,) = toolbox.call("calls", {"function": "cost", "argument": "name='bob', qty=29"}).data["calls"]
+    assert (call["arguments"], call["result"]) == ({"name": "'bob'", "qty": "29"}, "58")
+    assert "returned 58" in toolbox.call("blocks", {"at": call["call_id"]}).text
+    assert [row["value"] for row in toolbox.call("history", {"name": "total", "last": 2}).data["changes"]] == ["58"] * 2
+    assert len(toolbox.call("history", {"name": "total", "limit": 3}).data["changes"]) == 3
+    state = toolbox.call("state", {"at": "cost@last", "if": "qty == 7", "frame": 1, "name": "name"})
+    assert state.data["locals"] == {"name": "'bob'"} and "order(name='bob')" in state.text
+    assert state.data["task"] == call["parent_id"]
+    assert "holds nowhere" in toolbox.call("state", {"at": "cost", "if": "qty > 99"}).text
+    short, whole = (toolbox.call("why", {"name": "name", "at": call["call_id"], "all": all}) for all in (False, True))
+    assert "input: read b'bob' from name.txt" in short.text
+    assert len(whole.data["chain"]) == len(short.data["chain"]) + short.data["omitted"] and not whole.data["omitted"]
+    assert "no tool 'record'" in toolbox.call("record", {"command": ["true"]}).text
+    assert "no parameter 'edited'" in toolbox.call("fork", {"edited": True}).text
+
+
 def test_a_long_result_comes_in_pages_that_lose_nothing(ws: Workspace) -> None:
     toolbox = Toolbox(Session(ws.record_source("for n in range(500):\n    square = n * n\n")))
     values, page = [], 1

@@ -18,9 +18,9 @@ import pytest
 
 import replaytrace
 from replaytrace import settings
-from replaytrace.assistant.schema import RECORDINGS, TOOLS
+from replaytrace.assistant.schema import CLIENT_TOOLS
 from replaytrace.cli.main import VERBS, parser_for
-from replaytrace.mcp.server import _declared
+from replaytrace.mcp.server import declared
 from tests.conftest import BIN, Workspace
 
 ROOT = Path(__file__).parents[2]
@@ -95,9 +95,9 @@ def setting_keys(ws: Workspace) -> Iterator[str]:
 
 
 def mcp_tools(ws: Workspace) -> Iterator[str]:
-    for tool in (RECORDINGS, *TOOLS.values()):
-        schema = _declared(tool).input_schema
-        yield from needs(tool.name, len(schema["required"]))
+    for tool in CLIENT_TOOLS.values():
+        schema = declared(tool).input_schema
+        yield from needs(tool.name, len(schema.get("required", ())))
         yield from (f"{tool.name} {name} {each['type']}" for name, each in schema["properties"].items())
 
 

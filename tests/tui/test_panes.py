@@ -86,7 +86,7 @@ async def test_output_inputs_calls_and_the_strip_lead_to_their_moments(shop: Pat
         assert user.code == 'print("items:", len(items))'
         user.sees("lines to come", within=debugger.output)
         await user.click("Inputs", within=debugger.drawer)
-        await user.click("file.open('order.json'", within=debugger.inputs)
+        await user.click("read order.json", within=debugger.inputs)
         assert user.code.startswith("with open(")
         await user.press("/")
         await user.enter("FILE.READ(")
@@ -242,7 +242,7 @@ async def test_forks_of_a_branch_and_a_call(shop: Path, keys: list[str], text: s
 async def test_a_fork_of_an_input(shop: Path) -> None:
     async with using(shop, "--no-replay") as user:
         await user.press("2")
-        await user.click("file.open('order.json'", within=user.debugger.inputs)
+        await user.click("read order.json", within=user.debugger.inputs)
         await user.press("f")
         await user.enter(".replace(b'25', b'5')")
         assert isinstance(user.app.screen, CompareScreen)

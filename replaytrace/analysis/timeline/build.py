@@ -95,8 +95,9 @@ def _tool_events(trace: Trace, models: list[tuple[Located, Event]]) -> Iterator[
     for index, (located, asked) in enumerate(models):
         assert asked.model
         for request in asked.model.tools_chosen:
-            told, result = _report(request, models[index + 1 :])
-            call, moment = _claim(unclaimed.get(request.name, []), request, asked, told)
+            is_ours = request.result is None
+            told, result = _report(request, models[index + 1 :]) if is_ours else (None, request.result)
+            call, moment = _claim(unclaimed.get(request.name, []) if is_ours else [], request, asked, told)
             tool = ToolCall(request.name, request.arguments, result, request.id, moment)
             yield located, _tool_event(trace, tool, call, asked, told)
 

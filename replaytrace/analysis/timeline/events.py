@@ -17,6 +17,8 @@ class ToolRequest:
     id: str
     name: str
     arguments: Any
+    result: str | None = None
+    """For a tool that the provider ran itself, such as a web search."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Message:
 class ModelCall:
     """A request to a language model and its reply, in the same form for every provider."""
 
-    api: Literal["openai.chat", "openai.responses", "anthropic.messages"]
+    api: Literal[
+        "openai.chat", "openai.responses", "anthropic.messages", "gemini.generate", "ollama.chat", "ollama.generate"
+    ]
     model: str
     messages: tuple[Message, ...]
     tools_offered: tuple[str, ...]
@@ -120,6 +124,8 @@ class Row:
     left: Event | None
     right: Event | None
     same: bool
+    difference: str = ""
+    """Where the bodies of two requests first differ."""
 
 
 @dataclass(frozen=True)

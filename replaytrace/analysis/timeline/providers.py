@@ -1,4 +1,5 @@
 """Model calls, read from the HTTP bodies of OpenAI's chat and responses APIs and Anthropic's messages API.
+The modules `gemini` and `ollama` read those providers' own formats.
 
 A streamed reply is first put together into the body that the same call would have had unstreamed.
 """
@@ -11,9 +12,9 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from replaytrace.analysis.timeline import gemini, ollama
+from replaytrace.analysis.timeline.bodies import Json, stream_events, text_of, token_count, tool_request
 from replaytrace.analysis.timeline.events import HttpExchange, Message, ModelCall, ToolRequest
-
-type Json = dict[str, Any]
 
 # What a body of an unexpected shape raises.
 _MALFORMED = (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError)
@@ -34,7 +35,8 @@ def model_call(exchange: HttpExchange) -> ModelCall | None:
     assemble, read = _READERS[call.api]
     body = exchange.response_body
     try:
-        reply = json.loads(body) if body.lstrip().startswith(b"{") else assemble(_stream_events(body))
+        is_lines = call.streamed and call.api.startswith("ollama")
+        reply = json.loads(body) if body.lstrip().startswith(b"{") and not is_lines else assemble(stream_events(body))
         if exchange.status >= 400 or reply.get("error"):
             return replace(call, error=_error_text(exchange.status, reply["error"]))
         return replace(read(call, reply), error=exchange.error)
@@ -48,45 +50,15 @@ def _error_text(status: int, error: Any) -> str:
     return f"HTTP {status}: {message}" if status >= 400 else str(message)
 
 
-def _stream_events(body: bytes) -> Iterator[Json]:
-    """The JSON of each server-sent event. One that was cut off is left out."""
-    for event in body.replace(b"\r\n", b"\n").split(b"\n\n"):
-        data = b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:"))
-        try:
-            parsed = json.loads(data)
-        except ValueError:
-            continue
-        if isinstance(parsed, dict):
-            yield parsed
-
-
-def _text(content: Any) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    if isinstance(content, dict):
-        return str(content.get("text") or content.get("refusal") or f"[{content.get('type', 'content')}]")
-    return "\n".join(map(_text, content))
-
-
-def _tool_request(identifier: Any, name: Any, arguments: Any) -> ToolRequest:
-    if isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments or "{}")
-        except ValueError:
-            arguments = str(arguments)
-    return ToolRequest(str(identifier or ""), str(name), arguments)
-
-
-def _tokens(usage: Json | None, *names: str) -> int | None:
-    counts = [count for name in names if isinstance(count := (usage or {}).get(name), int)]
-    return sum(counts) if counts else None
-
-
 def _read_request(path: str, body: Json) -> ModelCall | None:
+    if path.endswith((":generateContent", ":streamGenerateContent")):
+        return gemini.read_request(path, body)
     tools = tuple(str(tool.get("function", tool).get("name") or tool.get("type")) for tool in body.get("tools") or ())
     model, streamed = str(body.get("model", "")), bool(body.get("stream"))
     if path.endswith("/chat/completions"):
         return ModelCall("openai.chat", model, tuple(map(_chat_message, body["messages"])), tools, streamed)
+    if path.endswith(("/api/chat", "/api/generate")) and model:
+        return ollama.read_request(path, body, tools)
     if path.endswith("/responses") and model:
         return ModelCall("openai.responses", model, tuple(_responses_messages(body)), tools, streamed)
     if path.endswith("/messages") and model:
@@ -97,19 +69,28 @@ def _read_request(path: str, body: Json) -> ModelCall | None:
 # OpenAI chat completions
 
 
+def _text_and_thoughts(content: Any) -> tuple[str, str]:
+    """Some providers give the content as a list, in which the reasoning is a part."""
+    parts = content if isinstance(content, list) else [content]
+    thoughts = [part for part in parts if isinstance(part, dict) and part.get("type") == "thinking"]
+    said = [part for part in parts if part not in thoughts]
+    return text_of(said), text_of([part.get("thinking") for part in thoughts])
+
+
 def _chat_message(message: Json) -> Message:
     requests = tuple(
-        _tool_request(call.get("id"), tool["name"], tool.get("arguments", tool.get("input")))
+        tool_request(call.get("id"), tool["name"], tool.get("arguments", tool.get("input")))
         for call in message.get("tool_calls") or ()
         for tool in [call.get("function") or call["custom"]]
     )
-    text = _text(message.get("content") or message.get("refusal"))
+    text = _text_and_thoughts(message.get("content") or message.get("refusal"))[0]
     return Message(str(message.get("role", "assistant")), text, requests, message.get("tool_call_id"))
 
 
 def _assemble_chat(events: Iterator[Json]) -> Json:
     message: Json = {}
-    calls: dict[int, Json] = {}
+    calls: list[Json] = []
+    current: dict[int | None, Json] = {}
     reply: Json = {}
     for event in events:
         reply |= {key: event[key] for key in ("usage", "error") if event.get(key)}
@@ -120,14 +101,22 @@ def _assemble_chat(events: Iterator[Json]) -> Json:
             if choice.get("finish_reason"):
                 reply["choices"][0]["finish_reason"] = choice["finish_reason"]
             delta = choice.get("delta") or {}
-            for key in ("content", "refusal", "reasoning", "reasoning_content"):
-                message[key] = message.get(key, "") + (delta.get(key) or "")
+            text, thoughts = _text_and_thoughts(delta.get("content"))
+            thoughts += text_of(delta.get("reasoning_content") or delta.get("reasoning"))
+            for key, piece in (("content", text), ("refusal", delta.get("refusal")), ("reasoning", thoughts)):
+                message[key] = message.get(key, "") + (piece or "")
             for part in delta.get("tool_calls") or ():
-                call = calls.setdefault(part.get("index", len(calls)), {"function": {"name": "", "arguments": ""}})
-                call["id"] = part.get("id") or call.get("id")
-                for key in ("name", "arguments"):
-                    call["function"][key] += (part.get("function") or {}).get(key) or ""
-    message["tool_calls"] = list(calls.values())
+                function, call = part.get("function") or {}, current.get(part.get("index"))
+                # Some providers give parallel calls one index. The next one shows by its id, or else by its name.
+                if call is None or (part["id"] != call["id"] if part.get("id") else function.get("name")):
+                    call = current[part.get("index")] = {
+                        "id": part.get("id"),
+                        "function": {"name": "", "arguments": ""},
+                    }
+                    calls.append(call)
+                call["function"]["name"] = function.get("name") or call["function"]["name"]
+                call["function"]["arguments"] += function.get("arguments") or ""
+    message["tool_calls"] = calls
     return reply
 
 
@@ -137,34 +126,43 @@ def _read_chat(call: ModelCall, reply: Json) -> ModelCall:
     return replace(
         call,
         reply=message.text,
-        reasoning=_text(choice["message"].get("reasoning_content") or choice["message"].get("reasoning")),
+        reasoning=text_of(choice["message"].get("reasoning_content") or choice["message"].get("reasoning"))
+        or _text_and_thoughts(choice["message"].get("content"))[1],
         tools_chosen=message.tool_requests,
-        input_tokens=_tokens(reply.get("usage"), "prompt_tokens"),
-        output_tokens=_tokens(reply.get("usage"), "completion_tokens"),
+        input_tokens=token_count(reply.get("usage"), "prompt_tokens"),
+        output_tokens=token_count(reply.get("usage"), "completion_tokens"),
         stop_reason=choice.get("finish_reason"),
     )
 
 
 # OpenAI responses
 
+_ARGUMENTS = ("arguments", "input", "action", "operation", "queries", "code")
+_RESULTS = ("error", "output", "outputs", "results", "status")
+
 
 def _responses_request(item: Json) -> ToolRequest | None:
-    if item.get("type") not in ("function_call", "custom_tool_call"):
+    kind = str(item.get("type"))
+    if not kind.endswith("_call"):
         return None
-    return _tool_request(item.get("call_id"), item["name"], item.get("arguments", item.get("input")))
+    arguments = next((item[key] for key in _ARGUMENTS if key in item), {})
+    # Only a call that the program must answer has a call_id. The provider runs the others itself.
+    outcome = next((item[key] for key in _RESULTS if item.get(key)), "")
+    result = None if "call_id" in item else text_of(outcome)
+    return tool_request(item.get("call_id") or item.get("id"), item.get("name", kind[:-5]), arguments, result)
 
 
 def _responses_messages(body: Json) -> Iterator[Message]:
     if body.get("instructions"):
-        yield Message("system", _text(body["instructions"]))
+        yield Message("system", text_of(body["instructions"]))
     items = body.get("input") or []
     for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
         if request := _responses_request(item):
             yield Message("assistant", "", (request,))
         elif str(item.get("type")).endswith("call_output"):
-            yield Message("tool", _text(item.get("output")), (), item.get("call_id"))
+            yield Message("tool", text_of(item.get("output")), (), item.get("call_id"))
         elif "role" in item:
-            yield Message(str(item["role"]), _text(item.get("content")))
+            yield Message(str(item["role"]), text_of(item.get("content")))
 
 
 def _assemble_responses(events: Iterator[Json]) -> Json:
@@ -192,11 +190,11 @@ def _read_responses(call: ModelCall, reply: Json) -> ModelCall:
     thoughts = [item.get("content") or item.get("summary") for item in items if item.get("type") == "reasoning"]
     return replace(
         call,
-        reply=_text([item["content"] for item in items if item.get("type") == "message" and item["content"]]),
-        reasoning=_text(thoughts),
+        reply=text_of([item["content"] for item in items if item.get("type") == "message" and item["content"]]),
+        reasoning=text_of(thoughts),
         tools_chosen=tuple(filter(None, map(_responses_request, items))),
-        input_tokens=_tokens(reply.get("usage"), "input_tokens"),
-        output_tokens=_tokens(reply.get("usage"), "output_tokens"),
+        input_tokens=token_count(reply.get("usage"), "input_tokens"),
+        output_tokens=token_count(reply.get("usage"), "output_tokens"),
         stop_reason=reply.get("status"),
     )
 
@@ -209,21 +207,27 @@ def _blocks(blocks: list[Json], kind: str) -> list[Json]:
 
 
 def _anthropic_requests(blocks: list[Json]) -> tuple[ToolRequest, ...]:
-    return tuple(_tool_request(b.get("id"), b["name"], b.get("input")) for b in _blocks(blocks, "tool_use"))
+    """A `server_tool_use` or `mcp_tool_use` is run by the provider, and its result is a later block."""
+    results = {block["tool_use_id"]: text_of(block.get("content")) for block in blocks if "tool_use_id" in block}
+    return tuple(
+        tool_request(b.get("id"), b["name"], b.get("input"), None if kind == "tool_use" else results.get(b["id"], ""))
+        for b in blocks
+        if (kind := str(b.get("type"))).endswith("tool_use")
+    )
 
 
 def _anthropic_messages(body: Json) -> Iterator[Message]:
     if body.get("system"):
-        yield Message("system", _text(body["system"]))
+        yield Message("system", text_of(body["system"]))
     for message in body["messages"]:
         content = message["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
         for block in _blocks(blocks, "tool_result"):
-            yield Message("tool", _text(block.get("content")), (), block.get("tool_use_id"))
-        shown = [b for b in blocks if b.get("type") not in ("tool_result", "tool_use", "thinking", "redacted_thinking")]
+            yield Message("tool", text_of(block.get("content")), (), block.get("tool_use_id"))
+        shown = [b for b in blocks if not str(b.get("type")).endswith(("tool_result", "tool_use", "thinking"))]
         requests = _anthropic_requests(blocks)
         if shown or requests:
-            yield Message(str(message["role"]), _text(shown), requests)
+            yield Message(str(message["role"]), text_of(shown), requests)
 
 
 def _assemble_anthropic(events: Iterator[Json]) -> Json:
@@ -255,8 +259,8 @@ def _read_anthropic(call: ModelCall, reply: Json) -> ModelCall:
         reply="".join(block["text"] for block in _blocks(blocks, "text")),
         reasoning="\n".join(block["thinking"] for block in _blocks(blocks, "thinking")),
         tools_chosen=_anthropic_requests(blocks),
-        input_tokens=_tokens(usage, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
-        output_tokens=_tokens(usage, "output_tokens"),
+        input_tokens=token_count(usage, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+        output_tokens=token_count(usage, "output_tokens"),
         stop_reason=reply.get("stop_reason"),
     )
 
@@ -265,4 +269,7 @@ _READERS = {
     "openai.chat": (_assemble_chat, _read_chat),
     "openai.responses": (_assemble_responses, _read_responses),
     "anthropic.messages": (_assemble_anthropic, _read_anthropic),
+    "gemini.generate": (gemini.assemble, gemini.read_reply),
+    "ollama.chat": (ollama.assemble, ollama.read_reply),
+    "ollama.generate": (ollama.assemble, ollama.read_reply),
 }

@@ -5,13 +5,12 @@ from __future__ import annotations
 import ast
 import json
 from collections.abc import Iterator
-from typing import Any
 
+from replaytrace.analysis.timeline import gemini, ollama
+from replaytrace.analysis.timeline.bodies import Json
 from replaytrace.analysis.timeline.events import Event, ModelCall, ToolRequest
 from replaytrace.engine.changes import EditInput, ForkChange, Return
 from replaytrace.errors import ReplaytraceError
-
-type Json = dict[str, Any]
 
 _REPLY_FORMS = """Give the text in quotes, or a tool to call, as {"tool": "search", "arguments": {"city": "Porto"}}."""
 
@@ -33,7 +32,8 @@ def replacement(event: Event, expression: str) -> ForkChange:
     if event.model:
         if (event.http.status or 0) >= 400:
             raise ReplaytraceError(f"That model call failed with HTTP {event.http.status}. Choose one that replied.")
-        expression = repr(reply_body(event.model, *_parse_reply(expression, event.input_id)))
+        as_list = event.http.response_body.lstrip().startswith(b"[")
+        expression = repr(reply_body(event.model, *_parse_reply(expression, event.input_id), as_list=as_list))
     return EditInput(f"{event.input_id}={expression}")
 
 
@@ -51,8 +51,16 @@ def _parse_reply(expression: str, serial: int) -> tuple[str, list[ToolRequest]]:
     return "".join(part for part in parts if isinstance(part, str)), requests
 
 
-def reply_body(call: ModelCall, text: str, requests: list[ToolRequest]) -> bytes:
-    """A reply in the form that the call asked for. Each request's arguments are JSON text."""
+def reply_body(call: ModelCall, text: str, requests: list[ToolRequest], *, as_list: bool = False) -> bytes:
+    """A reply in the form that the call asked for. Each request's arguments are JSON text.
+
+    Gemini can send a stream `as_list`, in JSON, instead of as events.
+    """
+    if call.api.startswith("ollama"):
+        return f"{json.dumps(ollama.write_reply(call, text, requests))}\n".encode()
+    if call.api.startswith("gemini"):
+        whole = json.dumps(gemini.write_reply(call, text, requests))
+        return (f"[{whole}]" if as_list else f"data: {whole}\n\n" if call.streamed else whole).encode()
     build, stream = _WRITERS[call.api]
     reply = build(call, text, requests)
     if not call.streamed:

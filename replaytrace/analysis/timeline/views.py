@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import json
 from difflib import SequenceMatcher
-from itertools import zip_longest
 from urllib.parse import urlsplit
 
 from replaytrace.analysis.timeline import databases
 from replaytrace.analysis.timeline.build import signature
 from replaytrace.analysis.timeline.events import Event, HttpExchange, ModelCall, Row, ToolRequest
+from replaytrace.log.text import excerpts
 
-_CREDENTIALS = ("authorization", "proxy-authorization", "x-api-key", "api-key", "cookie", "set-cookie")
+_EXCERPT = 100
+_CREDENTIALS = (
+    "authorization",
+    "proxy-authorization",
+    "x-api-key",
+    "x-goog-api-key",
+    "api-key",
+    "cookie",
+    "set-cookie",
+)
 
 
 def details(event: Event) -> list[tuple[str, str]]:
@@ -103,11 +112,31 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
+def _asked(event: Event) -> dict[str, str]:
+    """The parts of a request by name: for a model, each message and then each other setting."""
+    if event.http is None or event.model is None:
+        return {"body": _body(event.http.request_body)} if event.http else {}
+    settings = json.loads(event.http.request_body)
+    parts = {
+        f"message {number} ({message.role})": "\n".join([message.text, *_calls(message.tool_requests)])
+        for number, message in enumerate(event.model.messages, 1)
+    }
+    others = sorted(settings.keys() - {"messages", "input", "contents", "previous_response_id"})
+    return {name: json.dumps(settings[name], ensure_ascii=False) for name in others} | parts
+
+
+def _difference(one: Event, other: Event) -> str:
+    ours, theirs = _asked(one), _asked(other)
+    name = next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), None)
+    if name is None:
+        return ""
+    return f"{name}: {' → '.join(excerpts(ours.get(name, '(none)'), theirs.get(name, '(none)'), _EXCERPT))}"
+
+
 def _content(event: Event) -> str:
     """All that matters of an event. Times, and the ids that a model gives its requests, do not."""
     if call := event.model:
-        said = [(message.role, message.text, _calls(message.tool_requests)) for message in call.messages]
-        return repr((call.model, said, call.tools_offered, call.reply, _calls(call.tools_chosen), call.error))
+        return repr((_asked(event), call.reply, _calls(call.tools_chosen), call.error))
     if tool := event.tool:
         return repr((tool.name, tool.arguments, tool.result, event.outcome))
     if http := event.http:
@@ -129,7 +158,9 @@ def side_by_side(left: list[Event], right: list[Event]) -> list[Row]:
         alike = SequenceMatcher(None, [_role(e) for e in ours], [_role(e) for e in theirs])
         for tag, a, a_end, b, b_end in alike.get_opcodes():
             if tag == "equal":
-                rows += [Row(one, other, False) for one, other in zip_longest(ours[a:a_end], theirs[b:b_end])]
+                rows += [
+                    Row(x, y, False, _difference(x, y)) for x, y in zip(ours[a:a_end], theirs[b:b_end], strict=True)
+                ]
             else:
                 rows += [Row(one, None, False) for one in ours[a:a_end]]
                 rows += [Row(None, other, False) for other in theirs[b:b_end]]

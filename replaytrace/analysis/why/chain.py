@@ -140,7 +140,7 @@ def links(slicer: Slicer, found: Slice, groups: list[list[Node]]) -> list[Link]:
                     *place[1:],
                     "input",
                     taken.name,
-                    taken.summary,
+                    slicer.runs.trace.relative(taken.summary),
                     source.line(line),
                     certain,
                     note,

@@ -130,7 +130,7 @@ def judge_blocks(consultant: Consultant, paths: list[CallPath], context: list[st
         verdicts = {}
         for step, correct, explanation in found:
             if block := shown.get(step):
-                explanation = consultant.checker.keep_true(explanation, complaints.false)
+                explanation = consultant.checker.checked(explanation, complaints.false)
                 verdicts[step] = BlockVerdict(step, block.file, block.first_line, correct, explanation)
             else:
                 complaints.false.append(f"No block at step {step} was shown.")

@@ -1,6 +1,5 @@
 """Describes a run's output and inputs for a prompt."""
 
-import re
 from collections import Counter, deque
 from itertools import islice
 
@@ -11,7 +10,6 @@ from replaytrace.query import lookups
 from replaytrace.query.results import Input, Link
 
 # What Python, gettext and pytest read for themselves.
-_INTERNAL_READS = re.compile(r"^file\.\w+\('[^']*(?:\.pyc?'|\.mo'|__pycache__|pytest.cache)")
 _INPUTS_READ = 50_000
 
 
@@ -42,7 +40,7 @@ def analyse_inputs(subject: Subject, focus: Focus, chain: list[Link]) -> list[st
     kinds: Counter[str] = Counter()
     recent: deque[Input] = deque(maxlen=5)
     for item in trace.inputs(start=max(end - _INPUTS_READ, 0), stop=end):
-        if item.step >= first and not lookups.is_routine(item) and not _INTERNAL_READS.search(item.summary):
+        if item.step >= first and not lookups.is_routine(item) and not lookups.is_import_check(trace, item):
             kinds[item.kind] += 1
             if item.id not in ids and (not item.ok or (isinstance(item.result, bytes) and item.result)):
                 recent.append(item)
@@ -58,4 +56,4 @@ def analyse_inputs(subject: Subject, focus: Focus, chain: list[Link]) -> list[st
 def _described(subject: Subject, item: Input) -> str:
     longer = isinstance(item.result, bytes) and repr(item.result[:2000]) not in item.summary
     content = f"; it begins {subject.safe(repr(item.result[:2000]), 300)}" if longer else ""
-    return f"input {item.id} (step {item.step}): {item.summary}{content}"
+    return f"input {item.id} (step {item.step}): {subject.trace.relative(item.summary)}{content}"

@@ -10,12 +10,13 @@ from replaytrace.assistant.messages import Message
 from replaytrace.assistant.schema import AT_A_MOMENT, FORK, MOMENTS, Arguments
 from replaytrace.errors import ReplaytraceError
 
-HYPOTHESES = range(2, 5)
+_MOST_HYPOTHESES = 4
 PROBES = range(3, 6)
 TOOL_TURNS = 10
 _INSTRUCTIONS = f"""\
-You find the cause of a fault in one recorded run of a Python program. Give two to four different hypotheses that an \
-experiment can refute. Blame the place where a value first goes wrong, not the place where that shows. The suspects \
+You find the cause of a fault in one recorded run of a Python program. Give hypotheses that an \
+experiment can refute: one if you see only one cause, and at most four. \
+Blame the place where a value first goes wrong, not the place where that shows. The suspects \
 may be wrong: read the code and try forks with the tools until you are sure. Then reply with JSON only:
 {{"hypotheses": [{{
  "statement": "what is wrong, in one sentence",
@@ -26,7 +27,9 @@ may be wrong: read the code and try forks with the tools until you are sure. The
  "probes": [{{"at": "MOMENT", "expression": "a Python expression", "expect": "its repr if this is true"}}],
  "fork": {{"replace": "the corrected text of the line at the location"}}
 }}]}}
-Give three to five probes for each. They are evaluated in the run as it was recorded, without the fork, before the \
+Give up to five probes for each. At least one must predict a value inside the blamed function that would be \
+otherwise if another line were at fault; a probe of the failing value itself counts for nothing. \
+They are evaluated in the run as it was recorded, without the fork, before the \
 line runs, and one that comes out otherwise refutes the hypothesis. The fork should remove the symptom by acting on \
 the location. Instead of "replace" it may be \
 {{"at": "MOMENT", "set": ["x=EXPR"]}}, {{"at": "MOMENT", "flip": true}}, {{"at": "MOMENT", "return": "EXPR"}}, \
@@ -57,7 +60,7 @@ def described(tested: list[Hypothesis]) -> list[str]:
 
 
 def synthesize(consultant: Consultant, history: list[Message]) -> list[UntestedHypothesis]:
-    """Get hypotheses from the model, and drop those whose statement or location is false."""
+    """Get hypotheses from the model, and drop those whose location is false."""
 
     def read(text: str, complaints: Complaints) -> list[UntestedHypothesis]:
         given = [entry for value in chat.objects(text) for entry in _objects(value.get("hypotheses", value))]
@@ -66,9 +69,7 @@ def synthesize(consultant: Consultant, history: list[Message]) -> list[UntestedH
             raise UnusableReply(
                 'The reply must be JSON: {"hypotheses": [...]}, each with a "statement" and a "location".'
             )
-        if len(given) < HYPOTHESES[0]:
-            complaints.form.append("Give at least two hypotheses.")
-        ideas = [_idea(consultant, entry, complaints) for entry in given[: HYPOTHESES[-1]]]
+        ideas = [_idea(consultant, entry, complaints) for entry in given[:_MOST_HYPOTHESES]]
         return [idea for idea in ideas if idea]
 
     return consultant.ask(history, read, tool_turns=TOOL_TURNS)
@@ -83,7 +84,7 @@ def _idea(consultant: Consultant, entry: dict[str, Any], complaints: Complaints)
             return None
 
     def true(key: str) -> str:
-        return consultant.checker.keep_true(_text(entry, key)[:1500], complaints.false, supposed=key == "prediction")
+        return consultant.checker.checked(_text(entry, key)[:1500], complaints.false, supposed=key == "prediction")
 
     location = _text(entry, "location")
     place, statement = supported(Claim(location)), true("statement")
@@ -100,8 +101,8 @@ def _idea(consultant: Consultant, entry: dict[str, Any], complaints: Complaints)
         for probe in _objects(entry.get("probes"))
         if _text(probe, "expression")
     ][: PROBES[-1]]
-    if len(probes) < PROBES[0]:
-        complaints.form.append(f"Give at least three probes for the hypothesis at {location}.")
+    if not probes:
+        complaints.form.append(f"Give a probe for the hypothesis at {location}.")
     probes = [probe for probe in probes if supported(Claim(probe.at.removesuffix("@all")))]
     fork = _fork(entry.get("fork"), location, complaints)
     if "at" in fork and not supported(Claim(fork["at"])):

@@ -71,13 +71,39 @@ class AskingKeys(MovingKeys):
 
         self.after_move(choose)
 
+    def _selected_watch(self) -> Watch | None:
+        pane = self.watch_panes[self.run]
+        return pane.selected if pane.has_focus else None
+
+    def _with_watch(self, title: str, then: Callable[[Watch], object]) -> None:
+        """Call `then` with the watch under the cursor, or else with one on a variable."""
+
+        def named(name: str) -> None:
+            # Only the log's values tell which object they are.
+            frame = variables.same_call(self.run.view.logged, self.run.frame) or self.run.frame
+            then(Watch.in_frame(frame, name))
+
+        if watch := self._selected_watch():
+            then(watch)
+        else:
+            self._with_variable(title, named)
+
+    def action_watch(self) -> None:
+        def toggle(watch: Watch) -> None:
+            pane = self.watch_panes[self.run]
+            if pane.has_focus and pane.count == 1:
+                self.variables.focus()
+            pane.toggle(watch)
+
+        self.after_move(partial(self._with_watch, "Watch", toggle))
+
     def action_history(self) -> None:
-        def ask(name: str) -> None:
-            self._watched = (self.run, Watch.in_frame(self.run.frame, name))
+        def ask(watch: Watch) -> None:
+            self._watched = (self.run, watch)
             self.open_tab(self.history)
             self.history.ask(*self._watched)
 
-        self.after_move(partial(self._with_variable, "History of", ask))
+        self.after_move(partial(self._with_watch, "History of", ask))
 
     def action_change(self, backwards: bool) -> None:
         def go(watch: Watch) -> None:
@@ -91,11 +117,11 @@ class AskingKeys(MovingKeys):
         def choose() -> None:
             # A change may lie in another frame, where the cursor is on something else, so the last variable holds
             # until the user points at a new one.
-            pointed = self.variables.take_pointed() and self._selected_variable()
+            pointed = (self.variables.take_pointed() and self._selected_variable()) or self._selected_watch()
             if self._watched and self._watched[0] is self.run and not pointed:
                 go(self._watched[1])
             else:
-                self._with_variable("Follow the changes of", lambda name: go(Watch.in_frame(self.run.frame, name)))
+                self._with_watch("Follow the changes of", go)
 
         self.after_move(choose)
 

@@ -24,6 +24,8 @@ from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.bars import Banner
 from replaytrace.tui.widgets.divergences import DivergencesPane
 
+_DOUBTS = 3
+
 
 class CompareScreen(AskingKeys):
     """Two runs' source and variables, with their divergences in the drawer."""
@@ -64,6 +66,7 @@ class CompareScreen(AskingKeys):
                     yield self._titles[run]
                     yield self.sources[run]
                     yield self.variable_panes[run]
+                    yield self.watch_panes[run]
 
     def on_mount(self) -> None:
         pair = self.pair
@@ -72,14 +75,9 @@ class CompareScreen(AskingKeys):
             self.banner.show([("Two runs", "bold"), (f"  {found}", "dim")])
         else:
             ink = VERDICT_INKS.get("changed" if verdict.doubts else verdict.word, "")
-            self.banner.show(
-                [
-                    (f" {verdict.word}{', with doubts' * bool(verdict.doubts)} ", f"bold reverse {ink}"),
-                    (f" {verdict.changes}", "bold"),
-                    *((f"  {doubt}", ink) for doubt in verdict.doubts),
-                    (f"  {verdict.reason}", ""),
-                ]
-            )
+            word = (f" {verdict.word}{', with doubts' * bool(verdict.doubts)} ", f"bold reverse {ink}")
+            self.banner.show([word, (f" {verdict.changes}", "bold")])
+            self.banner.add_sentences([(verdict.reason, ""), *((doubt, ink) for doubt in verdict.doubts[:_DOUBTS])])
 
     def show_runs(self, move: bool) -> None:
         pair = self.pair

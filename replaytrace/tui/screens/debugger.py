@@ -37,6 +37,7 @@ from replaytrace.tui.widgets.scrubber import Scrubber
 from replaytrace.tui.widgets.source import SourcePane
 from replaytrace.tui.widgets.timeline import TimelinePane
 from replaytrace.tui.widgets.variables import VariablesPane
+from replaytrace.tui.widgets.watches import WatchesPane
 
 # How long a key press waits for its answer before the search goes on in the background.
 _WAIT = 0.04
@@ -69,6 +70,7 @@ class DebuggerScreen(BaseScreen):
         labels = ("A", "B") if len(runs) > 1 else ("",)
         self.sources = {run: SourcePane(run, label) for run, label in zip(runs, labels, strict=True)}
         self.variable_panes = {run: VariablesPane(run) for run in runs}
+        self.watch_panes = {run: WatchesPane(run) for run in runs}
         self.output, self.inputs, self.calls = OutputPane(), InputsPane(), CallsPane()
         self.history, self.why, self.suspects = HistoryPane(), WhyPane(), SuspectsPane()
         self.evaluator, self.sql, self.timeline = EvalPane(), SqlPane(), TimelinePane()
@@ -156,6 +158,8 @@ class DebuggerScreen(BaseScreen):
         self._undrawn = True
         self.call_after_refresh(self._drawn)
         self.show_runs(move)
+        for pane in self.watch_panes.values():
+            pane.follow()
         self.show_overview()
         self.drawer.current.follow()
         self.show_status()
@@ -310,7 +314,7 @@ class DebuggerScreen(BaseScreen):
         return True
 
     def action_leave(self) -> None:
-        """Handle Escape: leave the prompt, cancel work, unzoom, return to the source, or close the screen."""
+        """Handle Escape: leave the prompt, cancel work, unzoom, or return to the source or to the run before."""
         if isinstance(self.focused, Input):
             self.unzoom()
             self.source.focus()
@@ -321,5 +325,10 @@ class DebuggerScreen(BaseScreen):
             self.source.focus()
         elif self.focused not in self.sources.values():
             self.source.focus()
-        else:
+        elif any(isinstance(screen, DebuggerScreen) for screen in self.app.screen_stack[:-1]):
             self.ui.leave()
+        else:
+            self.tell("Q closes this recording, and q quits.", "dim")
+
+    def action_close(self) -> None:
+        self.ui.leave()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
-from itertools import chain, islice, takewhile
+from itertools import islice, takewhile
 
 from replaytrace.query import moves
 from replaytrace.query.breakpoints import check_expression
@@ -17,6 +17,7 @@ from replaytrace.tui.screens.dialogs import Choice, Picker, Prompt
 from replaytrace.tui.widgets.rows import Rows
 
 _MOST_TASKS = 2000
+_PLACED_TASKS = 50  # Finding the line at which a task waits is a search of the log.
 
 
 class MovingKeys(DebuggerScreen):
@@ -170,13 +171,16 @@ class MovingKeys(DebuggerScreen):
             go = partial(self.jump, partial(moves.in_thread, trace, moment, number))
             add("thread", trace.threads.get(number, str(number)), about, number == state.thread, go)
         running = {frame.call_id for frame in state.stack}
-        found = islice(tasks(trace, job.cancel), _MOST_TASKS)
-        for call in sorted(found, key=lambda call: (not call.call_id <= moment.step <= call.last_step, call.call_id)):
+        found = enumerate(sorted(islice(tasks(trace, job.cancel), _MOST_TASKS), key=lambda call: call.call_id), 1)
+        for number, call in sorted(found, key=lambda task: not task[1].call_id <= moment.step <= task[1].last_step):
             begun, current = call.call_id <= moment.step, call.call_id in running
-            about = "running" if current else "not begun" if not begun else "waiting"
             where = partial(moves.in_caller, trace, moment, call.call_id) if begun else partial(Moment, call.call_id)
-            name = f"{call.code.function}({signature(call)})"
-            add("task", name, "done" if call.last_step < moment.step else about, current, partial(self.jump, where))
+            about = "running" if current else "done" if call.last_step < moment.step else "waiting" if begun else ""
+            if about == "waiting" and len(choices) < _PLACED_TASKS:
+                about += f" at line {trace.location(where()).line}"
+            given = signature(call) or ", ".join(value.text for value in call.arguments.values())
+            name = f"#{number} {call.code.function}({given})"
+            add("task", name, about or "not begun", current, partial(self.jump, where))
         for process in takewhile(lambda _: not job.cancel.is_set(), self.run.origin.trace.processes):
             current = process == self.run.origin.process
             child = self.run.origin.open(self.run.origin.folder, process)
@@ -203,19 +207,13 @@ class MovingKeys(DebuggerScreen):
     def action_search(self) -> None:
         pane = self.focused if isinstance(self.focused, Rows) else self.source
 
-        def work(text: str, job: Job) -> int:
-            start = pane.cursor + 1
-            for index in chain(range(start, pane.count), range(min(start, pane.count))):
-                if job.cancel.is_set() or text.lower() in pane.plain(index).lower():
-                    return index
+        def work(text: str, job: Job) -> Callable[[], object]:
+            if go := pane.find(text, job.cancel):
+                return go
             raise moves.NoSuchMomentError(f"This pane has no {text}.")
-
-        def found(index: int) -> None:
-            pane.place(index, margin=2, centre=True)
-            pane.cursor_moved()
 
         def accept(text: str) -> None:
             self._searched = text
-            self.search(partial(work, text), found)
+            self.search(partial(work, text), operator.call)
 
         self.ask(Prompt("Search this pane", "Searching again finds the next.", self._searched), accept)

@@ -21,7 +21,7 @@ ABOUT = [
     (
         "Panes",
         "Tab moves between panes, and 1 to 9 open the tabs. Enter on a row goes to its moment; on a line of source, "
-        "to its nearest hit. y, H, v and f act on the variable, line, call or input under the cursor. Shift with ← "
+        "to its nearest hit. y, H, W, v and f act on the variable, line, call or input under the cursor. Shift with ← "
         "and → scrolls sideways. ^p lists every command.",
     ),
     (
@@ -75,6 +75,7 @@ class RunScreen(AskingKeys):
             yield self.source
             with Vertical(id="state"):
                 yield self.variables
+                yield self.watch_panes[self.run]
                 yield self.stack
 
     def on_mount(self) -> None:

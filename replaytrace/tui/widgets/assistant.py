@@ -109,7 +109,7 @@ class AssistantPane(Console):
             case Move():
                 self.call_later(self.run_action, f"screen.show_divergence({event.index})")
             case Done():
-                dropped = f" {count(event.dropped, 'false citation')} dropped." * bool(event.dropped)
+                dropped = f" {count(event.dropped, 'false citation')} dropped or flagged." * bool(event.dropped)
                 turn.caveat = event.caveat + dropped
                 cost = "" if event.cost is None else f" · ${event.cost:.2f}"
                 self.results.remark = [(f"{event.tokens:,} tokens{cost}", "dim")]

@@ -19,6 +19,12 @@ class Banner(Drawn):
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
         self._parts: tuple[Line, Line] = ([], [])
+        self._sentences: Line = []
+
+    def add_sentences(self, sentences: Line) -> None:
+        """Give each sentence a line below the first. One that is too long loses its middle, and keeps its end."""
+        self._sentences = sentences
+        self.styles.height = 1 + len(sentences)
 
     def show(self, left: Line, right: Line | None = None) -> None:
         """Set the text."""
@@ -29,7 +35,12 @@ class Banner(Drawn):
 
     def render_line(self, y: int) -> Strip:
         """Draw the text."""
-        return self.draw(spread(*self._parts, self.size.width))
+        width = self.size.width
+        if not 0 < y <= len(self._sentences):
+            return self.draw(spread(*self._parts, width))
+        text, role = self._sentences[y - 1]
+        end = text[-width // 3 :] if width_of([(text, role)]) > width - 2 else ""
+        return self.draw(spread([(f" {text}", role)], [(f"{end} ", role)], width))
 
 
 class _Buttons(Drawn):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from threading import Event
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -49,13 +51,19 @@ class CallsPane(Rows, Tab):
         elif stack == self._stack:
             return
         tree, self._stack = self._tree, stack
-
-        def done(windows: dict[int, Window]) -> None:
-            tree.windows.update(windows)
-            tree.opened.update(stack)
-            self._rebuild(stack[-1])
-
+        done = partial(self._reveal, opened=stack, call_id=stack[-1])
         self.ui.jobs.start(self, "calls", "Reading calls", lambda job: tree.reach(stack, job.cancel), done)
+
+    def find(self, text: str, cancel: Event) -> Callable[[], object] | None:
+        """Search every call of the run, and not only those that have been read."""
+        tree, selected = self._tree, self.selected
+        path = tree.find(text, selected.call_id if selected else -1, cancel)
+        return None if path is None else partial(self._reveal, tree.reach(path, cancel), path[:-1], path[-1])
+
+    def _reveal(self, windows: dict[int, Window], opened: list[int], call_id: int) -> None:
+        self._tree.windows.update(windows)
+        self._tree.opened.update(opened)
+        self._rebuild(call_id)
 
     def _rebuild(self, call_id: int | None = None) -> None:
         self._rows = self._tree.rows()

@@ -93,9 +93,9 @@ def _link(run: Run, link: Link, last: bool, width: int, place_width: int) -> Lin
         ("" if link.certain else "maybe ", "italic changed"),
         (name, "bold"),
         (_SIGNS.get(link.kind, " = ") if link.value and name else "", "dim"),
-        (run.relative(link.value) if link.kind == "input" else link.value, "value"),
+        (link.value, "value"),
         (f"  (one of {link.runs:,})" if link.runs > 1 else "", "dim"),
-        (f"  {run.relative(link.note)}" if link.note else "", "italic changed"),
+        (f"  {run.trace.relative(link.note)}" if link.note else "", "italic changed"),
     ]
     source = pad(link.source.strip(), width // 3) if width >= 110 else ""
     return spread(left, [(source, "dim"), (f" {_place(link):>{place_width if source else 0}}", "accent")], width)

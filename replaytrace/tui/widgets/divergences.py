@@ -41,7 +41,7 @@ class DivergencesPane(Rows, Tab):
         times = f"{found.count:,} times  " if found.count > 1 else ""
         values = found.a.value, found.b.value
         if found.kind == "input":
-            values = self._pair.a.relative(values[0]), self._pair.b.relative(values[1])
+            values = self._pair.a.trace.relative(values[0]), self._pair.b.trace.relative(values[1])
         before, after = apart(*values, width - 18 - len(name + times + place))
         left = [
             ("▶" if index == self._pair.index else " ", "differs"),

@@ -59,7 +59,7 @@ class Console(Tab):
         yield self.results
 
     def enter(self) -> None:
-        self.input.focus()
+        self.screen.set_focus(self.input)  # At once, so that the very next key is text.
 
     @abstractmethod
     def submit(self, text: str) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import pprint
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import takewhile
 from typing import ClassVar
 
 import numpy as np
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 from textual.binding import Binding, BindingType
 
 from replaytrace.query import moves
+from replaytrace.query.kinds import FILE
+from replaytrace.query.lookups import is_import_check
 from replaytrace.query.results import Input, Trace
 from replaytrace.query.run import Run
 from replaytrace.query.text import shorten
+from replaytrace.tui.jobs import Job
 from replaytrace.tui.screens.dialogs import Reader
 from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.drawer import EventList
@@ -26,24 +30,46 @@ class InputsPane(EventList):
     """The run's inputs in order, read a page at a time."""
 
     TITLE = "Inputs"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read")]
-    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (("enter", "go there"), ("space", "read it"), ("f", "fork: edit it"))
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space", "read"), Binding("plus", "all")]
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = (
+        ("enter", "go there"),
+        ("space", "read it"),
+        ("f", "fork: edit it"),
+        ("+", "imports' checks"),
+    )
 
     def __init__(self) -> None:
         super().__init__()
         self._run: Run | None = None
-        self._steps: NDArray[np.int64] = np.zeros(0, np.int64)
+        self._shows_all = False
+        self._ids = self._steps = np.zeros(0, np.int64)
 
     def follow(self) -> None:
         run = self.debugger.run
         if run is not self._run:
-            self._run, self._steps = run, np.zeros(0, np.int64)
+            self._run = run
+            self._ids = self._steps = np.zeros(0, np.int64)
             self.empty, self.past = "Reading the inputs…", 0
-            self.ui.jobs.start(self, "steps", "", lambda job: run.trace.input_steps(), self._loaded, wait=0.02)
+            self.ui.jobs.start(self, "steps", "", partial(self._listed, run.trace), self._loaded, wait=0.02)
         self.advance(int(np.searchsorted(self._steps, run.moment.step + run.moment.after)))
 
-    def _loaded(self, steps: NDArray[np.int64]) -> None:
-        self._steps, self.empty = steps, "Nothing came from outside the program."
+    def _listed(self, trace: Trace, job: Job) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The ids and the steps of the inputs to show."""
+        steps = trace.input_steps()
+        checks = () if self._shows_all else takewhile(lambda _: not job.cancel.is_set(), trace.inputs(FILE))
+        ids = np.delete(np.arange(len(steps)), [item.id for item in checks if is_import_check(trace, item)])
+        return ids, steps[ids]
+
+    def _loaded(self, listed: tuple[NDArray[np.int64], NDArray[np.int64]]) -> None:
+        self._ids, self._steps = listed
+        self.empty = "Nothing came from outside the program" + (
+            ", but for its imports." if not self._shows_all else "."
+        )
+        self.follow()
+
+    def action_all(self) -> None:
+        """Show or hide the checks of files that imports make."""
+        self._shows_all, self._run = not self._shows_all, None
         self.follow()
 
     @property
@@ -56,17 +82,20 @@ class InputsPane(EventList):
         return None if item is None or item >= self.total else self._input(item)
 
     def _input(self, item: int) -> Input:
-        return _page(self.debugger.run.trace, item // _PAGE)[item % _PAGE]
+        page, row = divmod(int(self._ids[item]), _PAGE)
+        return _page(self.debugger.run.trace, page)[row]
 
     def line(self, index: int, width: int) -> Line:
         item = self.item(index)
         if item is None:
             return self.rule("input", width)
         found = self._input(item)
+        text = self.debugger.run.trace.relative(found.summary)
+        name = found.name if text.startswith(found.name) else ""
         line = [
-            (f" {found.id:>{len(str(self.total))}} ", "dim"),
-            (found.name, "accent"),
-            (self.debugger.run.relative(found.summary).removeprefix(found.name), "" if found.ok else "bad"),
+            (f" {found.id:>{len(str(self._ids[-1]))}} ", "dim"),
+            (name, "accent"),
+            (text.removeprefix(name), "" if found.ok else "bad"),
         ]
         return line if item < self.past else [(text, "faint") for text, _ in line]
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from threading import Event
 from typing import ClassVar, cast
 
 from rich.style import Style
@@ -96,6 +99,18 @@ class Rows(Drawn, can_focus=True):
     def plain(self, index: int) -> str:
         """Return the text of a row that a search looks in."""
         return "".join(text for text, _ in self.line(index, 2000))
+
+    def find(self, text: str, cancel: Event) -> Callable[[], object] | None:
+        """In a worker, look for the next row that holds a text. Return a function that goes there, or None."""
+        start = self.cursor + 1
+        for index in chain(range(start, self.count), range(min(start, self.count))):
+            if cancel.is_set() or text.lower() in self.plain(index).lower():
+                return partial(self._go_to, index)
+        return None
+
+    def _go_to(self, index: int) -> None:
+        self.place(index, margin=2, centre=True)
+        self.cursor_moved()
 
     def choose(self, index: int) -> None:
         """Handle Enter on a row."""

@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_EXCERPT = 90
+
 
 def destination(channel: Channel) -> Any:
     """Return the address that a channel talked to, or its number if the address is unknown."""
@@ -80,4 +82,11 @@ class Replies:
             if other[5] == key[5]:
                 names = sorted({name.decode("latin-1") for name, _ in set(other[4]) ^ set(key[4])})
                 return f"the recorded request differs in the header {', '.join(names)}"
-        return "the recorded requests for that address have other bodies"
+        shared, body = max((_shared_length(other[5], key[5]), other[5]) for other in similar)
+        start = max(shared - _EXCERPT // 3, 0)
+        was, now = (text[start : start + _EXCERPT].decode(errors="replace") for text in (body, key[5]))
+        return f"the recorded requests have other bodies. From byte {start}, the nearest has `{was}`, and this `{now}`"
+
+
+def _shared_length(a: bytes, b: bytes) -> int:
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
