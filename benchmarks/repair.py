@@ -16,6 +16,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import real_bugs
+
 from replaytrace.assistant import views
 from replaytrace.assistant.client import LimitReached, Model
 from replaytrace.assistant.consult import Consultant, UnusableReply
@@ -48,6 +50,14 @@ def record(row: dict[str, str], folder: Path) -> Trace:
     return trace
 
 
+def record_real_bug(bug: dict, cache: Path | None) -> Trace:
+    if cache is None:
+        raise ReplaytraceError(f"{bug['id']} is a real bug. Give --cache FOLDER for its releases.")
+    project = real_bugs.Project(bug, cache.resolve())
+    real_bugs.record(project)
+    return Trace(project.root / "recording")
+
+
 def with_evidence(trace: Trace, options: ModelOptions, plan: Plan) -> Score:
     found = diagnose(Toolbox(Session(trace)), options, plan)
     return Score(found.patch is not None, found.tokens, found.cost)
@@ -57,7 +67,8 @@ def without_evidence(trace: Trace, options: ModelOptions, plan: Plan) -> Score:
     toolbox = Toolbox(Session(trace))
     subject, model = toolbox.subject(), Model(options, toolbox.masker)
     sections = {"The run": list(views.summary(subject))}
-    for source in subject.sources:
+    failing = {frame.file for frame in trace.failure.traceback} if trace.failure else set()
+    for source in sorted(subject.sources, key=lambda source: source.path not in failing):
         sections[f"File {source.name}"] = list(views.listing(source, range(1, len(source.lines) + 1)))
     unaided = FixOptions(plan.limits, plan.rounds, tool_turns=0)
     repair = Repair(Consultant(model, toolbox, lambda text: None), unaided, [], None)
@@ -77,15 +88,16 @@ def score(args: argparse.Namespace) -> int:
         raise ReplaytraceError(NO_MODEL)
     rows = [json.loads(line) for line in args.rows.read_text("utf-8-sig").splitlines() if line.strip()][: args.limit]
     if not rows:
-        raise ReplaytraceError(f"{args.rows} has no rows. Give a HumanEvalFix file with one JSON object a line.")
+        raise ReplaytraceError(f"{args.rows} has no rows. Give a file with one JSON object a line.")
     plan = Plan(fix=True, rounds=args.rounds, budget=args.budget)
     scores: dict[str, list[Score]] = {mode: [] for mode in args.evidence}
     for row in rows:
         with tempfile.TemporaryDirectory() as scratch:
-            trace = record(row, Path(scratch).resolve())
+            trace = record_real_bug(row, args.cache) if "hunks" in row else record(row, Path(scratch).resolve())
             for mode, found in scores.items():
                 found.append(MODES[mode](trace, options, plan))
-                print(f"{row['task_id']} {mode}: {'repaired' if found[-1].repaired else 'not repaired'}", flush=True)
+                name = row.get("task_id") or row["id"]
+                print(f"{name} {mode}: {'repaired' if found[-1].repaired else 'not repaired'}", flush=True)
     for mode, found in scores.items():
         repaired, costs = sum(one.repaired for one in found), [one.cost for one in found if one.cost is not None]
         cost = f"${sum(costs):.2f}" if len(costs) == len(found) else "cost unknown"
@@ -99,6 +111,7 @@ def score(args: argparse.Namespace) -> int:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", type=Path)
+    parser.add_argument("--cache", type=Path, help="for real bugs: where their releases are kept")
     parser.add_argument("--limit", type=model_options.whole, help="only the first rows")
     parser.add_argument("--evidence", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--rounds", type=model_options.whole, default=Plan.rounds)

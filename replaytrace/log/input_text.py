@@ -5,8 +5,8 @@ import reprlib
 from typing import Any
 
 from replaytrace.log.text import printable, shorten
-from replaytrace.wire.databases import without_password
 from replaytrace.wire import files, network
+from replaytrace.wire.databases import without_password
 from replaytrace.wire.status import MODE, REGULAR, SIZE
 
 

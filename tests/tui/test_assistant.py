@@ -46,7 +46,7 @@ async def test_answers_cite_moments_and_their_forks_reach_the_tree(shop: Path) -
             assert "discount is too big" in server.text(-1)
             user.sees("key", within=pane)
 
-            await user.press("escape", "escape", "escape")
+            await user.press("escape", "escape", "Q")
             user.sees("└ Set percent = 2")
 
 

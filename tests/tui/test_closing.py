@@ -37,6 +37,6 @@ async def test_no_worker_calls_back_a_closing_screen(shop: Path, monkeypatch: py
 
         monkeypatch.setattr(jobs, "drop", release)
         if not quits:
-            await user.press("escape")
+            await user.press("Q")
             await user.until(lambda: not held)
     assert (held, called) == ([], [])

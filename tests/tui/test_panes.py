@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from replaytrace.engine import fork as engine
+from replaytrace.engine import workers
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.meta import read_meta
 from replaytrace.query import Session
@@ -89,7 +89,7 @@ async def test_output_inputs_calls_and_the_strip_lead_to_their_moments(shop: Pat
         await user.click("read order.json", within=debugger.inputs)
         assert user.code.startswith("with open(")
         await user.press("/")
-        await user.enter("FILE.READ(")
+        await user.enter("READ B'")
         await user.press("enter")
         assert user.code == "items = json.load(file)"
         await user.click("✗", within=debugger.scrubber)
@@ -270,7 +270,7 @@ async def test_the_screen_answers_during_a_fork_and_escape_cancels_it(
         cancelled.set()
         raise ReplaytraceError("Cancelled.")
 
-    monkeypatch.setattr(engine, "fork", endless)
+    monkeypatch.setattr(workers, "fork_all", endless)
     async with using(shop, "--at", "shop.py:14@2", "--no-replay") as user:
         await user.press("f")
         await user.send("enter")

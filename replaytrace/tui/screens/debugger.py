@@ -325,7 +325,7 @@ class DebuggerScreen(BaseScreen):
             self.source.focus()
         elif self.focused not in self.sources.values():
             self.source.focus()
-        elif any(isinstance(screen, DebuggerScreen) for screen in self.app.screen_stack[:-1]):
+        elif isinstance(self.app.screen_stack[-2], DebuggerScreen if len(self.runs) == 1 else BaseScreen):
             self.ui.leave()
         else:
             self.tell("Q closes this recording, and q quits.", "dim")
