@@ -91,6 +91,10 @@ def explain(lab: Lab, sample: Sample, found: Flaky) -> Iterator[Flaky]:
     readings = _readings(lab)
     paces = [one["delays"] for one, _ in sample.passing if "later" not in one]
     laters = [one["later"] for one, _ in sample.passing if "later" in one]
+    if not paces and len(readings) > 1:
+        # Stop the clock. If that is enough too, the time of day matters only for what ends between two readings.
+        stopped: Variation = {"delays": {end.index: -_interval(start, end) for start, end in pairwise(readings)}}
+        paces = [one["delays"] for one, _ in lab.sample([stopped]).passing]
     if paces:
         delays = paces[0]
         holding = by_variation(lab, lambda some: {"delays": {index: delays[index] for index in some}}, passes=True)
@@ -124,14 +128,14 @@ def explain(lab: Lab, sample: Sample, found: Flaky) -> Iterator[Flaky]:
     yield replace(found, summary=summary, failing_values=failing, passing_values=times(sample.passing))
 
 
-def timer(lab: Lab) -> Flaky | None:
-    """Return the account of a failure that a timer's signal caused, if the run passes when it is a little faster."""
+def timer(lab: Lab) -> Iterator[Flaky]:
+    """Yield the account of a failure that a timer's signal caused, if the run passes when it is a little faster."""
     if chance.TIMER not in lab.sources or not lab.has_failed or not lab.sample([{"seed": 1}]).passing:
-        return None
+        return
     steps = [one.step for one in lab.trace.inputs(inputs.SET_TIMER, inputs.ALARM)]
     lines = [(where.file, where.line) for where in map(lab.whole.location, steps[:1])]
     places = [lab.place(line, steps[0], "sets a timer") for line in lines] + lab.failure_places()
-    return Flaky("timing", "It fails if a timer goes off before the work is done.", places)
+    yield Flaky("timing", "It fails if a timer goes off before the work is done.", places)
 
 
 def _place(lab: Lab, reading: _Reading, more: str = "") -> Place:

@@ -43,20 +43,28 @@ def _run(lab: Lab, orders: list[Order], share: float = 0.25) -> dict[int, OrderR
     return {result["index"]: result for result in results}
 
 
-def explain(lab: Lab, found: Flaky) -> Iterator[Flaky]:
-    """Yield ever better accounts of a test whose outcome depends on the tests before it, if there is one."""
+def explain(lab: Lab, found: Flaky, tried: dict[str, int], unjudged: dict[str, str]) -> Iterator[Flaky]:
+    """Yield ever better accounts of a test whose outcome depends on the tests before it, if there is one.
+
+    `tried` gets the number of orders that ran, or `unjudged` the reason why they do not count.
+    """
     tests = [test for test, outcome in lab.outcome.tests.items() if outcome != "skipped"]
     if len(tests) < 2 or (lab.has_failed and not lab.failed_tests):
         return
     orders = _probes(tests, next(iter(lab.failed_tests), None))
     outcomes = {index: result["outcomes"] for index, result in _run(lab, [{"tests": one} for one in orders]).items()}
-    for victim in lab.failed_tests or tests:
+    # The recorded order must give the recorded outcome, or the experiments show something else.
+    victims = [test for test in lab.failed_tests or tests if outcomes.get(0, {}).get(test) == lab.outcome.tests[test]]
+    if victims:
+        tried["test orders"] = len(outcomes)
+    else:
+        unjudged["test orders"] = "the recorded order did not give the recorded outcome"
+    for victim in victims:
         by_outcome: dict[str, list[list[str]]] = {"passed": [], "failed": []}
         for ended in outcomes.values():
             if ended.get(victim) in by_outcome:
                 by_outcome[ended[victim]].append(list(ended)[: list(ended).index(victim)])
-        # The recorded order must give the recorded outcome, or the experiments show something else.
-        if all(by_outcome.values()) and outcomes.get(0, {}).get(victim) == lab.outcome.tests[victim]:
+        if all(by_outcome.values()):
             shuffled = [ended.get(victim) for index, ended in outcomes.items() if index >= len(orders) - _SHUFFLES]
             failed, trials = shuffled.count("failed"), len(shuffled)
             found = replace(found, failed=failed, trials=trials, rate=failed / trials if trials else None)

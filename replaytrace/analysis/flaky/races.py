@@ -174,6 +174,8 @@ def _account(found: Flaky, shown: _Failing, asked: _Failing, contrasts: list[Run
         first = f"{names[0]} {'writes' if accesses[0].writes else 'reads'} {thing}"
         second = f"{names[1]} {'writes' if accesses[1].writes else 'reads'} it" if names[1:] else "it is written"
         summary = f"It fails if {first} before {second}."
+    if all(isinstance(actor, str) for actor in actors):
+        found = replace(found, kind="task-order")  # An event loop may have threads that play no part.
     rows = _interleaving(shown, accesses, actors)
     return replace(found, summary=summary, places=places, object=thing, columns=names, interleaving=rows)
 

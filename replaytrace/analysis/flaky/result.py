@@ -54,7 +54,7 @@ class Flaky:
     recording: str | None = None
     """A run that fails: the one with the shrunk schedule, or one that the search found, or else the one asked about."""
     moments_in: str | None = None
-    """The recording that was asked about if it failed, and otherwise `recording`."""
+    """The recording that was asked about, unless that passed and the search made `recording`."""
     complete: bool = True
     """False if the budget ran out first."""
     notices: list[str] = field(default_factory=list)

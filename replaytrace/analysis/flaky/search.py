@@ -84,7 +84,8 @@ class _Search:
         sources = [_SCHEDULES, _DRAWS] if races.waits_by_chance(lab) else [_DRAWS, _SCHEDULES]
         for number in range(1 if lab.has_failed else _MOST_ROUNDS):
             accounts = [self._vary(source, number) for source in (*sources, _TIMES)]
-            accounts += [] if number else [orders.explain(lab, self._start), filter(None, map(clocks.timer, [lab]))]
+            if not number:
+                accounts += [orders.explain(lab, self._start, self._tried, self._unjudged), clocks.timer(lab)]
             for account in (*accounts, self._vary(_HASHES, number)):
                 found = None
                 for found in account:
@@ -104,8 +105,8 @@ class _Search:
             raise ReplaytraceError(f"Cannot tell, because no run with other {name} could be judged: {why}.")
         if self._drifts:
             raise ReplaytraceError(
-                "Cannot tell, because a fork passes even with all the luck of the recording. The failure may depend on "
-                "how long something outside the program took. `replaytrace why` follows it in the recording itself."
+                "Cannot tell, because a fork with all the luck of the recording did not fail in the same way. It may "
+                "depend on how long something outside the program took. `replaytrace why` follows it in the recording."
             )
         if lab.has_failed:
             return self.nothing(

@@ -206,10 +206,12 @@ class _Results:
             sys.monitoring.set_local_events(self._tool, called.f_code, sys.monitoring.events.PY_RETURN)
 
     def _returned(self, code: CodeType, offset: int, value: object) -> None:
-        frame = sys._getframe(1)
+        _native.call_runtime(self._give, sys._getframe(1), value)  # In the program's mode, `id` would be an input.
+
+    def _give(self, frame: FrameType, value: object) -> None:
         if give := self._open.pop(id(frame), None):
-            shown = frame.f_locals.get("x") if code.co_name == "shuffle" else value
-            give("" if shown is None else _native.call_runtime(_text, shown))
+            shown = frame.f_locals.get("x") if frame.f_code.co_name == "shuffle" else value
+            give("" if shown is None else _text(shown))
 
 
 def _text(value: object) -> str:

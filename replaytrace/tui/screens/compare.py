@@ -16,9 +16,9 @@ from replaytrace.query.text import count
 from replaytrace.tui import keys
 from replaytrace.tui.jobs import Job
 from replaytrace.tui.palette import VERDICT_INKS
-from replaytrace.tui.screens.asking import AskingKeys
 from replaytrace.tui.screens.debugger import Destination
 from replaytrace.tui.screens.dialogs import Choice, Picker
+from replaytrace.tui.screens.experiments import ExperimentKeys
 from replaytrace.tui.screens.run import ABOUT, TAB_KEYS, ending
 from replaytrace.tui.text import Line
 from replaytrace.tui.widgets.bars import Banner
@@ -27,7 +27,7 @@ from replaytrace.tui.widgets.divergences import DivergencesPane
 _DOUBTS = 3
 
 
-class CompareScreen(AskingKeys):
+class CompareScreen(ExperimentKeys):
     """Two runs' source and variables, with their divergences in the drawer."""
 
     TABLES: ClassVar[dict[str, tuple[keys.Key, ...]]] = {

@@ -12,7 +12,7 @@ from textual.containers import Horizontal, Vertical
 from replaytrace.query.run import Run
 from replaytrace.query.text import count
 from replaytrace.tui import keys
-from replaytrace.tui.screens.asking import AskingKeys
+from replaytrace.tui.screens.experiments import ExperimentKeys
 from replaytrace.tui.text import Line, clip
 from replaytrace.tui.widgets.stack import StackPane
 
@@ -38,7 +38,7 @@ ABOUT = [
 ]
 
 
-class RunScreen(AskingKeys):
+class RunScreen(ExperimentKeys):
     """One run's source, variables and stack."""
 
     TABLES: ClassVar[dict[str, tuple[keys.Key, ...]]] = {
