@@ -101,9 +101,10 @@ class Run:
         later = conflicts(after)[: 2 * _NEAR]
         for far, first, other in conflicts(before[::-1])[: 2 * _NEAR] if later else ():
             for further, last, another in later:
-                if other is another and _overlap(first, last):
+                middle = another if first.key == WHOLE else other  # Of a loop's accesses, the one to the same item.
+                if (other.site, other.actor) == (another.site, another.actor) and _overlap(first, last):
                     if (kind := _UNSERIALIZABLE.get((first.writes, other.writes, last.writes))) is not None:
-                        self._add((first.site, other.site, last.site), (first, other, last), kind, far + further)
+                        self._add((first.site, other.site, last.site), (first, middle, last), kind, far + further)
                 elif (
                     other.actor == another.actor
                     and first.writes == last.writes

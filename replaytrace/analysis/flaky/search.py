@@ -19,7 +19,7 @@ from replaytrace.log.trace import Trace
 if TYPE_CHECKING:
     from replaytrace.wire.chance import Variation
 
-_MOST_ROUNDS = 10  # of the search for a failure, in a run that passed
+_MOST_ROUNDS = 10  # A run that failed mostly needs one.
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,14 @@ class _Search:
         )
         self._tried: dict[str, int] = {}
         self._unjudged: dict[str, str] = {}
+        self._unfinished: set[str] = set()  # the sources that have had less than half a round, for want of time
         self._drifts = False  # whether the recorded luck itself passed
 
     def run(self) -> Flaky:
         """Return the first account that names the cause, or else the first that there is."""
         lab, vague = self._lab, None
         sources = [_SCHEDULES, _DRAWS] if races.waits_by_chance(lab) else [_DRAWS, _SCHEDULES]
-        for number in range(1 if lab.has_failed else _MOST_ROUNDS):
+        for number in range(_MOST_ROUNDS):
             accounts = [self._vary(source, number) for source in (*sources, _TIMES)]
             if not number:
                 accounts += [orders.explain(lab, self._start, self._tried, self._unjudged), clocks.timer(lab)]
@@ -94,7 +95,7 @@ class _Search:
                     vague = vague or found
                 elif found:
                     return replace(found, moments_in=found.moments_in or lab.trace.folder)
-            if vague or not lab.has_time(0.5):
+            if vague or not lab.has_time(0.5) or (lab.has_failed and not self._unfinished):
                 break
         if vague and lab.of(Trace(vague.recording or lab.trace.folder)).timed_out:
             return replace(vague, kind="timing", summary="It fails if a wait times out before the work is done.")
@@ -131,7 +132,9 @@ class _Search:
     def _vary(self, source: _Source, number: int) -> Iterator[Flaky]:
         """Try a round of one source's variations, and yield its accounts if they change the outcome."""
         lab, is_schedule = self._lab, source is _SCHEDULES
-        if not (probes := source.probes(lab, number)):
+        is_done = lab.has_failed and number and source.name not in self._unfinished
+        self._unfinished.discard(source.name)
+        if is_done or not (probes := source.probes(lab, number)):
             return
         control: list[Variation] = [{}] if lab.has_failed else []
         sample = lab.sample([*control, *probes], 0.12, details=is_schedule)
@@ -141,6 +144,8 @@ class _Search:
         found = replace(self._start, failed=sum(fair), trials=len(fair), rate=sum(fair) / len(fair) if fair else None)
         if results:
             self._tried[source.name] = self._tried.get(source.name, 0) + len(results)
+            if self._tried[source.name] + len(sample.unjudged) < len(probes) // 2:
+                self._unfinished.add(source.name)
         elif sample.unjudged:
             self._unjudged[source.name] = sample.unjudged[0][1].message
         if not (sample.passing if lab.has_failed else sample.failing):
