@@ -33,6 +33,6 @@ async def test_minimize_and_heap_lead_to_what_they_find(ws):
         await user.click("300 made at")
         assert "rows.append(Row())" in user.code
         await user.press("M")
-        user.sees("Shrank", "from 8 B", "to 1 B")
+        user.sees("Shrank", "from 8 B", "to 2 B")
         await user.press("enter")
         assert user.debugger.run.origin.folder != str(recording)

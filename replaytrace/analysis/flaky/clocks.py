@@ -62,7 +62,7 @@ def _readings(lab: Lab) -> list[_Reading]:
 def _interval(start: _Reading, end: _Reading) -> int:
     """How long it took from one reading to another: by the readings themselves, if they seem to be of one clock."""
     elapsed, read = end.elapsed - start.elapsed, end.nanoseconds - start.nanoseconds
-    return read if 0 <= read <= elapsed + _STALL else elapsed
+    return read if 0 <= read <= elapsed + _SECOND else elapsed
 
 
 def probes(lab: Lab, number: int) -> list[Variation]:

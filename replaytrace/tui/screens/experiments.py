@@ -43,6 +43,9 @@ class Findings(Dialog[Go]):
 
     def on_mount(self) -> None:
         self._list.fill(self._entries)
+        self.call_after_refresh(self._point_at_first)  # The rows are laid out again once the width is known.
+
+    def _point_at_first(self) -> None:
         self._list.place(next((n for n, entry in enumerate(self._list.entries) if entry.action), 0))
 
     def _entries(self, width: int) -> list[Entry]:
