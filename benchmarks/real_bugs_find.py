@@ -10,36 +10,51 @@ because it is then a feature. The tests run in a network namespace of their own,
 import argparse
 import ast
 import difflib
+import gc
 import hashlib
+import importlib
 import json
 import os
 import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 from real_bugs import PYTEST, Project, library
 
 RUNNER = "pytest==8.3.5"
-MOST_HUNKS, MOST_LINES, MOST_CANDIDATES, MOST_SECONDS = 3, 20, 8, 3
+MOST_HUNKS, MOST_LINES, MOST_CANDIDATES, MOST_SECONDS, MOST_SEARCHED = 3, 20, 5, 3, 16
 NEW_INTERFACE = re.compile(r"ImportError|ModuleNotFound|unexpected keyword|positional argument|DID NOT WARN|Warning")
 
 
 class Reports:
-    """A pytest plugin that keeps each test's error, or None if it passed, and the time that each file took."""
+    """A pytest plugin that keeps each test's error or None, each file's processor time, and the lines that ran."""
 
-    def __init__(self):
-        self.errors, self.seconds = {}, {}
+    def __init__(self, covers):
+        self.covers = covers
+        self.errors, self.seconds, self.clock, self.lines = {}, {}, 0, set()
+
+    def pytest_collection_finish(self):
+        self.clock = time.process_time()
+        sys.monitoring.use_tool_id(3, "reports")
+        sys.monitoring.register_callback(3, sys.monitoring.events.LINE, self.on_line)
+        sys.monitoring.set_events(3, sys.monitoring.events.LINE * self.covers)
+
+    def on_line(self, code, line):
+        self.lines.add((code.co_filename, line))
+        return sys.monitoring.DISABLE
 
     def pytest_runtest_logreport(self, report):
         file = report.nodeid.partition("::")[0]
-        self.seconds[file] = self.seconds.get(file, 0) + report.duration
+        before, self.clock = self.clock, time.process_time()
+        self.seconds[file] = self.seconds.get(file, 0) + self.clock - before
         if report.when == "call" and not report.skipped:
             crash = getattr(report.longrepr, "reprcrash", None)
             self.errors[report.nodeid] = getattr(crash, "message", "failed") if report.failed else None
 
 
-def run_tests(project, *targets, timeout=10):
+def run_tests(project, *targets, timeout=3, covers=False):
     """Run pytest in a copy of this process, which has pytest imported already."""
     import pytest
 
@@ -49,19 +64,19 @@ def run_tests(project, *targets, timeout=10):
         try:
             os.unshare(os.CLONE_NEWNET)
             os.chdir(project.root)
-            signal.alarm(timeout)
+            signal.setitimer(signal.ITIMER_PROF, timeout)
+            signal.alarm(30 * timeout)
             for descriptor in range(3):
                 os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
             sys.path[:0] = [str(project.root), *project.env["PYTHONPATH"].split(os.pathsep)]
-            os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-            reports = Reports()
+            reports = Reports(covers)
             options = ["--tb=line", "--assert=plain", "--continue-on-collection-errors"]
             pytest.main([*PYTEST[3:], *options, *targets], plugins=[reports])
-            answer.write_text(json.dumps([reports.errors, reports.seconds]))
+            answer.write_text(json.dumps([reports.errors, reports.seconds, list(reports.lines)]))
         finally:
             os._exit(0)
     os.waitpid(child, 0)
-    return json.loads(answer.read_text()) if answer.exists() else ({}, {})
+    return json.loads(answer.read_text()) if answer.exists() else ({}, {}, [])
 
 
 def all_hunks(project):
@@ -76,21 +91,36 @@ def all_hunks(project):
                     yield {"file": str(name), "old": [a + 1, b - a], "new": [c + 1, d - c]}
 
 
-def passes(project, test, hunks):
+def passes(project, test, hunks, covered=None):
     project.bug["hunks"] = hunks
     project.set_fixed(True)
     try:
-        for name in {hunk["file"] for hunk in hunks}:
-            ast.parse((project.root / name).read_bytes())
-        return run_tests(project, test)[0].get(test, "not run") is None
-    except SyntaxError:
-        return False
+        errors, _, lines = run_tests(project, test, covers=covered is not None)
     finally:
         project.set_fixed(False)
+    if covered is not None:
+        covered.update(map(tuple, lines))
+    return errors.get(test, "not run") is None
+
+
+def hunks_that_matter(project, test, hunks):
+    """Return hunks with which the test passes: those that it runs if they suffice, or else all if they are few."""
+    covered = set()
+    if not passes(project, test, hunks, covered):
+        return []
+    run = []
+    for hunk in hunks:
+        (start, count), file = hunk["new"], str(project.root / hunk["file"])
+        run += [hunk] * any((file, line) in covered for line in range(start - 1, start + count + 1))
+    if run and len(run) <= MOST_SEARCHED and passes(project, test, run):
+        return run
+    return hunks if len(hunks) <= MOST_SEARCHED else []
 
 
 def smallest_fix(project, test, hunks):
     """Find the needed hunks one at a time, each by bisecting for the shortest prefix that passes."""
+    if len(hunks) == 1:
+        return hunks
     needed = []
     while not (needed and passes(project, test, needed)):
         if len(needed) == MOST_HUNKS or not hunks:
@@ -143,16 +173,20 @@ def is_small_repair(project, fix):
 def bugs_between(project, tests):
     project.build()
     hunks = list(all_hunks(project))
-    errors, seconds = run_tests(project, tests, timeout=60) if hunks else ({}, {})
+    errors, seconds, _ = run_tests(project, tests, timeout=15) if hunks else ({}, {}, [])
     candidates = {}
     for test, error in errors.items():
         if error and not NEW_INTERFACE.search(error) and seconds[test.partition("::")[0]] < MOST_SECONDS:
             candidates.setdefault(test.partition("[")[0], test)
     fixes = []
+    print(
+        project.bug["new"], len(hunks), "hunks,", len(errors), "tests,", len(candidates), "candidates", file=sys.stderr
+    )
     for test in list(candidates.values())[:MOST_CANDIDATES]:
-        if any(passes(project, test, fix) for fix in fixes) or not passes(project, test, hunks):
+        searched = hunks_that_matter(project, test, hunks)
+        if any(fix[0] in searched and passes(project, test, fix) for fix in fixes):
             continue
-        if not (fix := smallest_fix(project, test, hunks)):
+        if not (fix := smallest_fix(project, test, searched)):
             continue
         is_new = not any(hunk in earlier for earlier in fixes for hunk in fix)
         fixes.append(fix)
@@ -174,6 +208,11 @@ def main():
     args = parser.parse_args()
     cache, found = args.cache.resolve(), 0
     sys.path.insert(0, str(library(cache, RUNNER)))
+    # An empty session imports what pytest needs, once for all the runs.
+    (empty := cache / "empty").mkdir(exist_ok=True)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    importlib.import_module("pytest").main([*PYTEST[4:], "-p", "no:terminal", "--assert=plain", str(empty)])
+    gc.disable()
     for old, new in zip(args.versions, args.versions[1:], strict=False):
         facts = {"id": f"finding-{args.package}", "package": args.package, "old": old, "new": new}
         project = Project(facts | {"requires": [RUNNER, *args.requires], "source": args.source}, cache)

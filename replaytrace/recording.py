@@ -160,9 +160,14 @@ class Recording:
         """The chain behind a value, or behind the failure. `limit=None` gives the whole slice."""
         return self._session.why(name, at, limit=limit)
 
-    def localize(self, *, budget: float = 30.0, limit: int = 10, trials: int | None = None) -> Localization:
-        """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
-        return self._session.localize(budget=budget, trials=trials, limit=limit)
+    def localize(
+        self, *, budget: float = 30.0, limit: int = 10, trials: int | None = None, at: str | int | None = None
+    ) -> Localization:
+        """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds.
+
+        `at` picks one failure, such as a test's id, or any moment at which the state is wrong.
+        """
+        return self._session.localize(at=at, budget=budget, trials=trials, limit=limit)
 
     def flaky(self, test: str | None = None, *, budget: float = 60.0) -> Flaky:
         """What chance the failure, or that of one `test`, depends on: a race, test order, a draw or the clock."""

@@ -23,7 +23,7 @@ from replaytrace.query.views import ExactStates, View
 from replaytrace.store import catalog
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from threading import Event
 
     from replaytrace.engine.changes import ForkChange
@@ -404,12 +404,32 @@ class Session:
             cancel=cancel,
         )
 
-    def localize(self, *, budget: float = 30.0, trials: int | None = None, limit: int = 10) -> results.Localization:
-        """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds."""
+    def localize(
+        self,
+        *,
+        at: str | int | Moment | None = None,
+        budget: float = 30.0,
+        trials: int | None = None,
+        limit: int = 10,
+        interim: Callable[[results.Localization], None] | None = None,
+    ) -> results.Localization:
+        """Rank the lines that may be at fault, by at most `trials` experiments in about `budget` seconds.
+
+        `at` picks one failure, or a moment at which the state is wrong. `interim` gets each ranking on the way.
+        """
         from replaytrace.analysis.localize.search import localize
 
         progress, cancel = self.controls.progress, self.controls.cancel
-        return localize(self.trace, budget=budget, trials=trials, limit=limit, progress=progress, cancel=cancel)
+        return localize(
+            self.trace,
+            at=at,
+            budget=budget,
+            trials=trials,
+            limit=limit,
+            progress=progress,
+            interim=interim,
+            cancel=cancel,
+        )
 
     def flaky(self, test: str | None = None, *, budget: float = 60.0) -> results.Flaky:
         """Find by experiment what chance the failure, or that of one `test`, depends on. The run may have passed."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from replaytrace.wire.actions import Unit
 
 _MOST_MUTATIONS = 5000
-_MOST_STATEMENTS = 150
+MOST_STATEMENTS = 150
 _SHORT_RUN = 10_000
 _START = -1
 
@@ -49,13 +49,13 @@ def choose_mutations(survey: Survey, runs: Runs, candidates: list[Candidate], se
     deadline = time.monotonic() + seconds
     vocabularies: dict[tuple[str, Statement | None], Vocabulary] = {}
     planned: list[Planned] = []
-    for candidate in itertools.islice((c for c in candidates if not c.is_check), _MOST_STATEMENTS):
+    for candidate in itertools.islice((c for c in candidates if not c.is_check), MOST_STATEMENTS):
         runs.check()
         key = candidate.file, candidate.statement.scope
         if key not in vocabularies:
             vocabularies[key] = Vocabulary(candidate.module.source, key[1], _types(survey, runs, candidate))
-        # The root keeps the code that only reports a failure, whose contrast is perfect, from taking all the time.
-        weight = candidate.prior**0.5
+        # The root keeps the few most suspect statements from taking all the time.
+        weight = candidate.prior**0.3
         for mutation in mutations(candidate.statement, vocabularies[key]):
             planned.append(Planned(candidate, mutation, mutation.plausibility * weight, False))
         if len(planned) > 2 * _MOST_MUTATIONS or (len(planned) > _MOST_MUTATIONS / 3 and time.monotonic() > deadline):

@@ -3,8 +3,9 @@
 import ast
 from dataclasses import dataclass, field
 
+from replaytrace.analysis.localize.definitions import definitions_read, where_missing
 from replaytrace.analysis.localize.outcomes import Episode, Line, Survey
-from replaytrace.analysis.localize.result import Evidence
+from replaytrace.analysis.localize.result import Evidence, Kind
 from replaytrace.analysis.why.demands import Demand
 from replaytrace.analysis.why.facts import Module
 from replaytrace.analysis.why.runs import Place, Runs
@@ -14,6 +15,7 @@ from replaytrace.engine.syntax import is_main_guard
 
 _SLICED_FAILURES = 3
 _SLICE_NODES = 400
+_SLICE_BYTES = 24_000_000
 _RUNS_EACH = 4
 
 
@@ -23,9 +25,12 @@ class Finding:
 
     line: int
     strength: float
-    """Up to 1 for a partial effect; from 1 to 2 if the failure went away and nothing broke."""
+    """What it adds to the logarithm of the line's odds."""
     evidence: Evidence
+    promising: bool = False
+    """It may be a fix, so it is worth a fork of the whole run."""
     confirms: bool = False
+    """That fork's verdict was `fixed`, without doubts."""
 
 
 @dataclass(eq=False)
@@ -39,11 +44,23 @@ class Candidate:
     ochiai: float
     failing: int
     passing: int
+    line: int
+    """The line to show: the first, or that of the entry of a table."""
     is_check: bool = False
     """It is a test, or the check that failed."""
+    beside_check: bool = False
+    """It is in the same function as the check by which a script failed."""
     nodes: list[tuple[Episode, Node]] = field(default_factory=list)
     """Its places in the slices, the nearest first."""
+    users: list[int] = field(default_factory=list)
+    """If it ran before the tests, the blocks that use what it defined."""
+    signals: dict[str, float] = field(default_factory=dict)
+    remarks: dict[Kind, str] = field(default_factory=dict)
+    """What to tell the user about its signals."""
+    log_odds: float = 0.0
+    """The weighted sum of its signals."""
     prior: float = 0.0
+    """Its odds before any experiment, as a share of those of the most suspect candidate."""
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -51,14 +68,15 @@ class Candidate:
         return self.module.source.file
 
 
-def find_candidates(survey: Survey, runs: Runs, seconds: float) -> list[Candidate]:
-    """Most suspect first. `seconds` bounds the slicing."""
-    sliced = _slices(survey, runs, seconds)
-    ran = set().union(*(episode.blocks for episode in survey.failing))
-    statements = {
-        s: survey.trace.blocks[b].code.file for b in sorted(ran) for s in runs.sequence(survey.trace.blocks[b])
-    }
-    statements |= {node.demand.run.statement: node.demand.run.code.file for _, node in sliced}
+def find_candidates(survey: Survey, runs: Runs) -> list[Candidate]:
+    """Return the statements that ran for a failure, those in its slice, and the definitions that they used."""
+    sliced = _slices(survey, runs)
+    blocks = [survey.trace.blocks[block] for block in sorted(set().union(*(e.blocks for e in survey.failing)))]
+    ran = {statement: block.code.file for block in blocks for statement in runs.sequence(block)}
+    used = definitions_read(runs, {s: file for s, file in ran.items() if not survey.is_test_code(file)})
+    missing = where_missing(runs, survey.failure, [node for _, node in sliced]) if survey.failure else {}
+    statements = ran | {node.demand.run.statement: node.demand.run.code.file for _, node in sliced}
+    statements |= {statement: file for statement, (file, _) in (used | missing).items()}
     checks = _checks(survey, runs)
     found: dict[Statement, Candidate] = {}
     for statement, file in statements.items():
@@ -66,16 +84,27 @@ def find_candidates(survey: Survey, runs: Runs, seconds: float) -> list[Candidat
         assert module is not None
         lines = {(file, line) for line in range(statement.line, statement.last_line + 1)}
         is_check = statement in checks or survey.is_test_code(file) or isinstance(statement.node, ast.Assert)
-        blocks = runs.blocks_of(statement)
-        found[statement] = Candidate(statement, module, lines, blocks, *survey.contrast(lines), is_check)
+        beside = any(statement.scope is check.scope for check in checks)
+        found[statement] = Candidate(
+            statement,
+            module,
+            lines,
+            runs.blocks_of(statement),
+            *survey.contrast(lines),
+            statement.line,
+            is_check,
+            beside,
+        )
     for episode, node in sorted(sliced, key=lambda entry: entry[1].distance):
         found[node.demand.run.statement].nodes.append((episode, node))
+    for statement, (_, reason) in missing.items():
+        found[statement].signals["missing"], found[statement].remarks["missing"] = 1, reason
+    for statement, candidate in found.items():
+        if not candidate.failing:
+            _borrow_contrast(candidate, used.get(statement, ("", []))[1], found)
     candidates = [each for each in found.values() if each.nodes or _does_something(each.statement)]
     # Everything depends on `if __name__ == "__main__"`, and the `main()` in it. Any edit of them avoids the failure.
-    candidates = [each for each in candidates if not _starts_the_program(each.statement)]
-    for candidate in candidates:
-        candidate.prior = _prior(candidate, _contrast(candidate, found), survey, checks)
-    return sorted(candidates, key=lambda candidate: -candidate.prior)
+    return [each for each in candidates if not _starts_the_program(each.statement)]
 
 
 def _starts_the_program(statement: Statement) -> bool:
@@ -94,38 +123,14 @@ def _does_something(statement: Statement) -> bool:
     return not isinstance(node, Function | ast.ClassDef | ast.Import | ast.ImportFrom | ast.Try)
 
 
-def _contrast(candidate: Candidate, every: dict[Statement, Candidate]) -> float:
+def _borrow_contrast(candidate: Candidate, readers: list[Statement], every: dict[Statement, Candidate]) -> None:
     """Code that ran before the failing test or call has none of its own, and takes that of the code that used it."""
-    if candidate.failing:
-        return candidate.ochiai
-    if not candidate.nodes:
-        return 0.4
-    node = candidate.nodes[0][1].parent
+    node = candidate.nodes[0][1].parent if candidate.nodes else None
     while node and not every[node.demand.run.statement].failing:
         node = node.parent
-    return 0.8 * every[node.demand.run.statement].ochiai if node else 0.6
-
-
-def _prior(candidate: Candidate, contrast: float, survey: Survey, checks: set[Statement]) -> float:
-    # What is wrong by omission is outside the slice, so the slice only weighs.
-    nearness = 0.8 + 0.2 / (1 + candidate.nodes[0][1].distance / 8) if candidate.nodes else 0.6
-    prior = contrast * nearness
-    if survey.endless and any(e.endless for e in survey.failing) and survey.loop.isdisjoint(candidate.blocks):
-        prior *= 0.7
-    if candidate.is_check:
-        return prior * 0.05
-    # The data that a script feeds to its own check is rarely what is wrong.
-    statement = candidate.statement
-    if not survey.has_tests and _is_literal(statement) and any(statement.scope is check.scope for check in checks):
-        prior *= 0.6
-    return prior
-
-
-def _is_literal(statement: Statement) -> bool:
-    value = getattr(statement.node, "value", None)
-    return isinstance(value, ast.List | ast.Dict | ast.Tuple | ast.Set | ast.Constant) and not any(
-        isinstance(ancestor.node, Loop) for ancestor in statement.ancestors()
-    )
+    users = [every[statement] for statement in readers + ([node.demand.run.statement] if node else [])]
+    candidate.users = [block for user in users if not user.is_check or not readers for block in user.blocks]
+    candidate.ochiai = max((user.ochiai for user in users if user.failing), default=0.5 if candidate.nodes else 0.2)
 
 
 def _checks(survey: Survey, runs: Runs) -> set[Statement]:
@@ -142,13 +147,15 @@ def _checks(survey: Survey, runs: Runs) -> set[Statement]:
     return {statement, guard} if guard and not isinstance(statement.node, ast.Assert) else {statement}
 
 
-def _slices(survey: Survey, runs: Runs, seconds: float) -> list[tuple[Episode, Node]]:
+def _slices(survey: Survey, runs: Runs) -> list[tuple[Episode, Node]]:
     episodes = sorted((e for e in survey.failing if e.anchor is not None), key=lambda e: e.stop - e.start)
     slicer, chosen = Slicer(runs), episodes[:_SLICED_FAILURES]
     return [
         (episode, node)
         for episode in chosen
-        for node in slicer.follow(_starts(survey, runs, episode), _SLICE_NODES, 60e6 / len(chosen), _RUNS_EACH).nodes
+        for node in slicer.follow(
+            _starts(survey, runs, episode), _SLICE_NODES, _SLICE_BYTES / len(chosen), _RUNS_EACH
+        ).nodes
     ]
 
 

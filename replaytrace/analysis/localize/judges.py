@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
-from replaytrace.analysis.localize.batches import Batch, Checkpoints, Planned
+from replaytrace.analysis.localize.batches import MOST_STATEMENTS, Batch, Checkpoints, Planned
 from replaytrace.analysis.localize.candidates import Candidate
 from replaytrace.analysis.localize.outcomes import Episode, Survey
 from replaytrace.analysis.localize.trials import Answer
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from replaytrace.wire.actions import Trial, Trials
 
 _MOST_FAILING = 12
-_PASSING_EACH = 15
-_MOST_PASSING = 80
+_PASSING_EACH = 100
+_MOST_PASSING = 200
 _PASSING_MILLISECONDS = 3000
 _UNREACHED = 12
 
@@ -32,6 +32,8 @@ class Effect(NamedTuple):
     summary: str
     fixes: int = 0
     breaks: int = 0
+    witnesses: int = 0
+    """How many passing tests ran the changed statement, and still pass."""
 
 
 class Judge(ABC):
@@ -113,18 +115,16 @@ class ChosenTests(Judge):
     def _passing_sample(self, candidates: list[Candidate]) -> list[Episode]:
         """For each candidate in turn, the passing tests that are most like the failing ones."""
         trace = self.survey.trace
-        suspect = set().union(*(test.blocks for test in self.survey.failing))
-        alike = sorted(self.survey.passing, key=lambda t: -len(t.blocks & suspect) / max(1, len(t.blocks | suspect)))
-        sample: list[Episode] = []
+        sample: dict[int, Episode] = {}
         spent = 0
-        for candidate in (c for c in candidates if not c.is_check):
-            for test in [t for t in alike if _reaches(t, candidate)][:_PASSING_EACH]:
-                if len(sample) < _MOST_PASSING and all(test is not chosen for chosen in sample):
+        for candidate in [c for c in candidates if not c.is_check][:MOST_STATEMENTS]:
+            for test in [t for t in self.survey.alike if _reaches(t, candidate)][:_PASSING_EACH]:
+                if len(sample) < _MOST_PASSING and id(test) not in sample:
                     cost = trace.millis(max(test.stop - 1, 0)) - trace.millis(min(test.start, trace.steps - 1))
                     if spent + cost <= _PASSING_MILLISECONDS and cost <= _PASSING_MILLISECONDS / 6:
                         spent += cost
-                        sample.append(test)
-        return sorted(sample, key=lambda test: test.start)
+                        sample[id(test)] = test
+        return sorted(sample.values(), key=lambda test: test.start)
 
     def batches(self, checkpoints: Checkpoints, planned: list[Planned]) -> list[Batch]:
         """Start trials just before the first test, unless the edit must be in place earlier."""
@@ -163,7 +163,18 @@ class ChosenTests(Judge):
         tried = self.passing & answer.tests.keys()
         fixed = sum(answer.tests.get(number) == "passed" for number in self.failing)
         broken = sum(answer.tests[number] != "passed" for number in tried)
-        return effect_on_tests(fixed, len(self.failing), broken, len(tried))
+        kept = [self.tests[n] for n in tried if n < len(self.tests) and answer.tests[n] == "passed"]
+        return _witnessed(effect_on_tests(fixed, len(self.failing), broken, len(tried)), answer, kept)
+
+
+def _witnessed(effect: Effect | None, answer: Answer, passed: list[Episode]) -> Effect | None:
+    """Count the passing tests that put a mutation to the test, and say so if there is none."""
+    if not effect or not answer.planned:
+        return effect
+    candidate = answer.planned.candidate
+    witnesses = sum(not test.blocks.isdisjoint([*candidate.blocks, *candidate.users]) for test in passed)
+    untested = "" if witnesses or effect.breaks else ", but no passing test reaches the line"
+    return effect._replace(witnesses=witnesses, summary=effect.summary + untested)
 
 
 def _reaches(test: Episode, candidate: Candidate) -> bool:
@@ -212,12 +223,16 @@ class WholeRun(Judge):
         if answer.status is None or answer.status < 0:
             return None
         if self.survey.has_tests:
-            return effect_of_outcome(self.before, self._outcome(answer))
+            after = self._outcome(answer)
+            passed = [test for test in self.survey.passing if after.tests.get(test.name) == "passed"]
+            return _witnessed(effect_of_outcome(self.survey, self.before, after), answer, passed)
         progressed = bool(answer.lines - self.control.lines - self.ran)
         if answer.status and not progressed:
             return None
         after = self._outcome(answer)
-        kept = len(answer.lines & self.control.lines) / len(self.control.lines) if self.control.lines else 1
+        # A check that raises under a condition is meant to be skipped.
+        expected = self.control.lines - {self.check} if self.guarded else self.control.lines
+        kept = len(answer.lines & expected) / len(expected) if expected else 1
         reached = self.guarded or self.survey.endless or answer.reached >= self.control.reached - (not self.strict)
         # A checkpoint inside the failing line lies after that line began, so not even the control counts it.
         reached = reached and (bool(answer.reached) or not self.control.reached or self.guarded or self.survey.endless)
@@ -233,9 +248,9 @@ class WholeRun(Judge):
         return Effect(share, ", ".join(["lets the run end well", *remarks]), int(reached))
 
 
-def effect_of_outcome(before: Outcome, after: Outcome) -> Effect | None:
+def effect_of_outcome(survey: Survey, before: Outcome, after: Outcome) -> Effect | None:
     """Count the tests that were fixed and broken between two outcomes. Return None if none was fixed."""
-    failing = [name for name, outcome in before.tests.items() if outcome in ("failed", "unfinished")]
+    failing = [test.name for test in survey.failing if before.tests.get(test.name) in ("failed", "unfinished")]
     passing = [name for name, outcome in before.tests.items() if outcome == "passed"]
     fixed = sum(after.tests.get(name) == "passed" for name in failing)
     broken = sum(after.tests.get(name, "passed") in ("failed", "unfinished") for name in passing)

@@ -1,13 +1,16 @@
 """Puts the evidence for each line together, and orders the lines."""
 
 import hashlib
+import math
 import os
 import shlex
 import tempfile
 from dataclasses import replace
+from typing import NamedTuple
 
 from replaytrace.analysis.localize.batches import failing_step
 from replaytrace.analysis.localize.candidates import Candidate, Finding
+from replaytrace.analysis.localize.judges import Effect
 from replaytrace.analysis.localize.outcomes import Survey
 from replaytrace.analysis.localize.result import Evidence, Suspect
 from replaytrace.analysis.why.runs import Runs
@@ -16,34 +19,62 @@ from replaytrace.log.text import count, short_path
 from replaytrace.log.trace import Trace
 
 _SHOWN = 3
-_BEST_FINDING, _FURTHER_FINDINGS = 2.0, 0.03
+_FURTHER_FINDINGS = 0.03
+# What an edit that removes the whole failure adds to a line's log odds: a part of its own, and one by how likely a slip
+# it undoes. The other factors scale that down.
+_FIX, _PLAUSIBLE = 2.0, 6.0
+_UNTESTED, _BREAKING, _PARTIAL, _LOOSE = 0.3, 0.25, 0.6, 0.7
+DOUBTED = 0.6
+INTERVENTION = 0.7
+"""One changed run of a statement shows that it matters, and much less than a changed statement that it is wrong."""
 
 
-def rank(
-    survey: Survey, named: Trace, runs: Runs, candidates: list[Candidate], strict: bool, limit: int
-) -> list[Suspect]:
-    """Where passing is weak evidence (not `strict`), the slice and the contrast count for more."""
-    weight = 0.3 if strict else 0.9
-    scored: dict[tuple[str, int], tuple[float, Candidate, list[Finding]]] = {}
+class Scored(NamedTuple):
+    """A line, with its share of all the suspicion, and its findings from the strongest down."""
+
+    share: float
+    line: int
+    candidate: Candidate
+    findings: list[Finding]
+
+
+def strength_of(effect: Effect, plausibility: float, tested: bool, strict: bool) -> float:
+    """Return what a mutation's effect adds to the log odds of its line.
+
+    It is `tested` unless there are passing tests and none reached it. Passing is weak evidence unless `strict`.
+    """
+    strength = (_FIX + _PLAUSIBLE * plausibility) * effect.share * (1 if strict else _LOOSE)
+    if effect.breaks:
+        return strength * _BREAKING / effect.breaks
+    return strength * (1 if effect.share == 1 else _PARTIAL) * (1 if tested else _UNTESTED)
+
+
+def score(candidates: list[Candidate]) -> list[Scored]:
+    """Add each line's findings to its prior, and return the lines with the most suspect first."""
+    lines: dict[tuple[str, int], Scored] = {}
     for candidate in candidates:
-        by_line: dict[int, list[Finding]] = {}
-        for finding in sorted(candidate.findings, key=lambda finding: -finding.strength):
-            by_line.setdefault(finding.line, []).append(finding)
-        for line, findings in (by_line or {candidate.statement.line: []}).items():
-            best, *further = [finding.strength for finding in findings[:4]] or [0.0]
-            score = best + _FURTHER_FINDINGS * sum(s / 2**n for n, s in enumerate(further)) + weight * candidate.prior
-            if score > scored.get((candidate.file, line), (-1.0,))[0]:
-                scored[candidate.file, line] = score, candidate, findings
-    most = _BEST_FINDING * (1 + 2 * _FURTHER_FINDINGS) + weight
+        findings = sorted(candidate.findings, key=lambda finding: -finding.strength)
+        best, *further = [finding.strength for finding in findings[:4]] or [0.0]
+        added = best + _FURTHER_FINDINGS * sum(strength / 2**n for n, strength in enumerate(further))
+        line = findings[0].line if findings and findings[0].evidence.patch else candidate.line
+        odds = math.exp(candidate.log_odds + added)
+        if (candidate.file, line) not in lines or odds > lines[candidate.file, line].share:
+            lines[candidate.file, line] = Scored(odds, line, candidate, findings)
+    total = sum(each.share for each in lines.values())
+    return sorted((each._replace(share=each.share / total) for each in lines.values()), key=lambda each: -each.share)
+
+
+def rank(survey: Survey, named: Trace, runs: Runs, candidates: list[Candidate], limit: int) -> list[Suspect]:
+    """Return the most suspect lines with their evidence. Commands name the recording `named`."""
     suspects = []
-    for (file, line), (score, candidate, findings) in sorted(scored.items(), key=lambda item: -item[1][0])[:limit]:
+    for share, line, candidate, findings in score(candidates)[:limit]:
         step = failing_step(survey, runs, candidate)
         evidence = [_with_command(named, candidate, finding.evidence) for finding in _varied(findings)]
         suspects.append(
             Suspect(
-                file,
+                candidate.file,
                 line,
-                round(score / most, 3),
+                round(share, 3),
                 runs.at(step)[0].code.function,
                 candidate.module.source.line(line),
                 step,
@@ -79,9 +110,10 @@ def _observations(survey: Survey, trace: Trace, candidate: Candidate, step: int)
         passing = count(len(episodes) - failing, "passing test" if survey.tests else "passing call")
         summary = f"it ran in {candidate.failing} of {failing} failing and {candidate.passing} of {passing}"
         summary += "" if survey.tests else f" of {episodes[0].name}"
+    show = words("show", "--at", str(step))
     if candidate.failing or not found:
-        found.append(Evidence("contrast", summary, words("show", "--at", str(step))))
-    return found
+        found.append(Evidence("contrast", summary, show))
+    return found + [Evidence(kind, remark, show) for kind, remark in candidate.remarks.items()]
 
 
 def _with_command(trace: Trace, candidate: Candidate, evidence: Evidence) -> Evidence:

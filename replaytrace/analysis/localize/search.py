@@ -13,8 +13,9 @@ from replaytrace.analysis.localize.candidates import Finding, find_candidates
 from replaytrace.analysis.localize.interventions import interventions
 from replaytrace.analysis.localize.judges import ChosenTests, Effect, Judge, WholeRun, effect_of_outcome
 from replaytrace.analysis.localize.outcomes import Survey
-from replaytrace.analysis.localize.ranking import patch_bytes, rank
-from replaytrace.analysis.localize.result import Evidence, Localization
+from replaytrace.analysis.localize.prior import weigh
+from replaytrace.analysis.localize.ranking import DOUBTED, INTERVENTION, patch_bytes, rank, score, strength_of
+from replaytrace.analysis.localize.result import Evidence, Localization, Suspect
 from replaytrace.analysis.localize.trials import StoppedError, run_batch
 from replaytrace.analysis.why.explain import with_failure
 from replaytrace.analysis.why.runs import Runs
@@ -23,39 +24,49 @@ from replaytrace.engine.checks import checks_results
 from replaytrace.engine.observed import outcome_of
 from replaytrace.engine.sweep import sweep
 from replaytrace.errors import ReplaytraceError, check_cancel
+from replaytrace.log.model import Moment
 from replaytrace.log.trace import Trace
 
 type Progress = Callable[[int, int], None]
+type Interim = Callable[[Localization], None]
 
 # Shares of the time budget. Mutations also get their share of the trials.
-_FOR_SLICES, _FOR_CHOOSING, _FOR_MUTATIONS = 0.08, 0.05, 0.85
+_FOR_CHOOSING, _FOR_MUTATIONS = 0.05, 0.85
 # After a mutation has removed the failure, those this much less promising could no longer overtake it.
 _RIVALS_STRICT, _RIVALS_LOOSE = 0.7, 0.45
-_VERIFIED = 4
+_VERIFIED = 3
 _PATIENCE = 50
-# One changed run of a statement shows that it matters, and less than a changed statement that it is wrong.
-_INTERVENTION_STRENGTH = 0.25
+# A wrong line can often be edited to make up for the faulty one, so a confirmed line needs this share of the suspicion.
+_CLEAR_LEAD = 0.6
 
 _UNCHECKED = (
     "No line is confirmed: these edits let the run end, but nothing in it checks the result, so a wrong edit does that "
     "too. Assert what you expect, and record again."
 )
+_UNJUDGED = "The run's outcome does not show what is wrong at that moment, so no experiment could be judged."
 _RIVALS = "An edit of any one of {} lines removes the failure. The run's checks cannot tell which of them is at fault."
+_NO_LEAD = "An edit of the first line removes the failure, but it may only make up for a fault in one of the others."
+_NO_FIX = "No experiment confirmed a line; the cause may be missing code, or an input."
+_OUT_OF_TIME = "The first line's edit was not tried on the whole run, so it is not confirmed. Its command does that."
+_OTHER_FAILURES = "No line is confirmed, because that takes a fork that passes, and this run has other failures."
 
 
 def localize(
     trace: Trace,
     *,
+    at: str | int | Moment | None = None,
     budget: float = 30.0,
     trials: int | None = None,
     limit: int = 10,
     progress: Progress | None = None,
+    interim: Interim | None = None,
     cancel: threading.Event | None = None,
 ) -> Localization:
     """Rank the `limit` lines that are most likely at fault.
 
     The search ends after about `budget` seconds or `trials` experiments, whichever comes first. With 0 for either,
     no experiment is run. A bound in trials, unlike one in seconds, does not depend on how busy the machine is.
+    `at` picks one failure, or any moment at which the state is wrong. `interim` gets each ranking on the way.
     """
     if not 0 <= budget < math.inf:
         raise ReplaytraceError(f"{budget} is no budget. Give a number of seconds, or 0 for no experiments.")
@@ -63,22 +74,31 @@ def localize(
         raise ReplaytraceError(f"Cannot run {trials} trials. Give a number of experiments, or 0 for none.")
     if limit < 1:
         raise ReplaytraceError(f"Cannot list {limit} suspects. Give a limit of 1 or more.")
-    return _Search(trace, budget, sys.maxsize if trials is None else trials, progress, cancel or threading.Event()).run(
-        limit
-    )
+    search = _Search(trace, at, budget, sys.maxsize if trials is None else trials, limit, cancel or threading.Event())
+    return search.run(progress, interim)
 
 
 class _Search:
     def __init__(
-        self, trace: Trace, budget: float, trials: int, progress: Progress | None, cancel: threading.Event
+        self,
+        trace: Trace,
+        at: str | int | Moment | None,
+        budget: float,
+        trials: int,
+        limit: int,
+        cancel: threading.Event,
     ) -> None:
         self.began = time.monotonic()
-        self.trace = trace = with_failure(given := trace)
+        self.trace = trace = with_failure(
+            given := trace, at if isinstance(at, str) else "failure" if at is None else ""
+        )
         self.named = given if given.folder != trace.folder else trace
         """What commands name: not the copy that a replay made to supply the steps."""
         self.budget = budget
         self.trials = trials
-        self.progress = progress or (lambda done, total: None)
+        self.limit = limit
+        self.progress: Progress = lambda done, total: None
+        self.interim: Interim | None = None
         self.cancel = cancel
         self.notices: list[str] = []
         self.done = self.planned = 0
@@ -86,35 +106,60 @@ class _Search:
         """Mutations of lower priority are not worth trying."""
         self.strict = True
         self.cut: list[Planned] = []
-        self.survey = Survey(trace)
         self.runs = Runs(trace, check=lambda: check_cancel(cancel))
-        self.candidates = find_candidates(self.survey, self.runs, max(1.0, budget * _FOR_SLICES))
+        self.survey = Survey(self.runs, None if at is None else trace.resolve(at).step)
+        self.candidates = weigh(self.survey, self.runs, find_candidates(self.survey, self.runs))
 
     def _left(self, share: float = 1.0) -> float:
         return self.began + self.budget * share - time.monotonic()
 
-    def run(self, limit: int) -> Localization:
-        """Run the experiments, and rank the `limit` most suspect lines."""
+    def run(self, progress: Progress | None, interim: Interim | None) -> Localization:
+        """Run the experiments, and rank the most suspect lines."""
         survey = self.survey
-        if self.budget and self.trials:
+        self.progress, self.interim = progress or self.progress, interim
+        if not survey.judged:
+            self.notices.append(_UNJUDGED)
+        elif self.budget and self.trials:
+            self._tell()
             try:
                 self._experiment()
             except (StoppedError, ReplaytraceError) as error:
                 check_cancel(self.cancel)
                 self.notices.append(f"Experiments could not run, so the ranking rests on the recording alone: {error}")
-        suspects = rank(survey, self.named, self.runs, self.candidates, self.strict, limit)
-        confirmed = sum(suspect.confirmed for suspect in suspects)
-        if confirmed and not survey.has_tests and not checks_results(self.trace):
+        suspects = rank(survey, self.named, self.runs, self.candidates, self.limit)
+        if reservation := self._reservation():
             suspects = [replace(suspect, confirmed=False) for suspect in suspects]
-            self.notices.append(_UNCHECKED)
-        elif confirmed > 1:
-            self.notices.append(_RIVALS.format(confirmed))
-        elif self.done and not confirmed:
-            self.notices.append("No experiment removed the whole failure; the cause may be missing code, or an input.")
+            self.notices.append(reservation)
+        return self._result(suspects)
+
+    def _reservation(self) -> str | None:
+        """Why no line is confirmed, if experiments ran and none is."""
+        if not self.done:
+            return None
+        first, *others = score(self.candidates)
+        if not any(finding.confirms for finding in first.findings):
+            if any(finding.promising for finding in first.findings):
+                return _OUT_OF_TIME if self.survey.every_failure else _OTHER_FAILURES
+            return _NO_FIX
+        if not self.survey.has_tests and not checks_results(self.trace):
+            return _UNCHECKED
+        if first.share >= _CLEAR_LEAD:
+            return None
+        rivals = sum(any(finding.promising for finding in other.findings) for other in others)
+        return _RIVALS.format(rivals + 1) if rivals else _NO_LEAD
+
+    def _tell(self) -> None:
+        """Pass on the ranking so far. Nothing in it counts as confirmed yet."""
+        if self.interim:
+            suspects = rank(self.survey, self.named, self.runs, self.candidates, self.limit)
+            self.interim(self._result([replace(suspect, confirmed=False) for suspect in suspects]))
+
+    def _result(self, suspects: list[Suspect]) -> Localization:
+        survey = self.survey
         failing, passing = len(survey.failing), len(survey.passing) + len(survey.calls[1:])
         seconds = round(time.monotonic() - self.began, 2)
         return Localization(
-            survey.describe(), suspects, failing, passing, self.done, self.planned, seconds, self.notices
+            survey.describe(), suspects, failing, passing, self.done, self.planned, seconds, [*self.notices]
         )
 
     @property
@@ -185,36 +230,47 @@ class _Search:
         return True
 
     def _note(self, planned: Planned, effect: Effect, judge: Judge) -> None:
-        mutation, whole = planned.mutation, effect.share == 1
-        strength = 1 + mutation.plausibility if whole else effect.share * (1 + mutation.plausibility) / 2
+        mutation, survey = planned.mutation, self.survey
+        tested = effect.witnesses > 0 or not survey.passing
+        clean = effect.share == 1 and tested
         patch = mutation.patch(self.trace.short(mutation.source.file).lstrip("/"))
         evidence = Evidence(
             "mutation", f"{mutation.describe()} {effect.summary}", "", effect.fixes, effect.breaks, patch
         )
-        if strength > 0:
-            confirms = whole and self.survey.has_tests
-            planned.candidate.findings.append(Finding(mutation.line, strength, evidence, confirms))
-        if whole:
+        if (strength := strength_of(effect, mutation.plausibility, tested, judge.strict)) > 0:
+            promising = clean if survey.has_tests else effect.fixes > 0
+            planned.candidate.findings.append(Finding(mutation.line, strength, evidence, promising))
+            self._tell()
+        if clean:
             self.enough = max(self.enough, planned.priority * (_RIVALS_STRICT if judge.strict else _RIVALS_LOOSE))
 
     def _verify(self) -> None:
-        """Whether a script is fixed, or only went around its check, is for a fork's verdict to say."""
-        best = [(max(c.findings, key=lambda f: f.strength), c) for c in self.candidates if c.findings]
-        best = sorted(best, key=lambda pair: -pair[0].strength - pair[1].prior)[:_VERIFIED]
-        best = [(finding, candidate) for finding, candidate in best if finding.evidence.fixes and not finding.confirms]
-        if not best or self.survey.has_tests or self._left() <= 0:
-            return
-        patches = [[Patch(patch_bytes(candidate, finding.evidence.patch or ""))] for finding, candidate in best]
-        trials = sweep(self.trace, patches, budget=self._left(), cancel=self.cancel)
-        for (finding, candidate), trial in zip(best, trials, strict=True):
-            if trial.confirmed:
-                candidate.findings[candidate.findings.index(finding)] = replace(finding, confirms=True)
-            elif trial.verdict != "inconclusive":
-                evidence = replace(finding.evidence, summary=f"{finding.evidence.summary}, but is no fix", fixes=0)
+        """Fork the whole run with the leader's best edit. Only that verdict tells a fix from a cheat, or from luck."""
+        for _ in range(_VERIFIED if self.survey.every_failure else 0):
+            leaders = score(self.candidates)[:1]
+            hopes = [(each.candidate, finding) for each in leaders for finding in each.findings if finding.promising]
+            if not hopes or self._left() <= 0:
+                return
+            candidate, finding = hopes[0]
+            patch = Patch(patch_bytes(candidate, finding.evidence.patch or ""))
+            (trial,) = sweep(self.trace, [[patch]], budget=self._left(), cancel=self.cancel)
+            judged = replace(finding, promising=False, confirms=trial.confirmed)
+            if not trial.confirmed:
+                summary = (
+                    f"{finding.evidence.summary}, but a fork of the whole run does not confirm it: {trial.explanation}"
+                )
+                judged = replace(judged, evidence=replace(finding.evidence, summary=summary.removesuffix(".")))
+            if not trial.confirmed and trial.verdict != "inconclusive":
+                factor = DOUBTED if trial.verdict == "fixed" else DOUBTED**2
+                judged = replace(judged, strength=judged.strength * factor, evidence=replace(judged.evidence, fixes=0))
+                # The line's other edits are likely to share the flaw.
                 candidate.findings = [
-                    replace(each, strength=each.strength * 0.3) for each in candidate.findings if each is not finding
+                    each if each is finding else replace(each, strength=each.strength * factor)
+                    for each in candidate.findings
                 ]
-                candidate.findings.append(Finding(finding.line, finding.strength * 0.3, evidence))
+            candidate.findings[candidate.findings.index(finding)] = judged
+            if trial.confirmed or trial.verdict == "inconclusive":
+                return
 
     def _intervene(self) -> None:
         chosen = (
@@ -239,7 +295,7 @@ class _Search:
                 continue
             self.done += 1
             if self.survey.has_tests:
-                effect = effect_of_outcome(before, trial.outcome)
+                effect = effect_of_outcome(self.survey, before, trial.outcome)
             else:
                 effect = Effect(1, "lets the run end well", 1) if trial.confirmed else None
             if effect:
@@ -252,5 +308,5 @@ class _Search:
                     effect.fixes,
                     effect.breaks,
                 )
-                finding = Finding(each.candidate.statement.line, _INTERVENTION_STRENGTH * effect.share, evidence)
+                finding = Finding(each.candidate.statement.line, INTERVENTION * effect.share, evidence)
                 each.candidate.findings.append(finding)

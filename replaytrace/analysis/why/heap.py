@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,9 @@ class Heap:
         self.cut_short = False
         """Whether a search past an object's preview was left unfinished, which a thorough one never is."""
         self._distant: set[Place] = set()
+        self._plain = np.zeros(len(runs.trace.blocks), np.bool_)
+        """The blocks that are known to hold no indirect write."""
+        self._is_indirect = cache(_writes_indirectly)
         self._changed: dict[int, list[int] | NDArray[np.int64]] = {}
         self._digests: dict[tuple[int, int], _Digest] = {}
         self._effects = lru_cache(maxsize=8)(lambda chunk: runs.trace.effects(runs.trace.boundaries[chunk]))
@@ -421,7 +424,7 @@ class Heap:
     def _beyond_preview(self, findings: Findings, floor: int) -> None:
         """Writes to objects that the log does not tie to this one: items past the preview, and views of an array."""
         since = findings.replaced.run.end.step if findings.replaced else floor
-        for statement, place in self._last_writes(findings.reader.start, since):
+        for statement, place in () if self.cut_short else self._last_writes(findings.reader.start, since):
             # Each run that is looked at costs a decoding of its variables.
             if not self.thorough and place not in self._distant and len(self._distant) >= _MOST_DISTANT_WRITES:
                 self.cut_short = True
@@ -449,9 +452,10 @@ class Heap:
 
     def _last_writes(self, before: Place, floor: int) -> Iterator[tuple[Statement, Place]]:
         """The last run of each statement that writes through another object, the newest first."""
-        unseen = np.ones(len(self.runs.trace.blocks), np.bool_)
+        unseen = ~self._plain
         seen: set[Statement] = set()
         for batch in self.runs.matching(floor, before.step + 1):
+            self.runs.check()
             columns = self.runs.columns(self.runs.chunk_of(int(batch[0])))
             blocks = columns.block[batch[::-1] - columns.first]
             rows = np.flatnonzero(unseen[blocks])
@@ -459,12 +463,18 @@ class Heap:
             for step, number in zip(batch[::-1][firsts].tolist(), blocks[firsts].tolist(), strict=True):
                 block = self.runs.trace.blocks[number]
                 module = self.runs.module(block.code.file)
-                for index, statement in reversed(list(enumerate(self.runs.sequence(block)))):
+                sequence = self.runs.sequence(block)
+                for index, statement in reversed(list(enumerate(sequence))):
                     if module and statement not in seen and Place(step, index) < before:
                         seen.add(statement)
-                        if any(_is_indirect(write, statement, module) for write in module.facts(statement).writes):
+                        if self._is_indirect(statement, module):
                             yield statement, Place(step, index)
                 unseen[number] = step == before.step
+                self._plain[number] = module is None or not any(self._is_indirect(s, module) for s in sequence)
+
+
+def _writes_indirectly(statement: Statement, module: Module) -> bool:
+    return any(_is_indirect(write, statement, module) for write in module.facts(statement).writes)
 
 
 def _is_indirect(write: Write, statement: Statement, module: Module) -> bool:

@@ -23,8 +23,8 @@ type Mask = NDArray[np.bool_]
 """Says of each block whether it is wanted."""
 
 
-# Rebuilding a frame that is on the stack as a chunk begins takes as long as decoding this many bytes.
-_BYTES_PER_FRAME = 150
+# Work is counted in bytes decoded. These take as long: rebuilding a frame of the stack, and one search of the steps.
+_BYTES_PER_FRAME, _BYTES_PER_SEARCH = 150, 2000
 
 
 class OutOfWorkError(Exception):
@@ -67,7 +67,7 @@ class Runs:
         self.check = check
         """Called between pieces of work; it raises to end them."""
         self.allowance = math.inf
-        """How many more bytes may be decoded for variables. Unlike a time limit, it gives the same answer each time."""
+        """How much more work may be done, in bytes decoded. Unlike a time limit, it gives the same answer each time."""
         self._modules: dict[str, Module | None] = {}
         self._sequences: dict[int, list[Statement]] = {}
         self._blocks_of: dict[Statement, list[int]] = {}
@@ -108,12 +108,14 @@ class Runs:
     def charge(self, step: int) -> None:
         """Take the cost of rebuilding the variables at a step from the allowance."""
         self.check()
+        chunk = self.trace.step_log.chunks[self.chunk_of(step)]
+        share = (step - chunk.first_step) / (chunk.end_step - chunk.first_step)
+        self._spend(chunk.size * share + _BYTES_PER_FRAME * self.at(step)[2])
+
+    def _spend(self, work: float) -> None:
         if self.allowance < 0:
             raise OutOfWorkError
-        index = self.chunk_of(step)
-        chunk = self.trace.step_log.chunks[index]
-        share = (step - chunk.first_step) / (chunk.end_step - chunk.first_step)
-        self.allowance -= chunk.size * share + _BYTES_PER_FRAME * self.at(step)[2]
+        self.allowance -= work
 
     def sequence(self, block: Block) -> list[Statement]:
         """Return the statements that a block runs, in order."""
@@ -167,6 +169,7 @@ class Runs:
     ) -> Iterator[NDArray[np.intp]]:
         """The steps of a range that meet the conditions, in ascending batches. `above` is a depth and a thread."""
         start, stop = max(start, call or 0), min(stop, self.trace.steps)
+        self._spend(_BYTES_PER_SEARCH)
         # What is sought is usually near, so the batches begin small.
         width = 256
         mask, ends = None if blocks is None else blocks.tobytes(), self.trace.boundaries

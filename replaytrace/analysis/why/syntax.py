@@ -41,8 +41,11 @@ class Statement:
 
     def walk(self) -> Iterator[ast.AST]:
         """Yield the statement's own syntax nodes, without those of the statements nested in it."""
-        for part in self.parts:
-            yield from ast.walk(part)
+        return iter(self._nodes)
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return [node for part in self.parts for node in ast.walk(part)]
 
     def ancestors(self) -> "Iterator[Statement]":
         """Yield the statements that enclose this one, the innermost first."""

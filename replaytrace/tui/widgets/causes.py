@@ -120,14 +120,14 @@ class SuspectsPane(Entries, Tab):
         """Run `localize` in the background, and show its suspects."""
 
         def work(job: Job) -> Localization:
+            return job.ask(run.session).localize(interim=lambda found: self.ui.jobs.deliver(job, partial(show, found)))
 
-            return job.ask(run.session).localize()
+        def show(found: Localization) -> None:
+            self.fill(partial(self._entries, run, found), self.cursor if self._suspects else 0)
 
         self._suspects = {}
         self.say("Running experiments… You can go on looking around meanwhile; esc cancels.")
-        self.ui.jobs.start(
-            self, "localize", "Localizing", work, lambda found: self.fill(partial(self._entries, run, found)), self.say
-        )
+        self.ui.jobs.start(self, "localize", "Localizing", work, show, self.say)
 
     def _entries(self, run: Run, found: Localization, width: int) -> list[Entry]:
         entries: list[Entry] = []
