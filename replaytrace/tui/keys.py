@@ -80,7 +80,7 @@ ASKING = (
     Key("L", "localize", "Localize: rank suspect lines"),
     Key("F", "flaky", "Flaky: what chance decides"),
     Key("M", "minimize", "Minimize the failing input"),
-    Key("W", "heap", "Heap: what is alive here"),
+    Key("K", "heap", "Heap: what is alive here"),
     Key(":", "sql", "Query with SQL"),
     Key("a", "assistant", "Ask the assistant"),
     Key("f", "fork", "Fork with one change"),

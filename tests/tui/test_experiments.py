@@ -27,7 +27,7 @@ async def test_minimize_and_heap_lead_to_what_they_find(ws):
     source = "class Row: pass\nrows = []\nfor n in range(300):\n    rows.append(Row())\n"
     recording = ws.record_source(source + "for line in open('numbers.txt'):\n    int(line)\n", code=1)
     async with using(recording, "--no-replay") as user:
-        await user.press("W")
+        await user.press("K")
         await user.enter("app.py:3@1")
         user.sees("Row", "300 made at app.py:4")
         await user.click("300 made at")

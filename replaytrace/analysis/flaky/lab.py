@@ -195,7 +195,11 @@ def shrink[T](parts: list[T], holding: Callable[[list[list[T]]], list[list[T]]],
             candidates += [cut for at in islice(starts, 2, None) for cut in (parts[:at], parts[-at:])]
             candidates += [parts[:at] + parts[at + size :] for at in starts]
         if found := holding(sorted(candidates, key=len)):
-            parts = min(found, key=len)
+            # What each of them can do without can often go all at once.
+            kept = set.intersection(*({id(part) for part in some} for some in found))
+            common, parts = [part for part in parts if id(part) in kept], min(found, key=len)
+            if 0 < len(common) < len(parts) and holding([common]):
+                parts = common
         elif size == 1:
             break
         else:

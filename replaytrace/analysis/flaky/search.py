@@ -155,8 +155,15 @@ class _Search:
         elif lab.has_failed:
             self._drifts |= not sample.reproduced
             yield from source.explain(lab, sample, found) if sample.reproduced else ()
-        elif kept := lab.keep(sample.failing[0][0], f"Tried other {source.name} until it failed"):
+        else:
+            yield from self._provoked(source, sample, found)
+
+    def _provoked(self, source: _Source, sample: Sample, found: Flaky) -> Iterator[Flaky]:
+        """Yield the accounts of a failure that came out of a run that passed."""
+        lab, summary = self._lab, f"With other {source.name} it fails with {sample.failing[0][1].message}."
+        yield (found := replace(found, kind="timing" if source is _TIMES else "random", summary=summary))
+        if kept := lab.keep(sample.failing[0][0], f"Tried other {source.name} until it failed"):
             failing = lab.of(kept[0])
+            yield (found := replace(found, recording=kept[0].folder, moments_in=kept[0].folder))
             sample = failing.sample([{}, *source.probes(failing, 0)])
-            found = replace(found, recording=kept[0].folder, moments_in=kept[0].folder)
             yield from source.explain(failing, sample, found) if sample.passing and sample.reproduced else ()

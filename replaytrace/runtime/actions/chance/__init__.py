@@ -84,6 +84,7 @@ class _Watcher:
 
     def _vary(self, variation: Variation) -> None:
         self._variation = self._draws.variation = variation
+        self._draws.reseeds = not self._action.get("alone")
         self._readings.delays = variation.get("delays", {})
         self._meter.resume()
         if later := variation.get("later", 0):

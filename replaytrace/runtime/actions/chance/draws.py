@@ -26,6 +26,7 @@ class Draws:
     def __init__(self, recorded: list[Draw] | None, lists: bool) -> None:
         self.listed: list[Draw] = []
         self.variation: Variation = {}
+        self.reseeds = True  # A run that is kept must not: its replay would not know of the new seed.
         self._recorded, self._lists = recorded, lists
         self._keeper = askers.Keeper([one[:3] for one in recorded or ()])
         self._counts: dict[object, int] = {}
@@ -51,7 +52,7 @@ class Draws:
         place = place or _UNKNOWN
         if self._recorded is not None:
             value = self._choose(place, inputs.DRAW, bits, matters)[0]
-            if matters and self.variation.get("redraw") == 1 and id(generator) not in self._reseeded:
+            if matters and self.reseeds and self.variation.get("redraw") == 1 and id(generator) not in self._reseeded:
                 # For the draws that come after the last one that is watched.
                 self._reseeded.add(id(generator))
                 base: Any = next(kind for kind in type(generator).__mro__ if kind.__module__ == "_random")
