@@ -90,7 +90,6 @@ def time_workload(name: str, modes: list[str], folder: Path, args: argparse.Name
         "blocks": lambda: harness.record(folder, folder / "blocks", script),
         "empty": lambda: harness.run([sys.executable, "empty_runner.py", script], folder),
         "lines": lambda: harness.record(folder, folder / "lines", script, detail="lines"),
-        "replay": lambda: harness.run([REPLAYTRACE, "replay", "-q", folder / "blocks"], folder),
     }
     times = in_turns({mode: go for mode, go in commands.items() if mode in ("plain", *modes)}, args)
     row = {"plain s": median(times["plain"])}
@@ -100,7 +99,8 @@ def time_workload(name: str, modes: list[str], folder: Path, args: argparse.Name
         if "empty" in modes:
             row["blocks/empty"] = harness.ratio(times["blocks"], times["empty"])
         if "replay" in modes:
-            row["replay/blocks"] = harness.ratio(times["replay"], times["blocks"])
+            replay = harness.run([REPLAYTRACE, "replay", "-q", folder / "blocks"], folder)  # Once: it takes longest.
+            row["replay/blocks"] = getattr(replay, args.clock) / median(times["blocks"])
         row["M steps"] = steps / 1e6
         row["bytes/step"] = harness.stored_bytes(folder / "blocks") / steps
     return row
@@ -179,7 +179,7 @@ def main() -> None:
         "workloads", nargs="*", help=f"for overhead; by default all of {', '.join(workloads.WORKLOADS)}"
     )
     parser.add_argument("--modes", default="empty,inputs,blocks,replay", help="default: %(default)s")
-    harness.add_timing_options(parser, repeat=5)
+    harness.add_timing_options(parser, repeat=3)
     args = parser.parse_intermixed_args()
     print(f"{harness.machine()}; {args.clock} time")
     for name in benchmarks if args.benchmark == "all" else [args.benchmark]:

@@ -19,6 +19,7 @@ static inline uint64_t checksum(const uint8_t *data, size_t size)
         uint64_t lane[4] = {1, 2, 3, 4};
         for (; size >= 32; data += 32, size -= 32) {
             memcpy(word, data, 32);
+#pragma GCC unroll 4
             for (int i = 0; i < 4; i++) lane[i] = mix(lane[i], word[i]);
         }
         for (int i = 0; i < 4; i++) sum = mix(sum, lane[i]);

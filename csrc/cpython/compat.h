@@ -60,6 +60,16 @@ static inline PyCodeObject *frame_code(PyFrame *frame)
 /* In 3.12 this may point into the inline cache of a call. */
 static inline int frame_position(PyFrame *frame) { return _PyInterpreterFrame_LASTI(frame); }
 
+/* The same place as an address, which is cheaper to get. */
+static inline const void *frame_address(PyFrame *frame)
+{
+#if RT_313
+    return frame->instr_ptr;
+#else
+    return frame->prev_instr;
+#endif
+}
+
 static inline PyObject *frame_slot(PyFrame *frame, int slot)
 {
 #if RT_314

@@ -27,7 +27,7 @@ static inline int opcode_results(int opcode, int effect)
     case FORMAT_VALUE: case LOAD_CLOSURE:
 #endif
 #if RT_314
-    case BUILD_INTERPOLATION: case BUILD_TEMPLATE:
+    case BUILD_INTERPOLATION: case BUILD_TEMPLATE: case LOAD_COMMON_CONSTANT:
 #else
     case BUILD_CONST_KEY_MAP: case LOAD_ASSERTION_ERROR:
 #endif

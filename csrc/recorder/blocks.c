@@ -118,6 +118,24 @@ static void doubt_keys(Block *block, Code *code)
     }
 }
 
+/* An append stands for the list's last item only if nothing else in the block can have moved the items. */
+static int appends_alone(Block *block, Effect *append)
+{
+    for (int i = 0; i < block->effect_count; i++) {
+        Effect *other = block->effects[i];
+        if (other != append && other->kind >= EFFECT_APPEND && other->kind != EFFECT_QUERY) return 0;
+    }
+    return 1;
+}
+
+static Key key_of(Block *block, int number)
+{
+    Effect *effect = block->effects[number];
+    if (effect->kind == EFFECT_ITEM)
+        return number >= 64 ? KEY_UNSURE : block->lost_keys >> number & 1 ? KEY_UNKNOWN : block->unsure_keys >> number & 1 ? KEY_UNSURE : KEY_KNOWN;
+    return effect->kind == EFFECT_APPEND && block->effect_count < 16 && appends_alone(block, effect) ? KEY_KNOWN : KEY_UNKNOWN;
+}
+
 static void add_changes(Block *block, Code *code, Instruction *at, List *stores, List *mutations)
 {
     if (at->opcode == STORE_NAME || at->opcode == STORE_GLOBAL)
@@ -168,14 +186,16 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
     int flags = (entry & ENTRY_CONTINUES ? BLOCK_CONTINUES : 0) | (how == END_OPEN ? BLOCK_OPEN : 0);
     int first_line = -1, last_line = -1, hit = entry & ENTRY_NEW_LINE;
     List hits = {0}, stores = {0}, mutations = {0};
-    Block *block = allocate(sizeof *block + (how == END_OPEN ? 2 * sizeof(Edge) : 0));
+    Block *block = allocate(sizeof *block + (how == END_OPEN ? sizeof(Exits) : 0));
     PyObject *error = PyErr_GetRaisedException();
     block->last = block->start = start;
     block->entry = entry;
+    block->relays = 1;
     for (int i = start, left = code->size; left--;) {
         Instruction *at = &code->instructions[i];
         if (how == END_BEFORE && i == end) break;
         block->last = i;
+        block->relays &= at->flow == FLOW_SEND || at->flow == FLOW_YIELD || at->opcode == JUMP_BACKWARD_NO_INTERRUPT;
         if (at->line > 0) {
             if (hit) add_pair(&hits, 2 * i, at->line);
             if (first_line < 0) first_line = at->line;
@@ -200,7 +220,10 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
     if (first_line < 0) first_line = last_line = code->object->co_firstlineno;
 
     block->key = key;
-    block->work = (block->slot_count ? WORK_SLOTS : 0) | (code->has_cells ? WORK_CELLS : 0) | (block->effect_count ? WORK_EFFECTS : 0);
+    block->work = (block->slot_count ? WORK_SLOTS : 0) | (code->has_cells ? WORK_CELLS : 0);
+    block->work |= block->effect_count > block->call_effects ? WORK_EFFECTS : block->effect_count ? WORK_CALL_EFFECTS : 0;
+    if (block->effect_count) block->keys = allocate(block->effect_count);
+    for (int i = 0; i < block->effect_count; i++) block->keys[i] = key_of(block, i);
     if (recorder.followed) block->work |= WORK_FOLLOWED;
     put_32(block->token, 0xce, block_count);
     uint8_t *p = begin_definition(96 + hits.bytes.size + stores.bytes.size + mutations.bytes.size);

@@ -44,6 +44,7 @@ typedef struct {
     int arg;
     Effect *effects;
     Block *open[3]; /* the open blocks that start here, by entry */
+    Block *after;   /* the one that follows, if this is a RESUME */
 } Instruction;
 
 enum { ENTRY_CONTINUES = 1, ENTRY_NEW_LINE = 2 };
@@ -56,19 +57,33 @@ typedef struct {
     Block *closed, *next;
 } Edge;
 
-enum { WORK_SLOTS = 1, WORK_CELLS = 2, WORK_EFFECTS = 4, WORK_FOLLOWED = 8 };
+/* How an open block ended the last time, so that doing so again needs no search. */
+typedef struct {
+    Edge edges[2];
+    const void *cut_address; /* of the instruction in which other recorded code began */
+    Block *cut, *left;
+    int cut_position, left_position; /* the second is that of the return or yield */
+} Exits;
+
+/* The first is a call's effects, which recorded code reports for itself. So `work & ~frame->called` is what is left. */
+enum { WORK_CALL_EFFECTS = 1, WORK_EFFECTS = 2, WORK_SLOTS = 4, WORK_CELLS = 8, WORK_FOLLOWED = 16 };
+
+/* Whether the key of an item store, or the place of an append, is the same when the block ends. */
+typedef enum { KEY_UNKNOWN, KEY_UNSURE, KEY_KNOWN } Key;
 
 struct Block {
     uint32_t key;
     uint8_t token[8]; /* five count */
     uint8_t stores_cell, work;
+    uint8_t relays; /* it only passes a value through a `yield from` or an `await`, which takes no time */
     int start, entry;
     int last, slot_count, effect_count, call_effects; /* the first `call_effects` are those of the call it continues */
     Block *next, *closed; /* an open block lists the ways in which it has ended */
     int *slots; /* each is slot * 2, plus 1 after an operator that may work in place */
     Effect **effects;
+    uint8_t *keys; /* a Key for each effect */
     uint64_t lost_keys, unsure_keys; /* a bit for each item store whose key is, or may be, another when the block ends */
-    Edge edges[];
+    Exits exits[]; /* one, if it is open */
 };
 
 typedef struct Frame Frame;
@@ -109,7 +124,7 @@ HOT Block *closed_block(Code *code, Block *open, int end, int how)
     return block_make(&open->closed, code, open->start, key);
 }
 
-/* variables.c: locals, globals and mutations */
+/* variables.c and effects.c: locals, globals and mutations */
 
 typedef struct {
     uint64_t bits;
@@ -122,18 +137,21 @@ struct Frame {
     Frame *parent;
     int start, entry;
     int pinned; /* where it stands while a callback runs other code, or -1: the frame itself may not say */
-    int called; /* the call that it waits in went straight to recorded code */
+    int called; /* 1 if the call that it waits in went straight to recorded code */
     uint32_t chunk;
     uint64_t cells_seen; /* `cell_stores` when its cells were last compared */
     PyObject *result; /* what that call returned, which may be dead by now: see result_of */
     uintptr_t result_block;
     uint32_t result_id;
     int64_t call;
+    Entry *generator; /* from its first yield on */
+    int is_suspended;
     Shadow shadows[];
 };
 
 HOT void frame_free(Frame *frame)
 {
+    if (unlikely(frame->generator)) frame->generator->role = ROLE_NONE, frame->generator = NULL, frame->is_suspended = 0;
     frame->parent = frame->code->spare;
     frame->code->spare = frame;
 }
@@ -147,12 +165,12 @@ static inline PyObject *local_value(Frame *frame, int slot)
 }
 
 extern uint64_t cell_stores;
-void record_slots(Frame *frame, Block *block);
+void record_work(Frame *frame, Block *block);
 void record_effects(Frame *frame, Block *block);
+PyObject *global_value(Frame *frame, Node *name);
 void record_locals(Frame *frame);
 void record_afresh(Frame *frame);
 void record_cells(Frame *frame);
-void record_followed(Frame *frame, Block *block);
 void record_assigned(PyObject *name, PyObject *owner);
 void restate_locals(Frame *frame);
 void rescan_variables(Frame *frame);

@@ -41,7 +41,10 @@ static int listed(const char *list, PyObject *name)
 {
     char word[24];
     if (!PyUnicode_IS_ASCII(name) || PyUnicode_GET_LENGTH(name) > 20) return 0;
-    snprintf(word, sizeof word, " %s ", (const char *)PyUnicode_DATA(name));
+    size_t length = (size_t)PyUnicode_GET_LENGTH(name);
+    word[0] = ' ';
+    memcpy(word + 1, PyUnicode_DATA(name), length);
+    memcpy(word + 1 + length, " ", 2);
     return strstr(list, word) != NULL;
 }
 

@@ -27,22 +27,49 @@ HOT int count_safepoint(Thread *thread, int position)
     return events.counting && unlikely(safepoint(thread)) ? attend_at(thread, position) : 0;
 }
 
-HOT PyObject *enter(PyObject *const *args, int resumes)
+/* Whether an event needs none of the rare work: no change of thread, and no safepoint to attend to. */
+HOT int is_routine(Thread *thread)
+{
+    return thread == recorder.thread && !thread->foreign && recorder.stepping && (!events.counting || next_safepoint_is_quiet(thread));
+}
+
+APART static PyObject *enter_afresh(PyObject *const *args, int resumes)
 {
     Thread *thread = running_thread();
     Code *code = code_find(args[0]);
-    if (unlikely(!code) && !resumes && code_meet(thread, args[0], &code) < 0) return NULL;
-    if (unlikely(!code || !code->instructions)) return Py_NewRef(DISABLE);
+    if (!code && !resumes && code_meet(thread, args[0], &code) < 0) return NULL;
+    if (!code || !code->instructions) return Py_NewRef(DISABLE);
     if (count_safepoint(thread, 0) < 0) return NULL;
     if (!recorder.stepping) return Py_None;
-    if (unlikely(thread != recorder.thread) && recorder_enter(thread) < 0) return NULL;
+    if (thread != recorder.thread && recorder_enter(thread) < 0) return NULL;
     Instruction *resume = &code->instructions[POSITION(args[1])];
     int entry = !resumes || code->instructions[resume->next].line != resume->line ? ENTRY_NEW_LINE : 0;
-    return finish(push(thread, code, resumes ? take_suspended(thread) : NULL, resume->next, entry));
+    Frame *frame = push(thread, *current_frame_of(thread->state), code, resumes ? take_suspended(thread) : NULL, resume->next);
+    return finish(begin_block(frame, resume->after = open_block(code, resume->next, entry)));
 }
 
-CALLBACK(on_start) { return enter(args, 0); }
-CALLBACK(on_resume) { return enter(args, 1); }
+CALLBACK(on_start)
+{
+    Thread *thread = this_thread;
+    Code *code = code_find(args[0]);
+    Block *first = code && code->instructions ? code->instructions[POSITION(args[1])].after : NULL;
+    if (unlikely(!first || !is_routine(thread))) return enter_afresh(args, 0);
+    events.safepoints += events.counting;
+    return finish(begin_block(push(thread, *current_frame_of(thread->state), code, NULL, first->start), first));
+}
+
+CALLBACK(on_resume)
+{
+    Thread *thread = this_thread;
+    if (unlikely(!is_routine(thread))) return enter_afresh(args, 1);
+    PyFrame *current = *current_frame_of(thread->state);
+    Frame *frame = *suspended_place(current);
+    Block *next = frame && frame->frame == current && frame->is_suspended ? frame->code->instructions[POSITION(args[1])].after : NULL;
+    if (unlikely(!next)) return enter_afresh(args, 1);
+    events.safepoints += events.counting;
+    frame->is_suspended = 0;
+    return finish(begin_block(push(thread, current, frame->code, frame, next->start), next));
+}
 
 CALLBACK(on_throw)
 {
@@ -50,7 +77,7 @@ CALLBACK(on_throw)
     Code *code = recorder.stepping ? code_find(args[0]) : NULL;
     if (!code) return Py_None;
     if (recorder_enter(thread) < 0) return NULL;
-    return finish(push(thread, code, take_suspended(thread), code->instructions[POSITION(args[1])].first, ENTRY_CONTINUES));
+    return finish(push_at(thread, code, take_suspended(thread), code->instructions[POSITION(args[1])].first));
 }
 
 HOT PyObject *leave(PyObject *const *args, int op)
@@ -58,8 +85,9 @@ HOT PyObject *leave(PyObject *const *args, int op)
     Thread *thread = running_thread();
     int position = POSITION(args[1]), found = on_top(thread, args[0], position);
     if (unlikely(found <= 0)) return finish(found);
-    end_step(thread->top, thread->top->code->instructions[position].first, op == OP_UNWIND ? END_DURING : END_AFTER);
-    return finish(pop(thread, op, op == OP_UNWIND ? NULL : args[2]));
+    if (op != OP_UNWIND) return finish(pop(thread, op, args[2], end_last_step(thread->top, position) || op == OP_RETURN));
+    end_step(thread->top, thread->top->code->instructions[position].first, END_DURING);
+    return finish(pop(thread, op, NULL, 1));
 }
 
 CALLBACK(on_return) { return leave(args, OP_RETURN); }
@@ -88,13 +116,14 @@ APART static PyObject *branch_afresh(PyObject *const *args)
     end_step(thread->top, 0, END_NATURAL);
     make_way();
     Block *next = open_block(code, target->first, source->line != target->line ? ENTRY_NEW_LINE : 0);
-    if (open) open->edges[open->edges[0].next && open->edges[0].to != to] = (Edge){from, to, safepoints, closed, next};
+    Edge *edges = open ? open->exits->edges : NULL;
+    if (edges) edges[edges[0].next && edges[0].to != to] = (Edge){from, to, safepoints, closed, next};
     return finish(begin_block(thread->top, next));
 }
 
 APART static PyObject *follow_edge(Frame *frame, Edge *edge)
 {
-    record_block(frame, edge->closed);
+    if (edge->closed->work & ~frame->called) record_work(frame, edge->closed);
     make_way();
     return finish(begin_block(frame, edge->next));
 }
@@ -106,7 +135,8 @@ CALLBACK(on_branch)
     if (unlikely(thread != recorder.thread || thread->foreign || !recorder.token || !recorder.stepping)) return branch_afresh(args);
     Frame *frame = thread->top;
     int to = POSITION(args[2]);
-    Edge *edge = &recorder.open->edges[recorder.open->edges[0].to != to];
+    Edge *edge = recorder.open->exits->edges;
+    edge += edge->to != to;
     if (unlikely(edge->to != to || edge->from != POSITION(args[1]) || !edge->next)) return branch_afresh(args);
     if (unlikely(frame->frame != *current_frame_of(thread->state) || (PyObject *)frame->code->object != args[0]))
         return branch_afresh(args);
@@ -116,7 +146,7 @@ CALLBACK(on_branch)
     }
     name_step(edge->closed);
     uint8_t *cursor = sink.cursor;
-    if (edge->closed->work || unlikely(cursor > sink.full || cursor > sink.limit || recorder.step + 1 >= recorder.alarm))
+    if (edge->closed->work & ~frame->called || unlikely(cursor > sink.full || cursor > sink.limit || recorder.step + 1 >= recorder.alarm))
         return follow_edge(frame, edge);
     open_step_at(cursor, frame, edge->next);
     return Py_None;
@@ -179,8 +209,7 @@ CALLBACK(on_raise)
         if (!PyErr_GivenExceptionMatches(args[2], PyExc_GeneratorExit)) rescan_variables(frame);
     }
     sink.cursor = put_int(put_int(put_op(OP_RAISE), entry->origin - 1), Py_MAX(at->line, 0));
-    put_value(args[2]);
-    settle();
+    put_settled(args[2]);
     publish();
     return Py_None;
 }

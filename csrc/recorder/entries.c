@@ -32,7 +32,11 @@ static void release(uint32_t *cell)
 {
     Entry *entry = entry_at(*cell);
     if (entry->role == ROLE_TYPE) type_forget(entry->data);
-    if (entry->role == ROLE_GENERATOR) frame_free(entry->data);
+    if (entry->role == ROLE_GENERATOR) {
+        Frame *frame = entry->data;
+        if (frame->is_suspended) frame_free(frame);
+        else frame->generator = NULL; /* its end went unseen, so a thread's stack still holds the frame */
+    }
     *entry = (Entry){.id = free_entries};
     free_entries = *cell;
     *cell = 0;

@@ -6,6 +6,7 @@ PyObject *DISABLE;
 
 uint32_t first_chunk;
 long coarse_time;
+Frame *lately_suspended[256]; /* by the address of the interpreter's frame; a Frame's memory is never freed */
 
 static int64_t logged_time;
 
@@ -16,6 +17,36 @@ COLD void log_time(void)
     int64_t time = (int64_t)(now_ns() - events.started) / 1000000;
     uint8_t record[18];
     if (time > logged_time) sink_append(STREAM_TIMES, record, put_uint(put_uint(record, recorder.step + 1), logged_time = time) - record);
+}
+
+void cut_afresh(Frame *frame)
+{
+    int position = position_of(frame);
+    if (recorder.token) {
+        Block *closed = closed_block(frame->code, recorder.open, position, END_DURING);
+        Exits *exits = recorder.open->exits;
+        if (frame->pinned < 0) exits->cut_address = frame_address(frame->frame), exits->cut = closed, exits->cut_position = position;
+        close_step(frame, closed);
+    }
+    frame->start = position;
+    frame->called = 0;
+}
+
+/* The frame of the running generator, if it has yielded before. */
+Frame *take_suspended(Thread *thread)
+{
+    PyObject *generator = frame_generator(*current_frame_of(thread->state));
+    Entry *entry = generator ? entry_find(object_block(generator)) : NULL;
+    Frame *frame = entry && entry->role == ROLE_GENERATOR ? entry->data : NULL;
+    if (!frame || !frame->is_suspended) return NULL;
+    frame->is_suspended = 0;
+    return frame;
+}
+
+/* Enter the running frame in the middle of an instruction. */
+int push_at(Thread *thread, Code *code, Frame *frame, int start)
+{
+    return begin_step(push(thread, *current_frame_of(thread->state), code, frame, start), start, ENTRY_CONTINUES);
 }
 
 void put_frame(int op, Frame *frame)
@@ -145,7 +176,7 @@ static int switch_greenlet(Thread *thread, PyFrame **current)
     int status = 0;
     while (count-- && status == 0) {
         *current = resumed[count]->frame;
-        status = push(thread, resumed[count]->code, resumed[count], resumed[count]->start, ENTRY_CONTINUES);
+        status = push_at(thread, resumed[count]->code, resumed[count], resumed[count]->start);
     }
     *current = running;
     free(resumed);
@@ -167,10 +198,10 @@ COLD int catch_up(Thread *thread, PyObject *object, int position)
         known = thread->top;
     }
     while (known && (known->frame != current || known->code != code)) known = known->parent;
-    if (!known) return push(thread, code, take_suspended(thread), code->instructions[position].first, ENTRY_CONTINUES) < 0 ? -1 : 1;
+    if (!known) return push_at(thread, code, take_suspended(thread), code->instructions[position].first) < 0 ? -1 : 1;
     while (thread->top != known) {
         end_step(thread->top, thread->top->start, END_DURING);
-        if (pop(thread, OP_UNWIND, NULL) < 0) return -1;
+        if (pop(thread, OP_UNWIND, NULL, 1) < 0) return -1;
     }
     return 1;
 }

@@ -8,10 +8,14 @@
 
 extern uint32_t first_chunk; /* of this process's own log */
 extern long coarse_time;
+extern Frame *lately_suspended[256];
 
 void log_time(void);
 void put_frame(int op, Frame *frame);
 void next_chunk(void);
+void cut_afresh(Frame *frame);
+int push_at(Thread *thread, Code *code, Frame *frame, int start);
+Frame *take_suspended(Thread *thread);
 int sound_alarm(Frame *frame);
 int catch_up(Thread *thread, PyObject *object, int position);
 
@@ -27,7 +31,7 @@ HOT int position_of(Frame *frame)
 
 HOT void note_time(void)
 {
-    struct timespec now;
+    static struct timespec now; /* on the stack, it would cost every call a canary */
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     if (likely(now.tv_nsec == coarse_time)) return;
     coarse_time = now.tv_nsec;
@@ -53,8 +57,8 @@ HOT void make_way(void)
 /* The token first names an open block, which is what a crash leaves. The step's end puts the real one there. */
 HOT void open_step_at(uint8_t *token, Frame *frame, Block *open)
 {
-    frame->start = open->start;
-    frame->entry = open->entry;
+    int start = open->start, entry = open->entry;
+    frame->start = start, frame->entry = entry;
     memcpy(token, open->token, sizeof open->token);
     recorder.open = open;
     recorder.token = token;
@@ -77,32 +81,43 @@ HOT void name_step(Block *closed)
     recorder.token = NULL;
 }
 
-HOT void record_block(Frame *frame, Block *block)
+HOT void close_step(Frame *frame, Block *closed)
 {
-    if (block->work & WORK_EFFECTS && !(frame->called && block->call_effects == block->effect_count)) record_effects(frame, block);
-    if (unlikely(block->work & WORK_FOLLOWED)) record_followed(frame, block);
-    if (block->work & WORK_SLOTS) record_slots(frame, block);
-    if (block->work & WORK_CELLS) {
-        if (frame->cells_seen != cell_stores) record_cells(frame);
-        frame->cells_seen = cell_stores += block->stores_cell;
-    }
+    name_step(closed);
+    if (closed->work & ~frame->called) record_work(frame, closed);
 }
 
 HOT void end_step(Frame *frame, int end, int how)
 {
-    if (unlikely(!recorder.token)) return;
-    Block *block = closed_block(frame->code, recorder.open, end, how);
-    name_step(block);
-    if (block->work) record_block(frame, block);
+    if (likely(recorder.token)) close_step(frame, closed_block(frame->code, recorder.open, end, how));
 }
 
-/* Other recorded code is about to run while this frame is in the middle of an instruction. */
-HOT void cut_step(Frame *frame)
+/* The frame returns or yields. Tells whether the step can have taken any time. */
+HOT int end_last_step(Frame *frame, int position)
 {
-    int position = position_of(frame);
-    end_step(frame, position, END_DURING);
+    if (unlikely(!recorder.token)) return 1;
+    Exits *exits = recorder.open->exits;
+    if (unlikely(exits->left_position != position || !exits->left)) {
+        exits->left = closed_block(frame->code, recorder.open, frame->code->instructions[position].first, END_AFTER);
+        exits->left_position = position;
+    }
+    Block *closed = exits->left;
+    close_step(frame, closed);
+    return !(closed->relays & frame->called);
+}
+
+/* Other recorded code is about to run while this frame is in the middle of an instruction.
+ * Tells whether the step only relayed. */
+HOT int cut_step(Frame *frame)
+{
+    Exits *exits = recorder.token && frame->pinned < 0 ? recorder.open->exits : NULL;
+    if (unlikely(!exits || exits->cut_address != frame_address(frame->frame))) return cut_afresh(frame), 0;
+    Block *closed = exits->cut;
+    int position = exits->cut_position;
+    close_step(frame, closed);
     frame->start = position;
     frame->called = 0;
+    return closed->relays;
 }
 
 HOT int continue_step(Thread *thread)
@@ -145,18 +160,20 @@ HOT void put_call(Frame *frame)
     record_afresh(frame);
 }
 
-/* `frame` is that of a generator which ran before, or NULL. */
-HOT int push(Thread *thread, Code *code, Frame *frame, int start, int entry)
+/* `frame` is that of a generator which ran before, or NULL. Returns the new top frame, whose step is yet to begin. */
+HOT Frame *push(Thread *thread, PyFrame *current, Code *code, Frame *frame, int start)
 {
-    PyFrame *current = *current_frame_of(thread->state), *previous = current->previous;
     Frame *parent = thread->top;
-    if (parent) {
-        cut_step(parent);
+    int took_time = 1;
+    if (likely(parent)) {
+        int relayed = cut_step(parent);
+        PyFrame *previous = current->previous;
         parent->result = NULL;
         parent->called = previous == parent->frame || (code->is_initializer && previous && previous->previous == parent->frame);
+        took_time = !frame || !(relayed & parent->called);
     }
     make_way();
-    note_time();
+    if (took_time) note_time();
     int is_new = !frame || frame->chunk < first_chunk;
     if (!frame) frame = frame_new(code);
     frame->frame = current;
@@ -169,10 +186,10 @@ HOT int push(Thread *thread, Code *code, Frame *frame, int start, int entry)
         put_call(frame);
     } else {
         put_entering(OP_RESUME, frame);
-        if (frame->chunk != sink.number) restate_locals(frame);
+        if (unlikely(frame->chunk != sink.number)) restate_locals(frame);
         else if (code->has_cells && frame->cells_seen != cell_stores) record_cells(frame);
     }
-    return begin_step(frame, start, entry);
+    return frame;
 }
 
 HOT void keep_result(Frame *caller, PyObject *value)
@@ -182,35 +199,35 @@ HOT void keep_result(Frame *caller, PyObject *value)
     if (caller->result) caller->result_block = object_block(value), caller->result_id = entry->id;
 }
 
-HOT int pop(Thread *thread, int op, PyObject *value)
+HOT Frame **suspended_place(PyFrame *real) { return &lately_suspended[(uintptr_t)real * 0x9E3779B97F4A7C15ULL >> 56]; }
+
+/* The generator's entry holds the frame until either of them ends. */
+HOT void suspend(Frame *frame)
 {
-    Frame *frame = thread->top;
-    sink.cursor = put_op(op);
-    if (value) {
-        put_value(value);
-        settle();
-    }
-    thread->top = frame->parent;
-    if (thread->top && thread->top->called) keep_result(thread->top, op == OP_RETURN ? value : NULL);
-    PyObject *generator = op == OP_YIELD ? frame_generator(frame->frame) : NULL;
-    if (generator) {
-        Entry *entry = entry_of(generator);
+    if (unlikely(!frame->generator)) {
+        PyObject *generator = frame_generator(frame->frame);
+        if (!generator) return frame_free(frame);
+        Entry *entry = frame->generator = entry_of(generator);
+        if (entry->role == ROLE_GENERATOR) ((Frame *)entry->data)->generator = NULL;
         entry->role = ROLE_GENERATOR;
         entry->data = frame;
-    } else {
-        frame_free(frame);
     }
-    note_time();
-    return continue_step(thread);
+    frame->is_suspended = 1;
+    *suspended_place(frame->frame) = frame;
 }
 
-HOT Frame *take_suspended(Thread *thread)
+HOT int pop(Thread *thread, int op, PyObject *value, int took_time)
 {
-    PyObject *generator = frame_generator(*current_frame_of(thread->state));
-    Entry *entry = generator ? entry_find(object_block(generator)) : NULL;
-    if (!entry || entry->role != ROLE_GENERATOR) return NULL;
-    entry->role = ROLE_NONE;
-    return entry->data;
+    Frame *frame = thread->top, *parent = frame->parent;
+    uint8_t *p = put_op(op), *end = op == OP_UNWIND ? p : put_common(p, value);
+    sink.cursor = likely(end) ? end : p;
+    if (unlikely(!end)) put_settled(value);
+    thread->top = parent;
+    if (parent && parent->called) keep_result(parent, op == OP_RETURN ? value : NULL);
+    if (op == OP_YIELD) suspend(frame);
+    else frame_free(frame);
+    if (took_time) note_time();
+    return continue_step(thread);
 }
 
 HOT Thread *running_thread(void)

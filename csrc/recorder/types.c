@@ -257,49 +257,80 @@ static int is_plain_key(PyObject *key, int levels)
     return 1;
 }
 
-/* CPython's own probing, but an `__eq__` of the program is never asked. */
+static inline Py_ssize_t index_at(PyDictKeysObject *keys, size_t i)
+{
+    const void *indices = keys->dk_indices;
+    int bits = DK_LOG_SIZE(keys);
+    return bits < 8    ? ((const int8_t *)indices)[i]
+           : bits < 16 ? ((const int16_t *)indices)[i]
+           : bits < 32 ? ((const int32_t *)indices)[i]
+                       : ((const int64_t *)indices)[i];
+}
+
+/* CPython's own probing, but an `__eq__` of the program is never asked. Returns the entry's index, or -1. */
+static inline Py_ssize_t dict_index(PyDictKeysObject *keys, PyObject *key, Py_hash_t hash)
+{
+    if (DK_IS_UNICODE(keys) && !PyUnicode_CheckExact(key)) return -1;
+    size_t mask = ((size_t)1 << DK_LOG_SIZE(keys)) - 1, perturb = (size_t)hash;
+    for (size_t i = perturb & mask;; perturb >>= 5, i = (i * 5 + perturb + 1) & mask) {
+        Py_ssize_t index = index_at(keys, i);
+        if (index == DKIX_EMPTY) return -1;
+        if (index < 0) continue;
+        PyObject *other = DK_IS_UNICODE(keys) ? DK_UNICODE_ENTRIES(keys)[index].me_key : DK_ENTRIES(keys)[index].me_key;
+        if (other == key) return index;
+        if (hash == (DK_IS_UNICODE(keys) ? ((PyASCIIObject *)other)->hash : DK_ENTRIES(keys)[index].me_hash)
+            && Py_TYPE(key) == Py_TYPE(other) && is_plain_key(key, 2) && is_plain_key(other, 2)
+            && PyObject_RichCompareBool(key, other, Py_EQ) > 0)
+            return index;
+    }
+}
+
+static inline PyObject *value_at(PyDictObject *dict, Py_ssize_t index)
+{
+    PyDictKeysObject *keys = dict->ma_keys;
+    return index < 0             ? NULL
+           : dict->ma_values     ? dict->ma_values->values[index]
+           : DK_IS_UNICODE(keys) ? DK_UNICODE_ENTRIES(keys)[index].me_value
+                                 : DK_ENTRIES(keys)[index].me_value;
+}
+
 PyObject *dict_lookup(PyObject *dict, PyObject *key, Py_hash_t hash)
 {
+    return value_at((PyDictObject *)dict, dict_index(((PyDictObject *)dict)->ma_keys, key, hash));
+}
+
+/* The item under a name from the code, borrowed. `hint` remembers where it was found last. */
+PyObject *named_item(PyObject *dict, PyObject *name, int *hint)
+{
     PyDictKeysObject *keys = ((PyDictObject *)dict)->ma_keys;
-    if (DK_IS_UNICODE(keys)) return PyUnicode_CheckExact(key) ? PyDict_GetItem(dict, key) : NULL;
-    int bits = DK_LOG_SIZE(keys);
-    size_t mask = ((size_t)1 << bits) - 1, perturb = (size_t)hash;
-    for (size_t i = perturb & mask;; perturb >>= 5, i = (i * 5 + perturb + 1) & mask) {
-        const void *indices = keys->dk_indices;
-        Py_ssize_t index = bits < 8    ? ((const int8_t *)indices)[i]
-                           : bits < 16 ? ((const int16_t *)indices)[i]
-                           : bits < 32 ? ((const int32_t *)indices)[i]
-                                       : ((const int64_t *)indices)[i];
-        if (index == DKIX_EMPTY) return NULL;
-        if (index < 0) continue;
-        PyDictKeyEntry *entry = &DK_ENTRIES(keys)[index];
-        if (entry->me_key == key
-            || (entry->me_hash == hash && Py_TYPE(key) == Py_TYPE(entry->me_key) && is_plain_key(key, 2)
-                && is_plain_key(entry->me_key, 2) && PyObject_RichCompareBool(key, entry->me_key, Py_EQ) > 0))
-            return entry->me_value;
-    }
+    if (DK_IS_UNICODE(keys) && *hint < keys->dk_nentries && DK_UNICODE_ENTRIES(keys)[*hint].me_key == name)
+        return value_at((PyDictObject *)dict, *hint);
+    Py_hash_t hash = ((PyASCIIObject *)name)->hash;
+    Py_ssize_t index = dict_index(keys, name, hash != -1 ? hash : PyObject_Hash(name));
+    if (index >= 0) *hint = (int)(index & INT_MAX);
+    return value_at((PyDictObject *)dict, index);
 }
 
 PyObject *dict_item(PyObject *dict, PyObject *key)
 {
+    if (is_small_int(key) && small_int(key) != -1) return dict_lookup(dict, key, small_int(key));
     if (is_plain_key(key, 2)) return dict_lookup(dict, key, PyObject_Hash(key));
     Entry *entry = Py_TYPE(key)->tp_hash == identity_hash ? entry_find(object_block(key)) : NULL;
     return entry && entry->hash ? dict_lookup(dict, key, entry->hash) : NULL;
 }
 
-/* A stored attribute, borrowed. `hint` remembers where it was found last. */
-PyObject *attribute_of(PyObject *object, Type *type, PyObject *name, int *hint)
+/* As `attribute_of`, when its hint is wrong. */
+PyObject *find_attribute(PyObject *object, Type *type, PyObject *name, int *hint)
 {
     PyDictValues *values = inline_values(object);
     if (values) {
         PyDictKeysObject *keys = shared_keys(object);
         PyDictUnicodeEntry *entries = DK_UNICODE_ENTRIES(keys);
-        if (likely(*hint < keys->dk_nentries && entries[*hint].me_key == name)) return values->values[*hint];
         for (int i = 0; i < keys->dk_nentries; i++)
             if (entries[i].me_key == name) return values->values[*hint = i];
     }
     for (int i = 0; i < type->member_count; i++)
-        if (type->members[i].name == name) return *(PyObject **)((char *)object + type->members[i].offset);
+        if (type->members[i].name == name) return *(PyObject **)((char *)object + type->members[*hint = i].offset);
     PyObject *dict = values ? NULL : instance_dict(object);
-    return dict && PyDict_Check(dict) ? dict_lookup(dict, name, PyObject_Hash(name)) : NULL;
+    return dict && PyDict_Check(dict) ? named_item(dict, name, hint) : NULL;
 }

@@ -21,6 +21,7 @@ Recent recent_objects[1024];
 
 static struct {
     PyObject *object;
+    Entry *entry;
     int levels;
 } pending[PENDING];
 static int levels_below = LEVELS; /* for objects met now */
@@ -28,7 +29,7 @@ static int parts_left;
 static int rescanning;
 static int64_t rescan_credit = RESCAN_CREDIT, rescan_step;
 
-HOT void put_any(PyObject *value);
+static void put_other(PyObject *value);
 
 static inline uint8_t *put_tag(uint8_t *p, int fields, int tag)
 {
@@ -92,18 +93,46 @@ static inline void wish_described(PyObject *object, Entry *entry)
     int wanted = entry->chunk == sink.number ? entry->depth < levels_below || is_stale : levels_below > 0;
     if (!wanted || pending_count == PENDING) return;
     pending[pending_count].object = object;
+    pending[pending_count].entry = entry;
     pending[pending_count++].levels = Py_MAX(levels_below, 1);
+}
+
+/* The entry of an object that has an identity, with its id. */
+HOT Entry *identify(PyObject *object)
+{
+    Entry *entry = entry_of(object);
+    if (!entry->id) entry->id = ++object_count;
+    *recent_place(object) = (Recent){object, entry, entry->id};
+    return entry;
 }
 
 /* The id of a value that has an identity, or 0. `settle` then describes it, if that is needed. */
 uint32_t meet_object(PyObject *object)
 {
-    if (!HAS_IDENTITY(type_of(object)->shape)) return 0;
-    Entry *entry = entry_of(object);
-    if (!entry->id) entry->id = ++object_count;
-    *recent_place(object) = (Recent){object, entry, entry->id};
+    Entry *entry = recent_entry(object);
+    if (!entry && !HAS_IDENTITY(type_of(object)->shape)) return 0;
+    if (!entry) entry = identify(object);
     if (entry->chunk != sink.number || entry->epoch != epoch || entry->depth < LEVELS) wish_described(object, entry);
     return entry->id;
+}
+
+/* Writes a value at `p`, which stands for the cursor, and returns the new cursor. */
+HOT uint8_t *put_nested(uint8_t *p, PyObject *value)
+{
+    uint8_t *end = likely(value && p <= sink.limit) ? put_common(p, value) : NULL;
+    if (likely(end)) return end;
+    sink.cursor = p;
+    uint32_t id = value ? meet_object(value) : 0;
+    if (id) return put_reference(room(), id);
+    put_other(value);
+    return room();
+}
+
+static void put_each(PyObject *const *items, Py_ssize_t count)
+{
+    uint8_t *p = sink.cursor;
+    for (PyObject *const *end = items + count; items < end; items++) p = put_nested(p, *items);
+    sink.cursor = p;
 }
 
 static void begin_parts(Type *type, Py_ssize_t length, Py_ssize_t count)
@@ -116,7 +145,7 @@ static void put_parts(Type *type, Py_ssize_t length, PyObject *const *items, Py_
     count = Py_MIN(Py_MIN(count, ITEMS), parts_left);
     parts_left -= (int)count;
     begin_parts(type, length, count);
-    for (Py_ssize_t i = 0; i < count; i++) put_any(items[i]);
+    put_each(items, count);
 }
 
 static int set_items(PyObject *object, PyObject **items)
@@ -143,11 +172,10 @@ static int dict_items(PyObject *object, PyObject **items)
             items[count++] = key, items[count++] = value;
     } else {
         PyDictKeysObject *keys = dict->ma_keys;
-        for (Py_ssize_t i = 0; i < keys->dk_nentries && i < TABLE_SLOTS && count < 2 * ITEMS; i++) {
-            if (DK_IS_UNICODE(keys)) key = DK_UNICODE_ENTRIES(keys)[i].me_key, value = DK_UNICODE_ENTRIES(keys)[i].me_value;
-            else key = DK_ENTRIES(keys)[i].me_key, value = DK_ENTRIES(keys)[i].me_value;
-            if (value) items[count++] = key, items[count++] = value;
-        }
+        PyObject **pair = DK_IS_UNICODE(keys) ? &DK_UNICODE_ENTRIES(keys)->me_key : &DK_ENTRIES(keys)->me_key;
+        size_t stride = (DK_IS_UNICODE(keys) ? sizeof(PyDictUnicodeEntry) : sizeof(PyDictKeyEntry)) / sizeof *pair;
+        for (Py_ssize_t left = Py_MIN(keys->dk_nentries, TABLE_SLOTS); left-- && count < 2 * ITEMS; pair += stride)
+            if (pair[1]) items[count++] = pair[0], items[count++] = pair[1];
     }
     return count;
 }
@@ -158,7 +186,7 @@ static void put_pairs(PyObject *value, Type *type)
     int found = dict_items(value, items), count = Py_MIN(found, parts_left & ~1);
     parts_left -= count;
     begin_parts(type, PyDict_GET_SIZE(value), count);
-    for (int i = 0; i < count; i++) put_any(items[i]);
+    put_each(items, count);
 }
 
 /* A time's repr asks its time zone for a repr, and that may be the program's. */
@@ -236,7 +264,7 @@ static void put_packed(PyObject *value, Type *type)
     release_buffer(value, type, &view);
 }
 
-APART static void put_other(PyObject *value)
+static void put_other(PyObject *value)
 {
     PyObject *items[ITEMS];
     if (!value) return (void)(sink.cursor = put_tag(room(), 1, VALUE_UNBOUND));
@@ -272,9 +300,16 @@ APART static void put_other(PyObject *value)
     }
 }
 
-HOT void put_any(PyObject *value)
+void put_value(PyObject *value)
 {
-    if (!put_common(value)) put_other(value);
+    parts_left = TUPLE_ITEMS;
+    sink.cursor = put_nested(sink.cursor, value);
+}
+
+void put_settled(PyObject *value)
+{
+    put_value(value);
+    settle();
 }
 
 void put_uncommon(PyObject *value)
@@ -288,7 +323,7 @@ static inline void put_sizes(Py_ssize_t length, Py_ssize_t count) { sink.cursor 
 static void put_items(Py_ssize_t length, PyObject *const *items, Py_ssize_t count)
 {
     put_sizes(length, count);
-    for (Py_ssize_t i = 0; i < count; i++) put_any(items[i]);
+    put_each(items, count);
 }
 
 static void put_collection(PyObject *object, Type *type, Py_ssize_t length, PyObject *const *items, Py_ssize_t count)
@@ -296,9 +331,9 @@ static void put_collection(PyObject *object, Type *type, Py_ssize_t length, PyOb
     if (!type->extra) return put_items(length, items, count);
     PyObject *extra = Py_TYPE(type->extra)->tp_descr_get(type->extra, object, NULL);
     put_sizes(length, count + 1);
-    put_any(extra);
+    put_each(&extra, 1);
     Py_XDECREF(extra);
-    for (Py_ssize_t i = 0; i < count; i++) put_any(items[i]);
+    put_each(items, count);
 }
 
 static void put_attributes(PyObject *object, Type *type)
@@ -309,8 +344,9 @@ static void put_attributes(PyObject *object, Type *type)
     int count = 0;
     for (int i = 0; i < type->member_count; i++) {
         if (!(value = *(PyObject **)((char *)object + type->members[i].offset))) continue;
-        if (count < ATTRIBUTES) names[count] = name_id(type->members[i].name), values[count++] = value;
-        length++;
+        if (length++ >= ATTRIBUTES) continue;
+        if (!type->members[i].id) type->members[i].id = name_id(type->members[i].name) + 1;
+        names[count] = type->members[i].id - 1, values[count++] = value;
     }
     PyDictValues *inlined = inline_values(object);
     PyObject *dict = inlined ? NULL : instance_dict(object);
@@ -328,10 +364,9 @@ static void put_attributes(PyObject *object, Type *type)
             if (PyUnicode_CheckExact(name)) names[count] = name_id(name), values[count++] = value;
     }
     put_sizes(length, 2 * count);
-    for (int i = 0; i < count; i++) {
-        sink.cursor = put_uint(room(), names[i]);
-        put_any(values[i]);
-    }
+    uint8_t *p = sink.cursor;
+    for (int i = 0; i < count; i++) p = put_nested(put_uint(p, names[i]), values[i]);
+    sink.cursor = p;
 }
 
 static void put_array_items(PyObject *object, Type *type)
@@ -394,10 +429,8 @@ static void put_contents(PyObject *object, Type *type)
 }
 
 /* Write the object out, and take that back if the chunk already says the same. */
-static void describe(PyObject *object, Type *type, Look look, int levels)
+static void describe(PyObject *object, Entry *entry, Type *type, Look look, int levels)
 {
-    Entry *entry = entry_of(object);
-    if (!entry->id) entry->id = ++object_count;
     uint8_t *start = room(), *contents = put_uint(put_uint(start + 1, entry->id), type->id);
     int described = entry->chunk == sink.number;
     entry->depth = (uint8_t)(described ? Py_MAX(entry->depth, levels) : levels);
@@ -408,7 +441,7 @@ static void describe(PyObject *object, Type *type, Look look, int levels)
     put_contents(object, type);
     levels_below = LEVELS;
     if (unlikely(sink.cursor < contents)) return; /* the sink gave up and went back to its start */
-    uint64_t print = checksum(contents, sink.cursor - contents) | 1;
+    uint64_t print = fingerprint(contents, sink.cursor) | 1;
     int differs = entry->print ? entry->print != print : look != LOOK_SEEN && described;
     if (described && print == entry->print && look != LOOK_CHANGED) sink.cursor = start;
     else *start = (uint8_t)(differs || look == LOOK_CHANGED ? OP_MUTATED : OP_OBJECT);
@@ -427,10 +460,10 @@ void describe_pending(int budget)
 {
     for (int i = 0; i < pending_count; i++) {
         PyObject *object = pending[i].object;
-        Entry *entry = entry_of(object);
+        Entry *entry = pending[i].entry;
         int described = entry->chunk == sink.number;
         if (described && entry->epoch == epoch && entry->depth >= pending[i].levels) continue;
-        if (budget-- > 0) describe(object, type_of(object), LOOK_SEEN, pending[i].levels);
+        if (budget-- > 0) describe(object, entry, type_of(object), LOOK_SEEN, pending[i].levels);
         else if (rescanning && described) mark_unknown(object, entry);
         else if (!rescanning) break;
     }
@@ -444,7 +477,8 @@ void look_at(PyObject *object, Look look, int deep)
     if (!HAS_IDENTITY(type->shape)) return;
     if (deep) epoch++;
     rescanning = deep;
-    describe(object, type, look, LEVELS);
+    Entry *entry = recent_entry(object);
+    describe(object, entry ? entry : identify(object), type, look, LEVELS);
     rescanning = 0;
     if (pending_count) describe_pending(OBJECTS_PER_VALUE);
 }

@@ -66,14 +66,15 @@ typedef struct {
     PyObject *extra; /* the C descriptor of a deque's maxlen or a defaultdict's factory, which a repr shows */
     int member_count;
     uint32_t key_names[SHARED_KEYS_MAX_SIZE + 2]; /* the id, plus 1, of each attribute that its instances keep inline */
-    struct { Py_ssize_t offset; PyObject *name; } members[];
+    struct { Py_ssize_t offset; PyObject *name; uint32_t id; } members[]; /* as `key_names` */
 } Type;
 
 extern Type *type_cache[1024];
 Type *type_learn(PyTypeObject *type);
 void type_forget(Type *type);
 uint32_t name_id(PyObject *name);
-PyObject *attribute_of(PyObject *object, Type *type, PyObject *name, int *hint);
+PyObject *find_attribute(PyObject *object, Type *type, PyObject *name, int *hint);
+PyObject *named_item(PyObject *dict, PyObject *name, int *hint);
 PyObject *dict_lookup(PyObject *dict, PyObject *key, Py_hash_t hash);
 PyObject *dict_item(PyObject *dict, PyObject *key);
 uint8_t *put_text(uint8_t *p, PyObject *text, Py_ssize_t length);
@@ -85,6 +86,19 @@ static inline Type *type_of(PyObject *object)
 {
     Type *type = type_cache[(uintptr_t)Py_TYPE(object) >> 4 & 1023];
     return likely(type && type->type == Py_TYPE(object)) ? type : type_learn(Py_TYPE(object));
+}
+
+/* A stored attribute, borrowed. `hint` remembers where it was found last. */
+HOT PyObject *attribute_of(PyObject *object, Type *type, PyObject *name, int *hint)
+{
+    PyDictValues *values = inline_values(object);
+    if (values) {
+        PyDictKeysObject *keys = shared_keys(object);
+        if (likely(*hint < keys->dk_nentries && DK_UNICODE_ENTRIES(keys)[*hint].me_key == name)) return values->values[*hint];
+    } else if (*hint < type->member_count && type->members[*hint].name == name) {
+        return *(PyObject **)((char *)object + type->members[*hint].offset);
+    }
+    return find_attribute(object, type, name, hint);
 }
 
 static inline int is_small_int(PyObject *value)
@@ -101,7 +115,9 @@ typedef enum { LOOK_SEEN, LOOK_MAYBE, LOOK_CHANGED } Look;
 extern uint16_t epoch; /* moves on whenever library code may have changed objects behind our back */
 extern int pending_count;
 extern uint32_t object_count;
+void put_value(PyObject *value);
 void put_uncommon(PyObject *value);
+void put_settled(PyObject *value); /* and describe the objects that it refers to */
 void describe_pending(int budget);
 void look_at(PyObject *object, Look look, int deep);
 void rescan_begin(void);
@@ -138,31 +154,59 @@ HOT uint32_t recent_id(PyObject *object)
 
 uint32_t meet_object(PyObject *object);
 
+HOT uint8_t *put_numbered(uint8_t *p, int op, int number)
+{
+    *p = (uint8_t)op;
+    return put_uint(p + 1, (unsigned)number);
+}
+
 static inline uint8_t *put_reference(uint8_t *p, uint32_t id)
 {
     p[0] = 0x92, p[1] = 0;
     return put_uint(p + 2, id);
 }
 
-/* Writes the value if it is of a kind that most are. */
-HOT int put_common(PyObject *value)
+HOT int is_short_text(PyObject *value)
 {
-    if (unlikely(!value)) return 0;
-    uint8_t *p = room();
-    uint32_t id;
-    if (is_small_int(value)) p = put_int(p, small_int(value));
-    else if (PyFloat_CheckExact(value)) p = put_double(p, PyFloat_AS_DOUBLE(value));
-    else if (value == Py_None) *p++ = 0xc0;
-    else if (PyBool_Check(value)) *p++ = 0xc2 + (value == Py_True);
-    else if ((id = recent_id(value)) || (id = meet_object(value))) p = put_reference(p, id);
-    else return 0;
-    sink.cursor = p;
-    return 1;
+    return PyUnicode_CheckExact(value) && PyUnicode_IS_COMPACT_ASCII(value) && PyUnicode_GET_LENGTH(value) < 32;
 }
 
-HOT void put_value(PyObject *value)
+/* Calling memcpy would make every caller save its registers. */
+HOT uint8_t *put_short_text(uint8_t *p, PyObject *text)
 {
-    if (!put_common(value)) put_uncommon(value);
+    size_t size = (size_t)PyUnicode_GET_LENGTH(text);
+    const uint8_t *from = (const uint8_t *)((PyASCIIObject *)text + 1);
+    *p++ = 0xa0 | (uint8_t)size;
+    if (size >= 16) memcpy(p, from, 16), memcpy(p + size - 16, from + size - 16, 16);
+    else if (size >= 8) memcpy(p, from, 8), memcpy(p + size - 8, from + size - 8, 8);
+    else if (size >= 4) memcpy(p, from, 4), memcpy(p + size - 4, from + size - 4, 4);
+    else if (size) p[0] = from[0], p[size / 2] = from[size / 2], p[size - 1] = from[size - 1];
+    return p + size;
+}
+
+/* Writes at most 32 bytes, if the value is of a kind that most are and needs no describing. Otherwise returns NULL.
+ * The place is passed along because the compiler must take `sink.cursor` to change with every byte that is written. */
+HOT uint8_t *put_common(uint8_t *p, PyObject *value)
+{
+    uint32_t id;
+    if (is_small_int(value)) return put_int(p, small_int(value));
+    if (PyFloat_CheckExact(value)) return put_double(p, PyFloat_AS_DOUBLE(value));
+    if (value == Py_None) return *p = 0xc0, p + 1;
+    if (PyBool_Check(value)) return *p = 0xc2 + (value == Py_True), p + 1;
+    if (is_short_text(value)) return put_short_text(p, value);
+    return (id = recent_id(value)) ? put_reference(p, id) : NULL;
+}
+
+/* Tells whether two pieces of the open chunk are equal. It is faster than `checksum`, and clears what follows `end`. */
+HOT uint64_t fingerprint(const uint8_t *p, uint8_t *end)
+{
+    uint64_t sum = (uint64_t)(end - p), word[2];
+    for (memset(end, 0, 16); p < end; p += 16) {
+        memcpy(word, p, 16);
+        __uint128_t product = (__uint128_t)(word[0] ^ 0xC13FA9A902A6328FULL) * (word[1] ^ sum ^ 0x91E10DA5C79E7B1DULL);
+        sum = sum * 0x9E3779B97F4A7C15ULL + ((uint64_t)product ^ (uint64_t)(product >> 64));
+    }
+    return sum;
 }
 
 /* Describe the objects that the values just written refer to. */
