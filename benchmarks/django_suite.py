@@ -33,7 +33,7 @@ def main(source, *arguments):
     with started_postgres() as server:
         settings = {"ENGINE": "psql", "USER_POSTGRES": "app", "PASSWORD": "secret", "HOST": "127.0.0.1"}
         environment = {f"DATABASE_{name}": value for name, value in settings.items()}
-        environment["DATABASE_PORT_POSTGRES"] = str(server.port)
+        environment |= {"DATABASE_PORT_POSTGRES": str(server.port), "DJANGO_SETTINGS_MODULE": "tests.settings"}
         for name, prefix in (("plain", []), ("recorded", [tool, "record", "-q", "-o", recording])):
             printed, seconds = run([*prefix, *tests], source, environment)
             results.append(printed.splitlines()[-1].partition(" in ")[0])

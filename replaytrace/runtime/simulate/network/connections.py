@@ -55,6 +55,8 @@ class Connection:
         self.options: dict[tuple[Any, ...], Any] = {}
         self.upstream: Upstream | None = None
         self.awaits_handshake = False
+        # Simulating began within a TLS handshake. The program waits for the socket before it goes on with that.
+        self.is_mid_handshake = False
 
     def deliver(self, segments: list[Segment], shift: int) -> None:
         """Queue recorded segments, each due `shift` microseconds after its recorded time."""
@@ -88,7 +90,7 @@ class Connection:
         """Whether a read would return at once."""
         self.refresh()
         due = self.due()
-        return due is not None and due <= self.context.now()
+        return self.is_mid_handshake or (due is not None and due <= self.context.now())
 
     def take(self, size: int, peek: bool = False) -> tuple[bytes, Any, Any]:
         """Read from a readable connection. Return the data, its sender and its control messages."""

@@ -136,6 +136,8 @@ class SimulatedNetwork:
             else:
                 connection = self._server(channel, destination(channel), end)
                 connection.secure = secure
+                has_begun = bool(channel.session and self.context.replayed(channel.session.opened))
+                connection.is_mid_handshake = has_begun and not secure
                 connection.resume()
             connection.local = channel.local
         connection.channel = channel

@@ -74,6 +74,7 @@ class SimulatedTls:
             self._unsent = (TLS_HANDSHAKE_RECORD + b"session %d" % self._session.number).ljust(HELLO_PREFIX)
             raise _want_read()
         connection = self._connection()
+        connection.is_mid_handshake = False
         server = connection if isinstance(connection, Server) else None
         self._recorded = self._recorded_like(connection)
         outcome = self._recorded and self._recorded.handshake
