@@ -46,6 +46,7 @@ def timeline(trace: Trace) -> Timeline:
 
 
 def one_line(text: str) -> str:
+    """Return the start of a text on one line."""
     return shorten(" ".join(text[: 4 * _LINE].split()), _LINE)
 
 
