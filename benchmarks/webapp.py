@@ -1,8 +1,8 @@
 """A web app under concurrent clients: what recording costs in throughput, and whether it replays as identical.
 
-python benchmarks/webapp.py [flask] [fastapi] [--requests 1000] [--clients 8] [--repeat 3]
+python benchmarks/webapp.py [flask] [fastapi] [asyncpg] [django] [--requests 1000] [--clients 8] [--repeat 3]
 
-The app uses SQLite and a second loopback service. Both are gone when it is replayed.
+The first two apps use SQLite and a second loopback service, and the other two PostgreSQL. All are gone at the replay.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -26,7 +26,15 @@ from statistics import median
 
 import harness
 
-APPS = ("flask", "fastapi")
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.services import started_postgres
+
+APPS = ("flask", "fastapi", "asyncpg", "django")
+TABLES = """
+    drop table if exists prices, orders;
+    create unlogged table orders (id serial primary key, item text, total int);
+    create table prices as select 'item-' || n as item, 1 + n * 7 as price from generate_series(0, 49) n
+"""
 WARM_UP = 8
 
 
@@ -59,6 +67,24 @@ def price_service() -> Iterator[str]:
             server.shutdown()
 
 
+@contextmanager
+def services(app: str) -> Iterator[Callable[[], AbstractContextManager[str]]]:
+    """Give a function that readies what the app talks to for one run, and gives its address."""
+    if app in APPS[:2]:
+        yield price_service
+        return
+    import psycopg
+
+    @contextmanager
+    def emptied() -> Iterator[str]:
+        with psycopg.connect(server.url) as connection:
+            connection.execute(TABLES)
+        yield server.url
+
+    with started_postgres() as server:
+        yield emptied
+
+
 def post(port: int, path: str, count: int) -> int:
     """Make that many requests as one client, and add up the totals in the replies."""
     total = 0
@@ -73,10 +99,12 @@ def post(port: int, path: str, count: int) -> int:
     return total
 
 
-def serve(prefix: list[object], folder: Path, app: str, requests: int, clients: int) -> tuple[float, str]:
+def serve(
+    prefix: list[object], folder: Path, app: str, service: AbstractContextManager[str], requests: int, clients: int
+) -> tuple[float, str]:
     """Run the app under load. Return its requests a second, and what it printed."""
-    with price_service() as prices:
-        command = [str(word) for word in (*prefix, sys.executable, f"shop_{app}.py", prices)]
+    with service as address:
+        command = [str(word) for word in (*prefix, sys.executable, f"shop_{app}.py", address)]
         environment = os.environ | {"no_proxy": "127.0.0.1"}
         with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as server:
             assert server.stdout
@@ -95,7 +123,7 @@ def serve(prefix: list[object], folder: Path, app: str, requests: int, clients: 
                 rest = server.communicate(timeout=300)[0]
             finally:
                 server.terminate()
-    (folder / "shop.db").unlink()
+    (folder / "shop.db").unlink(missing_ok=True)
     if server.returncode or rest.split() != [str(requests + WARM_UP), str(total)]:
         raise harness.Failed(f"{app} exited {server.returncode} and printed {rest!r}; its clients paid {total}")
     return rate, first + rest
@@ -109,18 +137,19 @@ def main() -> int:
     parser.add_argument("--repeat", type=int, default=5, help="rounds (default: %(default)s)")
     args = parser.parse_args()
     print(harness.machine())
-    table = harness.Table("app", "plain, req/s", "recorded, req/s", "cost", "stored, MB", "replay")
+    table = harness.Table("app", "plain, req/s", "recorded, req/s", "cost", "`inputs` cost", "stored, MB", "replay")
     all_identical = True
     for app in args.apps or APPS:
         with harness.scratch() as folder:
             shutil.copy(Path(__file__).with_name("programs") / f"shop_{app}.py", folder)
             recording = folder / "recording"
             record = [harness.REPLAYTRACE, "record", "-q", "--force", "-o", recording]
-            plain, recorded = [], []
-            for _ in range(args.repeat):
-                plain.append(serve([], folder, app, args.requests, args.clients)[0])
-                rate, printed = serve(record, folder, app, args.requests, args.clients)
-                recorded.append(rate)
+            plain, inputs, recorded = [], [], []
+            with services(app) as service:
+                for _ in range(args.repeat):
+                    for prefix, rates in (([*record, "--detail", "inputs"], inputs), ([], plain), (record, recorded)):
+                        rate, printed = serve(prefix, folder, app, service(), args.requests, args.clients)
+                        rates.append(rate)
             try:
                 identical = harness.run([harness.REPLAYTRACE, "replay", recording], folder).stdout == printed
             except harness.Failed as problem:
@@ -134,6 +163,7 @@ def main() -> int:
                 f"{median(plain):.0f}",
                 f"{median(recorded):.0f}",
                 f"{harness.ratio(plain, recorded):.2f}x",
+                f"{harness.ratio(plain, inputs):.2f}x",
                 size,
                 verdict,
             )

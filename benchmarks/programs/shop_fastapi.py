@@ -46,7 +46,6 @@ database.execute("create table orders (item, total)")
 listener = socket.socket(proto=socket.IPPROTO_TCP)
 listener.bind(("127.0.0.1", 0))
 listener.listen()
-# uvloop, which uvicorn prefers where it is installed, does its own I/O and cannot be replayed.
 server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", log_level="error", timeout_keep_alive=120))
 print(listener.getsockname()[1], flush=True)
 server.run([listener])
