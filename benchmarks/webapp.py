@@ -77,9 +77,9 @@ def services(app: str) -> Iterator[Callable[[], AbstractContextManager[str]]]:
 
     @contextmanager
     def emptied() -> Iterator[str]:
-        with psycopg.connect(server.url) as connection:
+        with psycopg.connect(server.dsn) as connection:
             connection.execute(TABLES)
-        yield server.url
+        yield server.dsn
 
     with started_postgres() as server:
         yield emptied
