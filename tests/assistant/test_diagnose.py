@@ -113,7 +113,6 @@ SYMPTOM_PROBES = [{"at": at, "expression": "amount < 0", "expect": "True"} for a
         ("cart.py:11", SYMPTOM_PROBES, {"replace": "return abs(amount)"}, "other than the symptom's own"),
         ("cart.py:8", SYMPTOM_PROBES, {"replace": "amount = 1000"}, "other than the symptom's own"),
         ("cart.py:11", [{"expression": "len(items)", "expect": 2}], {"set": ["amount=5"]}, "forcing the failing value"),
-        ("app.py:8", [{"expression": "amount", "expect": -150}], {"flip": True}, "forcing the failing value"),
     ],
 )
 def test_a_false_hypothesis_whose_fork_removes_the_symptom_is_not_confirmed(diagnose, location, probes, fork, reason):

@@ -91,7 +91,7 @@ Before the failure, at app.py:3, `rate` was 5.
 `discount` was 3.
 There <cite at="failure">amount = 7</cite>.
 There <cite at="failure">amount = 1</cite>.
-It adds up to <cite at="app.py:10@2">total = 7</cite>.
+It adds up to <cite at="app.py:11@2">total = 7</cite>.
 So <cite at="failure">amount > 0</cite>.
 """
 
