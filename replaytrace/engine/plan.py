@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from replaytrace.engine import anchors, patch
+from replaytrace.engine import anchors
 from replaytrace.engine.changes import (
     AtMoment,
     Edited,
@@ -22,7 +22,6 @@ from replaytrace.engine.changes import (
     Schedule,
     Set,
 )
-from replaytrace.engine.checkout import Checkout
 from replaytrace.engine.describe import Described, describe, describe_input, suggestion
 from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.native import first_native_thread
@@ -232,7 +231,9 @@ def _drop_overtaken(plan: Plan, step: Described) -> None:
 def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
     for change in changes:
         if isinstance(change, Patch):
-            changed = patch.apply_patch(trace, change.diff, plan.sources, plan.notices)
+            from replaytrace.engine.patch import apply_patch  # here, so that `eval` need not load it
+
+            changed = apply_patch(trace, change.diff, plan.sources, plan.notices)
         elif isinstance(change, Edited):
             changed = _edited(trace, change, plan) if change.sources is None else dict(change.sources)
         elif isinstance(change, EditInput):
@@ -252,6 +253,7 @@ def _whole_run(trace: Trace, changes: Sequence[ForkChange], plan: Plan) -> None:
 
 def _edited(trace: Trace, change: Edited, plan: Plan) -> dict[str, bytes]:
     """Return the checkout's edits, and add a notice for each that the fork leaves out."""
+    from replaytrace.engine.checkout import Checkout
 
     def names(paths: Iterable[str]) -> str:
         return shorten(", ".join(map(trace.short, paths)), 300)

@@ -174,8 +174,6 @@ def _test(trace: ProcessLog, text: str) -> Moment:
 
 
 def _line(trace: ProcessLog, file: str, line: int, which: str) -> Iterator[Moment]:
-    import numpy as np
-
     blocks, steps = trace.blocks, trace.step_log
     positions = {
         id: [i for i, hit in enumerate(blocks[id].hits) if hit[1] == line] for id in trace.blocks_at(file, line)
@@ -186,30 +184,30 @@ def _line(trace: ProcessLog, file: str, line: int, which: str) -> Iterator[Momen
         nearest = ", ".join(map(str, sorted(sorted(ran, key=lambda other: abs(other - line))[:4])))
         verdict = "never ran" if trace.complete else "had not been recorded when the run was cut short"
         raise ReplaytraceError(f"{place} {verdict}. The nearest lines that did: {nearest or 'none'}.")
-    weights = np.zeros(len(blocks), np.int64)
-    weights[list(positions)] = [len(found) for found in positions.values()]
+    # A block may run the line more than once. This does without numpy, whose import would be most of the time.
+    masks = {len(found): bytearray(len(blocks)) for found in positions.values()}
+    for id, found in positions.items():
+        masks[len(found)][id] = 1
+    weighted = [(times, bytes(mask)) for times, mask in masks.items()]
 
-    def every() -> Iterator[Moment]:
-        for columns in trace.scan():
-            for row in weights[columns.block].nonzero()[0].tolist():
-                block = blocks[columns.block[row]]
-                yield from (_hit(columns.first + row, block, position) for position in positions[block.id])
+    def hits_in(index: int) -> int:
+        return sum([times * steps.summary(index).tally(mask, None) for times, mask in weighted])
+
+    def hits_of(index: int) -> Iterator[tuple[int, Block, int]]:
+        for step, id in enumerate(memoryview(steps.decoded(index).block).cast("i"), steps.boundaries[index]):
+            if id in positions:
+                yield from ((step, blocks[id], position) for position in positions[id])
 
     if which == "all":
-        return every()
+        return (_hit(*hit) for index in steps.readable() if hits_in(index) for hit in hits_of(index))
     seen = 0
     if which == "last" and (step := trace.find_step(trace.steps, True, blocks=positions)) is not None:
         block = trace.step(step).block
         return iter([_hit(step, block, positions[block.id][-1])])
     for index in steps.readable() if which != "last" else ():
-        ran_here, times = steps.counts(index)
-        here = int(weights[ran_here] @ times)
+        here = hits_in(index)
         if seen + here >= int(which):
-            columns = steps.columns(index)
-            totals = seen + weights[columns.block].cumsum()
-            row = int(totals.searchsorted(int(which)))
-            block = blocks[columns.block[row]]
-            return iter([_hit(columns.first + row, block, positions[block.id][int(which) - 1 - int(totals[row])])])
+            return iter([_hit(*next(itertools.islice(hits_of(index), int(which) - seen - 1, None)))])
         seen += here
     raise ReplaytraceError(f"{place} ran {count(seen, 'time')}, so there is no @{which}. {_choices(trace, seen)}")
 

@@ -190,6 +190,8 @@ def test_a_late_fork_stores_only_what_differs_and_stands_alone(recorded, base, t
     assert "shares with its parent" in ws.run("show", child, "--at", "5", code=2).stderr
 
 
+# By number, because the runtime serves the C library's functions before the sandbox sees them.
+OPENAT, LISTEN = {"x86_64": (257, 50), "aarch64": (56, 201)}[os.uname().machine]
 SHORT = """
 import ctypes, mmap, os, threading
 libc = ctypes.CDLL(None, use_errno=True)
@@ -237,12 +239,13 @@ def test_a_copy_is_confined(short, base, resumed, tmp_path):
     assert value(trace, moment, "1") == "1"
     (home,) = servers.running(None)
     for path in (tmp_path / "outside", f"{home}/work/out/main.log", f"{home}/state.json"):
-        opened = f"libc.open({os.fsencode(path)!r}, {os.O_WRONLY | os.O_CREAT}, 0o600), ctypes.get_errno()"
+        opened = f"libc.syscall({OPENAT}, -1, {os.fsencode(path)!r}, {os.O_WRONLY | os.O_CREAT}, 0), ctypes.get_errno()"
         assert value(trace, moment, opened) == "(-1, 13)"
     assert None not in resumed
     # The server's filter would end this evaluation, and one from the start lets it go on.
-    assert value(trace, moment, "libc.listen(-1, 0), ctypes.get_errno()") == "(-1, 1)"
-    assert fork(trace, [Set(moment, "libc=libc.listen(-1, 0)")], output=tmp_path / "fork").verdict == "inconclusive"
+    listen = f"libc.syscall({LISTEN}, -1, 0)"
+    assert value(trace, moment, f"{listen}, ctypes.get_errno()") == "(-1, 1)"
+    assert fork(trace, [Set(moment, f"libc={listen}")], output=tmp_path / "fork").verdict == "inconclusive"
     assert resumed[-2] is None
     assert resumed[-1] is not None
 
