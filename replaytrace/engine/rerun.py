@@ -171,7 +171,7 @@ def rerun(
             raise ReplaytraceError("Cancelled.")
         return _never_began(folder, stderr)
     finalizer.finish()
-    if fork:
+    if keep_steps:
         sharing.keep_shared(folder, trace.step_log.chunks)
     _share_blobs(trace.folder, folder)
     notes = list(Trace(folder).annotations("stop", "report"))

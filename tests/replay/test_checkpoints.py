@@ -190,11 +190,9 @@ def test_a_late_fork_stores_only_what_differs_and_stands_alone(recorded, base, t
     assert "shares with its parent" in ws.run("show", child, "--at", "5", code=2).stderr
 
 
-# By number, because the runtime serves the C library's functions before the sandbox sees them.
-OPENAT, LISTEN = {"x86_64": (257, 50), "aarch64": (56, 201)}[os.uname().machine]
 SHORT = """
 import ctypes, mmap, os, threading
-libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, handle=-1, use_errno=True)  # RTLD_NEXT goes round the recorder
 def spin():
     return [n for n in range(20)]
 spin()
@@ -239,11 +237,11 @@ def test_a_copy_is_confined(short, base, resumed, tmp_path):
     assert value(trace, moment, "1") == "1"
     (home,) = servers.running(None)
     for path in (tmp_path / "outside", f"{home}/work/out/main.log", f"{home}/state.json"):
-        opened = f"libc.syscall({OPENAT}, -1, {os.fsencode(path)!r}, {os.O_WRONLY | os.O_CREAT}, 0), ctypes.get_errno()"
+        opened = f"libc.open({os.fsencode(path)!r}, {os.O_WRONLY | os.O_CREAT}, 0), ctypes.get_errno()"
         assert value(trace, moment, opened) == "(-1, 13)"
     assert None not in resumed
     # The server's filter would end this evaluation, and one from the start lets it go on.
-    listen = f"libc.syscall({LISTEN}, -1, 0)"
+    listen = "libc.listen(-1, 0)"
     assert value(trace, moment, f"{listen}, ctypes.get_errno()") == "(-1, 1)"
     assert fork(trace, [Set(moment, f"libc={listen}")], output=tmp_path / "fork").verdict == "inconclusive"
     assert resumed[-2] is None
@@ -360,3 +358,34 @@ def test_a_recording_in_format_1(base, resumed, tmp_path):
     assert value(Trace(forked.recording), "end", "tag") == "'B'"
     assert value(trace, "end", "tag") == "'A'"
     assert resumed[-1] is not None
+
+
+LEAKY = """
+class Item:
+    pass
+
+def mean(values):
+    return sum(values) / (len(values) + 1)
+
+kept = []
+for n in range(3):  # grow
+    kept.append([Item() for _ in range(50)])
+assert mean([2, 4]) == 3
+"""
+
+
+@pytest.mark.slow
+def test_heap_and_localize_agree_with_the_start(ws, base, resumed, monkeypatch):
+    recording = replaytrace.open(ws.record_source(LEAKY, code=1))
+
+    def ask():
+        census = recording.heap("failure", since=f"app.py:{ws.line('app.py', '# grow')}@2")
+        items = [(each.count, each.growth, each.kept_by, each.sites) for each in census.types if "Item" in each.type]
+        return items, recording.localize().to_json()["suspects"][0]["line"]
+
+    served = ask()
+    assert (served[0][0][:2], served[1]) == ((150, 100), ws.line("app.py", "return sum"))
+    assert resumed[0] is not None
+    assert resumed[1:].count(None) < len(resumed[1:])
+    monkeypatch.setenv("REPLAYTRACE_CHECKPOINT_MEMORY", "0")
+    assert ask() == served

@@ -347,6 +347,7 @@ class FileOperations:
         self._put(place, self._make(FOLDER, mode)).complete = empty
 
     def mkfifo(self, path: str, mode: int) -> None:
+        """Make a named pipe."""
         self._put(self._free(path), self._make(FIFO, mode))
 
     def mksocket(self, path: str) -> None:
