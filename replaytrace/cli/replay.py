@@ -73,4 +73,9 @@ def _drifted(trace: Trace, result: Replayed) -> str:
             f"The likely cause is {' or '.join(result.native_libraries)}, which does its own input and output in "
             "native code. Record again with `--input-function MODULE:NAME` for the function that uses it."
         )
+    elif result.native_threads and at["what"] != "stop":
+        lines.append(
+            "A native library had threads of its own, whose order can change unsorted rows or a sum of floats. If so, "
+            "record with one thread, as by POLARS_MAX_THREADS=1 or duckdb's `SET threads = 1`."
+        )
     return "\n".join(lines)

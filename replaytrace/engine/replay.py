@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from threading import Event
 from typing import Any
 
-from replaytrace.engine.native import first_different_write
+from replaytrace.engine.native import first_different_write, first_native_thread
 from replaytrace.engine.rerun import Rerun, rerun
 from replaytrace.engine.suspects import native_suspects
 from replaytrace.log.compare import first_difference
@@ -33,6 +33,7 @@ class Replayed:
     processes: list[str] = field(default_factory=list)  # those that were replayed
     worker_steps: int = 0  # compared in the processes other than the first
     exception: str | None = None  # that the replay met where it drifted, and the recording did not
+    native_threads: bool = False  # whether a library had threads of its own where it drifted
 
 
 def replay(
@@ -60,6 +61,7 @@ def replay(
         if found[0] and found[1] and found[0].step >= found[1].step - 1:
             divergence = found[1]  # The steps merely end there.
         divergence = divergence or first_different_write(trace, again)
+        threaded = first_native_thread(trace) if divergence else None
         return Replayed(
             identical=divergence is None,
             first_divergence=asdict(divergence) if divergence else None,
@@ -68,6 +70,7 @@ def replay(
             complete=trace.complete,
             recording=folder if keeps else None,
             differences=_differences(trace, again, drifted=divergence is not None),
+            native_threads=bool(divergence and threaded is not None and threaded <= divergence.step),
             native_libraries=native_suspects(trace) if divergence else [],
             exception=_exception_met(trace, again, divergence.step) if divergence else None,
         )

@@ -69,3 +69,14 @@ def test_an_unsupported_call_from_python_is_named_at_once(ws: Workspace) -> None
     """
     notices = ws.run("record", "-o", ws.new_path(), ws.write("app.py", source)).stderr
     assert "blobopen. This run can be browsed, but not replayed" in notices.partition("later")[0]
+
+
+def test_a_drift_beside_a_librarys_thread_says_so(ws: Workspace) -> None:
+    source = """
+        import ctypes
+        libc, thread, now = ctypes.CDLL(None), ctypes.c_ulong(), (ctypes.c_long * 2)()
+        libc.pthread_create(ctypes.byref(thread), None, libc.sched_yield, None)
+        libc.clock_gettime(1, now)
+        print(*now)
+    """
+    assert "had threads of its own" in ws.run("replay", ws.record_source(source), code=1).stderr
