@@ -40,6 +40,7 @@ def load_runtime() -> Any:
         refuse_interpreter()
     builtins = dict(vars(sys.modules["builtins"]))
     public_import, get_code, access = builtins["__import__"], external.SourceLoader.get_code, native.access
+    has_attribute = hasattr  # The public builtins are gone when a connection is closed as the interpreter ends.
     modules: dict[str, Any] = {"__future__": public_import("__future__"), "replaytrace": type(sys)("replaytrace")}
 
     def load(name: str) -> Any:
@@ -68,7 +69,7 @@ def load_runtime() -> Any:
             return public_import(name, globals, locals, fromlist, level)
         module = load(name)
         for item in fromlist or ():
-            if not hasattr(module, item) and (name == "replaytrace" or module.__file__.endswith("/__init__.py")):
+            if not has_attribute(module, item) and (name == "replaytrace" or module.__file__.endswith("/__init__.py")):
                 setattr(module, item, load(f"{name}.{item}"))
         return module if fromlist else modules["replaytrace"]
 

@@ -46,8 +46,8 @@ def test_a_fix_is_tried_over_other_luck_while_a_library_has_threads(ws: Workspac
         import duckdb
 
         with duckdb.connect(config={"threads": 4}) as database:
-            total = database.sql(f"select sum(range) from range(4) where range < {5 + random.random()}").fetchone()[0]
-        assert total == 10
+            total = database.sql(f"select sum(range) from range(4) where range < {5 + random.random()}").fetchall()
+        assert total == [(10,)]
     """
     recording = ws.record_source(source, code=1)
     ws.write("app.py", source.replace("range(4)", "range(5)"))
