@@ -32,8 +32,10 @@ def _zone_name(setting: str | None) -> str:
 def _read_zone(name: str, folder: str = _ZONE_FOLDER) -> bytes | None:
     """Return the file that the C library would load for a zone. A rule such as `EST5` has none."""
     path = name if name.startswith("/") else f"{folder}/{name}"
-    is_readable = isfile(path) and posix.access(path, posix.R_OK) and posix.stat(path).st_size < 1 << 20
-    content = blobs.read_file(path) if is_readable else b""
+    try:
+        content = blobs.read_file(path) if isfile(path) and posix.stat(path).st_size < 1 << 20 else b""
+    except OSError:  # A rerun's sandbox hides files that `access` calls readable, from the C library too.
+        return None
     return content if content.startswith(b"TZif") else None
 
 
