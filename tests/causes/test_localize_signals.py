@@ -9,6 +9,7 @@ from replaytrace.analysis.localize.search import localize
 from replaytrace.log.trace import Trace
 from tests.causes.test_localize import PYTEST, SECONDS, repeat, top
 from tests.conftest import Workspace
+from tests.network.servers import Web, serve
 
 SHOP = """
 import re
@@ -172,3 +173,22 @@ def test_an_edit_that_a_fork_doubts_is_not_confirmed(ws: Workspace) -> None:
     doubted = [each for suspect in found["suspects"] for each in suspect["evidence"] if "Doubt:" in each["summary"]]
     assert repeat(ws, doubted[0])["doubts"]
     assert not any(suspect["confirmed"] for suspect in found["suspects"])
+
+
+@pytest.mark.slow
+def test_experiments_run_on_a_program_that_signs_its_requests(ws: Workspace) -> None:
+    source = """
+        import json, sys, boto3
+
+        def depth(s3):
+            body = json.load(s3.get_object(Bucket="b", Key="k")["Body"])
+            return body["path"].count("/") - 1
+
+        keys = {"aws_access_key_id": "a", "aws_secret_access_key": "b"}
+        s3 = boto3.client("s3", endpoint_url=sys.argv[1], region_name="us-east-1", **keys)
+        assert depth(s3) == 2
+    """
+    with serve(Web) as server:
+        path = ws.record_source(source, server.url, code=1)
+    found = localize(Trace(path), budget=SECONDS, trials=8)
+    assert top(found.to_json()) == ("app.py", 'return body["path"].count("/") - 1', True)
