@@ -22,7 +22,7 @@ _SHOWN = 3
 _FURTHER_FINDINGS = 0.03
 # What an edit that removes the whole failure adds to a line's log odds: a part of its own, and one by how likely a slip
 # it undoes. The other factors scale that down.
-_FIX, _PLAUSIBLE = 2.0, 6.0
+_FIX, _PLAUSIBLE = 0.5, 10.0
 _UNTESTED, _BREAKING, _PARTIAL, _LOOSE = 0.3, 0.25, 0.6, 0.7
 DOUBTED = 0.6
 INTERVENTION = 0.7
