@@ -5,6 +5,7 @@
 #include "linux/process.h"
 
 #define STUCK_CHECK_NS 50000000
+#define WATCHERS 8 /* how many waiting threads look at the holder in that time, at most */
 
 __thread Thread *this_thread __attribute__((tls_model("initial-exec")));
 Thread *threads, *main_thread, *volatile holder;
@@ -16,7 +17,7 @@ static pthread_key_t ending;
 static Thread *queue, *last; /* those that wait for the run lock, and the one that the log says has it */
 static uint64_t granted_at;
 static volatile int wanted;
-static int thread_count, foreign_count;
+static int thread_count, foreign_count, waiting;
 
 uint64_t now_ns(void)
 {
@@ -134,12 +135,17 @@ static int may_steal(Thread *thread)
     return events.diverged && (events.kind != EVENT_SWITCH || is_recorded_next(holder));
 }
 
-/* Without the GIL. */
+static Thread *recorded_successor(void) { return events.kind == EVENT_SWITCH ? thread_numbered(events.operand) : NULL; }
+
+/* Without the GIL. The more threads wait, the less often each looks, or a thousand would do nothing else. */
 void run_lock_wait(Thread *thread)
 {
     pthread_mutex_lock(&lock);
+    waiting++;
     for (int round = 0; holder != thread; round++) {
-        uint64_t now = now_ns(), until = now + STUCK_CHECK_NS;
+        uint64_t now = now_ns(), until = now + STUCK_CHECK_NS * (uint64_t)(1 + waiting / WATCHERS);
+        Thread *due = round && waiting >= WATCHERS && events.mode == REPLAYING ? recorded_successor() : NULL;
+        if (due && due != thread && holder_is_stuck()) pthread_cond_signal(&due->turn);
         if (!holder || (!Py_IsFinalizing() && may_steal(thread) && holder_is_stuck())) {
             events.safepoints += holder != NULL; /* past its last safepoint, so that a rerun lets it get as far */
             events.order_is_lost |= holder && events.mode == REPLAYING && !is_recorded_next(thread);
@@ -148,6 +154,7 @@ void run_lock_wait(Thread *thread)
         }
         if (events.mode == RECORDING) {
             enqueue(thread);
+            if (thread == queue) until = now + STUCK_CHECK_NS;
             if (now >= granted_at + switch_interval) wanted = 1, events.alarm = 0;
             else if (thread == queue) until = granted_at + switch_interval;
             else if (!round) until = now + switch_interval;
@@ -155,6 +162,7 @@ void run_lock_wait(Thread *thread)
         struct timespec deadline = time_at(thread->looks_at = until);
         pthread_cond_timedwait(&thread->turn, &lock, &deadline);
     }
+    waiting--;
     pthread_mutex_unlock(&lock);
 }
 
@@ -233,8 +241,6 @@ void run_lock_offer(Thread *thread)
     pthread_mutex_unlock(&lock);
     if (next) run_lock_pass(thread, next);
 }
-
-static Thread *recorded_successor(void) { return events.kind == EVENT_SWITCH ? thread_numbered(events.operand) : NULL; }
 
 /* The thread is about to wait or to work outside Python. That is a safepoint, so that a rerun finds the place again. */
 void run_lock_release(Thread *thread)
@@ -344,7 +350,7 @@ void threads_after_fork(void)
     pthread_getcpuclockid(pthread_self(), &thread->cpu_clock);
     threads = holder = last = main_thread = thread;
     thread->next = queue = NULL;
-    thread->queued = wanted = parked_count = 0;
+    thread->queued = wanted = waiting = parked_count = 0;
     events_after_fork();
 }
 
