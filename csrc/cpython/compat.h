@@ -291,4 +291,7 @@ static inline void frame_exchange_code(PyFrame *frame, PyCodeObject *code, int i
 }
 #endif
 
+/* The descriptor of an `_io.FileIO`, or -1 once it is closed. It is the first field of that private struct. */
+static inline int raw_file_descriptor(PyObject *file) { return *(int *)(file + 1); }
+
 #endif

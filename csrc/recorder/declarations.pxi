@@ -81,7 +81,12 @@ cdef extern from "recorder/native.h":
         const uint8_t *cursor
         const uint8_t *after
     Events events
-    void events_follow(const uint8_t *, size_t)
+    int events_follow(const char *) except -1
+    ctypedef struct Window:
+        const uint8_t *base
+        const uint8_t *at
+        uint64_t offset
+    const uint8_t *next_event(Window *)
     void events_advance()
     void events_set_mode(int)
     void log_event(int, int)
@@ -142,7 +147,7 @@ cdef extern from "recorder/native.h":
     int hooks_active
     PyObject *services
     void *hook_swap(object, const char *, object, void *) except NULL
-    int swap_natively(object, const char *, const char *, object) except -1
+    int swap_natively(object, const char *, const char *, object, object) except -1
     PyObject *call_service(const char *, const char *, ...)
     int succeeded(PyObject *)
     object frame_object(Thread *, void *)
@@ -158,3 +163,7 @@ cdef extern from "recorder/native.h":
     void identity_follow(const uint8_t *, size_t)
     void identity_diverge()
     void identity_restart()
+
+cdef extern from "linux/window.h":
+    int window_open(Window *, const char *)
+    void window_close(Window *)

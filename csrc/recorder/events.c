@@ -3,6 +3,7 @@
 #include "native.h"
 
 #include "linux/process.h"
+#include "linux/window.h"
 
 #define SIGNAL_PATIENCE_NS 20000000
 
@@ -11,6 +12,7 @@ static int no_objects;
 Events events = {.alarm = INT64_MAX, .young = &no_objects, .young_limit = INT_MAX, .collect_limit = INT_MAX, .kind = EVENT_NONE};
 
 static Buffer record;
+static Window recorded; /* onto the events that a rerun follows */
 static uint64_t pending_signals; /* bit n - 1 for signal n */
 static int reminder = -1, reminders;
 
@@ -84,6 +86,17 @@ static const uint8_t *skip_value(const uint8_t *p, const uint8_t *end)
     return Py_MIN(p, end);
 }
 
+/* The start of the next event, which ends at `window->at`; or NULL after the last. Earlier events may be unmapped. */
+const uint8_t *next_event(Window *window)
+{
+    for (;; window_slide(window)) {
+        int is_last = window->offset + window->size == window->total;
+        /* A length is read before it is known to lie inside. */
+        const uint8_t *start = window->at, *end = window->base + window->size - (is_last ? 0 : 8), *after = skip_value(start, end);
+        if (is_last || after < end) return window->at = after, start < after ? start : NULL;
+    }
+}
+
 static void set_alarm(void)
 {
     if (events.mode == REPLAYING) events.alarm = events.kind == EVENT_INPUT || events.kind == EVENT_NONE ? INT64_MAX : events.due;
@@ -95,9 +108,8 @@ void events_advance(void)
 {
     int64_t kind = EVENT_NOTE, step, operand = 0, place = -1;
     interrupted_place = -1;
-    while (kind == EVENT_NOTE && events.after < events.end) {
-        const uint8_t *p = events.after;
-        events.after = skip_value(p, events.end);
+    for (const uint8_t *p; kind == EVENT_NOTE && (p = next_event(&recorded));) {
+        events.after = recorded.at;
         p = read_int(read_int(read_int(p + 1, &kind), &step), &events.due);
         if (kind != EVENT_NOTE) events.cursor = read_int(p, &operand);
         else if (*p == (0xa0 | strlen(INTERRUPTED)) && !memcmp(p + 1, INTERRUPTED, strlen(INTERRUPTED))) read_int(p + sizeof INTERRUPTED, &place);
@@ -108,12 +120,13 @@ void events_advance(void)
     set_alarm();
 }
 
-void events_follow(const uint8_t *data, size_t size)
+int events_follow(const char *path)
 {
+    window_close(&recorded);
+    if (window_open(&recorded, path) < 0) return PyErr_SetFromErrnoWithFilename(PyExc_OSError, path), -1;
     events.mode = REPLAYING;
-    events.after = data;
-    events.end = data + size;
     events_advance();
+    return 0;
 }
 
 void events_set_mode(int mode)
@@ -156,13 +169,23 @@ void log_note(const char *name, const uint8_t *payload, size_t size)
     end_event(put_str(put_int(begin_event(EVENT_NOTE, 5, size + strlen(name)), elapsed_micros()), name, strlen(name)), payload, size);
 }
 
-/* `fields` are the packed name, key, sent, ok and result. */
-void log_input(int64_t micros, const uint8_t *fields, size_t size)
+/* The caller writes the packed name, key, sent, ok and result here. They may take `size` bytes and 64 more. */
+uint8_t *begin_input(int64_t micros, size_t size)
 {
-    end_event(put_int(put_int(begin_event(EVENT_INPUT, 9, size), events.safepoints), micros < 0 ? elapsed_micros() : micros), fields, size);
+    return put_int(put_int(begin_event(EVENT_INPUT, 9, size), events.safepoints), micros < 0 ? elapsed_micros() : micros);
+}
+
+void end_input(uint8_t *end)
+{
+    end_event(end, NULL, 0);
     restart_safepoints();
     events.inputs++;
     if (this_thread) this_thread->inputs++;
+}
+
+void log_input(int64_t micros, const uint8_t *fields, size_t size)
+{
+    end_input((uint8_t *)memcpy(begin_input(micros, size), fields, size) + size);
 }
 
 /* Signals */

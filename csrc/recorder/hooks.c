@@ -222,13 +222,7 @@ PyMethodDef hook_functions[] = {
 
 /* Dispatch. Every calling convention passes at most five words, so one signature serves them all. */
 
-typedef struct {
-    PyObject *const *values;
-    Py_ssize_t count;
-    PyObject *names, *keywords;
-} Arguments;
-
-static Arguments arguments_of(Hook *hook, void **b, void *c, void *d, void *e)
+Arguments arguments_of(Hook *hook, void **b, void *c, void *d, void *e)
 {
     int flags = hook->flags;
     if (flags & METH_METHOD) return (Arguments){c, PyVectorcall_NARGS((size_t)d), e};
@@ -278,12 +272,19 @@ static void *run_handler(Hook *hook, void *a, void *b, void *c, void *d, void *e
 /* Swapped functions are shared by all interpreters of the process, but the handlers belong to the first. */
 static inline int is_intercepting(void) { return in_program() && PyInterpreterState_Get() == PyInterpreterState_Main(); }
 
-__attribute__((noinline)) static void *dispatch(void *a, void *b, void *c, void *d, void *e, Hook *hook)
+/* Whether a handler in C may log this call as an input by itself. */
+int hook_may_log(void) { return !passing_through && is_intercepting() && events.mode == RECORDING && this_thread == holder; }
+
+void *hook_call_python(Hook *hook, void *a, void *b, void *c, void *d, void *e)
 {
-    if (hook->native) return hook->native(hook, a, b, c, d, e);
     if (!passing_through && is_intercepting()) return run_handler(hook, a, b, c, d, e);
     passing_through = 0;
     return hook->original(a, b, c, d, e);
+}
+
+__attribute__((noinline)) static void *dispatch(void *a, void *b, void *c, void *d, void *e, Hook *hook)
+{
+    return (hook->native ? hook->native : hook_call_python)(hook, a, b, c, d, e);
 }
 
 #define STUB(n) static void *stub_##n(void *a, void *b, void *c, void *d, void *e) { return dispatch(a, b, c, d, e, &hooks[0x##n]); }
@@ -442,17 +443,18 @@ NATIVE(print)
 
 void set_streams(PyObject *out, PyObject *err) { streams[0] = out, streams[1] = err; }
 
-int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject *handler)
+int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject *handler, PyObject *extra)
 {
     static const struct {
         const char *kind;
         NativeHandler handler;
     } KINDS[] = {{"acquire", acquire}, {"release", release}, {"finish", finish}, {"hold", hold}, {"unhold", unhold},
-                 {"ident", ident}, {"print", print}, {"id", shown_id}, {"repr", shown_repr}, {"unhooked", unhooked}};
+                 {"ident", ident}, {"print", print}, {"id", shown_id}, {"repr", shown_repr}, {"unhooked", unhooked},
+                 {"clock", log_clock}, {"read", log_read}, {"read_into", log_read_into}, {"row", log_row}};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(KINDS); i++) {
         if (strcmp(kind, KINDS[i].kind)) continue;
         Hook *hook = hook_swap(owner, name, handler, KINDS[i].handler);
-        if (hook && hook->native == acquire) hook->extra = PyObject_GetAttrString(owner, "acquire");
+        if (hook) hook->extra = hook->native == acquire ? PyObject_GetAttrString(owner, "acquire") : Py_NewRef(extra);
         return hook && !PyErr_Occurred() ? 0 : -1;
     }
     PyErr_Format(PyExc_ValueError, "no native handler is called %s", kind);

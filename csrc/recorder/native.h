@@ -75,6 +75,13 @@ uint64_t chaos_random(void);
 enum { RECORDING, REPLAYING, SIMULATING };
 enum { EVENT_INPUT, EVENT_SWITCH, EVENT_SIGNAL, EVENT_COLLECT, EVENT_NOTE, EVENT_NONE };
 
+/* The part of a file that is mapped: `size` bytes from `offset`, of `total`. Reading has come as far as `at`. */
+typedef struct {
+    const uint8_t *base, *at;
+    size_t size;
+    uint64_t offset, total;
+} Window;
+
 typedef struct {
     int64_t safepoints;
     volatile int64_t alarm; /* a safepoint at or past this needs attention */
@@ -84,16 +91,19 @@ typedef struct {
     uint64_t seed, started, inputs; /* `inputs` counts those in the log being written */
     int kind; /* of the event that a rerun expects next */
     int64_t due, operand; /* for an input, the operand is its time */
-    const uint8_t *cursor, *after, *end;
+    const uint8_t *cursor, *after;
 } Events;
 
 extern Events events;
-void events_follow(const uint8_t *data, size_t size);
+const uint8_t *next_event(Window *window);
+int events_follow(const char *path);
 void events_advance(void);
 void events_after_fork(void);
 void events_set_mode(int mode);
 void log_event(int kind, int operand);
 void log_note(const char *name, const uint8_t *payload, size_t size);
+uint8_t *begin_input(int64_t micros, size_t size);
+void end_input(uint8_t *end);
 void log_input(int64_t micros, const uint8_t *fields, size_t size);
 int run_until_input(Thread *thread);
 int attend(Thread *thread, int anywhere);
@@ -229,7 +239,23 @@ PyObject *codes_list(void);
 void set_streams(PyObject *out, PyObject *err);
 void leave_boot(void);
 void exit_program(int status, int interrupted);
-int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject *handler);
+int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject *handler, PyObject *extra);
+
+typedef struct {
+    PyObject *const *values;
+    Py_ssize_t count;
+    PyObject *names, *keywords;
+} Arguments;
+
+Arguments arguments_of(Hook *hook, void **b, void *c, void *d, void *e);
+int hook_may_log(void);
+void *hook_call_python(Hook *hook, void *a, void *b, void *c, void *d, void *e);
+
+/* Those of inputs.c. */
+void *log_clock(Hook *hook, void *a, void *b, void *c, void *d, void *e);
+void *log_read(Hook *hook, void *a, void *b, void *c, void *d, void *e);
+void *log_read_into(Hook *hook, void *a, void *b, void *c, void *d, void *e);
+void *log_row(Hook *hook, void *a, void *b, void *c, void *d, void *e);
 
 static inline int in_program(void)
 {

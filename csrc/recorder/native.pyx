@@ -4,6 +4,7 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer
 from cpython.dict cimport PyDict_Items
+from cpython.exc cimport PyErr_SetFromErrno
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.list cimport PyList_AsTuple
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -180,8 +181,8 @@ def swap(owner, str name, handler):
     hook_swap(owner, name.encode(), handler, NULL)
 
 
-def swap_native(owner, str name, str kind, handler=None):
-    swap_natively(owner, name.encode(), kind.encode(), handler)
+def swap_native(owner, str name, str kind, handler=None, extra=None):
+    swap_natively(owner, name.encode(), kind.encode(), handler, extra)
 
 
 def as_method(function):
@@ -321,9 +322,9 @@ def write_event(int kind, int operand):
     log_event(kind, operand)
 
 
-def follow(bytes recorded_events, bytes recorded_identities):
-    kept.append((recorded_events, recorded_identities))
-    events_follow(recorded_events, len(recorded_events))
+def follow(bytes events_file, bytes recorded_identities):
+    kept.append(recorded_identities)
+    events_follow(events_file)
     identity_follow(recorded_identities, len(recorded_identities))
 
 

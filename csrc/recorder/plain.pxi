@@ -138,10 +138,26 @@ def unpack(bytes data):
     return unpack_range(start, start + len(data))
 
 
-def unpack_all(bytes data):
-    cdef const uint8_t *start = data
-    cdef Cursor cursor = Cursor(start, start + len(data))
-    values = []
-    while cursor.at < cursor.end:
-        values.append(unpack_from(&cursor))
-    return values
+def read_events(bytes path, tuple lazy):
+    cdef Window window
+    cdef Cursor cursor
+    cdef int64_t end
+    if window_open(&window, path) < 0:
+        PyErr_SetFromErrno(OSError)
+    found, last = [], None
+    try:
+        while True:
+            cursor.at = next_event(&window)
+            cursor.end = window.at
+            if cursor.at == NULL:
+                return found
+            event = [unpack_from(&cursor) for _ in range((take(&cursor, 1)[0] & 15) - 1)]
+            if len(event) == 8 and cursor.end - cursor.at > 512 and cursor.at[0] == 0xc6 and event[4] in lazy:
+                if event[4:6] == last:
+                    event[4:6] = last  # A file is read in many like pieces, which can share their name and key.
+                last, end = event[4:6], window.offset + (cursor.end - window.base)
+                found.append((*event, slice(end - (cursor.end - cursor.at - 5), end)))
+            else:
+                found.append((*event, unpack_from(&cursor)))
+    finally:
+        window_close(&window)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from replaytrace.engine.native import native_effects
@@ -28,7 +29,7 @@ class Observed:
     traffic: list[Input] = field(default_factory=list, kw_only=True)
     """The socket and TLS inputs, if the run may have served requests."""
 
-    @property
+    @cached_property
     def outgoing(self) -> list[Input]:
         """The inputs whose effect can be seen from outside the process."""
         return [each for each in self.acts if each.name not in _UNSEEN]

@@ -228,7 +228,7 @@ def _step_limit(trace: Trace) -> int | None:
 
 def _stage(process: Trace, scratch: str) -> Recorded:
     """The traced process has no decompressor, so it gets its inputs unpacked."""
-    staged: Any = {"start": process.start}
+    staged: Any = {"start": process.start, "input_names": process.event_log.input_names()}
     staged |= {name: [each.payload for each in process.annotations(name)] for name in ("native", "declared")}
     chunks = read_chunks(process.folder, process.process)
     for name, stream in (("events", EVENTS), ("identities", IDENTITIES)):

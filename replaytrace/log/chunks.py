@@ -24,6 +24,8 @@ HEADER = struct.Struct("<4sBBxxIIQQQ")
 TAIL_SLOT = struct.Struct("<QQQQQ24x")
 _BY_STEP = (STEPS, TIMES)
 _SMALL_LOG_BYTES = 1 << 20
+_LARGE_LOG_BYTES = 16 << 20
+_SAMPLED_CHUNKS = 16
 MAX_STEP = 1 << 48
 MAX_CHUNK_BYTES = 128 << 20
 MAX_EVENT_CHUNK_BYTES = 1 << 30  # One input, such as a large reply, is never split.
@@ -280,6 +282,17 @@ def _compressed(chunk: Chunk) -> bytes:
     return HEADER.pack(MAGIC, *fields) + data
 
 
+def _is_incompressible(chunks: list[Chunk]) -> bool:
+    """Whether a large log is nearly all inputs such as video or archives, so that rewriting it would save little."""
+    events = [chunk for chunk in chunks if chunk.stream == EVENTS and chunk.codec == RAW]
+    size = sum(chunk.stored for chunk in events)
+    if size < _LARGE_LOG_BYTES:
+        return False
+    sample = events[:: len(events) // _SAMPLED_CHUNKS + 1]
+    share = sum(len(_compressed(chunk)) for chunk in sample) / sum(chunk.stored for chunk in sample)
+    return share * size > 0.9 * sum(chunk.stored for chunk in chunks)
+
+
 class Finalizer:
     """Compresses a recording's logs. Killed at any point, it leaves each of them readable and whole."""
 
@@ -321,6 +334,8 @@ class Finalizer:
         draft = f"{base}.{os.getpid()}.tmp"
         try:
             chunks = Log(self._folder, process).own
+            if not self._keep_steps and not os.path.exists(base + ".tail") and _is_incompressible(chunks):
+                return
             if self._keep_steps:
                 oldest = max((chunk.end_step for chunk in chunks), default=0) - self._keep_steps
                 chunks = [chunk for chunk in chunks if chunk.stream != STEPS or chunk.end_step > oldest]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from replaytrace.log._decoder import Malformed, scan_events, unpack_all, unpack_at
@@ -51,9 +52,9 @@ class Events:
                 self._damaged(indexed.chunk, error)
                 return
 
-    def annotations(self, names: tuple[str, ...]) -> Iterator[Annotation]:
+    def annotations(self, names: tuple[str, ...], first_chunk: int = 0) -> Iterator[Annotation]:
         """Yield the annotations with these names, or all of them, in order."""
-        for indexed in self._indexed:
+        for indexed in self._indexed[first_chunk:]:
             wanted = b"".join(offsets for name, offsets in indexed.annotations.items() if not names or name in names)
             try:
                 for offset in sorted(memoryview(wanted).cast("q")):
@@ -93,6 +94,20 @@ class Events:
             for _, source in sorted(places, key=lambda place: place[0]):
                 yield from islice(source, 1)
 
+    def first_input_from(self, step: int) -> int:
+        """Return the id of the first input of that step or a later one, or else the count of inputs."""
+        for indexed in self._indexed:
+            if indexed.inputs and indexed.inputs[-3] >= step:
+                return indexed.first_input + bisect.bisect_left(indexed.inputs[::3], step)
+        return self.input_count
+
+    def annotations_in(self, name: str, steps: range) -> Iterator[Annotation]:
+        """Yield the annotations with this name that were made in a range of steps."""
+        inputs = self.first_input_from(steps.start)
+        earlier = [n for n, indexed in enumerate(self._indexed) if indexed.first_input < inputs]
+        later = self.annotations((name,), max(earlier, default=0))
+        return (each for each in takewhile(lambda each: each.step < steps.stop, later) if each.step >= steps.start)
+
     def input_steps(self) -> bytes:
         """Return the step of each input, as 64-bit integers."""
         return b"".join(indexed.inputs[::3].tobytes() for indexed in self._indexed)
@@ -100,6 +115,10 @@ class Events:
     def annotation_count(self, name: str) -> int:
         """Count the annotations with this name, without decoding them."""
         return sum(len(indexed.annotations.get(name, b"")) for indexed in self._indexed) // 8
+
+    def input_names(self) -> set[str]:
+        """Return the names that the inputs have."""
+        return {name for indexed in self._indexed for name in indexed.names}
 
     def input_kinds(self) -> dict[str, int]:
         """How many inputs there are of each kind."""

@@ -75,8 +75,10 @@ def call_caller[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> 
 def call_original[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call a swapped function as the program, without coming back to its handler."""
 
-def swap_native(owner: object, name: str, kind: str, handler: Callable[..., Any] | None = None) -> None:
-    """Swap in one of the handlers of csrc/recorder/hooks.c."""
+def swap_native(
+    owner: object, name: str, kind: str, handler: Callable[..., Any] | None = None, extra: object = None
+) -> None:
+    """Swap in one of the handlers of hooks.c or inputs.c in csrc/recorder. `extra` is what that handler needs."""
 
 def pinned[F](builtin: F) -> F:
     """Return a copy of a builtin that a library such as time-machine cannot redirect."""
@@ -93,8 +95,8 @@ def hide_frames(error: BaseException) -> None:
 def print_error(error: BaseException) -> None:
     """Report an uncaught exception as the interpreter does."""
 
-def unpack_all(data: bytes) -> list[Any]:
-    """Decode a sequence of packed values."""
+def read_events(path: bytes, lazy: tuple[str, ...]) -> list[tuple[Any, ...]]:
+    """Decode a file of events. For inputs with the `lazy` names, long results are given as slices of the file."""
 
 def codes() -> list[CodeType]:
     """Return the code objects that are recorded."""
@@ -193,7 +195,7 @@ def write_switches(descriptor: int, process: bytes) -> None:
 def write_event(kind: int, operand: int) -> None:
     """Log an event that has one integer operand, such as a thread switch."""
 
-def follow(events: bytes, identities: bytes) -> None:
+def follow(events_file: bytes, identities: bytes) -> None:
     """Start replaying the parent's streams of events and identities."""
 
 def set_mode(mode: int) -> None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         start: Start
         events: str
         identities: str
+        input_names: set[str]
         native: list[tuple[Any, ...]]  # the payloads of its `native` annotations
         declared: list[tuple[int, Any]]  # and of its `declared` ones
 

@@ -1,9 +1,12 @@
 """The simulated file system answers from what the parent saw, with the fork's changes on top."""
 
+import itertools
 import os
+import random
 
 import pytest
 
+from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.wire import files, processes
 from replaytrace.wire.status import MODE, MODIFIED, REGULAR, SIZE
 from tests.simulate.recordings import NOW, Inconclusive, Recording, status
@@ -96,3 +99,21 @@ def test_a_file_counts_as_changed_only_if_other_bytes_were_written(data, changed
     disk = parent.file_system()
     write(disk, "/app/a", data)
     assert disk.changed_files(2) == changed
+
+
+def test_the_pieces_of_a_large_file_read_as_the_file_would():
+    chance = random.Random(1)
+    for _ in range(200):
+        content, model = Content(None, 40), [None] * 40
+        for _ in range(8):
+            offset, data = chance.randrange(45), chance.randbytes(chance.randrange(12))
+            if chance.random() < 0.2:
+                content.resize(offset + 1)
+                model = (model + [0] * 46)[: offset + 1]
+            else:
+                content.write(offset, data)
+                model += [0] * (offset - len(model))
+                model[offset : offset + len(data)] = data
+            offset, length = chance.randrange(45), chance.randrange(1, 30)
+            known = bytes(itertools.takewhile(lambda byte: byte is not None, model[offset : offset + length]))
+            assert content.read(offset, length) == (known if known or offset >= len(model) else None)

@@ -172,7 +172,8 @@ def install() -> None:
     _native.swap(posix, "times", _times)
     for clock in _CLOCKS:
         for name in (clock, clock + "_ns"):
-            _native.swap(time, name, _reader(f"{inputs.CLOCK}.{name}"))
+            called = f"{inputs.CLOCK}.{name}"
+            journal.swap(time, name, _reader(called), "clock", journal.pack_request(called, None))
     _native.swap(time, "sleep", _sleep)
     for name in ("localtime", "gmtime", "ctime"):
         _native.swap(time, name, _from_seconds)

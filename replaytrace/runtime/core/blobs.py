@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from posix import (
     F_OK,
     O_APPEND,
@@ -17,6 +18,7 @@ from posix import (
     open,
     pread,
     rename,
+    stat,
     unlink,
     write,
 )
@@ -34,6 +36,37 @@ on_missing: Callable[[str], object] | None = None
 
 _hashes = hooks.load_privately("_sha2")
 sha256 = _hashes.sha256 if _hashes else hooks.load_privately("_hashlib").openssl_sha256
+
+
+class Span:
+    """Bytes that stay in a file until `bytes()` asks for them. Slicing one reads nothing."""
+
+    __slots__ = ("length", "path", "start")
+
+    def __init__(self, path: str, start: int, length: int) -> None:
+        self.path, self.start, self.length = path, start, length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, part: slice) -> Span:
+        start, stop, _ = part.indices(self.length)
+        return Span(self.path, self.start + start, max(stop - start, 0))
+
+    def __bytes__(self) -> bytes:
+        fd = open(self.path, O_RDONLY | O_CLOEXEC)
+        try:
+            data = pread(fd, self.length, self.start)
+            while len(data) < self.length and (more := pread(fd, self.length - len(data), self.start + len(data))):
+                data += more
+            return data
+        finally:
+            close(fd)
+
+
+def encode_path(path: str) -> bytes:
+    """Return a path as C takes it."""
+    return path.encode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def put(data: bytes) -> str:
@@ -99,6 +132,11 @@ def path(name: str) -> str:
     if found is None and on_missing:
         on_missing(name)
     return found or places[0]
+
+
+def span(name: str) -> Span:
+    """Return the content of a blob, unread."""
+    return Span(found := path(name), 0, stat(found).st_size)
 
 
 def get(name: str) -> bytes:

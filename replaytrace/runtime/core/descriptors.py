@@ -45,6 +45,8 @@ class Resource:
     blocking = True
     block_size = 4096
     shares = 0
+    request: bytes | None = None
+    """If csrc/recorder/inputs.c may log its reads: their packed name and key, up to the size."""
 
     def __init__(self, label: str) -> None:
         self.label = label

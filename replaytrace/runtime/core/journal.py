@@ -15,7 +15,7 @@ from replaytrace.runtime import _native
 from replaytrace.runtime._native import match_input, pass_input, write_input
 from replaytrace.runtime.core import blobs, errors, session
 from replaytrace.wire import events, inputs
-from replaytrace.wire.files import OUTPUT_CHILDREN, OUTPUTS
+from replaytrace.wire.files import OUTPUT_CHILDREN, OUTPUTS, READS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,8 +60,14 @@ class Input:
         return self._ok or self.id in _edits
 
     @property
-    def result(self) -> Any:
+    def stored(self) -> Any:
+        """The result, except that the bytes of a long read of a file are a `blobs.Span`."""
         return _edits.get(self.id, self._result)
+
+    @property
+    def result(self) -> Any:
+        result = _edits.get(self.id, self._result)
+        return bytes(result) if type(result) is blobs.Span else result
 
     def value(self) -> Any:
         """Return the result, or raise the recorded exception."""
@@ -120,6 +126,25 @@ def intercept(  # noqa: UP047
     return result
 
 
+def swap(owner: object, name: str, handler: Callable[..., Any], shortcut: str, extra: object) -> None:
+    """Hook a C function as `_native.swap` does. In a recording, the usual calls go to a `shortcut` of inputs.c."""
+    if session.rerun or session.job.get("debug"):
+        _native.swap(owner, name, handler)
+    else:
+        _native.swap_native(owner, name, shortcut, handler, extra)
+
+
+def pack_request(name: str, key: object) -> bytes:
+    """Return a name and a key as the log holds them, for a shortcut."""
+    return _native.pack((name, key))[1:]
+
+
+def log_failure(request: bytes, error: BaseException) -> None:
+    """Log the exception that a shortcut met."""
+    name, key = _native.unpack(b"\x92" + request)
+    write_input(name, key, None, False, errors.encode(error))
+
+
 def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:
     """Return whether the recorded call succeeded, and its result; or None if the call must be simulated."""
     global position, micros
@@ -176,7 +201,7 @@ def comes_next(input_id: int) -> bool:
 
 def may_hold(name: str) -> bool:
     """Return False if the parent has no input of this name. It is much quicker than `recorded`."""
-    return _native.pack(name) in blobs.read_file(session.events_file)
+    return name in session.input_names
 
 
 def describe_request(name: str, key: object, sent: object, width: int = 300) -> str:
@@ -288,16 +313,20 @@ def simulate_now() -> None:
 
 
 def recorded_events() -> list[tuple[Any, ...]]:
-    """Read all the parent's events."""
-    return _native.unpack_all(blobs.read_file(session.events_file))
+    """Read all the parent's events. The bytes of a long read of a file are left there, and given as a slice."""
+    return _native.read_events(blobs.encode_path(session.events_file), tuple(READS))
 
 
 def recorded(name: str = "") -> list[Input]:
     """The parent's inputs with that name, or of that kind; or all of them."""
     global _inputs
     if _inputs is None:
-        found = [event for event in recorded_events() if event[0] == events.INPUT]
-        _inputs = [Input(number, *event[4:], event[3]) for number, event in enumerate(found)]  # type: ignore[call-arg]
+        _inputs, left = [], [event for event in reversed(recorded_events()) if event[0] == events.INPUT]
+        while left:
+            _, _, _, time, called, key, sent, ok, result = left.pop()
+            if type(result) is slice:
+                result = blobs.Span(session.events_file, result.start, result.stop - result.start)
+            _inputs.append(Input(len(_inputs), called, key, sent, ok, result, time))
     if name not in _by_name:
         prefix = name.rstrip(".") + "."
         _by_name[name] = [one for one in _inputs if not name or one.name == name or one.name.startswith(prefix)]

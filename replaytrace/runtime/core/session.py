@@ -31,6 +31,7 @@ name = ""  # the process as it was first recorded, after which its children are 
 pid = 0  # as the program knows it
 scratch = ""
 events_file = ""  # in a rerun: the recorded events of this process
+input_names: set[str] = set()  # and the names of the inputs among them
 rerun = False
 echo = False
 sources: dict[str, str] = {}  # file -> blob, as recorded
@@ -73,14 +74,14 @@ def configure(given: Job) -> None:
 def _open_log(called: str, keep_steps: bool, from_zero: bool) -> None:
     global process
     process = called
-    prefix = f"{folder}/{called}".encode(sys.getfilesystemencoding(), "surrogateescape")
+    prefix = blobs.encode_path(f"{folder}/{called}")
     _native.keep_newest(job.get("keep_newest", 0))
     _native.open_log(prefix, job["max_size"], keep_steps, from_zero)
 
 
 def begin_log(facts: Start) -> None:
     """Open this process's log. In a rerun, the recorded facts stand and the recorded events are replayed."""
-    global pid, echo, events_file, native_calls, dependencies
+    global pid, echo, events_file, input_names, native_calls, dependencies
     if not rerun:
         facts = {**facts, "name": name, "pid": getpid(), "clock": (_time_ns(), monotonic_ns())}
         _open_log(name, True, True)
@@ -95,7 +96,8 @@ def begin_log(facts: Start) -> None:
         dependencies = dict(recorded["declared"])
         _open_log(called, job["keep_steps"] and not ancestors, True)
         _native.share_chunks(b"" if ancestors else job["parent_chunks"])
-        _native.follow(blobs.read_file(recorded["events"]), blobs.read_file(recorded["identities"]))
+        input_names = recorded["input_names"]
+        _native.follow(blobs.encode_path(events_file), blobs.read_file(recorded["identities"]))
     pid = facts["pid"]
     start.update(facts)
     _native.annotate("start", {**facts, "detail": job["detail"]})
@@ -189,7 +191,7 @@ def resume(given: Job, elapsed: int) -> bool:
     job.update(given)
     folder, scratch = job["folder"], job["scratch"]
     blobs.folders.insert(0, f"{folder}/blobs")
-    prefix = f"{folder}/{process}".encode(sys.getfilesystemencoding(), "surrogateescape")
+    prefix = blobs.encode_path(f"{folder}/{process}")
     _native.intercept()
     return _native.resume_log(prefix, job["keep_steps"], elapsed) == 0
 

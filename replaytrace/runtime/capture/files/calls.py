@@ -314,7 +314,6 @@ def install(posix: Any) -> None:
         "closerange": _closerange,
         "dup": _dup,
         "dup2": _dup2,
-        "read": _read,
         "readinto": lambda real, fd, buffer: _readv(real, fd, [buffer]),
         "readv": _readv,
         "pread": lambda real, fd, length, offset: read_at(fd, index(length), index(offset)),
@@ -342,6 +341,7 @@ def install(posix: Any) -> None:
         **{name: _opening(name) for name in _OPENING},
     }
     hooks.swap_all(posix, handlers)
+    journal.swap(posix, "read", _read, "read", table)
     pipes.install(posix)
 
 

@@ -10,7 +10,7 @@ from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files import location, terminal
 from replaytrace.runtime.capture.files.handles import File, open_path
 from replaytrace.runtime.capture.files.streams import Stream
-from replaytrace.runtime.core import descriptors, hooks, session
+from replaytrace.runtime.core import descriptors, hooks, journal, session
 from replaytrace.runtime.core.descriptors import LIBRARY, Resource, adopt, error, lookup, release, table
 from replaytrace.wire import files
 
@@ -178,9 +178,7 @@ def install(io: Any) -> None:
     """Hook the methods of `FileIO`."""
     handlers: dict[str, Real] = {
         "__init__": _init,
-        "read": _read,
         "readall": _readall,
-        "readinto": _readinto,
         "write": _write,
         "seek": _seek,
         "tell": _tell,
@@ -191,3 +189,5 @@ def install(io: Any) -> None:
         "_isatty_open_only": lambda real, self: lookup(_fileno(self)).tty,
     }
     hooks.swap_all(FileIO, handlers)
+    journal.swap(FileIO, "read", _read, "read", table)
+    journal.swap(FileIO, "readinto", _readinto, "read_into", table)

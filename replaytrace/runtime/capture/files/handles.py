@@ -120,6 +120,8 @@ class File(Resource):
         )
 
     def read(self, fd: int, size: int) -> bytes:
+        if self.used and self.request is None:
+            self.request = journal.pack_request(files.READ, (self.label, self.serial, 0))[:-1]
         return self._advance(self._fetch("read", (size,), lambda: read(fd, size), self.offset))
 
     def read_all(self, fd: int) -> bytes:

@@ -238,7 +238,7 @@ def _fetch(real: Real, self: Any, count: int | None) -> Any:
         return real(self)
     text_factory = _library.text_factory_of(connection)
     raw = RAW_TEXT if text_factory is not str else int(link.converts)
-    changed, rows = link.fetch(connection, self, count, raw)
+    changed, rows = link.run(connection, self, "fetch", (count, raw))
     if session.rerun:
         _objects.set_member(self, _library.Cursor, "rowcount", changed)
     row_factory = _library.row_factory_of(self)
@@ -284,7 +284,7 @@ def _connection_freed(key: int) -> None:
 
 def _cursor_freed(key: int) -> None:
     if key in cursors:
-        link, number = cursors.pop(key)
+        link, number, *_ = cursors.pop(key)
         link.forget("forget_cursor", None, number)
 
 
@@ -309,14 +309,16 @@ def install(module: Any) -> None:
     on_cursors: dict[str, Real] = {
         **{name: _statement(name) for name in STATEMENTS},
         "fetchall": lambda real, self: _fetch(real, self, None),
-        "fetchone": lambda real, self: next(iter(_fetch(real, self, 1) or ()), None),
         "fetchmany": _fetchmany,
-        "__next__": _next,
         "close": _close_cursor,
         "__init__": _start_cursor,
     }
     hooks.swap_all(connection, on_connections)
     hooks.swap_all(cursor, on_cursors)
+    members = [vars(cursor)[name] for name in ("connection", "row_factory", "rowcount")]
+    extra = (cursors, _busy, journal.log_failure, *members, vars(connection)["text_factory"])
+    journal.swap(cursor, "__next__", _next, "row", extra)
+    journal.swap(cursor, "fetchone", lambda real, self: next(iter(_fetch(real, self, 1) or ()), None), "row", extra)
     for name in SETTINGS:
         _objects.swap_setter(_library.settings[name], (_native.call_runtime, _setter(name)))
     _native.swap(

@@ -25,8 +25,9 @@ _AGGREGATE_METHODS = ("step", "inverse", "value", "finalize")
 _FROM_ANY_THREAD = frozenset(("in_transaction", "total_changes", "isolation_level"))
 _program = _native.call_program
 
-cursors: dict[int, tuple[Link, int]] = {}
-"""By its id, each cursor's connection and number."""
+cursors: dict[int, tuple[Link, int, bytes, int]] = {}
+"""By its id, each cursor's connection and number. Then, for csrc/recorder/inputs.c, the packed request for one row,
+and the number of the thread for which that file may log it, or -1."""
 
 
 class Link:
@@ -82,17 +83,6 @@ class Link:
             return self._rerun(self.scratch, operation, key, sent)
         outcome = self._with_callbacks(operation, key, sent, [], perform) if self.callbacks else perform
         return journal.intercept(sqlite.PREFIX + operation, key, outcome, outcome, None, sent)
-
-    def fetch(self, connection: Any, cursor: Any, count: int | None, raw: int) -> Any:
-        """Fetch rows. A loop over a cursor comes here for each row, so the usual case goes straight to the journal."""
-        known = cursors.get(id(cursor))
-        if self.scratch or self.callbacks or not known or self.thread != get_ident():
-            return self.run(connection, cursor, "fetch", (count, raw))
-
-        def perform() -> Any:
-            return self.library.fetch(connection, cursor, count, raw)
-
-        return journal.intercept(sqlite.FETCH, (self.label, self.number, (count, raw), known[1]), perform, perform)
 
     def _rerun(self, scratch: Databases, operation: str, key: tuple[Any, ...], sent: Any) -> Any:
         answers: list[Any] = []
@@ -193,7 +183,9 @@ class Link:
         known = cursors.get(id(cursor))
         if known is None:
             self.cursors_made += 1
-            known = cursors[id(cursor)] = (self, self.cursors_made)
+            request = journal.pack_request(sqlite.FETCH, (self.label, self.number, (1, 0), self.cursors_made))
+            thread = -1 if self.converts else _native.thread_number()
+            known = cursors[id(cursor)] = (self, self.cursors_made, request, thread)
         return known[1]
 
     def forget(self, operation: str, what: Any, cursor: int) -> None:

@@ -7,6 +7,7 @@ from errno import EEXIST, EISDIR, ENOENT, ENOTEMPTY
 from posix import O_APPEND, O_CREAT, O_RDWR, O_TRUNC
 
 from replaytrace.runtime.capture.files.handles import load
+from replaytrace.runtime.core import blobs
 from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.runtime.simulate.filesystem.tree import Node, OpenFile, Place, walk
 from replaytrace.wire.files import ANONYMOUS, operation_of
@@ -92,7 +93,7 @@ class FileTreeBuilder:
             if not entry.ok:
                 self._failed(operation, entry)
             elif method := getattr(self, "_" + operation, None):
-                method(entry.result, *entry.key, **({} if entry.sent is None else {"data": entry.sent}))
+                method(entry.stored, *entry.key, **({} if entry.sent is None else {"data": entry.sent}))
         except (OSError, ValueError):
             pass  # a path that cannot be walked tells nothing
         return self.contradicted
@@ -252,10 +253,10 @@ class FileTreeBuilder:
         if file := self.open_files.get(serial):
             file.node.content, file.node.modified, file.node.volatile = Content(*whole[:2]), True, False
 
-    def bytes_read(self, serial: int, packed: Any) -> bytes:
+    def bytes_read(self, serial: int, packed: Any) -> bytes | blobs.Span:
         """Return the bytes of a read, which the log holds directly, as a blob, or as a range of the snapshot."""
         if type(packed) is not tuple:
-            return load(packed)
+            return blobs.span(packed) if type(packed) is str else packed  # type: ignore[no-any-return]
         file = self.open_files[serial]
         file.snapshot = whole = load(file.snapshot or b"")
         return whole[packed[0] : packed[0] + packed[1]]
@@ -263,7 +264,7 @@ class FileTreeBuilder:
     def _read(self, packed: Any, path: str, serial: int, size: int) -> None:
         file = self.open_files[serial]
         self._pread(packed, path, serial, size, file.offset)
-        file.offset += packed[1] if type(packed) is tuple else len(load(packed))
+        file.offset += packed[1] if type(packed) is tuple else len(self.bytes_read(serial, packed))
 
     def _pread(self, packed: Any, path: str, serial: int, size: int, offset: int) -> None:
         node = self.open_files[serial].node
@@ -272,13 +273,13 @@ class FileTreeBuilder:
         data = self.bytes_read(serial, packed)
         content = node.content
         expected = content.read(offset, len(data)) if content else None
-        if content is None or expected == data:
+        if content is None or (expected is not None and expected == bytes(data)):
             return
         pseudo = path.startswith(_PSEUDO)
         grown = content.size is not None and offset + len(data) > content.size
         unaccounted = expected is None and node.initial is None
-        if not pseudo and (grown or unaccounted or not data.startswith(expected or b"")):
-            self.inserted = _inserted(expected or b"", data)
+        if not pseudo and (grown or unaccounted or (expected and not bytes(data).startswith(expected))):
+            self.inserted = _inserted(expected or b"", bytes(data))
             self.contradicted |= not node.volatile
             node.initial = None
         content.write(offset, data)

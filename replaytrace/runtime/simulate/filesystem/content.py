@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from replaytrace.runtime.capture.files.handles import load
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from replaytrace.runtime.core.blobs import Span
+
 _DENSE_LIMIT = 64 << 20  # a file stretched further than this at once is kept in pieces
 
 
@@ -18,7 +22,8 @@ class Content:
     def __init__(self, whole: bytes | bytearray | str | None, size: int | None) -> None:
         self.whole = whole
         self.size = size
-        self.pieces: list[tuple[int, bytes]] = []
+        self.pieces: list[tuple[int, bytes | Span]] = []
+        """Each after its offset. They are in order, and do not overlap."""
         self.zero_from = 1 << 62
 
     def copy(self) -> Content:
@@ -40,34 +45,48 @@ class Content:
         whole = self._bytes()
         if whole is not None:
             return bytes(whole[offset:end])
-        found = bytearray(max(end - offset, 0))
-        spans = [(self.zero_from, end)]
-        for start, data in self.pieces:
-            low, high = max(start, offset), min(start + len(data), end)
-            if low < high:
-                found[low - offset : high - offset] = data[low - start : high - start]
-                spans.append((low, high))
-        reached = offset
-        for low, high in sorted(spans):
-            if low <= reached:
-                reached = max(reached, high)
-        if reached >= end:
-            return bytes(found)
-        # A buffered reader accepts a short read, and asks again only if it needs the rest.
-        return bytes(found[: reached - offset]) if length > 0 and reached > offset else None
+        found, reached, index = [], offset, self._piece_after(offset)
+        while reached < end:
+            start, data = self.pieces[index] if index < len(self.pieces) else (end, b"")
+            if start <= reached:
+                found.append(bytes(data[reached - start : end - start]))
+                index += 1
+            elif reached >= self.zero_from:
+                found.append(bytes(min(start, end) - reached))
+            else:
+                # A buffered reader accepts a short read, and asks again only if it needs the rest.
+                return b"".join(found) if length > 0 and reached > offset else None
+            reached += len(found[-1])
+        return b"".join(found)
 
-    def write(self, offset: int, data: bytes) -> None:
+    def write(self, offset: int, data: bytes | Span) -> None:
         """Store bytes at an offset, extending the file if need be."""
         if self.size is not None and offset > self.size:
             self.resize(offset)
         whole = self._bytes()
         if whole is None:
-            self.pieces.append((offset, data))
+            self._put(offset, data)
         else:
             self.whole = whole = whole if isinstance(whole, bytearray) else bytearray(whole)
-            whole[offset : offset + len(data)] = data
+            whole[offset : offset + len(data)] = bytes(data)
         if self.size is not None:
             self.size = max(self.size, offset + len(data))
+
+    def _put(self, offset: int, data: bytes | Span) -> None:
+        end = offset + len(data)
+        first, last = self._piece_after(offset), self._piece_after(end)
+        before = [(start, old[: offset - start]) for start, old in self.pieces[first : first + 1] if start < offset]
+        after = [(end, old[end - start :]) for start, old in self.pieces[last : last + 1] if start < end]
+        self.pieces[first : last + len(after)] = [*before, (offset, data), *after]
+
+    def _piece_after(self, offset: int) -> int:
+        """Return the index of the first piece that ends after an offset. (The runtime may not import `bisect`.)"""
+        low, high = 0, len(self.pieces)
+        while low < high:
+            middle = high - 1 if high == len(self.pieces) else (low + high) // 2  # Most files are read in order.
+            start, data = self.pieces[middle]
+            low, high = (low, middle) if start + len(data) > offset else (middle + 1, high)
+        return low
 
     def resize(self, size: int) -> None:
         """Truncate the file, or extend it with zeros."""

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from replaytrace.runtime.capture.simulators import Key
+    from replaytrace.runtime.core.blobs import Span
     from replaytrace.runtime.core.journal import Input
     from replaytrace.runtime.simulate.children import SimulatedChildren
     from replaytrace.runtime.simulate.children.recorded import Child
@@ -54,7 +55,7 @@ class Start(Record):
 class OutsideChange:
     """A change that another process made to a file, and the point at which the fork should see it."""
 
-    def __init__(self, entry: Input, cause: int | None, uses: int, offset: int, data: bytes) -> None:
+    def __init__(self, entry: Input, cause: int | None, uses: int, offset: int, data: bytes | Span) -> None:
         self.entry = entry
         self.cause = cause
         """The last input that the parent got from a child, if it had not used the path since."""
@@ -130,7 +131,7 @@ class SimulatedFileSystem:
             offset = 0 if file is None else file.offset if entry.name == files.READ else entry.key[3]
             used_at, uses = last_use.get(path, (-1, 0))
             if _apply(builder, entry):
-                data = builder.bytes_read(serial, entry.result) if file else b""
+                data = builder.bytes_read(serial, entry.stored) if file else b""
                 change = OutsideChange(entry, last_contact if last_contact > used_at else None, uses, offset, data)
                 self.outside_changes.setdefault(path, []).append(change)
                 if file and (child := self.children.writer_of(serial, entry.id)):
