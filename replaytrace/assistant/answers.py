@@ -114,11 +114,12 @@ def _blocks(subject: Subject, arguments: Arguments) -> Answer:
 
 def _history(subject: Subject, arguments: Arguments) -> Answer:
     notices: list[str] = []
-    found = subject.detailed.using(notify=notices.append).history(arguments["name"], function=arguments.get("function"))
+    session = subject.detailed.using(notify=notices.append)
+    found = session.history(arguments["name"], function=arguments.get("function"), last=arguments.get("last"))
 
     def lines() -> Iterator[str | Row]:
         told = 0
-        for change in _chosen(found, arguments):
+        for change in islice(found, arguments.get("limit")):
             yield from (f"Note: {notice}" for notice in notices[told:])
             told = len(notices)
             place = f"at {change.moment} {subject.place(change.file, change.line)} in {change.function}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import collections
 
 from replaytrace.cli import common
 from replaytrace.query.controls import Pager
@@ -48,9 +47,8 @@ def run(args: argparse.Namespace) -> int:
             start=args.start,
             stop=args.stop,
             replay=args.replay,
+            last=args.last,
         )
-        if args.last:
-            found = iter(collections.deque(found, args.last))
         changes, truncated = Pager(found).page(0, limit)
     if args.json:
         common.print_json({"name": args.name, "changes": changes, "truncated": truncated})

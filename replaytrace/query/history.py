@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import collections
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.changes import parse_name
@@ -17,6 +18,8 @@ from replaytrace.query.controls import LONG_REPLAY_MS, Controls
 
 _SHORT_RUN_STEPS = 200_000
 _PATIENCE_SECONDS = 5
+_FIRST_TAIL = 1000  # steps
+_GROWTH = 8
 _SEEN_AT_A_GLANCE = 60  # characters
 _IN_PLACE = re.compile(r"(?:[-+*/|&^%@]|<<|>>)=")
 _FROM_THE_LOG = (
@@ -28,6 +31,7 @@ def history(
     trace: Trace,
     name: str,
     controls: Controls,
+    last: int | None,
     *,
     function: str | None,
     call_id: int | None,
@@ -39,6 +43,7 @@ def history(
 
     The log has objects as they were at the ends of blocks. So for any value but a whole and immutable one, a run of
     few steps is replayed line by line; with `replay`, so is a long one. Failing that, a notice says what may be amiss.
+    With `last`, only that many changes are given, from the end.
     """
 
     def read(source: Trace, first: int, end: int, call_id: int | None) -> Iterator[Change]:
@@ -58,23 +63,50 @@ def history(
 
     changes = read(trace, first, end, call_id)
     if replay is False or not (replay or is_short(trace)):
+        if last is not None:
+            changes = iter(_tail(trace, name, function, call_id, range(first, end), last) or _last(changes, last))
         return _from_the_log(trace, changes, controls, "--replay gives the exact history")
     logged = list(changes)
     if all(_is_plain(change) for change in logged) and name.isidentifier():
-        return iter(logged)
+        return iter(_last(logged, last))
     with _by_line(trace, name, controls, patient=bool(replay)) as (fine, steps):
         if fine is None:
             advice = "the run could not be replayed line by line" + (
                 "" if replay else " quickly; --replay waits longer"
             )
-            return _from_the_log(trace, iter(logged), controls, advice)
+            return _from_the_log(trace, iter(_last(logged, last)), controls, advice)
         low, high = bisect.bisect_left(steps, first), bisect.bisect_left(steps, end)
         found = list(read(fine, low, high, None if call_id is None else bisect.bisect_left(steps, call_id)))
         if any(change.cut and change.type not in ("str", "bytes") for change in found):
             controls.tell(
                 "a change past the `…` of a value shows only if your code stored that item or called a method."
             )
-        return iter([_placed(trace, change, steps) for change in _with_differences(found)])
+        return iter([_placed(trace, change, steps) for change in _last(_with_differences(found), last)])
+
+
+def _last(changes: Iterable[Change], count: int | None) -> list[Change]:
+    return list(collections.deque(changes, count))
+
+
+def _tail(trace: Trace, name: str, function: str | None, call_id: int | None, steps: range, count: int) -> list[Change]:
+    """Find the last changes in ever longer ends of the range. The list is empty if only the whole range can tell.
+
+    A reading that begins midway knows the variables on the stacks, but not the objects that were `self` before, nor
+    the globals of a module that has not changed any since. It also takes the first sight of an argument for news.
+    """
+    root = parse_name(trace.definitions, name)[0]
+    size = _FIRST_TAIL
+    while size * _GROWTH <= len(steps) and not (root == "self" and name.strip() != root):
+        found = list(trace.history(name, function=function, call_id=call_id, start=steps.stop - size, stop=steps.stop))
+        earlier, last = found[: max(len(found) - count, 0)], found[max(len(found) - count, 0) :]
+        seen = {change.object_id for change in earlier if name.isidentifier()} - {None}
+        may_be_global = root in trace.names and (function is None or "<module>" in function)
+        knows_global = not may_be_global or any(change.function == "<module>" for change in earlier)
+        news = [one for one in last if one.kind == "argument" and not _is_plain(one) and one.object_id not in seen]
+        if earlier and knows_global and not news:
+            return last
+        size *= _GROWTH
+    return []
 
 
 def _is_plain(change: Change) -> bool:

@@ -181,8 +181,9 @@ class Session:
         start: When | None = None,
         stop: When | None = None,
         replay: bool | None = None,
+        last: int | None = None,
     ) -> Iterator[results.Change]:
-        """Yield every value that a variable took between two moments, oldest first.
+        """Yield every value that a variable took between two moments, or the `last` few, oldest first.
 
         A replay supplies the steps that the recording left out. If it fails, the kept steps answer, with a notice.
         """
@@ -202,7 +203,7 @@ class Session:
         first = trace.first_step if start is None else trace.resolve(start).step
         end = trace.steps if stop is None else trace.resolve(stop).step + 1
         return history(
-            trace, name, self.controls, function=function, call_id=call_id, first=first, end=end, replay=replay
+            trace, name, self.controls, last, function=function, call_id=call_id, first=first, end=end, replay=replay
         )
 
     def _holds_from(self, start: When | None) -> bool:
