@@ -6,10 +6,13 @@ cdef enum:
 
 @cython.final
 cdef class CallReader(Machine):
-    """Reads the `wanted` calls, or all of them. With a `text_limit` it keeps text, and otherwise copies of values."""
+    """Reads the `wanted` calls, or all of them. With a `text_limit` it keeps text, and otherwise copies of values.
+
+    The texts of all calls go into two columns, with a row for each CALL. Only earlier calls are then among `results`.
+    """
 
     cdef readonly dict arguments, results
-    cdef readonly list raises
+    cdef readonly list raises, argument_column, result_column
     cdef object wanted
     cdef Py_ssize_t text_limit
     cdef list begun, ended, thrown
@@ -20,7 +23,7 @@ cdef class CallReader(Machine):
         self.wanted, self.text_limit = wanted, text_limit
         self.arguments, self.results, self.raises = {}, {}, []
         self.begun, self.ended, self.thrown = [], [], []
-        self.writer = Writer()
+        self.writer, self.argument_column, self.result_column = Writer(), [], []
         self.lazy = self.arguments_only = True
 
     def run(self):
@@ -30,11 +33,27 @@ cdef class CallReader(Machine):
     cdef int entered(self, Scope frame, int op) except -1:
         if op == CALL and (self.wanted is None or frame.call in self.wanted):
             self.begun.append(frame)
+            if self.text_limit and self.wanted is None:
+                frame.row = len(self.result_column)
+                self.argument_column.append(None)
+                self.result_column.append(None)
         return 0
 
     cdef int left(self, Scope frame, int op, result) except -1:
-        if op != YIELD and result is not UNSET and (self.wanted is None or frame.call in self.wanted):
-            self.ended.append((frame.call, result))
+        if op == YIELD or result is UNSET or (self.wanted is not None and frame.call not in self.wanted):
+            return 0
+        if type(result) is not Node:
+            return self.keep_result(frame, result)
+        self.ended.append((frame, result))
+        return 0
+
+    cdef int keep_result(self, Scope frame, result) except -1:
+        if self.text_limit:
+            self.write(result)
+        if frame.row >= 0:
+            self.result_column[frame.row] = self.writer.take()
+        else:
+            self.results[frame.call] = self.writer.take() if self.text_limit else self.copy(result)
         return 0
 
     cdef int raised(self, Scope frame, int64_t origin) except -1:
@@ -76,13 +95,14 @@ cdef class CallReader(Machine):
         cdef Scope frame
         if self.begun:
             for frame in self.begun:
-                self.arguments[frame.call] = self.arguments_of(frame)
+                if frame.row >= 0:
+                    self.argument_column[frame.row] = self.arguments_of(frame)
+                else:
+                    self.arguments[frame.call] = self.arguments_of(frame)
             self.begun.clear()
         if self.ended:
-            for call, result in self.ended:
-                if self.text_limit:
-                    self.write(result)
-                self.results[call] = self.writer.take() if self.text_limit else self.copy(result)
+            for frame, result in self.ended:
+                self.keep_result(frame, result)
             self.ended.clear()
         if self.thrown:
             for thrown in self.thrown:

@@ -80,6 +80,12 @@ cdef class Tracker(Machine):
             self.settle()
         return 0
 
+    def narrow(self, frozenset names not None, bint with_objects):
+        """Before the first chunk: follow only these variables. Without objects, they must hold plain values."""
+        self.only, self.without_objects = names, not with_objects
+        if self.result_name not in names:
+            self.result_name = None
+
     def skip_to(self, int64_t step):
         """Run to that step without writing any value out, and take the values there as known."""
         cdef Scope scope
@@ -204,14 +210,27 @@ cdef class Tracker(Machine):
                 node.beyond[key] = value
             if node.watches or self.root is None:
                 self.catch_up()
-                note = f".{key}" if attribute else f"[{render(key, 80)[0]}]"
-                note += f" = {render(value, 200)[0]}"
-        self.disturb(node, CHANGED_INSIDE, True, note, False)
+                note = self.note_of(key, value, attribute)
+        self.disturb(node, CHANGED_INSIDE, True, note, not shown and not self.resized)
         if self.root is None and attribute:
             self.report_attribute(node, key, value)
         elif self.root is None:
             self.report_expression(note)
         return 0
+
+    cdef str note_of(self, key, value, bint attribute):
+        if attribute:
+            self.writer.put_bytes(".", 1, 1)
+            self.writer.put(key)
+        else:
+            self.writer.put_bytes("[", 1, 1)
+            self.writer.begin(80)
+            self.writer.write(key)
+            self.writer.put_bytes("]", 1, 1)
+        self.writer.put_bytes(" = ", 3, 3)
+        self.writer.begin(200)
+        self.writer.write(value)
+        return self.writer.take()
 
     cdef int disturb(self, Node node, int kind, bint certain, str note, bint looks_the_same) except -1:
         cdef Watch watch

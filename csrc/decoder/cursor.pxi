@@ -265,6 +265,15 @@ cdef inline int read_record(Cursor *c, Record *r) except -1:
 
 cdef int read_any_record(Cursor *c, Record *r) except -1:
     cdef int i
+    cdef const uint8_t *at = c.at
+    # Most operations have only operands of one byte. Reading all four at once needs no loop.
+    if c.end - at > 8 and at[0] >= 256 + RESTATE and at[0] != 256 + OBJECT and at[0] != 256 + MUTATED:
+        i = 256 - at[0]
+        if not ((<int8_t>at[1] < -32) | (<int8_t>at[2] < -32) << 1 | (<int8_t>at[3] < -32) << 2
+                | (<int8_t>at[4] < -32) << 3) & ((1 << NUMBERS[i]) - 1):
+            r.n[0], r.n[1], r.n[2], r.n[3] = <int8_t>at[1], <int8_t>at[2], <int8_t>at[3], <int8_t>at[4]
+            r.op, r.values, c.at = -i, VALUES[i], at + 1 + NUMBERS[i]
+            return 0
     read_int(c, &r.n[0])
     if r.n[0] >= 0:
         r.op, r.values = TOKEN, 0

@@ -28,6 +28,7 @@ cdef extern from "Python.h":
 
 cdef extern from "checksum.h":
     uint64_t raw_checksum "checksum"(const uint8_t *data, size_t size) nogil
+    uint64_t mix(uint64_t state, uint64_t word) nogil
 
 
 class Malformed(ValueError):
@@ -51,3 +52,4 @@ include "sites.pxi"
 include "watches.pxi"
 include "changes.pxi"
 include "calls.pxi"
+include "lockstep.pxi"

@@ -15,7 +15,8 @@ cdef class Machine(Heap):
     cdef readonly int64_t step, thread
     cdef readonly object exception
     cdef int64_t at, edits
-    cdef bint entering, restating, lazy, arguments_only, restyled
+    cdef bint entering, restating, lazy, arguments_only, restyled, resized, without_objects
+    cdef frozenset only  # The names of the variables to read, or None for all.
     cdef int opened
     cdef object lines
 
@@ -160,11 +161,15 @@ cdef class Machine(Heap):
             frame = self.top()
             if self.arguments_only and frame.call <= self.step:
                 return skip(&self.cursor, r.values)
+            if self.only is not None and 0 <= r.n[0] < len(frame.facts.wanted) and not frame.facts.wanted[r.n[0]]:
+                return skip(&self.cursor, r.values)
             self.assign(frame, r.n[0], r, r.n[1])
         elif r.op == NAME or r.op == NAME_DELTA:
-            if self.arguments_only:
+            if self.arguments_only or (self.only is not None and self.name(r.n[1]) not in self.only):
                 return skip(&self.cursor, r.values)
             self.assign(self.namespace(r.n[0]), self.name(r.n[1]), r, r.n[3])
+        elif self.without_objects and ITEM <= r.op <= OBJECT:
+            skip(&self.cursor, r.values)
         elif r.op == OBJECT or r.op == MUTATED:
             self.describe(r)
         elif r.op == ATTRIBUTE:
@@ -213,7 +218,7 @@ cdef class Machine(Heap):
         if frame is None:
             frame = Scope.__new__(Scope)
             if self.code_facts[r.n[0]] is None:
-                self.code_facts[r.n[0]] = CodeFacts(self.codes[r.n[0]])
+                self.code_facts[r.n[0]] = CodeFacts(self.codes[r.n[0]], self.only)
             frame.facts = <CodeFacts>self.code_facts[r.n[0]]
             frame.code, frame.code_id, frame.globals = frame.facts.code, r.n[0], r.n[1]
             frame.call = self.step + 1 if r.op == CALL else r.n[2]
@@ -270,6 +275,7 @@ cdef class Machine(Heap):
     cdef int set_attribute(self, Node node, str name, value) except -1:
         cdef Py_ssize_t index = -1
         cdef bint shown = False
+        self.resized = True
         if node.style is not None and node.style.layout == ATTRIBUTES:
             index = node.find(name)
             shown = index >= 0 or node.shown() == node.length
@@ -306,6 +312,7 @@ cdef class Machine(Heap):
             node.items.append(value)
         else:
             shown = False
+        self.resized = node.length != length
         node.length, node.changed = length, self.step
         return self.stored(node, key, value, False, shown)
 

@@ -5,12 +5,14 @@ cdef class CodeFacts:
     cdef object code
     cdef tuple slots
     cdef dict slot_of
+    cdef bytes wanted  # By slot, if the Machine reads only some variables.
     cdef int64_t first_line, argument_count
 
-    def __cinit__(self, code):
+    def __cinit__(self, code, only):
         self.code, self.slots = code, code.slots
         self.first_line, self.argument_count = code.first_line, code.argument_count
         self.slot_of = {name: slot for slot, name in reversed(list(enumerate(self.slots)))}
+        self.wanted = None if only is None else bytes([name in only for name in self.slots])
 
 
 @cython.final
@@ -57,13 +59,13 @@ cdef class Scope:
     cdef readonly dict variables
     cdef readonly object code  # None for a module's namespace.
     cdef readonly int64_t call, block, line, globals, namespace
-    cdef int64_t code_id
+    cdef int64_t code_id, row  # The second serves the CallReader.
     cdef CodeFacts facts
     cdef bint active
     cdef object exception
 
     def __cinit__(self):
         self.variables = {}
-        self.block = self.namespace = self.code_id = -1
+        self.block = self.namespace = self.code_id = self.row = -1
         self.active = True
         self.exception = UNSET

@@ -195,6 +195,8 @@ class Tracker(Machine):
         path: tuple[tuple[bool, Any], ...] = (),
         result_name: str | None = None,
     ) -> None: ...
+    def narrow(self, names: frozenset[str], with_objects: bool) -> None:
+        """Before the first chunk: follow only these variables. Without objects, they must hold plain values."""
     def skip_to(self, step: int) -> None:
         """Run to that step without reporting changes, and take the values there as known."""
     def advance(self, stop: int) -> tuple[bytes, list[str | None], dict[int, str]] | None:
@@ -205,7 +207,20 @@ class CallReader(Machine):
 
     arguments: dict[int, Any]
     results: dict[int, Any]
+    argument_column: list[str | None]
+    result_column: list[str | None]
     raises: list[tuple[int, int, Code, int, Any]]
     def __init__(self, definitions: Definitions, wanted: Container[int] | None = None, text_limit: int = 0) -> None: ...
     def run(self) -> None:
         """Read the loaded chunk to its end."""
+
+class Digests(Heap):
+    """One run's variables and objects as digests, from the step `origin` on. A chunk is a payload and a first step."""
+
+    def __init__(self, definitions: Definitions, chunks: list[tuple[bytes, int]], origin: int) -> None: ...
+
+def compare_in_step(a: Digests, b: Digests, count: int, result_name: str) -> tuple[set[str], set[str], bool] | None:
+    """Return the names that may differ, those that hold more than plain values, and whether any object may differ.
+
+    The runs must have run the same `count` steps. None means that the digests cannot tell.
+    """

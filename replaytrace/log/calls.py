@@ -129,12 +129,16 @@ class Calls:
             if not len(calls.call):
                 continue
             self.finish(calls, index)
-            reader = read(index)
+            reader, size = read(index), len(calls.call)
+            arguments, results = (
+                column[:size] + [None] * (size - len(column))
+                for column in (reader.argument_column, reader.result_column)
+            )
             for later, ids in self._ending_later(calls, index).items():
-                results = (read(later) if later == index + 1 else self._read(later, ids, text_limit)).results
-                reader.results.update({id: results[id] for id in ids if id in results})
-            order = calls.call.tolist()
-            yield calls, list(map(reader.arguments.get, order)), list(map(reader.results.get, order))
+                found = (read(later) if later == index + 1 else self._read(later, ids, text_limit)).results
+                for id, row in zip(ids, calls.call.searchsorted(list(ids), "right").tolist(), strict=True):
+                    results[row - 1] = found.get(id)
+            yield calls, arguments, results
 
     def _read(self, index: int, ids: Collection[int] | None, text_limit: int = 0) -> CallReader:
         reader = CallReader(self._steps.definitions, ids, text_limit)

@@ -46,6 +46,13 @@ class Site(NamedTuple):
     """Whether the variable is a closure's."""
 
 
+class Selection(NamedTuple):
+    """The variables to follow. Unless `with_objects` is set, all their values are plain."""
+
+    names: frozenset[str]
+    with_objects: bool
+
+
 class Batch(NamedTuple):
     """Changes as columns."""
 
@@ -77,6 +84,7 @@ def batches(
     path: Path = (),
     progress: Progress | None = None,
     result_name: str | None = None,
+    only: Selection | None = None,
 ) -> Iterator[Batch]:
     """The changes made in a range of steps. With `result_name`, what calls return is among them by that name."""
     import numpy as np
@@ -85,6 +93,8 @@ def batches(
     text_limit, object_limit = (1000, 256) if root is None else (10_000, 4096)
     stop = steps.count if stop is None else min(stop, steps.count)
     tracker = Tracker(steps.definitions, text_limit, object_limit, number_of, root, path, result_name)
+    if only:
+        tracker.narrow(*only)
     sites: list[Site] = []
     for index in steps.indexes(start, stop):
         try:

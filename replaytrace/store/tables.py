@@ -171,8 +171,9 @@ class Loader:
                 sites = batch.sites
                 numeric = np.append(numeric, np.array([site.numeric for site in sites[len(numeric) :]], np.int8))
                 kinds, notes = numeric[batch.site], np.empty(len(batch.texts), object)
-                notes[list(batch.notes)] = _texts([encodable(note) for note in batch.notes.values()])
-                length = make_encodable(batch.texts, encodable) + sum(map(len, batch.notes.values()))
+                noted: list[str | None] = list(batch.notes.values())
+                length = make_encodable(batch.texts, encodable) + make_encodable(noted, encodable)
+                notes[np.fromiter(batch.notes, np.int64, len(noted))] = _texts(noted)
                 columns = {
                     "step": batch.step,
                     "call": batch.call,

@@ -112,9 +112,9 @@ def _compare(
             for left, right, gaps in window.gaps:
                 own.absorb(branches.collect(vocabulary, left, right, gaps, own))
             extras += window.extras
-            comparer.compare(window.stretches, own)
+            comparer.compare(window.stretches, own, window.in_step)
             for matcher, stretch in zip(matchings, window.stretches, strict=True):
-                matcher.add(stretch)
+                (matcher.add_in_step if window.in_step else matcher.add)(stretch)
             done += len(window.stretches[0].step)
             if progress:
                 progress(min(done, total), total)
@@ -122,8 +122,17 @@ def _compare(
                 break
         groups.absorb(own)
     forward, backward = (matcher.matching() for matcher in matchings)
-    events.compare_inputs(groups, extents, forward, noise)
-    found = _without_wholes(groups.divergences()) + list(events.compare_outcomes(extents, noise))
+    # In haste, only what leads up to the earliest divergence can still come before it.
+    first = min(groups.divergences(), key=lambda each: each.a.step, default=None) if hasty else None
+    before = extents
+    if first and len(a.threads) == len(b.threads) == 1:
+        before = replace(extents[0], stop=first.a.step + 1), replace(extents[1], stop=first.b.step + 1)
+    events.compare_inputs(groups, before, forward, noise)
+    found = _without_wholes(groups.divergences())
+    if not first or not events.print_alike(
+        (replace(extents[0], stop=first.a.step), replace(extents[1], stop=first.b.step))
+    ):
+        found += events.compare_outcomes(extents, noise)
     if extents[0].call is None:
         found += events.compare_environments(a, b)
     found = _with_moments(a, b, found)
@@ -181,6 +190,12 @@ class _Matcher:
         parts = steps[starts], twins[starts], np.diff(starts, append=len(rows))
         for column, part in zip(self._columns, parts, strict=True):
             column.frombytes(part.astype(np.int64).tobytes())
+
+    def add_in_step(self, stretch: Stretch) -> None:
+        """Add a stretch whose steps all match in order, but for the last, which may be left to the next window."""
+        length = len(stretch.twin) - int(stretch.twin[-1] < 0)
+        for column, value in zip(self._columns, (stretch.first, int(stretch.twin[0]), length), strict=True):
+            column.append(value)
 
     def add_same(self, steps: range) -> None:
         """Add steps that match those of the same numbers."""

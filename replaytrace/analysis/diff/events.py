@@ -21,7 +21,7 @@ from replaytrace.log.text import common_length, excerpts
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
 from replaytrace.wire import files, network, sqlite
-from replaytrace.wire.inputs import CLOCK, ENTROPY
+from replaytrace.wire.inputs import CLOCK, ENTROPY, kind_of
 
 # These carry what the program was told. The rest, such as stat results, descriptors and polls, differ in any two
 # runs, so of them only a failure on one side counts.
@@ -34,15 +34,21 @@ type _Line = tuple[int, str]
 def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Matching, noise: Noise) -> None:
     """Inputs are paired within matched steps. Those of the other steps belong to a branch that is already listed."""
     a, b = (extent.trace for extent in extents)
+    kinds = {kind_of(name) for name in a.event_log.input_names()} - {files.OUTPUT}
+    # The second run is read only as far as needed, since the inputs may not fit in memory.
+    unread, reached = _inputs(extents[1], kinds), -1
     waiting: dict[tuple[int, str], deque[Input]] = defaultdict(deque)
-    for each in b.inputs():
-        waiting[each.step, each.name].append(each)
     asked: Counter[tuple[int, str]] = Counter()
-    for ours in a.inputs():
-        step = matching.exact(ours.step)
-        if step is None or ours.kind == files.OUTPUT or not waiting.get((step, ours.name)):
+    for ours in _inputs(extents[0], kinds):
+        if (step := matching.exact(ours.step)) is None:
             continue
-        theirs = waiting[step, ours.name].popleft()
+        while reached <= step and not waiting.get((step, ours.name)) and (each := next(unread, None)):
+            waiting[reached := each.step, each.name].append(each)
+        if not (queue := waiting.get((step, ours.name))):
+            continue
+        theirs = queue.popleft()
+        if not queue:
+            del waiting[step, ours.name]
         asked[step, ours.name] += 1
         if (values := _input_difference(a, b, ours, theirs, noise)) is None:
             continue
@@ -53,6 +59,22 @@ def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Mat
             function = a.location(ours.step).function
             groups[key] = Group(Divergence("input", left.file, left.line, function, ours.name, left, right))
         groups[key].add(1, [(ours.step, step)])
+
+
+def _inputs(extent: Extent, kinds: set[str]) -> Iterator[Input]:
+    start, stop = map(extent.trace.event_log.first_input_from, (extent.start, extent.stop))
+    return extent.trace.inputs(*kinds, start=start, stop=stop) if kinds else iter(())
+
+
+def print_alike(extents: tuple[Extent, Extent]) -> bool:
+    """Return whether the steps of two runs printed and wrote the very same, in the same pieces."""
+
+    def pieces(extent: Extent) -> Iterator[object]:
+        printed = extent.trace.event_log.annotations_in("print", range(extent.start, extent.stop))
+        yield from (each.payload for each in printed)
+        yield from ((each.key, each.sent, each.result) for each in _inputs(extent, {files.OUTPUT}))
+
+    return all(ours == theirs for ours, theirs in zip_longest(*map(pieces, extents)))
 
 
 def _asking(trace: Trace, found: Input, nth: int, value: str) -> Side:

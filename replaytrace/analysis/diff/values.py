@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from replaytrace.analysis.diff.keys import Vocabulary
 from replaytrace.analysis.diff.noise import Noise
 from replaytrace.analysis.diff.result import Divergence, Side
 from replaytrace.analysis.diff.window import STEPS, Stretch
-from replaytrace.log._decoder import digest_texts
-from replaytrace.log.changes import KINDS, Site, batches, number_in
+from replaytrace.log._decoder import Digests, compare_in_step, digest_texts
+from replaytrace.log.changes import KINDS, Selection, Site, batches, number_in
 from replaytrace.log.model import Moment
 from replaytrace.log.text import ADDRESS
 from replaytrace.log.trace import Trace
@@ -28,6 +28,7 @@ _ARGUMENT = KINDS.index("argument")
 _CLOSER_LOOKS = 3
 _SAMPLE = 20_000  # steps
 _SAMPLES = 8
+_WORTH_NARROWING = 2 * _SAMPLE  # steps
 
 
 def _steady(text: str) -> str:
@@ -41,22 +42,22 @@ def _steady(text: str) -> str:
 class Changes:
     """What the steps of a stretch assigned and returned, as columns."""
 
-    def __init__(self, stretch: Stretch, names: dict[str, int]) -> None:
+    def __init__(self, stretch: Stretch, names: dict[str, int], only: Selection | None) -> None:
         self.stretch = stretch
         self._texts: list[str | None] = []
         self._sites: list[Site] = []
         self._by_site = np.empty((5, 0), np.int64)
         """Whether it is global, its name, line, whether it is an argument, and `numeric`."""
-        parts = [[np.empty(0, np.int64)] * 4, *self._read(names)]
+        parts = [[np.empty(0, np.int64)] * 4, *self._read(names, only)]
         self._rows, self._site, self._number, self.digest = (np.concatenate(each) for each in zip(*parts, strict=True))
         self.head, self.twin = stretch.head[self._rows], stretch.twin[self._rows]
         self._label = (2 * self._by_site[1] + self._by_site[3])[self._site]
 
-    def _read(self, names: dict[str, int]) -> Iterator[list[Column]]:
+    def _read(self, names: dict[str, int], only: Selection | None) -> Iterator[list[Column]]:
         stretch = self.stretch
         for start, stop in stretch.ranges:
             first_site = len(self._sites)
-            for batch in batches(stretch.trace.step_log, start, stop, result_name=RESULT):
+            for batch in batches(stretch.trace.step_log, start, stop, result_name=RESULT, only=only):
                 self._learn(batch.sites[len(self._sites) - first_site :], names)
                 for row, note in batch.notes.items():
                     batch.texts[row] = f"{batch.texts[row]} with {note}"
@@ -165,6 +166,8 @@ class Comparer:
         self._names: dict[str, int] = {RESULT: 0}
         self.cut: set[str] = set()
         """The variables whose values were compared only as far as their previews go."""
+        self._sampled: set[str] = set()
+        self._narrowed = 0
         self._recut = any(self.vocabulary.cut_differently(1, code) for code in self.vocabulary.traces[1].codes)
 
     def sample(self, steps: range) -> None:
@@ -174,12 +177,34 @@ class Comparer:
             found = batches(log, start, min(start + _SAMPLE, steps.stop), result_name=RESULT)
             self.cut.update(site.name for batch in found for site in batch.sites if site.cut)
 
-    def compare(self, stretches: tuple[Stretch, Stretch], groups: Groups) -> None:
+    def _suspects(self, stretches: tuple[Stretch, Stretch]) -> Selection | None:
+        """Return the variables that may differ in two stretches that are in step, or None to compare them all."""
+        a, b = (stretch.trace.definitions for stretch in stretches)
+        shared = chain(zip(a.types, b.types, strict=False), zip(a.names, b.names, strict=False))
+        if len(stretches[0].step) < _WORTH_NARROWING or any(ours != theirs for ours, theirs in shared):
+            return None
+        found = compare_in_step(_digests(stretches[0]), _digests(stretches[1]), len(stretches[0].step), RESULT)
+        if found is None:
+            return None
+        differing, holders, objects_differ = found
+        if objects_differ or differing & holders:
+            return Selection(frozenset(differing | holders), with_objects=True)
+        self._narrowed += 1
+        # Only these can be cut. They are sampled when they first appear, and then more and more rarely.
+        if holders and (holders - self._sampled or self._narrowed.bit_count() == 1):
+            self._sampled |= holders
+            self.sample(range(stretches[0].first, stretches[0].stop))
+        return Selection(frozenset(differing), with_objects=False)
+
+    def compare(self, stretches: tuple[Stretch, Stretch], groups: Groups, in_step: bool) -> None:
         """Add the differing values of two aligned stretches to `groups`."""
         if stretches[0].first == stretches[1].first and stretches[0].stop == stretches[1].stop <= self.identical:
             self.sample(range(stretches[0].first, stretches[0].stop))
             return
-        a, b = (Changes(stretch, self._names) for stretch in stretches)
+        only = self._suspects(stretches) if in_step else None
+        if only and not (only.names or only.with_objects):
+            return
+        a, b = (Changes(stretch, self._names, only) for stretch in stretches)
         self.cut.update(a.cut_names())
         if a.agrees_with(b):
             return
@@ -275,6 +300,14 @@ class Comparer:
         file = changes.stretch.trace.step(int(changes.step[row])).block.code.file
         line = int(changes.line[row])
         return self.vocabulary.counterpart(side, file, line) or otherwise
+
+
+def _digests(stretch: Stretch) -> Digests:
+    log, chunks = stretch.trace.step_log, []
+    for index in log.indexes(stretch.first, stretch.stop):
+        with log.reading(index) as payload:
+            chunks.append((payload, log.boundaries[index]))
+    return Digests(log.definitions, chunks, stretch.first)
 
 
 def _held(trace: Trace, step: int, name: str) -> str:

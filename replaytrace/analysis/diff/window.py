@@ -107,6 +107,13 @@ class Stretch:
                 break
         return [np.concatenate(column, dtype=np.int64) for column in zip(*parts, strict=True)]
 
+    def shorten(self, size: int) -> None:
+        """Keep only the first steps, of a stretch that has no gaps and has not been matched yet."""
+        for name in ("step", "block", "call", "depth", "thread", "head", "twin", "goes_further"):
+            setattr(self, name, getattr(self, name)[:size])
+        self.stop, self.is_last = self.first + size, False
+        self.ranges = [(self.first, self.stop)]
+
     def rows(self, steps: Column) -> Column:
         """For a step that is not among them, the row of a neighbour."""
         if self.thread_alone:
@@ -138,6 +145,8 @@ class Window:
     stretches: tuple[Stretch, Stretch]
     gaps: list[tuple[Lane, Lane, list[Gap]]]
     extras: list[ExtraRounds] = field(default_factory=list)
+    in_step: bool = False
+    """Whether the same blocks ran in the same frames, from end to end."""
 
 
 def windows(
@@ -163,12 +172,18 @@ def windows(
             yield same
             firsts, size, joined = [same.stop, same.stop], usual, True
         a, b = (Stretch(extent, first, size) for extent, first in zip(extents, firsts, strict=True))
-        if not whole and _in_step(a, b, vocabulary):
+        agreeing = 0 if whole else _count_in_step(a, b, vocabulary)
+        in_step = agreeing == len(a.step) == len(b.step) >= 2 and a.is_last == b.is_last
+        if not in_step and not hasty and agreeing >= 2 * _LEAD:
+            a.shorten(agreeing - _LEAD)
+            b.shorten(agreeing - _LEAD)
+            in_step = True
+        if in_step:
             # Nothing parts them here, which is the usual case, and it needs no search.
             finished = a.is_last and b.is_last
             matched = slice(None if finished else -1)
             a.twin[matched], b.twin[matched] = b.step[matched], a.step[matched]
-            yield Window((a, b), [])
+            yield Window((a, b), [], in_step=True)
             if finished:
                 return
             firsts, size, joined = [a.stop - 1, b.stop - 1], usual, True
@@ -204,20 +219,20 @@ def skippable(extents: tuple[Extent, Extent], identical: Sequence[range], ours: 
     return range(ours, min(same.stop, extents[0].stop, extents[1].stop) - _LEAD)
 
 
-def _in_step(a: Stretch, b: Stretch, vocabulary: Vocabulary) -> bool:
-    """Whether the same blocks ran in the same frames, from end to end."""
-    if len(a.step) != len(b.step) or len(a.step) < 2 or a.is_last != b.is_last:
-        return False
+def _count_in_step(a: Stretch, b: Stretch, vocabulary: Vocabulary) -> int:
+    """For how many steps from the first the same blocks ran in the same frames."""
+    size = min(len(a.step), len(b.step))
+    if not size or a.thread[0] != b.thread[0]:
+        return 0
     if any(each.stop - each.first != len(each.step) or each.thread.min() != each.thread.max() for each in (a, b)):
-        return False
+        return 0
     ours, theirs = vocabulary.blocks
-    return (
-        a.thread[0] == b.thread[0]
-        and np.array_equal(a.depth, b.depth)
-        and np.array_equal(ours.identity[a.block], theirs.identity[b.block])
-        and np.array_equal(np.maximum(a.call - a.first, -1), np.maximum(b.call - b.first, -1))
-        and np.array_equal(a.call[1:] == a.call[:-1], b.call[1:] == b.call[:-1])
-    )
+    differs = (a.depth[:size] != b.depth[:size]) | (ours.identity[a.block[:size]] != theirs.identity[b.block[:size]])
+    calls = a.call[:size], b.call[:size]
+    if a.first != b.first or not np.array_equal(*calls):
+        differs |= np.maximum(calls[0] - a.first, -1) != np.maximum(calls[1] - b.first, -1)
+        differs[1:] |= (calls[0][1:] == calls[0][:-1]) != (calls[1][1:] == calls[1][:-1])
+    return int(differs.argmax()) if differs.any() else size
 
 
 def _looped(a: Stretch, b: Stretch) -> bool:
