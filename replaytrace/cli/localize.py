@@ -71,9 +71,11 @@ class _Leaders:
         self._live.stop()
 
     def advance(self, done: float, total: float) -> None:
+        """Show how many experiments have run."""
         self._status = f"{done:,.0f} of at most {total:,.0f} experiments; the ranking so far:"
 
     def rank(self, found: Localization) -> None:
+        """Show the ranking so far."""
         self._status = self._status if found.experiments else "Starting experiments; the ranking so far:"
         self._rows = [_row(self._trace, *each) for each in enumerate(found.suspects[:_WHILE_WAITING], 1)]
 

@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
 
 
 def _identical(result: Replayed) -> str:
-    compared = [f"{result.steps:,} steps"] * bool(result.steps) + [f"{result.inputs:,} inputs"]
+    compared = [count(result.steps, "step")] * bool(result.steps) + [count(result.inputs, "input")]
     text = f"identical ({' and '.join(compared)})" + ("" if result.complete else ", as far as the recording goes")
     if len(result.processes) > 1:
         more = f", with {result.worker_steps:,} more steps" if result.worker_steps else ""

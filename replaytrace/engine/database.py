@@ -119,6 +119,7 @@ def _serve(transaction: Transaction, requests: int, replies: int) -> None:
     try:
         while True:
             pid, method, *arguments = marshal.loads(read(int.from_bytes(read(8))))
+            outcome: tuple[str | None, Any]
             try:
                 outcome = None, getattr(transaction, scratch.METHODS[scratch.METHODS.index(method)])(*arguments)
             except _Refused as problem:

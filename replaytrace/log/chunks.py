@@ -153,7 +153,8 @@ class Log:
                 self.chunks.append(chunk)
         self.own = self.chunks
         if any(chunk.codec == SHARED for chunk in self.own):
-            found, number = {}, 0
+            found: dict[object, Chunk] = {}
+            number = 0
             while os.path.isfile(path := f"{base}{SHARED_SUFFIX}{number}"):
                 found |= {chunk.key: chunk for chunk in scan_file(path) if chunk.codec != SHARED}
                 number += 1

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from replaytrace.log.databases import summaries as summaries
 from replaytrace.log.model import Block, Call, Change, Input
 from replaytrace.log.trace import Trace
 from replaytrace.wire import files

@@ -87,7 +87,7 @@ class Watch:
             if made and self.target.slot:
                 return made[-1].value
             found = object_value(trace, self.target, step + bool(made or state.moment.after))
-            return found and found.text
+            return found.text if found else None
         root = re.split(r"[.\[]", self.name)[0]
         for frame in reversed([frame for stack in (*state.threads.values(), state.stack) for frame in stack]):
             if self.call_id is None and frame.namespace == self.namespace:

@@ -130,8 +130,8 @@ class Names:
     def take(self, kind: bytes, body: bytes) -> None:
         """Apply a message of the client, if it makes or closes a statement or a portal."""
         if kind == PARSE:
-            name, text, rest = body.split(b"\0", 2)
-            self.statements[name] = text_of(text), numbers(rest, 0, 4)[0]
+            name, encoded, rest = body.split(b"\0", 2)
+            self.statements[name] = text_of(encoded), numbers(rest, 0, 4)[0]
         elif kind == BIND:
             portal, name, rest = body.split(b"\0", 2)
             text, types = self.statements.get(name, (f"EXECUTE {text_of(name)}", ()))

@@ -78,7 +78,8 @@ def split(text: str) -> list[str]:
     """Return the statements of a text. A text without any counts as one."""
     if ";" not in text:
         return [text]
-    found, start, depth, previous = [], None, 0, ""
+    found: list[str] = []
+    start, depth, previous = None, 0, ""
     for token, at in scan(text):
         if token == ";" and depth <= 0:
             found += [] if start is None else [text[start:at]]
@@ -121,7 +122,9 @@ class Statement:
             return TWO_PHASE
         if control == ROLLBACK and "to" in self.tokens:
             return ROLLBACK_TO
-        return {("set", "transaction"): SET_TRANSACTION, ("close", "all"): CLOSE_ALL}.get(first_two, control)
+        if first_two == ("set", "transaction"):
+            return SET_TRANSACTION
+        return CLOSE_ALL if first_two == ("close", "all") else control
 
     def _tables(self) -> tuple[str, ...]:
         tokens = self.tokens

@@ -28,6 +28,6 @@ def test_links_and_options(page: Path) -> None:
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
     for verb, rest in re.findall(r"replaytrace (\w+) ([^`#|\n]*)", page.read_text()):
         if verb in VERBS:
-            own = re.split(r"\b(?:python|pytest)\b|['\"]", rest)[0]
+            own = re.split(r"\b(?:python|pytest|uvicorn)\b|['\"]", rest)[0]
             known = parser_for(verb)._option_string_actions
             assert [flag for flag in re.findall(r"(?<!\S)--[a-z-]+", own) if flag not in known] == [], rest

@@ -115,7 +115,9 @@ def explain_hashes(lab: Lab, sample: Sample, found: Flaky) -> Iterator[Flaky]:
     began = (lab.failure and lab.failure.first_step) or 0
     first = next((one.a for one in divergences if one.a.step >= began), divergences[0].a if divergences else None)
     lines = dict.fromkeys(lab.hash_lines(lab.whole))
-    places = [lab.place(line, first and first.step, "depends on hashes, or on the order of a set") for line in lines]
+    places = [
+        lab.place(line, first.step if first else None, "depends on hashes, or on the order of a set") for line in lines
+    ]
     places = sorted((one for one in places if one.moment), key=lambda one: -lab.whole.resolve(one.moment or 0).step)[:2]
     if first and all((one.file, one.line) != (first.file, first.line) for one in places):
         places.append(Place(first.file, first.line, first.moment, "is the first to differ under another seed"))

@@ -207,10 +207,10 @@ def shrink[T](parts: list[T], holding: Callable[[list[list[T]]], list[list[T]]],
     return parts
 
 
-def by_variation[T](lab: Lab, vary: Callable[[list[T]], Variation], passes: bool = False) -> Callable[..., Any]:
+def by_variation(lab: Lab, vary: Callable[[list[Any]], Variation], passes: bool = False) -> Callable[..., Any]:
     """Return a filter for `shrink` that keeps the candidates whose variations fail, or else those that pass."""
 
-    def holding(candidates: list[list[T]]) -> list[list[T]]:
+    def holding(candidates: list[list[Any]]) -> list[list[Any]]:
         variations = list(map(vary, candidates))
         sample = lab.sample(variations, 0.05)
         held = {id(variation) for variation, _ in (sample.passing if passes else sample.failing)}

@@ -116,7 +116,8 @@ def _blame(lab: Lab, victim: str, before: dict[str, list[list[str]]], found: Fla
         width = _CUTS if high is None else high - low
         cuts = sorted({low + width * n // _CUTS for n in range(_CUTS)})
         whole: list[Order] = [{"tests": [*causes, victim], "cut": -2}] if high is None else []
-        results = _run(lab, [*whole, *({"tests": [*causes, victim], "cut": cut} for cut in cuts)])
+        partial: list[Order] = [{"tests": [*causes, victim], "cut": cut} for cut in cuts]
+        results = _run(lab, whole + partial)
         events = results[0]["events"] if whole and 0 in results else high or 0
         harmless = [
             (cut, result)
@@ -138,7 +139,7 @@ def _places(lab: Lab, test: str, stack: list[tuple[str, int, int]], what: str) -
     trace, runs = lab.whole, lab.whole.tests
     position = next(n for n, run in enumerate(runs) if run.id == test)
     start, end = runs[position - 1].end_step if position else 0, runs[position].end_step
-    places = []
+    places: list[Place] = []
     own = [one for one in stack[1:] if trace.short(one[0]) == test.partition("::")[0]] or stack[1:2]
     for file, line, nth in [*stack[:1], *own[-1:]]:
         step, blocks = None, trace.blocks_at(file, line)

@@ -147,7 +147,7 @@ def _path(node: ast.expr) -> Path | None:
 
 def _spans(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> list[Span]:
     """The expression's place, and then those around it: two loads of locals in a row may be one instruction."""
-    spans = []
+    spans: list[tuple[int, int, int]] = []
     while isinstance(node, ast.expr | ast.keyword | ast.comprehension | ast.withitem) or not spans:
         if isinstance(node, ast.expr):
             spans.append((node.end_lineno or 0, node.col_offset, node.end_col_offset or 0))

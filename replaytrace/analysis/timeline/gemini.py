@@ -6,6 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from replaytrace.analysis.timeline.bodies import Json, token_count
 from replaytrace.analysis.timeline.events import Message, ModelCall, ToolRequest
@@ -26,7 +27,7 @@ def read_request(path: str, body: Json) -> ModelCall:
     return ModelCall("gemini.generate", model, messages, tuple(tools), method.startswith("stream"))
 
 
-def _field(value: Json, first: str, second: str) -> Json:
+def _field(value: Json, first: str, second: str) -> Any:
     """The API takes each name in camel case or with underscores."""
     return value.get(first + second.title()) or value.get(f"{first}_{second}") or {}
 

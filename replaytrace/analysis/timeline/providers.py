@@ -145,7 +145,7 @@ def _responses_request(item: Json) -> ToolRequest | None:
     kind = str(item.get("type"))
     if not kind.endswith("_call"):
         return None
-    arguments = next((item[key] for key in _ARGUMENTS if key in item), {})
+    arguments: Any = next((item[key] for key in _ARGUMENTS if key in item), {})
     # Only a call that the program must answer has a call_id. The provider runs the others itself.
     outcome = next((item[key] for key in _RESULTS if item.get(key)), "")
     result = None if "call_id" in item else text_of(outcome)

@@ -234,7 +234,7 @@ class _Memory(NamedTuple):
 
 
 def _memory(pid: int) -> _Memory:
-    sizes = {}
+    sizes: dict[bytes, int] = {}
     for name in ("smaps_rollup", "status"):
         with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
             sizes |= {words[0]: int(words[1]) << 10 for words in map(bytes.split, file) if words[-1:] == [b"kB"]}

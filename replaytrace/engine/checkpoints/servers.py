@@ -163,7 +163,9 @@ def is_up(home: str) -> bool:
 
 def state(home: str) -> keeper.State:
     """Return what the keeper last told."""
-    return _read(home, keeper.STATE) or {"pid": 0, "reached": -1, "checkpoints": 0, "bytes": 0}
+    told: Any = _read(home, keeper.STATE)
+    found: keeper.State = told or {"pid": 0, "reached": -1, "checkpoints": 0, "bytes": 0}
+    return found
 
 
 def _read(home: str, name: str) -> Any:

@@ -91,7 +91,7 @@ def _run_order(index: int, order: Order, tests: dict[str, Any], run: Runner) -> 
         result["outcomes"][name] = run(tests[name], tests.get(following))
         if undo:
             undo()
-    blobs.append_file(f"{session.folder}/{ORDERS_FILE}", dumps(result))
+    blobs.append_file(f"{session.folder}/{ORDERS_FILE}", dumps({**result}))
     _exit(0)
 
 

@@ -13,7 +13,7 @@ from textual.binding import Binding, BindingType
 
 from replaytrace.query import moves
 from replaytrace.query.kinds import FILE
-from replaytrace.query.lookups import is_import_check
+from replaytrace.query.lookups import is_import_check, summaries
 from replaytrace.query.results import Input, Trace
 from replaytrace.query.run import Run
 from replaytrace.query.text import shorten
@@ -24,6 +24,8 @@ from replaytrace.tui.widgets.drawer import EventList
 
 _PAGE = 200
 _LONGEST = 200_000
+
+type _Listed = tuple[NDArray[np.int64], NDArray[np.int64], dict[int, str]]
 
 
 class InputsPane(EventList):
@@ -42,6 +44,7 @@ class InputsPane(EventList):
         super().__init__()
         self._run: Run | None = None
         self._shows_all = False
+        self._commands: dict[int, str] = {}
         self._ids = self._steps = np.zeros(0, np.int64)
 
     def follow(self) -> None:
@@ -53,15 +56,15 @@ class InputsPane(EventList):
             self.ui.jobs.start(self, "steps", "", partial(self._listed, run.trace), self._loaded, wait=0.02)
         self.advance(int(np.searchsorted(self._steps, run.moment.step + run.moment.after)))
 
-    def _listed(self, trace: Trace, job: Job) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The ids and the steps of the inputs to show."""
+    def _listed(self, trace: Trace, job: Job) -> _Listed:
+        """The ids and the steps of the inputs to show, and the database commands among them."""
         steps = trace.input_steps()
         checks = () if self._shows_all else takewhile(lambda _: not job.cancel.is_set(), trace.inputs(FILE))
         ids = np.delete(np.arange(len(steps)), [item.id for item in checks if is_import_check(trace, item)])
-        return ids, steps[ids]
+        return ids, steps[ids], summaries(trace)
 
-    def _loaded(self, listed: tuple[NDArray[np.int64], NDArray[np.int64]]) -> None:
-        self._ids, self._steps = listed
+    def _loaded(self, listed: _Listed) -> None:
+        self._ids, self._steps, self._commands = listed
         self.empty = "Nothing came from outside the program" + (
             ", but for its imports." if not self._shows_all else "."
         )
@@ -90,7 +93,7 @@ class InputsPane(EventList):
         if item is None:
             return self.rule("input", width)
         found = self._input(item)
-        text = self.debugger.run.trace.relative(found.summary)
+        text = self._commands.get(found.id) or self.debugger.run.trace.relative(found.summary)
         name = found.name if text.startswith(found.name) else ""
         line = [
             (f" {found.id:>{len(str(self._ids[-1]))}} ", "dim"),

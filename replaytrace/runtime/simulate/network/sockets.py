@@ -42,7 +42,7 @@ def for_this_fork() -> SimulatedNetwork:
     """Build the network from the parent's log and this process's open sockets, with the scheduler as its clock."""
     traffic = recorded_traffic()
     sockets = [end for end in descriptors.table.values() if isinstance(end, Endpoint)]
-    link = Link(session.scratch, *session.job["database"]) if session.job.get("database") else None
+    link = Link(session.scratch, *database) if (database := session.job.get("database")) else None
     simulated = SimulatedNetwork(traffic, Context(journal, scheduler.wait), sockets, edits.replacements, link)
     if any(channel.bound or channel.listening for channel in traffic.channels.values()):
         signals.expect_recorded(simulated.order.holds_signal_until, simulated.has_clients)  # which stop a server

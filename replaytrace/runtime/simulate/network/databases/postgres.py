@@ -75,7 +75,7 @@ class Postgres:
         """Begin a session of the fork, like that of a recorded connection."""
         place = conversation.channel.peer, conversation.database
         if place not in self._databases:
-            scratch = self._link and ScratchDatabase(self._link, conversation.database, self.answers)
+            scratch = ScratchDatabase(self._link, conversation.database, self.answers) if self._link else None
             self._databases[place] = Database(self._is_shared, scratch)
         return Session(self._databases[place], conversation)
 

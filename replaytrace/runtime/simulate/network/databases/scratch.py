@@ -33,7 +33,7 @@ class Link:
         self._folder, self.database = folder, database
         self.is_taken = False
 
-    def ask(self, *request: object) -> Any:
+    def ask(self, *request: Any) -> Any:
         """Have the engine call a method of its transaction, and return the result."""
         # They are opened for each request, because the program may close or count every descriptor.
         out = posix.open(f"{self._folder}/{scratch.REQUESTS}", posix.O_WRONLY)
