@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from replaytrace.cli import common
+from replaytrace.query.text import count
 from replaytrace.settings import DETAILS
 
 if TYPE_CHECKING:

@@ -164,8 +164,8 @@ def is_up(home: str) -> bool:
 def state(home: str) -> keeper.State:
     """Return what the keeper last told."""
     told: Any = _read(home, keeper.STATE)
-    found: keeper.State = told or {"pid": 0, "reached": -1, "checkpoints": 0, "bytes": 0}
-    return found
+    nothing: keeper.State = {"pid": 0, "reached": -1, "checkpoints": 0, "bytes": 0}
+    return told or nothing
 
 
 def _read(home: str, name: str) -> Any:

@@ -256,7 +256,7 @@ class FileTreeBuilder:
     def bytes_read(self, serial: int, packed: Any) -> bytes | blobs.Span:
         """Return the bytes of a read, which the log holds directly, as a blob, or as a range of the snapshot."""
         if type(packed) is not tuple:
-            return blobs.span(packed) if type(packed) is str else packed  # type: ignore[no-any-return]
+            return blobs.span(packed) if type(packed) is str else packed
         file = self.open_files[serial]
         file.snapshot = whole = load(file.snapshot or b"")
         return whole[packed[0] : packed[0] + packed[1]]
