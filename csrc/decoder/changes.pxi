@@ -24,7 +24,8 @@ cdef enum:
 cdef class Tracker(Machine):
     """Reports the changes of every variable and attribute, or of one `root` name and a `path` below it.
 
-    With a `result_name`, what a call returns is reported too, as a variable of that name.
+    With a `result_name`, what a call returns is reported too, as a variable of that name. With `own_only`, a change
+    to an object is not reported for the variables of other frames, of which there may be thousands.
     """
 
     cdef str root, result_name
@@ -37,10 +38,11 @@ cdef class Tracker(Machine):
     cdef Writer writer
     cdef int64_t int_label
     cdef object number_of
-    cdef bint skipping
+    cdef bint skipping, own_only
 
     def __init__(self, definitions, Py_ssize_t text_limit, Py_ssize_t object_limit, number_of, str root=None,
-                 tuple path not None=(), str result_name=None):
+                 tuple path not None=(), str result_name=None, bint own_only=False):
+        self.own_only = own_only
         self.queue, self.holders, self.routes, self.places, self.writer = [], {}, {}, Sites(), Writer()
         self.int_label = self.places.label("int")
         self.text_limit, self.object_limit, self.number_of = text_limit, object_limit, number_of
@@ -148,16 +150,19 @@ cdef class Tracker(Machine):
         return 0
 
     cdef int entered(self, Scope frame, int op) except -1:
+        # What changed while it slept was reported then, for the variables that were awake.
+        return self.refresh(frame) if op == RESUME and not self.skipping else 0
+
+    cdef int refresh(self, Scope frame) except -1:
         cdef Variable variable
-        if op == RESUME and not self.skipping:
-            # What changed while it slept was reported then, for the variables that were awake.
-            for variable in frame.variables.values():
-                if variable.followed and not variable.queued and (
-                    variable.seen is UNSET
-                    or (variable.watch is not None and not variable.watch.valid)
-                    or (variable.route is not None and not variable.route.valid)
-                ):
-                    self.enqueue(variable, BASELINE, frame.line)
+        frame.is_behind = False
+        for variable in frame.variables.values():
+            if variable.followed and not variable.queued and (
+                variable.seen is UNSET
+                or (variable.watch is not None and not variable.watch.valid)
+                or (variable.route is not None and not variable.route.valid)
+            ):
+                self.enqueue(variable, BASELINE, frame.line)
         return 0
 
     cdef int left(self, Scope frame, int op, result) except -1:
@@ -244,7 +249,9 @@ cdef class Tracker(Machine):
                 continue
             watch.valid = False
             for variable in watch.variables:
-                if variable.scope.active and (variable.watch is watch or variable.route is watch):
+                if self.own_only and variable.scope.is_frame and variable.scope is not self.frame and not variable.queued:
+                    variable.scope.is_behind = True
+                elif variable.scope.active and (variable.watch is watch or variable.route is watch):
                     if not variable.queued or (variable.kind == BASELINE and variable.watch is not None):
                         self.enqueue(variable, kind, line)
                     if variable.watch is watch and certain:
@@ -336,6 +343,8 @@ cdef class Tracker(Machine):
 
     cdef int settle(self) except -1:
         cdef Py_ssize_t i = 0
+        if self.frame is not None and self.frame.is_behind:
+            self.refresh(self.frame)
         while i < len(self.queue):
             if (<Variable>self.queue[i]).queued:
                 self.report(<Variable>self.queue[i])

@@ -223,7 +223,7 @@ cdef class Machine(Heap):
             frame.code, frame.code_id, frame.globals = frame.facts.code, r.n[0], r.n[1]
             frame.call = self.step + 1 if r.op == CALL else r.n[2]
             frame.line = r.n[3] if r.op == FRAME else frame.facts.first_line
-        frame.active = True
+        frame.active = frame.is_frame = True
         self.stack.append(frame)
         self.frame = frame
         self.entering, self.opened, self.at = r.op != FRAME, r.op, -1

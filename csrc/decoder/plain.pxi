@@ -76,6 +76,17 @@ cdef str read_name(Cursor *c):
     return scalar(&h)
 
 
+cdef inline bint repeats(Cursor *c, Cursor *last) except -1:
+    """Pass over the next value if it has the bytes that `last` spans. Otherwise make `last` span it."""
+    cdef Py_ssize_t size = last.at - last.start
+    if 0 < size <= c.end - c.at and memcmp(c.at, last.start, size) == 0:
+        c.at += size
+        return True
+    last.start, last.at, last.end = c.at, c.at, c.end
+    skip(last, 1)
+    return False
+
+
 def scan_events(bytes data not None):
     """Index a chunk of events without decoding their payloads.
 
@@ -84,7 +95,9 @@ def scan_events(bytes data not None):
     cdef Cursor c
     cdef Table inputs = Table(3)
     cdef dict names = {}, notes = {}
-    cdef int64_t size, kind, step, number, offset
+    cdef int64_t size, kind, step, number, offset, name = 0
+    cdef Cursor input_name = Cursor(NULL, NULL, NULL), note_name = input_name
+    cdef Table alike = None
     cdef int64_t *row
     open_cursor(&c, data, 0)
     while c.at < c.end:
@@ -97,16 +110,16 @@ def scan_events(bytes data not None):
         read_int(&c, &number)
         if kind == 0:
             read_int(&c, &number)
-            number = names.setdefault(read_name(&c), len(names))
+            if not repeats(&c, &input_name):
+                name = names.setdefault(read_name(&c), len(names))
             skip(&c, 4)
             row = inputs.add()
-            row[0], row[1], row[2] = step, number, offset
+            row[0], row[1], row[2] = step, name, offset
         elif kind == 4:
-            name = read_name(&c)
+            if not repeats(&c, &note_name):
+                alike = notes.setdefault(read_name(&c), Table(1))
             skip(&c, 1)
-            if name not in notes:
-                notes[name] = Table(1)
-            (<Table>notes[name]).add()[0] = offset
+            alike.add()[0] = offset
         else:
             read_int(&c, &number)
-    return inputs.dump(), list(names), {name: (<Table>offsets).dump() for name, offsets in notes.items()}
+    return inputs.dump(), list(names), {text: (<Table>offsets).dump() for text, offsets in notes.items()}

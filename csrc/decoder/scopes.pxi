@@ -61,7 +61,7 @@ cdef class Scope:
     cdef readonly int64_t call, block, line, globals, namespace
     cdef int64_t code_id, row  # The second serves the CallReader.
     cdef CodeFacts facts
-    cdef bint active
+    cdef bint active, is_frame, is_behind  # The last: the Tracker has passed over a change to one of its objects.
     cdef object exception
 
     def __cinit__(self):

@@ -61,7 +61,9 @@ def alike_but_for_clocks(before: Sequence[Input], after: Sequence[Input]) -> Cal
     same_readings = [each.result for each in before] == [each.result for each in after]
 
     def alike(old: str, new: str) -> bool:
-        if _NOISE.split(old) != _NOISE.split(new):
+        # Noise never spans lines, and most texts differ in an early one.
+        lines = zip_longest(old.split("\n"), new.split("\n"))
+        if any(a != b and (a is None or b is None or _NOISE.split(a) != _NOISE.split(b)) for a, b in lines):
             return False
         for match, other in zip(_NOISE.finditer(old), _NOISE.finditer(new), strict=True):
             if ADDRESS.fullmatch(match[0]) and ADDRESS.fullmatch(other[0]):

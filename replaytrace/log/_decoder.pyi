@@ -194,6 +194,7 @@ class Tracker(Machine):
         root: str | None = None,
         path: tuple[tuple[bool, Any], ...] = (),
         result_name: str | None = None,
+        own_only: bool = False,
     ) -> None: ...
     def narrow(self, names: frozenset[str], with_objects: bool) -> None:
         """Before the first chunk: follow only these variables. Without objects, they must hold plain values."""

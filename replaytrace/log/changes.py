@@ -85,14 +85,18 @@ def batches(
     progress: Progress | None = None,
     result_name: str | None = None,
     only: Selection | None = None,
+    own_only: bool = False,
 ) -> Iterator[Batch]:
-    """The changes made in a range of steps. With `result_name`, what calls return is among them by that name."""
+    """The changes made in a range of steps. With `result_name`, what calls return is among them by that name.
+
+    With `own_only`, a change to an object is given for the globals and the running frame, and not for other frames.
+    """
     import numpy as np
 
     # Following every variable, each change of a shared object is written out many times, so less of it is.
     text_limit, object_limit = (1000, 256) if root is None else (10_000, 4096)
     stop = steps.count if stop is None else min(stop, steps.count)
-    tracker = Tracker(steps.definitions, text_limit, object_limit, number_of, root, path, result_name)
+    tracker = Tracker(steps.definitions, text_limit, object_limit, number_of, root, path, result_name, own_only)
     if only:
         tracker.narrow(*only)
     sites: list[Site] = []
@@ -152,9 +156,9 @@ def _rows(steps: StepLog, batch: Batch, label: str | None = None) -> Iterator[tu
         )
 
 
-def changes(steps: StepLog, start: int, stop: int | None) -> Iterator[Change]:
+def changes(steps: StepLog, start: int, stop: int | None, own_only: bool = False) -> Iterator[Change]:
     """Yield the changes of every variable in a range of steps."""
-    return (row[0] for batch in batches(steps, start, stop) for row in _rows(steps, batch))
+    return (row[0] for batch in batches(steps, start, stop, own_only=own_only) for row in _rows(steps, batch))
 
 
 def parse_name(definitions: Definitions, name: str) -> tuple[str, Path]:

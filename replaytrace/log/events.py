@@ -69,11 +69,11 @@ class Events:
             wanted = {i for i, name in enumerate(known) if not names or name in names or name.split(".")[0] in names}
             count = len(rows) // 3 if stop is None else min(len(rows) // 3, stop - first)
             try:
+                payload = b""
                 for row in range(max(start - first, 0), count if wanted else 0):
                     if rows[3 * row + 1] in wanted:
-                        _, step, _, micros, name, key, sent, ok, result = unpack_at(
-                            self._payload(chunk), rows[3 * row + 2]
-                        )
+                        payload = payload or self._payload(chunk)
+                        _, step, _, micros, name, key, sent, ok, result = unpack_at(payload, rows[3 * row + 2])
                         yield Input(first + row, step, micros, name, key, sent, bool(ok), result)
             except Malformed as error:
                 self._damaged(chunk, error)

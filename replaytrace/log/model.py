@@ -256,7 +256,7 @@ class Raised:
     handled: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # A frozen one takes three times as long to make, and a run has millions.
 class Input:
     """One answer from outside the program, such as a clock reading or the bytes of a file."""
 

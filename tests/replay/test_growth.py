@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from replaytrace.analysis.diff import compare, values, window
+from replaytrace.log.changes import changes
 from replaytrace.log.trace import Trace
 from replaytrace.query import Session
 from tests.conftest import BIN, Workspace
@@ -103,3 +104,20 @@ def test_the_last_changes_need_no_early_chunk(loop, monkeypatch) -> None:
     monkeypatch.setattr(session.trace.step_log.chunks[0], "checksum", 0)
     assert [change.value for change in session.history("latest", replay=False, last=2)] == ["11998", "11999"]
     assert not session.trace.problems
+
+
+def test_a_change_to_a_shared_list_is_compared_once_and_not_for_each_frame(ws: Workspace) -> None:
+    source = """
+        def descend(depth, seen, step):
+            seen.append(depth)
+            if depth:
+                descend(depth - 1, seen, step)
+            seen[0] += step  # after
+        descend(200, [], int(input()))
+    """
+    a, b = (Trace(ws.record_source(source, stdin=step)) for step in "12")
+    assert sum(change.name == "seen" for change in changes(a.step_log, 0, None, own_only=True)) == 3 * 201
+    counts = {
+        each.name: each.count for each in compare.diff(a, b).divergences if each.line == ws.line("app.py", "after")
+    }
+    assert counts == {"seen": 201}

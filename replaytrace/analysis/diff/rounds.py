@@ -13,6 +13,7 @@ from difflib import SequenceMatcher
 
 from replaytrace.analysis.diff.align import Gap, Lane
 from replaytrace.analysis.diff.result import Divergence, Side
+from replaytrace.log.changes import changes
 from replaytrace.log.model import ITERATES, JUMPS_BACK
 from replaytrace.log.text import ADDRESS, count
 from replaytrace.log.trace import Trace
@@ -147,7 +148,7 @@ def _values(trace: Trace, lane: Lane, heads: list[int]) -> dict[str, list[str]]:
     pairs = zip(lane.all_steps.tolist(), lane.index_of.tolist(), strict=True)
     firsts = {step: numbers[index] for step, index in pairs if index in numbers}
     assigned: dict[str, dict[int, str]] = {}
-    for change in trace.changes(min(firsts), max(firsts) + 1):
+    for change in changes(trace.step_log, min(firsts), max(firsts) + 1, own_only=True):
         if change.kind == "assigned" and change.step in firsts:
             assigned.setdefault(change.name, {}).setdefault(firsts[change.step], ADDRESS.sub("", change.value))
     values: dict[str, list[str]] = {}

@@ -57,7 +57,7 @@ class Changes:
         stretch = self.stretch
         for start, stop in stretch.ranges:
             first_site = len(self._sites)
-            for batch in batches(stretch.trace.step_log, start, stop, result_name=RESULT, only=only):
+            for batch in batches(stretch.trace.step_log, start, stop, result_name=RESULT, only=only, own_only=True):
                 self._learn(batch.sites[len(self._sites) - first_site :], names)
                 for row, note in batch.notes.items():
                     batch.texts[row] = f"{batch.texts[row]} with {note}"
@@ -174,7 +174,7 @@ class Comparer:
         """Look for cut values at a few places among steps that are the same in both runs. That does for a notice."""
         log = self.vocabulary.traces[0].step_log
         for start in steps[:: max(STEPS, len(steps) // _SAMPLES + 1)]:
-            found = batches(log, start, min(start + _SAMPLE, steps.stop), result_name=RESULT)
+            found = batches(log, start, min(start + _SAMPLE, steps.stop), result_name=RESULT, own_only=True)
             self.cut.update(site.name for batch in found for site in batch.sites if site.cut)
 
     def _suspects(self, stretches: tuple[Stretch, Stretch]) -> Selection | None:
