@@ -204,7 +204,7 @@ def _symlink(path: str, real: str, target: bytes, *_: int) -> int:
     return 0
 
 
-HANDLERS: dict[str, Callable[..., int | None]] = {
+HANDLERS: dict[str, Any] = {
     "open": _on_path(_open),
     "stat": _on_path(_stat),
     "access": _on_path(_access),
