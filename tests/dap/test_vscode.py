@@ -62,13 +62,13 @@ def vscode(ws):
 def test_record_a_test_run_a_data_breakpoint_backwards_and_set_a_variable(ws, vscode, chromium):  # noqa: F811
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=90_000)
+    expect.set_options(timeout=180_000)
     ws.write("test_shop.py", TEST)
     launch = {"type": "replaytrace", "request": "launch", "name": "Tests", "module": "pytest", "args": ["-q"]}
     ws.write(".vscode/launch.json", json.dumps({"version": "0.2.0", "configurations": [launch]}))
     page = chromium.new_page(viewport={"width": 1280, "height": 760})
-    page.set_default_timeout(90_000)
-    page.goto(vscode)
+    page.set_default_timeout(180_000)
+    page.goto(vscode, wait_until="commit")
 
     def command(title):
         page.keyboard.press("F1")

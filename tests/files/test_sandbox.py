@@ -142,7 +142,7 @@ def test_a_huge_patch_is_refused_without_being_read(ws: Workspace) -> None:
 
 def test_a_damaged_blob_is_not_replayed(ws: Workspace) -> None:
     recording = ws.record_source("value = 1\nassert value == 2\n", code=1)
-    (blob,) = (recording / "blobs").iterdir()
+    (blob,) = (path for path in (recording / "blobs").iterdir() if path.read_bytes().startswith(b"value = 1"))
     os.truncate(blob, 10)
     refused = ws.run("replay", recording, code=2)
     assert "is damaged" in refused.stderr

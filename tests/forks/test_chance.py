@@ -8,7 +8,7 @@ import replaytrace
 from replaytrace.engine import chance, luck, plan
 from replaytrace.engine.lines import origins
 from replaytrace.engine.printed import only_prints
-from replaytrace.engine.set_order import depends_on_hashes
+from replaytrace.engine.set_order import hash_dependent
 from replaytrace.log.trace import Trace
 from tests.forks.helpers import Program
 
@@ -301,7 +301,7 @@ def test_lines_are_followed_by_their_likeness():
     ],
 )
 def test_a_set_counts_only_where_its_order_can_show(source, depends):
-    assert depends_on_hashes({"a": ast.parse(source)}, {"a": {1, 2}}) == depends
+    assert any(hash_dependent({"a": ast.parse(source)}, {"a": {1, 2}})) == depends
 
 
 @pytest.mark.parametrize(

@@ -77,5 +77,5 @@ def test_a_file_that_only_a_child_ran(ws: Workspace) -> None:
     recording = ws.record_source(source, code=1)
     ws.write("child.py", "pass\n")
     forked = ws.json("fork", recording, "--edited")
-    assert (forked["verdict"], "--process main.1" in forked["reason"]) == ("inconclusive", True)
+    assert (forked["verdict"], forked["processes"]["main.1"]) == ("fixed", "fixed")
     assert ws.json("fork", recording, "--edited", "--process", "main.1")["exit_code"] == 0
