@@ -35,6 +35,7 @@ extensions = [
         include_dirs=["csrc"],
         depends=sorted(glob(f"csrc/{folder}/*") + SHARED_HEADERS),
         extra_compile_args=FLAGS,
+        libraries=["dl", "pthread"],  # These are apart from the C library in glibc before 2.34.
     )
     for module, (folder, shared) in MODULES.items()
 ]

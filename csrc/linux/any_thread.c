@@ -24,8 +24,8 @@ static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
 static void *current_caller;
 static int askers;
 static Span interpreter, recorder_code, c_library;
-static __thread int is_inside __attribute__((tls_model("initial-exec")));
-static __thread int waiting_timer __attribute__((tls_model("initial-exec"))); /* its id plus one */
+static THREAD_LOCAL int is_inside;
+static THREAD_LOCAL int waiting_timer; /* its id plus one */
 
 static int within(Span span, const void *address) { return (uintptr_t)address - span.start < span.end - span.start; }
 

@@ -12,6 +12,9 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
+#ifndef STATX_BASIC_STATS /* musl before 1.2.5 */
+#include <linux/stat.h>
+#endif
 
 uint8_t descriptor_kinds[1 << 16];
 char **machine_folders;
@@ -390,10 +393,17 @@ static int our_scandir(const char *path, struct dirent ***found, int (*wanted)(c
 
 static int our_glob(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found)
 {
+#ifdef GLOB_ALTDIRFUNC
     if (flags & GLOB_ALTDIRFUNC || !is_served(CALLER)) return glob(pattern, flags, on_error, found);
     found->gl_opendir = (void *)our_opendir, found->gl_readdir = (void *)our_readdir, found->gl_closedir = (void *)our_closedir;
     found->gl_stat = (void *)our_stat, found->gl_lstat = (void *)our_lstat;
     return glob(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+#else
+    /* musl's takes no stand-ins, so it is reported as a call that cannot be replayed. */
+    long ignored;
+    if (is_served(CALLER) && ask(&ignored, CALLER, "outside", "(s)", "searches for files") && is_rerun) return GLOB_ABORTED;
+    return glob(pattern, flags, on_error, found);
+#endif
 }
 
 #define OURS(name) {#name, our_##name}

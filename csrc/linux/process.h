@@ -1,9 +1,18 @@
-/* Asks Linux about this process's threads, and for signals at a later time. Include it after Python.h. */
+/* Asks Linux about this process's threads, for signals at a later time, and for timed waits.
+ * Include it after Python.h. */
 #include <fcntl.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+
+#ifndef sigev_notify_thread_id /* musl's name for it */
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
+
+/* Null on musl, and on glibc before 2.30. Being weak, it is found at run time by a wheel that was built without it. */
+extern int sem_clockwait(sem_t *, clockid_t, const struct timespec *) __attribute__((weak));
 
 /* Has the kernel kill this process when its parent ends. */
 static inline void process_die_with_parent(void)
@@ -27,7 +36,7 @@ static inline void process_die_after(double seconds)
 static inline void signal_timer_start(int *timer, int number, long nanoseconds)
 {
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = number};
-    event._sigev_un._tid = (pid_t)syscall(SYS_gettid);
+    event.sigev_notify_thread_id = (pid_t)syscall(SYS_gettid);
     struct itimerspec soon = {.it_value.tv_nsec = nanoseconds};
     if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, timer) == 0) syscall(SYS_timer_settime, *timer, 0, &soon, NULL);
 }
@@ -35,6 +44,23 @@ static inline void signal_timer_start(int *timer, int number, long nanoseconds)
 static inline void signal_timer_delete(int timer)
 {
     syscall(SYS_timer_delete, timer);
+}
+
+/* Waits for a semaphore until a deadline on the monotonic clock. Returns 0, ETIMEDOUT or EINTR. */
+static inline int semaphore_wait_until(sem_t *semaphore, const struct timespec *deadline)
+{
+    if (sem_clockwait) return sem_clockwait(semaphore, CLOCK_MONOTONIC, deadline) ? errno : 0;
+    /* The older call goes by the wall clock, which may be set forward meanwhile. */
+    for (;;) {
+        struct timespec now, wall;
+        clock_gettime(CLOCK_MONOTONIC, &now);
+        clock_gettime(CLOCK_REALTIME, &wall);
+        int64_t left = (int64_t)(deadline->tv_sec - now.tv_sec) * 1000000000 + deadline->tv_nsec - now.tv_nsec;
+        if (left <= 0) return sem_trywait(semaphore) ? ETIMEDOUT : 0;
+        left += wall.tv_nsec;
+        if (sem_timedwait(semaphore, &(struct timespec){wall.tv_sec + left / 1000000000, left % 1000000000}) == 0) return 0;
+        if (errno != ETIMEDOUT) return errno;
+    }
 }
 
 /* Whether the kernel would run the thread if it had a core to spare. */

@@ -8,6 +8,7 @@
 #include <semaphore.h>
 
 #include "checksum.h"
+#include "linux/thread_local.h"
 #include "pack.h"
 
 #define likely(x) __builtin_expect(!!(x), 1)
@@ -44,7 +45,7 @@ typedef struct Thread {
     struct Thread *next, *next_queued;
 } Thread;
 
-extern __thread Thread *this_thread __attribute__((tls_model("initial-exec")));
+extern THREAD_LOCAL Thread *this_thread;
 extern Thread *threads, *main_thread, *volatile holder;
 extern int parked_count;
 extern uint64_t releases, switch_interval;

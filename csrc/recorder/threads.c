@@ -7,7 +7,7 @@
 #define STUCK_CHECK_NS 50000000
 #define WATCHERS 8 /* how many waiting threads look at the holder in that time, at most */
 
-__thread Thread *this_thread __attribute__((tls_model("initial-exec")));
+THREAD_LOCAL Thread *this_thread;
 Thread *threads, *main_thread, *volatile holder;
 int parked_count;
 uint64_t releases, switch_interval = 5000000;
@@ -370,7 +370,7 @@ int thread_park(void *address, double timeout)
     while (outcome == 0) {
         int failure;
         Py_BEGIN_ALLOW_THREADS
-        failure = sem_clockwait(&thread->wake, CLOCK_MONOTONIC, &deadline) ? errno : 0;
+        failure = semaphore_wait_until(&thread->wake, &deadline);
         if (failure != EINTR) (events.mode == RECORDING ? run_lock_queue_up : run_lock_wait)(thread);
         Py_END_ALLOW_THREADS
         if (failure == ETIMEDOUT) break;
