@@ -1,6 +1,7 @@
 """A record-and-replay debugger for Python.
 
 What this module exports is public, as docs/reference.md describes it; the rest of the package is not.
+This word keeps pytest from warning that the package was imported before pytest started: PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations

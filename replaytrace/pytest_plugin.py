@@ -1,6 +1,8 @@
 """`pytest --replaytrace`: starts the same command again under the recorder, and keeps the recording if it fails.
 
-Without the flag this module adds its options and does nothing else. PYTEST_DONT_REWRITE
+Without the flag this module adds its options and does nothing else. Every pytest run in the environment loads it, so
+it imports nothing of ours, and keeps to what old versions of Python, pytest and pluggy know: `hookwrapper`, for one,
+in place of `wrapper`. PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
@@ -15,6 +17,8 @@ import pytest
 if TYPE_CHECKING:
     from collections.abc import Generator
 
+    from pluggy import Result
+
 # Set by `cli.pytest_run` for the recorded process: the recording's path.
 RECORDING = "REPLAYTRACE_PYTEST_RECORDING"
 
@@ -25,13 +29,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--replaytrace-report", metavar="DIR", help="record, and write a web page for each failed test into DIR")
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, None]:
     """This comes before capture and coverage start and before any conftest.py runs, so nothing happens twice."""
     options = early_config.known_args_namespace
     if _is_asked_for(options) and not (options.help or options.version or _is_recorded()):
         _restart(early_config, options.replaytrace_report or "")
-    return (yield)
+    yield
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -45,16 +49,15 @@ class Hints:
     def __init__(self, recording: str) -> None:
         self.recording = recording
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if report.failed:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Result[pytest.TestReport], None]:
+        outcome = yield
+        if outcome.excinfo is None and (report := outcome.get_result()).failed:
             command = shlex.join(["replaytrace", "tui", self.recording, "--at", report.nodeid])
             if hasattr(report.longrepr, "addsection"):
                 report.longrepr.addsection("replaytrace", command)  # type: ignore[union-attr]
             else:
                 report.sections.append(("replaytrace", command))
-        return report
 
 
 def _is_asked_for(options: object) -> bool:

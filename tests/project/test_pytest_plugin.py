@@ -1,12 +1,19 @@
 """`pytest --replaytrace`."""
 
+import ast
 import re
 import shlex
+import shutil
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 import pytest
 
+import replaytrace
 from tests.conftest import BIN, Workspace
+
+PACKAGE = Path(replaytrace.__file__).parent
+ALWAYS_LOADED = [PACKAGE / name for name in ("__init__.py", "errors.py", "pytest_plugin.py")]
 
 
 @pytest.fixture
@@ -84,3 +91,41 @@ def test_nothing_is_loaded_without_the_flag(ws: Workspace) -> None:
     ws.write("test_cost.py", test)
     ws.command(BIN / "pytest")
     assert recordings(ws) == []
+
+
+def test_a_broken_installation_leaves_other_runs_alone(ws: Workspace) -> None:
+    """Nothing but three files is whole, and `hookimpl` is pluggy 1.0's. `.ci/run old_pytest` tries the real one."""
+    ws.write(f"replaytrace/runtime/_native{EXTENSION_SUFFIXES[0]}", b"not a library")
+    for path in ALWAYS_LOADED:
+        shutil.copy(path, ws.root / "replaytrace")
+    script = """
+        import sys, pytest
+        current = pytest.hookimpl
+        def old(function=None, hookwrapper=False, optionalhook=False, tryfirst=False, trylast=False, specname=None):
+            return current(function, hookwrapper, optionalhook, tryfirst, trylast, specname)
+        before = set(sys.modules)
+        pytest.hookimpl = old
+        del sys.monitoring
+        import replaytrace.pytest_plugin
+        pytest.hookimpl = current
+        print(replaytrace.__file__, *sorted(set(sys.modules) - before))
+        sys.exit(pytest.main(["-q", "-W", "error", "-p", "replaytrace.pytest_plugin"]))
+    """
+    ws.write("run.py", script)
+    ws.write("test_one.py", "def test_one(pytestconfig):\n    assert not pytestconfig.getoption('replaytrace')\n")
+    printed = ws.python("run.py", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).stdout
+    source, *imported = printed.splitlines()[0].split()
+    assert Path(source).is_relative_to(ws.root)
+    assert imported == ["replaytrace", "replaytrace.errors", "replaytrace.pytest_plugin"]
+    assert "1 passed" in printed
+
+
+def test_importing_the_package_before_pytest_causes_no_warning(ws: Workspace) -> None:
+    ws.write("test_one.py", "def test_one():\n    pass\n")
+    script = "import replaytrace, pytest; raise SystemExit(pytest.main(['-W', 'error', '-p', 'replaytrace']))"
+    assert "1 passed" in ws.python("-c", script, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).stdout
+
+
+@pytest.mark.parametrize("path", ALWAYS_LOADED, ids=lambda path: path.name)
+def test_an_old_python_can_parse_what_every_run_loads(path: Path) -> None:
+    assert ast.parse(path.read_text(), feature_version=(3, 8)).body
