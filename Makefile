@@ -26,9 +26,9 @@ lint: install
 install: $(VENV)/.installed
 	@"$(BIN)/python" -m compileall -q replaytrace
 
-# What a release must pass besides .ci/run.
+# What a release must pass besides .ci/run. It leaves the wheels in dist/.
 release:
-	.ci/run packages editor fuzz sanitizers
+	.ci/run packages sources musl lowest old_pytest editor fuzz sanitizers
 
 # The VS Code extension. This needs Node.js.
 vsix:

@@ -98,7 +98,7 @@ def _locate(exchange: Exchange, request: http.Message) -> Located:
         elif cause:
             error = "the connection closed before the body was complete"
     if reply_body is None or request_body is None:
-        error = "its compression could not be undone (brotli needs the brotli package)"
+        error = "its compression could not be undone (brotli needs the brotli package, 1.2 or later)"
     decoded = HttpExchange(
         method=request.words[0].decode(),
         url=http.url(request, exchange.secure, label(channel.local if served else channel.peer)),
