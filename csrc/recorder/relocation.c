@@ -41,10 +41,14 @@ static const char *real_path(const char *path)
     }
 FUNCTIONS(DEFINE)
 
-static void *choose(const char *wanted, void **place, int imported, void *data)
+#define OUR_LIBRARY linkage_library_at((void *)real_path)
+
+/* A call that leads to one of our stand-ins stays so: those reach the C library through our own table. */
+static void *choose(const char *wanted, void **place, int imported, void *is_our_table)
 {
 #define CHOOSE(name, at) \
-    if (!strcmp(wanted, #name)) return (original_##name = (Function)dlsym(RTLD_DEFAULT, #name)) ? (void *)relocated_##name : NULL;
+    if (!strcmp(wanted, #name) && (is_our_table || strcmp(linkage_library_at(*place), OUR_LIBRARY))) \
+        return (original_##name = (Function)dlsym(RTLD_DEFAULT, #name)) ? (void *)relocated_##name : NULL;
     if (imported) {
         FUNCTIONS(CHOOSE)
     }
@@ -62,6 +66,7 @@ void relocate_folders(PyObject *pairs)
         folders[i].real = strdup(PyBytes_AS_STRING(PyTuple_GET_ITEM(PyList_GET_ITEM(pairs, i), 1)));
     }
     folder_count = PyList_GET_SIZE(pairs);
+    linkage_patch(OUR_LIBRARY, choose, &folders);
     relocate_library("");
     relocate_library(linkage_library_at((void *)Py_Initialize));
 }
