@@ -138,7 +138,8 @@ class Statement:
             or (at == 0 and self.copies_in)
         ]
         if not found and self.verb == "select" and "from" not in tokens:
-            called = [tokens[at - 1] for at, token in enumerate(tokens) if token == "(" and tokens[at - 1][0].isalpha()]
+            before = [tokens[at - 1] for at, token in enumerate(tokens) if token == "("]
+            called = [_unquoted(name) for name in before if name[0].isalpha() or name[0] in '_"']
             found = [ANY_TABLE for name in called if name not in _PURE and not name.startswith("pg_")]
         return tuple(dict.fromkeys(found))
 

@@ -33,6 +33,8 @@ def test_every_spelling_of_a_commit_is_known(text):
         ('with gone as (delete from only s."A" returning *) insert into b select * from gone', ("A", "b")),
         ("insert into a values (1) on conflict (id) do update set x = 1", ("a",)),
         ("select transfer(1, 2)", (sql.ANY_TABLE,)),
+        ('select app."Transfer"(1, 2)', (sql.ANY_TABLE,)),
+        ("select _transfer(1, 2)", (sql.ANY_TABLE,)),
         ("copy a to stdout", ()),
     ],
 )

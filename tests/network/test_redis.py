@@ -17,6 +17,12 @@ PLAN = [
     ("listen",),
     ("incr", "count"),
 ]
+SILENT_WRITES = [
+    ("getset", "x", "X"),
+    ("execute_command", "SET", "y", "Y", "GET"),
+    ("eval", "redis.call('set', KEYS[1], 1)", 1, "z"),
+]
+PLAN += [*SILENT_WRITES, ("mget", "x", "y", "z")]
 
 
 @pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
@@ -36,6 +42,12 @@ def test_commands_are_matched_in_any_order_that_keeps_each_keys_writes(run):
     order = [0, 7, 8, 2, 4, 5, 4, 6, 1, 3, 3]
     forked, lines = fork(run, [PLAN[n] for n in order]), run.stdout.splitlines()
     assert (forked.outcome.stdout.splitlines(), forked.doubts) == ([lines[n] for n in order], ()), forked.reason
+
+
+@pytest.mark.parametrize("dropped", SILENT_WRITES)
+def test_a_write_whose_reply_is_nil_counts(run, dropped):
+    forked = fork(run, [each for each in PLAN if each != dropped])
+    assert [(doubt.kind, doubt.text.split("`")[1]) for doubt in forked.doubts] == [("stale-answer", "MGET x y z")]
 
 
 def test_changed_writes_are_acknowledged_and_the_reads_after_them_doubted(run):

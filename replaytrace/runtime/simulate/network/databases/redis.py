@@ -18,12 +18,19 @@ if TYPE_CHECKING:
 
 _REMEDY = "To ask the real server, record the changed program."
 _NOTHING = (b"*-1\r\n", b"$-1\r\n", b"_\r\n")
+_SILENT_WRITES = ("GETSET", "EVAL", "EVALSHA", "FCALL")
 _OPTIONS = (b"NX", b"XX", b"GET")  # that change a write's reply
 _UNQUEUED = ("EXEC", "DISCARD", "MULTI", "WATCH", "QUIT")
 
 
 def _writes(command: Command) -> bool:
     return is_write(REDIS, command.text)
+
+
+def _did_nothing(command: Command, reply: Command) -> bool:
+    """Whether a nil reply shows that nothing was written. That of a script, or a key's old value, does not."""
+    gets_old = command.text == "SET" and b"GET" in [(each or b"").upper() for each in command.values[2:]]
+    return reply.ending in _NOTHING and not gets_old and command.text not in _SILENT_WRITES
 
 
 def _keys(command: Command) -> tuple[bytes | None, ...]:
@@ -76,7 +83,7 @@ class Session:
         if self.queued is not None and self.queues(command):
             self.queued.append(command)
             return
-        if not reply.failed and reply.ending and reply.ending not in _NOTHING:
+        if not reply.failed and reply.ending and not _did_nothing(command, reply):
             for each in filter(_writes, self._run_by(command)):
                 names = [(self._peer, self._database, name) for name in _keys(each)]
                 self._writes.add([ANY_TABLE] if each.text.startswith("FLUSH") else names, (each.text, each.values))
