@@ -6,6 +6,7 @@ exception is one that recorded code raised between the request's arrival and its
 
 from __future__ import annotations
 
+import ast
 import bisect
 import re
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         @property
         def served(self) -> list[Served]: ...
         def annotations(self, *names: str) -> Iterator[Annotation]: ...
+        def source(self, file: str) -> list[str]: ...
         def events(self) -> Iterator[tuple[Any, ...]]: ...
         def exceptions(self, start: int, stop: int) -> Iterator[Raised]: ...
 
@@ -42,6 +44,7 @@ _REPLY = re.compile(
     r"^(HTTP|Http)(?!Error|StatusError)|^(NotFound|BadRequest|Forbidden|Unauthorized|PermissionDenied)$"
 )
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+([\w.]+)(?:: (.*))?")
+_NESTED = 50  # how many of a request's last exceptions are searched for the one that was being reported
 
 
 @dataclass
@@ -67,11 +70,27 @@ def failed_tasks(log: Log) -> list[Failure]:
     return [task_failure(each) for each in log.annotations("task") if field(each.payload, "outcome", "") == "failed"]
 
 
+def _error_handler_lines(source: list[str]) -> set[int]:
+    """The lines of the `except` blocks that name their exception or catch any. Others tend to supply a default."""
+    try:
+        tree = ast.parse("\n".join(source))
+    except SyntaxError:
+        return set()
+    handlers = (node for node in ast.walk(tree) if isinstance(node, ast.ExceptHandler))
+    return {
+        line
+        for each in handlers
+        if each.name or not each.type or ast.unparse(each.type) in ("Exception", "BaseException")
+        for line in range(each.lineno, (each.end_lineno or 0) + 1)
+    }
+
+
 class _Finder:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._thrown: dict[int, dict[int, _Thrown]] = {}  # by chunk, then by the step that raised
         self._blamed: set[int] = set()
+        self._handlers: dict[str, set[int]] = {}
         self._arrivals = [each.micros for each in log.served]
 
     def failure_of(self, request: Served) -> Failure | None:
@@ -109,7 +128,7 @@ class _Finder:
         threads = {each.raised.step: self._log.step_log.step(each.raised.step).thread for each in candidates}
         replying = self._thread_of(request.reply_id) if len(set(threads.values())) > 1 else None
         overlaps = self._overlaps(request)
-        return max(
+        best = max(
             candidates,
             key=lambda each: (
                 not (overlaps and _REPLY.search(each.raised.type)),
@@ -119,6 +138,24 @@ class _Finder:
             ),
             default=None,
         )
+        for earlier in reversed(candidates[-_NESTED:]):
+            if best and not best.escaped and self._arose_in_reporting(best, earlier):
+                best = earlier
+        return best
+
+    def _arose_in_reporting(self, later: _Thrown, earlier: _Thrown) -> bool:
+        """Whether `later` was raised and caught in a call that the error handler of `earlier` made, as to log it."""
+        steps = self._log.step_log
+        if later.outermost_call <= earlier.raised.step or earlier.outermost_call < steps.first:
+            return False
+        inner, outer = steps.step(later.outermost_call), steps.step(earlier.outermost_call)
+        at = steps.find(inner.step, True, None, None, inner.thread, outer.depth) if inner.depth > outer.depth else None
+        if at is None or at <= earlier.raised.step or (calling := steps.step(at)).call_id != outer.call_id:
+            return False
+        file = calling.block.code.file
+        if file not in self._handlers:
+            self._handlers[file] = _error_handler_lines(self._log.source(file))
+        return calling.block.line in self._handlers[file]
 
     def _overlaps(self, request: Served) -> bool:
         """Whether steps of another request may lie among this one's."""

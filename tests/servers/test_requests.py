@@ -36,6 +36,32 @@ APPS = {
         if __name__ == "__main__":
             make_server("127.0.0.1", int(sys.argv[1]), app).serve_forever()
     """,
+    "catching.py": """
+        import sys, logic
+        from wsgiref.simple_server import make_server
+
+        def trace_id(environ):
+            try:
+                return environ["HTTP_X_TRACE"]
+            except KeyError:
+                return "-"
+
+        def answer(environ):
+            try:
+                return "200 OK", logic.share(4)
+            except Exception as error:
+                return "500 Error", f"{trace_id(environ)}: {error}"
+
+        def app(environ, start):
+            try:
+                status, body = {}["cached"]
+            except KeyError:
+                status, body = answer(environ)
+            start(status, [])
+            return [body.encode()]
+
+        make_server("127.0.0.1", int(sys.argv[1]), app).serve_forever()
+    """,
     "with_flask.py": """
         import flask, logic
         app = flask.Flask(__name__)
@@ -137,6 +163,12 @@ def test_the_failure_is_the_first_request_that_raised(served: Workspace):
     }
     assert "2 failures" in served.run("show", "run", "--at", "failure@3", code=2).stderr
     assert "free = 0" in served.run("why", "run").stdout
+
+
+def test_what_an_error_handler_catches_on_the_way_is_not_the_failure(ws: Workspace):
+    with recorded(ws, "catching.py PORT") as port:
+        assert get(port, "") == 500
+    assert ws.json("show", "run")["failed_requests"] == ["GET / → 500: ZeroDivisionError"]
 
 
 def test_the_fork_of_a_killed_server_shows_each_line_once(served: Workspace):
