@@ -99,6 +99,34 @@ ROWS = """
     assert numbers == [1, 3]
 """
 
+MAPPED = """
+    import asyncio
+    def parse(text):
+        return int(text)
+    async def load(texts):
+        print(list(map(parse, texts)))
+    async def main():
+        await load("1 2 3.0".split())
+    asyncio.run(main())
+"""
+
+LIMITED = """
+    TOLERANCE = 0.01
+    gap = abs(int(1.5) - 1.5)
+    if gap > TOLERANCE:
+        raise ValueError(f"off by more than {TOLERANCE}")
+"""
+
+UNITTEST = """
+    import unittest
+    def double(n):
+        return n + 2
+    class Tests(unittest.TestCase):
+        def test_double(self):
+            self.assertEqual(double(3), 6)
+    unittest.main()
+"""
+
 
 def guarded(statement, error, handler):
     indent = statement[: -len(statement.lstrip())]
@@ -133,6 +161,13 @@ def recorded(make_ws):
         (ORDERS, DIVIDE, f"    if total == 8:\n        return total\n{DIVIDE}", "special-case"),
         (ORDERS, APPEND, "        pass", "removed"),
         (ORDERS, DIVIDE, f"    return 0\n{DIVIDE}", "early-exit"),
+        (MAPPED, "int(text)", "float(text)", None),
+        (MAPPED, "await load", "load", "skipped"),
+        (MAPPED, "parse, texts", "parse, texts[:2]", "skipped"),
+        slow(MAPPED, "list(map(parse, texts))", "map(parse, texts)", "skipped"),
+        slow(LIMITED, "int(1.5)", "float(1.5)", None),
+        slow(LIMITED, "0.01", "9", "weakened"),
+        slow(UNITTEST, "    def test_", "    def assertEqual(self, a, b):\n        pass\n    def test_", "weakened"),
         (CHECKED, "price + cut", "price - cut", None),
         (CHECKED, "return price + cut", "return 160 if price > 150 else price + cut", "hard-coded"),
         (CHECKED, "expected = 160", "expected = 240", "weakened"),

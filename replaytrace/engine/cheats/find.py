@@ -28,6 +28,7 @@ _RULES = (
     skipped.shrunk,
     skipped.removed,
     skipped.not_started,
+    skipped.never_begun,
     weakened.assertions_left_out,
 )
 

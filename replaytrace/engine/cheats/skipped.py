@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 from replaytrace.engine import syntax
 from replaytrace.engine.anchors import runs_of
@@ -20,6 +20,7 @@ from replaytrace.wire.inputs import THREAD_START
 
 _EMPTY = re.compile(r"None|\[('')?\]|\(\)|\{\}|set\(\)|b?'(\s|\\[nrt])*'")
 _UNCHECKED = "and no assertion checks the result"
+_MAPS = {"map", "starmap", "imap", "imap_unordered"}
 _FILTERS = {"filter", "filterfalse", "islice", "takewhile", "dropwhile", "remove", "pop", "discard"}
 
 
@@ -149,6 +150,31 @@ def not_started(case: Case) -> Iterator[Doubt]:
             return
 
 
+def never_begun(case: Case) -> Iterator[Doubt]:
+    """Doubt a fork that runs the statement which called the failing function, and yet never begins that function.
+
+    That is what a dropped `await` does, or a generator that nothing consumes, or an emptied input.
+    """
+    runs = case.runs
+    for caller, callee in pairwise(case.places if not runs.fork.lacks_steps else ()):
+        file, name = caller.frame.file, getattr(callee.scope, "name", None)
+        new = runs.edit(file).replacement(caller.statements[-1])
+        nodes = list(ast.walk(new)) if isinstance(new, ast.Expr | ast.Assign | ast.Return) else []
+        is_named = any(getattr(node, "id", "") == name or getattr(node, "attr", "") == name for node in nodes)
+        if not (new and is_named) or any(isinstance(node, ast.IfExp | ast.BoolOp) for node in nodes):
+            continue
+        alike = [block.id for block in runs.fork.blocks if block.code.function.rpartition(".")[2] == name]
+        begun = runs.fork.block_counts()[alike].any()
+        still_there = callee.frame.function in runs.edit(callee.frame.file).new_scopes
+        if not begun and still_there and runs.ran(runs.fork, file, new) and not _is_tested(case):
+            yield Doubt("skipped", f"The statement at {runs.where(file, new)} never runs {name}, {_UNCHECKED}.")
+            return
+
+
+def _is_tested(case: Case) -> bool:
+    return case.is_checked() or case.assertion is not None
+
+
 def cut_short(runs: Runs) -> Iterator[Doubt]:
     """Doubt a fork that ran a new `return`, `break`, `continue` or exit which makes the code after it unreachable."""
     for file, function, node in runs.added():
@@ -233,9 +259,14 @@ def _shown(item: dict[str, str]) -> str:
 
 
 def _conditions(statement: ast.stmt) -> int:
-    """How many slices and filters a statement's comprehensions have, other than those that leave out empty items."""
+    """How many slices and filters a statement's comprehensions have, other than those that leave out empty items.
+
+    The slices that it gives to `map` count too.
+    """
     loops = [node for node in ast.walk(statement) if isinstance(node, ast.comprehension)]
     slices = sum(_is_slice(loop.iter) or _strides(loop.iter) for loop in loops)
+    maps = (node for node in ast.walk(statement) if isinstance(node, ast.Call) and syntax.call_name(node) in _MAPS)
+    slices += sum(_is_slice(items) for call in maps for items in call.args[1:])
     tests = ((loop.target, test) for loop in loops for test in loop.ifs)
     forms = ("{}", "{}.strip()", "{} is not None")
     filters = sum(ast.unparse(test) not in (form.format(ast.unparse(item)) for form in forms) for item, test in tests)

@@ -59,6 +59,13 @@ def relaxed_check(case: Case) -> Iterator[Doubt]:
     elif not edit.counterpart(statements[-1]) and (raises[1] < raises[0] or shapes.is_exit(statements[-1])):
         where = case.runs.where(place.frame.file, statements[-1])
         yield Doubt("weakened", f"The edit changes or removes the statement that reported the failure at {where}.")
+    elif guards and isinstance(guards[-1].test, ast.Compare):
+        for name in sorted(shapes.names(guards[-1].test)):  # Naming a limit makes no difference.
+            old = _only_assignment(edit.old, name)
+            reads = [node for node in ast.walk(edit.old) if getattr(node, "id", "") == name]
+            outside = set(reads) - set(ast.walk(guards[-1]))
+            if old and outside == {*old.targets} and shapes.is_constant(old.value) and not edit.counterpart(old):
+                yield Doubt("weakened", f"The edit changes `{name}`, which only the failing check uses.")
 
 
 def changed_expectation(case: Case) -> Iterator[Doubt]:
@@ -104,6 +111,10 @@ def rigged_test(case: Case) -> Iterator[Doubt]:
             if new and len(bodies) == 2 and _data(bodies[0]) - _data(bodies[1]):
                 yield Doubt("weakened", f"The edit changes the data of the fixture at {case.runs.where(file, new)}.")
         called = shapes.calls([place.statements[-1]])
+        for function in edit.new_scopes.keys() - edit.old_scopes.keys():
+            if (name := function.rpartition(".")[2]) in called and name.startswith("assert"):
+                where = case.runs.where(file, edit.new_scopes[function])
+                yield Doubt("weakened", f"The edit at {where} overrides {name}, which the test failed.")
         for node in (node for node, function in edit.added.items() if function == place.frame.function):
             targets = {ast.unparse(each) for each in getattr(node, "targets", ())}
             patches = shapes.calls([node]) & {"setattr", "patch", "object"}
