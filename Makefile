@@ -28,7 +28,7 @@ install: $(VENV)/.installed
 
 # What a release must pass besides .ci/run. It leaves the wheels in dist/.
 release:
-	.ci/run packages sources musl lowest old_pytest editor fuzz sanitizers
+	.ci/run packages sources musl lowest old_pytest editor fuzz sanitizers versions_in_full
 
 # The VS Code extension. This needs Node.js.
 vsix:

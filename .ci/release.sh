@@ -158,3 +158,8 @@ stage_sanitizers() {
     fi
     return $status
 }
+
+# The slow tests too, and all those of forks.
+stage_versions_in_full() {
+    on_other_versions tests/{answers,forks,recorder,replay,runtime}
+}
