@@ -71,6 +71,7 @@ _AT_FAILURE = re.compile(
     r"|\bwhen (?:it|the \w+) (?:failed|crashed|(?:was )?raised)\b",
     re.IGNORECASE,
 )
+_POINTING = re.compile(r"\b(?:then|there|here)\b|\.py:\d", re.IGNORECASE)
 # In "the second line is -5", `line` is English, even if a variable has that name.
 _NOUN_PHRASE = re.compile(r"\b(?:the|an?|this|^that|its|their|each|every|one|\w+'s) (?:\w+ ){0,2}$", re.IGNORECASE)
 # Words that do not narrow down when a value held, as "for bob" or "finally" would.
@@ -185,6 +186,8 @@ class Checker:
             yield from (f"`{body}`", check(subject, Claim(at, expression.strip(), value.strip())))
         elif _is_expression(body):
             fact = check(subject, Claim(at, body, "True" if re.search(r"[=!<>]=|[<>]| (?:is|in) ", body) else None))
+            if "(" in body and fact.label.endswith(" = False"):
+                raise FalseClaim(f"{body} is False at {at}.")
             yield from (f"`{body}`", fact)
         elif re.fullmatch(_LITERAL, body):
             raise FalseClaim(f"{match[0][:200]} does not say what has this value. Write EXPRESSION = VALUE.")
@@ -201,7 +204,8 @@ class Checker:
         """Check the claims that have no `<cite>`, and yield those about values with their facts."""
         every = [self._learn(subject) for subject in self._toolbox.subjects]
         # What holds only in a fork is not true of the run, unless the sentence says which one it is about.
-        meant = every if _OTHER_RUN.search(words) else every[:1]
+        of_a_fork = _OTHER_RUN.search(words)
+        meant = every[::-1] if of_a_fork else every[:1]
         tests: list[tuple[re.Pattern[str], list[Subject], _Test]] = [
             (_FILE, every, self._file),
             (_STEP, every, self._step),
@@ -210,7 +214,7 @@ class Checker:
         if not supposed:
             value = partial(self._value, places=places)
             tests += [(_NAME, every, self._name), (_STATED, meant, value)]
-            tests += [(_RETURNED, meant, self._returned), (_RAISED, meant, self._raised)]
+            tests += [(_RETURNED, meant, partial(self._returned, places=places)), (_RAISED, meant, self._raised)]
             tests += [(_CALLED, meant, lambda subject, match: check_called(subject, match["name"], match["caller"]))]
         for pattern, subjects, test in tests:
             for match in pattern.finditer(words):
@@ -219,7 +223,7 @@ class Checker:
                 errors = []
                 for subject in subjects:
                     try:
-                        if fact := test(subject, match):
+                        if (fact := test(subject, match)) and not (of_a_fork and subject is every[0]):
                             yield match, fact
                         break
                     except FalseClaim as error:
@@ -258,21 +262,25 @@ class Checker:
         if not is_code and (is_english or root not in self._variables):
             return None
         written = re.compile(rf"(?<![\w.]){re.escape(name)} ?= ?{re.escape(value)}(?= *(?:$|[,;)#]))", re.MULTILINE)
-        moments = _places_of(subject, match, places)[:3]
+        named = _places_of(subject, match, places)
+        moments, placed = named[:3], _names_a_moment(match.string, places)
         if assigns and any(map(written.search, _quotable(subject, moments))):
             return None
-        errors = []
+        errors, facts = [], []
         for at in moments:
             try:
-                return check(subject, Claim(at, name, value))
+                facts.append(check(subject, Claim(at, name, value)))
             except FalseClaim as error:
                 errors += [error] * ("NameError" not in str(error))
+        if facts:
+            # Of several moments the claim may mean any, so it is shown only if it holds at each.
+            return facts[0] if len(facts) == len(named) else None
         if errors:
             raise errors[0]
         try:
             # Where the variable is out of reach at the moment named, its having had the value does not show the claim.
             fact = check(subject, Claim(None, name, value))
-            return None if moments else fact
+            return None if placed else fact
         except FalseClaim:
             if name in self._variables:
                 raise
@@ -284,9 +292,10 @@ class Checker:
                 return None
             raise
 
-    def _returned(self, subject: Subject, match: re.Match[str]) -> Fact | None:
+    def _returned(self, subject: Subject, match: re.Match[str], places: list[tuple[int, str]]) -> Fact | None:
         general = not match["past"] and _GENERAL.search(match.string)
-        return None if general else check_returned(subject, match["name"], match["value"])
+        fact = None if general else check_returned(subject, match["name"], match["value"])
+        return None if _names_a_moment(match.string, places) else fact
 
     def _raised(self, subject: Subject, match: re.Match[str]) -> None:
         if match["past"] or not _GENERAL.search(match.string):
@@ -322,6 +331,11 @@ def _says_more(words: str, claims: list[tuple[re.Match[str], Fact]]) -> bool:
     for pattern in (_AT_FAILURE, _FILE, _STEP, _LINE, _NEUTRAL):
         words = _blanked(pattern, words)
     return bool(words.strip())
+
+
+def _names_a_moment(words: str, cited: list[tuple[int, str]]) -> bool:
+    """Whether a sentence says when, so that a value's having held at some time does not show it."""
+    return bool(cited) or any(pattern.search(words) for pattern in (_POINTING, _STEP, _LINE))
 
 
 def _clause(match: re.Match[str], breaks: re.Pattern[str]) -> range:

@@ -26,7 +26,7 @@ def checker(recorded_shop: Shop) -> prose.Checker:
         ("`quote` at cart.py:15 never ran.", []),
         ("`saving` should be 40, so add a `rate`.", []),
         ("The answer is 42.", []),
-        ("At cart.py:4@2 saving was 400, so amount was -150.", [4, 10]),
+        ("At cart.py:4@2 saving was 400, so amount was -150.", []),
         ("At app.py:9 it fails as saving was 400.", []),
         ("It starts from `amount = 0`.", []),
         ("`discounted(200, 20)` returned -200.", []),
@@ -116,7 +116,8 @@ def test_what_holds_only_in_a_fork_or_in_the_models_own_words_is_not_true_of_the
     toolbox.call("fork", {"at": "cart.py:4@2", "set": ["saving=40"]})
     toolbox.call("eval", {"at": "cart.py:4", "expression": "dict(amount = 77)"})
     checker = prose.Checker(toolbox)
-    assert checker.sentence("In the fork, amount was 210.").faults == []
+    assert checker.sentence("In the fork, amount was 210.").facts
+    assert checker.sentence("In the fork, amount was -150.").facts == []
     assert checker.sentence("Here amount was 210.").faults and checker.sentence("Here amount was 77.").faults
 
 

@@ -93,6 +93,12 @@ There <cite at="failure">amount = 7</cite>.
 There <cite at="failure">amount = 1</cite>.
 It adds up to <cite at="app.py:11@2">total = 7</cite>.
 So <cite at="failure">amount > 0</cite>.
+At app.py:11@1 `amount` was -4, and at app.py:11@2 `amount` was 7.
+At the failure, at app.py:11, `amount` was 7.
+At the failure `total` was 0, so `amount` was 7.
+`amount` was -4, and then `amount` was 7.
+At app.py:3@2 `fee` returned 0.
+There <cite at="failure">isinstance(amount, str)</cite>.
 """
 
 
