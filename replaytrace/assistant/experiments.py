@@ -1,6 +1,7 @@
 """Tests a hypothesis by its probes and its fork. Only what they show decides its status and rank."""
 
 import ast
+import re
 from dataclasses import dataclass, replace
 
 from replaytrace.assistant import proposals, views
@@ -106,7 +107,17 @@ def _weighed(subject: Subject, symptom: Symptom, idea: UntestedHypothesis, probe
         return replace(evidence, summary=f"{evidence.summary}, but that only restates the symptom", supports=None)
     if hit.file != source.path or source.function_at(hit.line) != source.function_at(idea.line):
         return replace(evidence, summary=f"{evidence.summary}, but that is outside the blamed function", supports=None)
+    blamed = _variables(source.statement_at(idea.line))
+    if blamed and not any(re.search(rf"(?<!\w){name}(?!\w)", probe.expression) for name in blamed):
+        return replace(evidence, summary=f"{evidence.summary}, but the blamed line does not use that", supports=None)
     return evidence
+
+
+def _variables(statement: ast.stmt | None) -> set[str]:
+    """The names that a statement reads or writes, but for those of the functions that it calls."""
+    nodes = list(ast.walk(statement)) if statement else []
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
 
 
 def _why_untold(subject: Subject, symptom: Symptom, experiment: _Experiment, held: int) -> str | None:
@@ -115,7 +126,7 @@ def _why_untold(subject: Subject, symptom: Symptom, experiment: _Experiment, hel
         return "only by forcing the failing value itself, whichever line made it wrong"
     if held or (experiment.edit and passing_tests_through(subject, experiment.places)):
         return None
-    return "no probe in the blamed function predicted a value there, other than the symptom's own"
+    return "no probe predicted a value that the blamed line uses, other than the symptom's own"
 
 
 def _run_probe(subject: Subject, probe: Probe) -> tuple[Evidence, Evaluated | None]:

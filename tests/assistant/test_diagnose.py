@@ -105,12 +105,14 @@ def test_a_model_that_lies_is_sent_back_once_and_then_dropped(diagnose: Run) -> 
 
 
 SYMPTOM_PROBES = [{"at": at, "expression": "amount < 0", "expect": "True"} for at in ("failure", "cart.py:11")]
+IDLE_PROBES = [{"at": "cart.py:11", "expression": "len(items)", "expect": "2"}]
 
 
 @pytest.mark.parametrize(
     ("location", "probes", "fork", "reason"),
     [
         ("cart.py:11", SYMPTOM_PROBES, {"replace": "return abs(amount)"}, "other than the symptom's own"),
+        ("cart.py:11", IDLE_PROBES, {"replace": "return abs(amount)"}, "that the blamed line uses"),
         ("cart.py:8", SYMPTOM_PROBES, {"replace": "amount = 1000"}, "other than the symptom's own"),
         ("cart.py:11", [{"expression": "len(items)", "expect": 2}], {"set": ["amount=5"]}, "forcing the failing value"),
     ],

@@ -27,8 +27,9 @@ may be wrong: read the code and try forks with the tools until you are sure. The
  "probes": [{{"at": "MOMENT", "expression": "a Python expression", "expect": "its repr if this is true"}}],
  "fork": {{"replace": "the corrected text of the line at the location"}}
 }}]}}
-Give up to five probes for each. At least one must predict a value inside the blamed function that would be \
-otherwise if another line were at fault; a probe of the failing value itself counts for nothing. \
+Give up to five probes for each. At least one must predict, inside the blamed function, a variable of the blamed \
+line whose value would be otherwise if another line were at fault; \
+a probe of the failing value itself counts for nothing. \
 They are evaluated in the run as it was recorded, without the fork, before the \
 line runs, and one that comes out otherwise refutes the hypothesis. The fork should remove the symptom by acting on \
 the location. Instead of "replace" it may be \
