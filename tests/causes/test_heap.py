@@ -70,6 +70,7 @@ def test_another_threads_locals_count_and_our_own_objects_do_not(leaky):
     types = {one.type: one for one in found.types}
     assert (types["__main__.Ticket"].count, types["__main__.Ticket"].kept_by) == (70, "hold() local tickets[…]")
     assert types["__main__.Session"].count == 100 and types["__main__.Session"].growth is None
+    assert types["function"].kept_by.endswith(" and others")
     assert [one for one in found.types if "replaytrace." in one.type + one.kept_by] == []
 
 

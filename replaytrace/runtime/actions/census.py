@@ -98,7 +98,8 @@ class Census:
 
     def _commonest_path(self, objects: list[Any]) -> str:
         paths = [self._path(one) for one in objects[:: max(1, len(objects) // _SAMPLES)]]
-        return max(paths, key=paths.count)
+        commonest = max(paths, key=paths.count)
+        return commonest + " and others" * (paths.count(commonest) * 4 < len(paths))
 
     def _path(self, value: Any) -> str:
         chain = [value]
