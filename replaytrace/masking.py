@@ -54,10 +54,10 @@ _AFTER_A_PREFIX = re.compile(
 )
 # Quotes may carry backslashes, because reprs and JSON nest.
 _QUOTED = re.compile(
-    r"(?<![\w-])(?P<name>[\w-]{3,80})(?:\\*['\"])?\]?(?:: ?[\w.\[\] |]{1,40}?)?[ \t]*"
+    r"(?<![\w-])(?P<name>[\w-]{2,80})(?:\\*['\"])?\]?(?:: ?[\w.\[\] |]{1,40}?)?[ \t]*"
     r"(?:==|!=|[:=]|(?P<pair>(?<=['\"]),))[ \t]*[brf]{0,2}(?P<quote>\\{0,7}['\"])"
 )
-_BARE = re.compile(r"(?<![\w-])(?P<name>[\w-]{3,80})(?:=|: |(?P<flag> ))(?=(?P<value>[^\s'\"\\&;,(){}\[\]<>]{4,500}))")
+_BARE = re.compile(r"(?<![\w-])(?P<name>[\w-]{2,80})(?:=|: |(?P<flag> ))(?=(?P<value>[^\s'\"\\&;,(){}\[\]<>]{4,500}))")
 _CODE = re.compile(r"[A-Za-z_][A-Za-z_.]*:?|-.*")
 _WORDY = re.compile(r"[A-Za-z_ ]+")
 _CREDENTIAL = re.compile(r"auth|access|api|refresh|bearer|secret|private|sign|encrypt|master|session", re.IGNORECASE)
@@ -187,6 +187,8 @@ class Masker:
 def _is_named_secret(name: str, value: str) -> bool:
     if not value or value == MASK or not is_secret_name(name, environment=name.isupper() and "_" in name):
         return False
+    if name.lower() == "pwd" and value.startswith("/"):  # The working folder.
+        return False
     # A lexer's tokens and a `SORT_KEY` are not credentials, and masking them would hide the bug.
     doubtful = re.search(r"(?:token|key)$", name, re.IGNORECASE) and not _CREDENTIAL.search(name)
     return not doubtful or (len(value) >= 8 and not _WORDY.fullmatch(value)) or (len(value) >= 20 and " " not in value)
@@ -199,7 +201,7 @@ def _found(text: str) -> Iterator[tuple[int, int]]:
         if MASK not in match[0]:
             yield match.span(match.lastindex or 0)
     for match in _QUOTED.finditer(text):
-        if is_secret_name(match["name"], environment=True):
+        if is_secret_name(match["name"], environment=True) or is_secret_name(match["name"]):
             end = _closing_quote(text, match.end(), match["quote"])
             value = text[match.end() : end]
             # A pair such as a header has a value; a list of field names has none.

@@ -19,6 +19,7 @@ from replaytrace.query.text import encodable, short_path, shorten
 
 # The search for secrets reads every change of this many steps, and past them only variables named like a secret.
 _STEPS_READ = 20_000
+_CALLS_READ = 100
 _INPUT_BYTES_READ = 2_000_000
 _SECRET_HINT = re.compile(r"pass|pw|secret|token|key|auth|cookie|credential|session", re.IGNORECASE)
 
@@ -76,6 +77,12 @@ class Subject:
                 for text in {f"{change.name} = {change.value}" for change in found if change.number is None}:
                     if _SECRET_HINT.search(text):
                         masker.notice(text)
+        for function in {code.function for code in trace.codes}:
+            if is_secret_name(name := function.rpartition(".")[2]):
+                for call in islice(trace.calls(function=function), _CALLS_READ):
+                    # `check_password` may return a sentence, which is no secret.
+                    if call.ok and call.result and " " not in call.result.text:
+                        masker.notice(f"{name} = {call.result.text}")
         room = _INPUT_BYTES_READ
         for item in islice(trace.inputs(), 20_000):
             if isinstance(item.result, bytes) and room > 0:

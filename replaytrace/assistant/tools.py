@@ -178,7 +178,7 @@ def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkCha
         data=arguments.get("data", False),
     )
     if not found:
-        raise ReplaytraceError("A fork needs a change: set, flip, return, raise, input, patch or schedule.")
+        raise ReplaytraceError("A fork needs a change, such as `patch`, or `at` with `set`, `flip` or `return`.")
     return found
 
 

@@ -15,7 +15,8 @@ _SHOWN_BYTES = 1000
 def configure(parser: ArgumentParser) -> None:
     """Add the command's arguments to its parser."""
     common.add_recording(parser)
-    parser.add_argument("--input", metavar="FILE_OR_ID", help="a file, `stdin` or an input's id (default: the largest)")
+    which = "a file, `stdin` or an input's id (default: the failing request's body, or else the largest)"
+    parser.add_argument("--input", metavar="FILE_OR_ID", help=which)
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write it (default: in the new recording)")
     parser.add_argument("--force", action="store_true", help="replace that file")
     parser.add_argument(

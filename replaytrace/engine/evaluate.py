@@ -51,7 +51,7 @@ def _state(trace: Trace, moment: Moment, answer: dict[str, Any]) -> State:
         position = index - len(answer["frames"])
         if -position <= len(logged.stack) and logged.stack[position].function == frame.function:
             frame.call_id, frame.line = logged.stack[position].call_id, logged.stack[position].line
-            frame.file = logged.stack[position].file
+            frame.file, frame.code = logged.stack[position].file, logged.stack[position].code
         stack.append(frame)
     return State(moment, logged.thread, stack, None, logged.threads, logged.exception)
 

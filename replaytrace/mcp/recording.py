@@ -19,15 +19,17 @@ _MAIN_FIELDS = ("moment", "file", "line", "source", "kind", "name", "value", "co
 
 def record(arguments: Arguments, cancel: threading.Event) -> list[str]:
     """Record the command of a call. Return the recording, and after it a passing run if `until_failure` kept one."""
-    if not arguments["command"] or any("\0" in word for word in arguments["command"]):
+    words, cwd = arguments["command"], arguments.get("cwd", ".")
+    is_a_line = len(words) == 1 and " " in words[0] and not os.path.exists(os.path.join(cwd, words[0]))
+    if not words or is_a_line or any("\0" in word for word in words):
         raise ReplaytraceError('`command` must be a list of words, such as ["python", "app.py"].')
-    if not os.path.isdir(cwd := arguments.get("cwd", ".")):
+    if not os.path.isdir(cwd):
         raise ReplaytraceError(f"`cwd` is {cwd}, which is not a folder.")
     options = ["--timeout", str(arguments.get("timeout", _TIMEOUT_SECONDS))]
     options += ["--chaos"] * arguments.get("chaos", False)
     if "until_failure" in arguments:
         options += ["--until-failure", str(arguments["until_failure"])]
-    return record_apart(arguments["command"], options=options, cwd=cwd, on_line=lambda line: None, cancel=cancel)
+    return record_apart(words, options=options, cwd=cwd, on_line=lambda line: None, cancel=cancel)
 
 
 def _brief(rows: list[dict[str, object]]) -> list[dict[str, object]]:

@@ -26,6 +26,8 @@ VALUE = "c0rrect/h0rse+battery"
         "https://example.test/find?q=1&token={}&page=2",
         "tool --password {} --verbose",
         "password: {}",
+        "pw = '{}'",
+        "login?pw={}&user=ann",
         "GET / HTTP/1.1\\r\\nAuthorization: Bearer {}\\r\\nHost: a",
         "api_key = '{}",
     ],
@@ -76,6 +78,7 @@ def test_an_environment_secret_is_masked_wherever_it_appears(text: str) -> None:
     "text",
     [
         "token = 'LPAREN'",
+        "pwd = '/srv/shop/data'",
         "SORT_KEY = 'unit_price'",
         "API_KEY=os.environ.get('API_KEY')",
         "fields = ['password', 'username']",

@@ -98,6 +98,7 @@ def test_a_client_goes_from_record_to_a_plain_fix(ws: Workspace) -> None:
         await call("diff", other=forked["recording"])
         refused = await session.call_tool("record", {"command": ["no-such-program"]})
         assert refused.is_error and "no-such-program" in refused.content[0].text
+        assert "a list of words" in (await session.call_tool("record", {"command": "pytest -q"})).content[0].text
 
     connect(ws, drive)
     assert not any(secret in reply.model_dump_json() for reply in replies for secret in SECRETS)

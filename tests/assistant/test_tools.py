@@ -92,6 +92,24 @@ def test_a_short_secret_is_masked_in_a_row_by_its_name(ws: Workspace) -> None:
     assert "password | '<secret>'" in text and "user | 'ann'" in text
 
 
+def test_what_a_function_named_like_a_secret_returns_is_masked_in_the_output(ws: Workspace) -> None:
+    source = "def get_password():\n    return 'otter' + str(7 * 11)\nprint('using', get_password())\n"
+    assert "using <secret>" in Toolbox(Session(ws.record_source(source))).call("summary", {}).text
+
+
+def test_the_task_is_named_where_the_values_come_from_a_replay(ws: Workspace) -> None:
+    source = "import asyncio\nasync def job(name):\n    seen = []\n    seen.append(name)\nasyncio.run(job('ann'))\n"
+    state = Toolbox(Session(ws.record_source(source))).call("state", {"at": "app.py:4"})
+    assert "In the asyncio task of" in state.text and state.data["task"] is not None
+
+
+def test_a_short_chain_has_the_row_that_failed_as_well_as_the_input(ws: Workspace) -> None:
+    ws.write("rows.csv", "qty\n3\n4\nx\n")
+    source = "import csv\nn = 0\nfor row in csv.DictReader(open('rows.csv')):\n    n += int(row['qty'])\n"
+    chain = Session(ws.record_source(source, code=1)).why(limit=6).chain
+    assert "{'qty': 'x'}" in [link.value for link in chain] and "input" in [link.kind for link in chain]
+
+
 NARROW = """
     import asyncio
 

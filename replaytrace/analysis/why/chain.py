@@ -40,8 +40,11 @@ def select(found: Slice, limit: int | None, share: Callable[[Statement], float])
     rare = [node for node in telling if share(node.demand.run.statement) < 1 and node.demand.kind != "argument"]
     rare.sort(key=lambda node: share(node.demand.run.statement))
     on_the_way = [each for node in highlights for each in _ancestors(node) if not _is_plumbing(each)]
+    # A loop's first round read the file, but it must not stand in for the round whose value the subject read.
+    nearest = (groups[_key(node)][0] for node in entered)
     wanted = [
         *telling[: max(1, limit // 4)],
+        *(node for node in nearest if node.direct and node.parent and not node.parent.parent),
         *aliased,
         *rare[: limit // 2],
         *highlights,
