@@ -24,7 +24,7 @@ from replaytrace.errors import check_cancel
 from replaytrace.log.compare import identical_ranges
 from replaytrace.log.trace import Trace
 
-_GLANCE = 10_000  # steps
+_GLANCES = (1000, 10_000)  # steps
 _RANKS = {"input": 0, "value": 1, "branch": 2, "outcome": 3}
 
 
@@ -63,8 +63,11 @@ def with_first_divergence(parent: Trace, forked: Forked, cancel: threading.Event
 
     # Every thread would be followed up to its own first difference, and most changes show at once. A divergence near
     # the end of the glance could be made by the cut itself.
-    first = first_before(start + 2 * _GLANCE) if shorter > start + 4 * _GLANCE else None
-    if first is None or first.kind == "outcome" or max(first.a.step, first.b.step) > start + _GLANCE:
+    for glance in _GLANCES:
+        first = first_before(start + 2 * glance) if shorter > start + 4 * glance else None
+        if first and first.kind != "outcome" and max(first.a.step, first.b.step) <= start + glance:
+            break
+    else:
         first = first_before(stop)
     return replace(forked, first_divergence=first.to_json() if first else None)
 
