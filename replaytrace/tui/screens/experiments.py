@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from textual.app import ComposeResult
 
 from replaytrace.query.flaky import facts
+from replaytrace.query.lookups import previous_run
 from replaytrace.query.results import Moment
 from replaytrace.query.run import Run
 from replaytrace.query.session import Session
@@ -166,7 +167,7 @@ class ExperimentKeys(AskingKeys):
 
     def _heap(self, run: Run, found: Heap) -> tuple[str, Layout]:
         def made_at(file: str, line: int) -> Moment:
-            step = run.trace.find_step(found.step + 1, True, blocks=run.trace.blocks_at(file, line))
+            step = previous_run(run.trace, found.step + 1, file, line)
             return run.moment if step is None else run.trace.resolve(run.trace.step(step).block.moment(step, line))
 
         def layout(width: int) -> list[tuple[Line, Go | None]]:
