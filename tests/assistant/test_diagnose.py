@@ -72,7 +72,7 @@ def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
 @pytest.mark.usefixtures("few_trials")
 def test_without_a_model_the_engine_reports_alone(shop: Shop, cli: Cli) -> None:
     shown = cli("diagnose", shop.recording, "--fix")
-    assert "1. Confirmed, cart.py:" in shown and "replaytrace fork" in shown and "flowchart TD" in shown
+    assert "1. Untested, cart.py:" in shown and "replaytrace fork" in shown and "flowchart TD" in shown
     assert "without a patch. No model is configured" in shown
     assert not any(secret in shown for secret in SECRETS)
 

@@ -39,7 +39,7 @@ def test_each_api_is_decoded_streamed_or_not(agents: tuple[Run, Any]) -> None:
     for n, (api, printed) in enumerate(zip(APIS, run.stdout.splitlines(), strict=False)):
         first, tool, second = (event[event["kind"]] for event in events[3 * n : 3 * n + 3])
         assert (first["api"], first["streamed"], first["tools_offered"]) == (api, bool(n % 2), ["lookup"])
-        assert first["tools_chosen"] == [{"id": "t1", "name": "lookup", "arguments": {"city": "Oslo"}}]
+        assert first["tools_chosen"] == [{"id": "t1", "name": "lookup", "arguments": {"city": "Oslo"}, "result": None}]
         assert (first["reasoning"], first["input_tokens"], first["output_tokens"]) == (THOUGHT, 11, 7)
         assert (tool["result"], tool["moment"]) == ("<<rain in Oslo>>", f"lookup@{n + 1}")
         assert [(m["role"], m["text"]) for m in second["messages"]] == [("user", "Weather?"), ("tool", tool["result"])]

@@ -25,8 +25,7 @@ from replaytrace.engine.plan import Limits, Runner, make_plan
 from replaytrace.log.trace import Trace
 from replaytrace.wire import events
 from tests.conftest import BIN
-from tests.replay.test_format_1 import FOLDER as FORMAT_1
-from tests.replay.test_format_1 import on_3_13
+from tests.replay.test_formats import FOLDERS, on_3_13
 
 # It has what a copy must get right: inputs, addresses, collections, a generator, an open file of the standard library,
 # a thread that has ended, and enough steps to share.
@@ -351,7 +350,7 @@ def test_the_checkpoints_stay_within_their_memory(ws, base, monkeypatch):
 
 @on_3_13
 def test_a_recording_in_format_1(base, resumed, tmp_path):
-    recording = replaytrace.open(shutil.copytree(FORMAT_1 / "files", tmp_path / "files"))
+    recording = replaytrace.open(shutil.copytree(FOLDERS[1] / "files", tmp_path / "files"))
     trace = Trace(recording.path)
     step = next(change.step for change in trace.history("tag")) + 1
     forked = fork(trace, [Set(step, "tag='B'")], output=tmp_path / "fork")

@@ -1,4 +1,4 @@
-"""Recordings made by the first release still open, replay and fork. Never record them anew to make this pass.
+"""Recordings of each format version still open, replay and fork. Never record them anew to make this pass.
 
 Each was made on Python 3.13.16, with an interpreter and in a folder that are gone, and holds its program's source.
 `NAME.stdout` is what the program printed. The programs avoid what differs between patch releases of Python: most ran
@@ -15,7 +15,7 @@ import replaytrace
 from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 
-FOLDER = Path(__file__).with_name("format-1")
+FOLDERS = {version: Path(__file__).with_name(f"format-{version}") for version in (1, 2)}
 # Each recording, and the inputs that it is there for.
 INPUTS = {
     "child_process": {"process.spawn", "process.fork", "process.wait", "pipe.read"},
@@ -25,22 +25,26 @@ INPUTS = {
     "tcp": {"socket.connect", "socket.recv", "poll"},
     "thread": {"thread"},
 }
-each_recording = pytest.mark.parametrize("name", INPUTS)
+NEW_IN_2 = {"native": set()}  # Files and the clock through libc, which are kept apart from the other inputs.
+each_recording = pytest.mark.parametrize(
+    ("version", "name"), [*((1, name) for name in INPUTS), *((2, name) for name in INPUTS | NEW_IN_2)]
+)
 on_3_13 = pytest.mark.skipif(sys.version_info[:2] != (3, 13), reason="a recording replays on its own minor version")
 
 
-def copy(ws: Workspace, name: str) -> tuple[Path, str]:
+def copy(ws: Workspace, version: int, name: str) -> tuple[Path, str]:
     """Return a copy of the recording, and what its program printed."""
-    return shutil.copytree(FOLDER / name, ws.base / name), (FOLDER / f"{name}.stdout").read_text()
+    folder = FOLDERS[version]
+    return shutil.copytree(folder / name, ws.base / name), (folder / f"{name}.stdout").read_text()
 
 
 @each_recording
-def test_it_opens_whole(ws: Workspace, name: str) -> None:
-    path, printed = copy(ws, name)
+def test_it_opens_whole(ws: Workspace, version: int, name: str) -> None:
+    path, printed = copy(ws, version, name)
     recording, trace = replaytrace.open(path), Trace(path)
-    assert (trace.meta["format"], recording.exit_code, recording.complete) == (1, 0, True)
+    assert (trace.meta["format"], recording.exit_code, recording.complete) == (version, 0, True)
     assert all(trace.state(step).stack for step in range(trace.steps))
-    assert [wanted for wanted in INPUTS[name] if not list(trace.inputs(wanted))] == []
+    assert [wanted for wanted in (INPUTS | NEW_IN_2)[name] if not list(trace.inputs(wanted))] == []
     assert [change.value for change in recording.history("tag", replay=False)] == ["'A'"]
     written = recording.sql("select text from output where process = 'main'").rows
     assert "".join(text for (text,) in written) == printed
@@ -49,8 +53,8 @@ def test_it_opens_whole(ws: Workspace, name: str) -> None:
 
 @on_3_13
 @each_recording
-def test_it_replays_and_forks(ws: Workspace, name: str) -> None:
-    path, printed = copy(ws, name)
+def test_it_replays_and_forks(ws: Workspace, version: int, name: str) -> None:
+    path, printed = copy(ws, version, name)
     replayed = ws.run("replay", path)
     assert replayed.stdout == printed
     assert "identical" in replayed.stderr
@@ -65,8 +69,9 @@ def test_it_replays_and_forks(ws: Workspace, name: str) -> None:
 
 
 @on_3_13
-def test_its_child_replays(ws: Workspace) -> None:
-    path, printed = copy(ws, "child_process")
+@pytest.mark.parametrize("version", FOLDERS)
+def test_its_child_replays(ws: Workspace, version: int) -> None:
+    path, printed = copy(ws, version, "child_process")
     token = ws.run("replay", path, "--process", "main.2").stdout.strip()
     assert len(token) == 8
     assert token in printed
