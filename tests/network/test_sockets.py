@@ -140,7 +140,7 @@ def test_a_failed_handshake_replays_and_is_not_assumed_under_other_checks(ws: Wo
         run = record(ws, "app.py", server.port, source=source)
         assert run.stdout.startswith("CERTIFICATE_VERIFY_FAILED 18 self")
         run.check_replay()
-        trusting = "context=ssl.create_default_context(cafile='cert.pem')"
+        trusting = f"context=ssl.create_default_context(cadata={(ws.root / 'cert.pem').read_text()!r})"
         assert "no TLS handshake with 127.0.0.1" in run.fork(trusting)["reason"]
         assert run.fork(trusting, live=True)["stdout"] == "TLSv1.3\n"
 
