@@ -244,6 +244,15 @@ static int arguments_misfit(void)
     return misfit;
 }
 
+/* The safepoint after a function's input that failed, as `stat` does for a missing file: another thread may make it now. */
+static void attend_after_failure(Thread *thread)
+{
+    if (!events.counting || recorder.format_1 || !PyErr_ExceptionMatches(PyExc_OSError) || !safepoint(thread)) return;
+    PyObject *error = PyErr_GetRaisedException();
+    if (attend(thread, 1) < 0) Py_DECREF(error);
+    else PyErr_SetRaisedException(error);
+}
+
 static void *run_handler(Hook *hook, void *a, void *b, void *c, void *d, void *e)
 {
     Arguments given = arguments_of(hook, &b, c, d, e);
@@ -262,6 +271,7 @@ static void *run_handler(Hook *hook, void *a, void *b, void *c, void *d, void *e
     leave_runtime(crossing, misfits ? Py_None : result);
     if (all != few) free(all);
     if (misfits) return hook->original(a, b, c, d, e); /* for its own error message */
+    if (!result && thread->inputs != inputs && !hook->is_method) attend_after_failure(thread);
     /* A method may have been called from C with a lock held, as files are by their buffers: only signals run there. */
     if (result && thread->inputs != inputs && safepoint(thread) && attend(thread, !hook->is_method) < 0) Py_CLEAR(result);
     if (!(hook->flags & SLOT_INIT)) return result;

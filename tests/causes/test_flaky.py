@@ -88,3 +88,27 @@ def test_a_deterministic_failure_is_none_and_bad_input_is_refused(ws):
     (cancel := threading.Event()).set()
     with pytest.raises(ReplaytraceError, match="Cancelled"):
         Session(recording, cancel=cancel).flaky()
+
+
+@pytest.mark.slow
+def test_threads_may_switch_after_an_input_that_failed(ws):
+    source = """
+        import os, threading
+
+        both, raced = threading.Barrier(2), set()
+
+        def make():
+            both.wait()
+            for name in map(str, range(300)):
+                if not os.path.exists(name):
+                    try:
+                        os.mkdir(name)
+                    except FileExistsError:
+                        raced.add(name)
+
+        threads = [threading.Thread(target=make) for _ in range(2)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+        print("raced" if raced else "alone")
+        """
+    assert "raced" in ws.run("fork", ws.record_source(source), "--schedule", "1..6", code=None).stdout
