@@ -7,7 +7,9 @@ from typing import Any
 import pytest
 
 import replaytrace
+from replaytrace.analysis.localize import search
 from replaytrace.analysis.localize.search import localize
+from replaytrace.engine.sweep import sweep
 from replaytrace.log.trace import Trace
 from tests.conftest import Workspace
 
@@ -222,6 +224,18 @@ def test_trials_bound_the_experiments(ws: Workspace) -> None:
     assert found.experiments == 3
     assert "--trials allows more" in found.notices[0]
     assert localize(Trace(path), trials=0).experiments == 0
+
+
+def test_a_fork_that_the_budget_cuts_off_says_nothing_of_the_edit(ws: Workspace, monkeypatch: Any) -> None:
+    def cut_off(trace: Trace, experiments: Any, **options: Any) -> Any:
+        monkeypatch.setattr(search._Search, "_left", lambda self, share=1.0: 0.0)
+        return sweep(trace, experiments, budget=0)
+
+    monkeypatch.setattr(search, "sweep", cut_off)
+    path = ws.record_source("def add(a, b):\n    return a - b\n\nassert add(2, 3) == 5\n", code=1)
+    found = localize(Trace(path), budget=SECONDS, trials=10)
+    assert "was not tried on the whole run" in found.notices[-1]
+    assert "does not confirm" not in str(found.to_json())
 
 
 def test_without_a_budget_the_contrast_between_calls_ranks(ws: Workspace) -> None:

@@ -254,6 +254,8 @@ class _Search:
             candidate, finding = hopes[0]
             patch = Patch(patch_bytes(candidate, finding.evidence.patch or ""))
             (trial,) = sweep(self.trace, [[patch]], budget=self._left(), cancel=self.cancel)
+            if trial.outcome is None and self._left() <= 0:  # The budget cut it off, so it tells nothing.
+                return
             judged = replace(finding, promising=False, confirms=trial.confirmed)
             if not trial.confirmed:
                 summary = (
