@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from replaytrace.runtime import _native
 from replaytrace.runtime.actions import census, isolate, stops
 from replaytrace.runtime.core import hooks, session
 
@@ -32,7 +33,8 @@ def install(action: Heap) -> None:
             found = census.Census(gc)
             return found.describe(earlier[0] if earlier else None, action["limit"], tracemalloc._get_object_traceback)
 
-        finish(next(iter(isolate.run([describe], action["seconds"])), None))
+        # tracemalloc traces the census too, and looks up a line in each frame below it, so ours are hidden.
+        finish(next(iter(isolate.run([lambda: _native.call_hidden(describe)], action["seconds"])), None))
 
     def finish(answer: object) -> None:
         session.report({"heap": answer})
