@@ -65,7 +65,11 @@ def _is_asked_for(options: object) -> bool:
 
 
 def _is_recorded() -> bool:
-    return RECORDING in os.environ or any(sys.monitoring.get_tool(tool) == "replaytrace" for tool in range(6))
+    """The recorder hides its tool id from the program, but answers to its name, which plain Python refuses."""
+    try:
+        return RECORDING in os.environ or bool(sys.monitoring.get_tool("replaytrace"))  # type: ignore[arg-type]
+    except TypeError:
+        return False
 
 
 def _restart(config: pytest.Config, reports: str) -> None:

@@ -25,6 +25,14 @@ _parts: list[record] = []  # the blocks that share the log being written
 _lock = threading.RLock()
 
 
+def _is_recorded() -> bool:
+    """`replaytrace record` hides its tool id from the program, but answers to its name, which plain Python refuses."""
+    try:
+        return bool(sys.monitoring.get_tool("replaytrace"))  # type: ignore[arg-type]
+    except TypeError:
+        return False
+
+
 class record:  # It is used like a function.
     """Record the steps that run inside a `with` block, in every thread. The result can be browsed, not replayed.
 
@@ -58,7 +66,7 @@ class record:  # It is used like a function.
 
     def __enter__(self) -> record:
         with _lock:
-            if not _parts and any(sys.monitoring.get_tool(tool) == "replaytrace" for tool in range(6)):
+            if not _parts and _is_recorded():
                 raise ReplaytraceError("This process is being recorded already. Use one recording at a time.")
             if any(part._ended and time.monotonic() - part._ended > _LONGEST_WAIT for part in _parts):
                 # Without a pause between overlapping blocks, their log would never be closed.

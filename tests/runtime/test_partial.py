@@ -43,3 +43,8 @@ def test_nothing_offers_to_replay_a_part(ws):
     assert "cannot be replayed" in summary and "replaytrace replay" not in summary
     assert "only a part" in ws.run("export", "part", "-o", "test_part.py", code=2).stderr
     assert not list(ws.root.glob("test_part.*"))
+
+
+def test_a_part_is_refused_where_the_whole_is_recorded(ws):
+    ws.write("app.py", "import replaytrace\nwith replaytrace.record():\n    pass\n")
+    assert "being recorded already" in ws.run("record", "app.py", code=1).stderr

@@ -64,6 +64,8 @@ def hide_tool() -> None:
 
 
 def _with_real_tool(real: Callable[..., Any], *args: Any) -> Any:
+    if args == ("replaytrace",) and real.__name__ == "get_tool":
+        return "replaytrace"  # how our pytest plugin and `replaytrace.record` learn that they are being recorded
     tool = args[0] if args and type(args[0]) is int else None
     if tool is None or (tool != _tool and tool not in _lent and tool not in _lent.values()):
         return real(*args)
