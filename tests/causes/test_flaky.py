@@ -22,13 +22,16 @@ def causes(name):
 def recorded(ws, name, *command):
     """A recording of a sample program, whether it happened to fail or not."""
     ws.write(f"{name}.py", (PROGRAMS / f"{name}.py").read_text())
-    ws.run("record", "-o", "run", "python", *command, f"{name}.py", code=None)
+    ws.run("record", "--timeout", "20", "-o", "run", "python", *command, f"{name}.py", code=None)
     return replaytrace.open(ws.root / "run")
 
 
 def assert_moments_lead_to_their_lines(found):
     trace = Session(found.moments_in).trace
-    for place in found.places:
+    # A line at which a thread waits for ever is in no finished step, so it has no moment.
+    placed = [place for place in found.places if place.moment or "waits for the other" not in found.summary]
+    assert placed
+    for place in placed:
         assert trace.location(trace.resolve(place.moment)).line == place.line
 
 
