@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import BIN
 from tests.pages.conftest import chromium  # noqa: F401
 
 VSIX = Path(__file__).parents[2] / "dist" / "replaytrace.vsix"
@@ -62,8 +63,9 @@ def vscode(ws):
 def test_record_a_test_run_a_data_breakpoint_backwards_and_set_a_variable(ws, vscode, chromium):  # noqa: F811
     from playwright.sync_api import expect
 
-    expect.set_options(timeout=180_000)
+    expect.set_options(timeout=60_000)
     ws.write("test_shop.py", TEST)
+    (ws.root / ".venv").symlink_to(BIN.parent)
     launch = {"type": "replaytrace", "request": "launch", "name": "Tests", "module": "pytest", "args": ["-q"]}
     ws.write(".vscode/launch.json", json.dumps({"version": "0.2.0", "configurations": [launch]}))
     page = chromium.new_page(viewport={"width": 1280, "height": 760})
@@ -93,6 +95,7 @@ def test_record_a_test_run_a_data_breakpoint_backwards_and_set_a_variable(ws, vs
         expect(page.locator(".exception-widget")).to_contain_text("AssertionError")
         expect(variable("price")).to_contain_text("-1")
 
+        page.set_default_timeout(30_000)
         variable("plan").locator(".monaco-tl-twistie").click()
         choose(variable("['disk']"), "Break on Value Change")
         expect(page.locator(".debug-breakpoints")).to_contain_text("plan['disk']")

@@ -69,7 +69,7 @@ async def test_from_the_failure_to_a_fork_that_fixes_it(
 
         await user.press("escape")
         assert isinstance(user.app.screen, RunScreen)
-        await user.press("escape")
+        await user.press("Q")
         user.matches(f"browser-{shape}", *BROWSER_MASKS)
         await user.send("q")
     assert user.app.return_code == 0
