@@ -77,7 +77,9 @@ class CompareScreen(ExperimentKeys):
             ink = VERDICT_INKS.get("changed" if verdict.doubts else verdict.word, "")
             word = (f" {verdict.word}{', with doubts' * bool(verdict.doubts)} ", f"bold reverse {ink}")
             self.banner.show([word, (f" {verdict.changes}", "bold")])
-            self.banner.add_sentences([(verdict.reason, ""), *((doubt, ink) for doubt in verdict.doubts[:_DOUBTS])])
+            outcome, end, rest = verdict.reason.rpartition("now passes.")  # The end of a line is never cut.
+            sentences = [(text, "") for text in (outcome + end, rest.strip()) if text]
+            self.banner.add_sentences([*sentences, *((doubt, ink) for doubt in verdict.doubts[:_DOUBTS])])
 
     def show_runs(self, move: bool) -> None:
         pair = self.pair
