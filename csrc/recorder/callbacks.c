@@ -86,7 +86,9 @@ HOT PyObject *leave(PyObject *const *args, int op)
     int position = POSITION(args[1]), found = on_top(thread, args[0], position);
     if (unlikely(found <= 0)) return finish(found);
     if (op != OP_UNWIND) return finish(pop(thread, op, args[2], end_last_step(thread->top, position) || op == OP_RETURN));
-    end_step(thread->top, thread->top->code->instructions[position].first, END_DURING);
+    /* CPython 3.13.0 gives a wild offset after a jump's callback has raised, as a signal handler's exception makes it. */
+    Frame *frame = thread->top;
+    end_step(frame, position < frame->code->size ? frame->code->instructions[position].first : position_of(frame), END_DURING);
     return finish(pop(thread, op, NULL, 1));
 }
 
