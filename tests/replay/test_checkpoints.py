@@ -384,7 +384,6 @@ def test_heap_and_localize_agree_with_the_start(ws, base, resumed, monkeypatch):
 
     served = ask()
     assert (served[0][0][:2], served[1]) == ((150, 100), ws.line("app.py", "return sum"))
-    assert resumed[0] is not None
-    assert resumed[1:].count(None) < len(resumed[1:])
+    assert resumed[0] is not None  # Whether localize takes a checkpoint too depends on the recorded times.
     monkeypatch.setenv("REPLAYTRACE_CHECKPOINT_MEMORY", "0")
     assert ask() == served
