@@ -19,7 +19,7 @@ RECORDER_ON_LINUX = ("linkage", "any_thread", "libc_files", "libc_others")
 MODULES = {
     "replaytrace.runtime._native": ("recorder", [f"csrc/linux/{name}.c" for name in RECORDER_ON_LINUX]),
     "replaytrace.runtime._sandbox": ("sandbox", ["csrc/linux/sandbox.c"]),
-    "replaytrace.runtime._frames": ("frames", ["csrc/cpython/frames.c"]),
+    "replaytrace.runtime._frames": ("frames", ["csrc/cpython/frames.c", "csrc/cpython/allocations.c"]),
     "replaytrace.runtime._objects": ("objects", []),
     "replaytrace.log._decoder": ("decoder", []),
 }

@@ -1,4 +1,5 @@
-/* Declares the functions that change a running frame. `_frames.pyi` describes each of them. */
+/* Declares the functions that change a running frame, or tell which frame made an object.
+ * `_frames.pyi` describes each of them. */
 #include <Python.h>
 
 PyObject *frames_peek(PyObject *frame, int slot, PyObject *empty);
@@ -8,3 +9,5 @@ PyObject *frames_slot_names(PyObject *code);
 PyObject *frames_opcodes(void);
 PyObject *frames_stand_in(PyObject *outcome, int raises);
 void frames_substitute(PyObject *name, PyObject *choose);
+void allocations_trace(PyObject *files, PyObject *builtins);
+PyObject *allocations_site(PyObject *object);

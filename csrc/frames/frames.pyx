@@ -1,4 +1,4 @@
-"""Reads and changes a running frame. `_frames.pyi` describes each function."""
+"""Reads and changes a running frame, and tells which frame made an object. `_frames.pyi` describes each function."""
 
 cdef extern from "Python.h":
     int PyCompile_OpcodeStackEffectWithJump(int opcode, int argument, int jump)
@@ -11,6 +11,8 @@ cdef extern from "cpython/frames.h":
     object frames_opcodes()
     object frames_stand_in(object outcome, int raises)
     void frames_substitute(object name, object choose)
+    void allocations_trace(object files, object builtins)
+    object allocations_site(object value)
 
 cdef extern from "linux/process.h":
     void process_die_after(double seconds)
@@ -44,6 +46,14 @@ def stand_in(outcome, bint raises):
 
 def substitute(str name not None, choose):
     frames_substitute(name, choose)
+
+
+def trace_allocations(frozenset files not None, builtins):
+    allocations_trace(files, builtins)
+
+
+def allocation_site(value):
+    return allocations_site(value)
 
 
 def die_after(double seconds):

@@ -1,4 +1,7 @@
-"""Reads and changes a running frame. A frame's slots are its locals, in the order of `slot_names`, then its stack."""
+"""Reads and changes a running frame, and tells which frame made an object.
+
+A frame's slots are its locals, in the order of `slot_names`, then its stack.
+"""
 
 from collections.abc import Callable, MutableMapping
 from types import CodeType, FrameType
@@ -29,6 +32,12 @@ def substitute(name: str, choose: Callable[[CodeType], CodeType | None] | None) 
 
     The other code must have the same slots and the same instructions up to its RESUME, and needs one stack slot.
     """
+
+def trace_allocations(files: frozenset[str], builtins: object) -> None:
+    """From now on, note where each object is made: in one of `files` if it can be, and never under `builtins`."""
+
+def allocation_site(value: object) -> tuple[CodeType, int] | None:
+    """The code and the offset that made an object, if that was after `trace_allocations`."""
 
 def die_after(seconds: float) -> None:
     """End this process with SIGALRM after that many seconds. Each call replaces the last, and zero cancels it."""

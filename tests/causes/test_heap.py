@@ -74,6 +74,29 @@ def test_another_threads_locals_count_and_our_own_objects_do_not(leaky):
     assert [one for one in found.types if "replaytrace." in one.type + one.kept_by] == []
 
 
+def test_an_object_from_a_free_list_has_its_own_line(ws):
+    recording = ws.record_source("""
+        import json
+        kept = []
+        def work(number):
+            dropped = [number], {number: 1}, (number, number), number * 0.5 + 1.5
+            del dropped
+            kept.append([number])
+            kept.append({number: 2})
+            kept.append((number, kept))
+            kept.append(number * 0.25)
+            kept.append(json.loads('"made in a library"'))
+        for number in range(200):
+            work(number)
+    """)
+    found = replaytrace.open(recording).heap("work@151", since="work@51")
+    sites = {one.type: [(site.line, site.count) for site in one.sites if site.count > 1] for one in found.types}
+    makers = {"list": "([number])", "dict": ": 2}", "tuple": ", kept)", "float": "0.25", "str": "json.loads"}
+    assert {name: sites[name] for name in makers} == {
+        name: [(ws.line("app.py", text), 100)] for name, text in makers.items()
+    }
+
+
 def test_mistakes(leaky):
     assert "before --at" in leaky.run("heap", leaky.recording, "--at", "work@2", "--since", "work@3", code=2).stderr
     assert "Raise --budget" in leaky.run("heap", leaky.recording, "--at", "0", "--budget", "0.001", code=2).stderr

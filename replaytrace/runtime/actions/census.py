@@ -7,21 +7,20 @@ from __future__ import annotations
 
 import sys
 
-from replaytrace.runtime import _native
+from replaytrace.runtime import _frames, _native
 from replaytrace.runtime.actions import display, expressions
 from replaytrace.runtime.core import scope, session
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Sequence
-    from types import FrameType
+    from collections.abc import Callable, Iterable, Iterator
+    from types import CodeType, FrameType
     from typing import Any
 
     from replaytrace.wire.actions import HeapReport, HeapSite, HeapType
 
     type Totals = dict[str, list[int]]
     """The count and the bytes of each type, by its name."""
-    type Traceback = Sequence[tuple[str, int]]
 
 _SAMPLES, _SITES, _LONGEST_PATH = 25, 5, 14
 _FEW = 8  # A container with more items than this is named as a whole, `[…]`, and not by one item's key.
@@ -69,7 +68,7 @@ class Census:
         """Return the count and the bytes of each type."""
         return {name: [len(objects), sum(map(_size, objects))] for name, objects in self._named().items()}
 
-    def describe(self, earlier: Totals | None, limit: int, origin: Callable[[object], Traceback | None]) -> HeapReport:
+    def describe(self, earlier: Totals | None, limit: int) -> HeapReport:
         """Describe the types that take most room or, given an earlier census, those that have grown most."""
         totals, named, before = self.totals(), self._named(), earlier or {}
         grown = {
@@ -78,7 +77,7 @@ class Census:
         }
         types: list[HeapType] = []
         for name in sorted(totals, key=lambda name: -grown[name][1])[:limit]:
-            made = [(one, traceback) for one in named[name] if (traceback := origin(one))]
+            made = list(filter(_frames.allocation_site, named[name]))
             types.append(
                 {
                     "type": name,
@@ -86,8 +85,8 @@ class Census:
                     "bytes": totals[name][1],
                     "growth": None if earlier is None else grown[name][0],
                     "bytes_growth": None if earlier is None else grown[name][1],
-                    "kept_by": self._commonest_path([one for one, _ in made] if earlier and made else named[name]),
-                    "sites": _sites([traceback for _, traceback in made]),
+                    "kept_by": self._commonest_path(made if earlier and made else named[name]),
+                    "sites": _sites(filter(None, map(_frames.allocation_site, made))),
                 }
             )
         return {
@@ -205,15 +204,18 @@ def _first(items: Iterable[Any]) -> Iterator[Any]:
     return (item for _, item in zip(range(_FEW), items, strict=False))
 
 
-def _sites(tracebacks: list[Traceback]) -> list[HeapSite]:
-    """Count the objects by the user's line that made them or, where no frame is the user's, the innermost line."""
-    alike: dict[Traceback, int] = {}
-    for traceback in tracebacks:
-        alike[traceback] = alike.get(traceback, 0) + 1
+def _sites(places: Iterable[tuple[CodeType, int]]) -> list[HeapSite]:
+    """Count the objects by the line that made them."""
+    codes: dict[int, CodeType] = {}  # By identity, as a code object is slow to hash, and equal to one of another file.
+    alike: dict[tuple[int, int], int] = {}
+    for code, offset in places:
+        codes[id(code)] = code
+        alike[id(code), offset] = alike.get((id(code), offset), 0) + 1
     counts: dict[tuple[str, int], int] = {}
-    for traceback, count in alike.items():
-        lines = [line for line in traceback if line[1] and not line[0].startswith(scope.PACKAGE)]
-        if site := next((line for line in lines if line[0] in session.sources), lines and lines[0]):
-            counts[site] = counts.get(site, 0) + count
+    for (number, offset), count in alike.items():
+        code = codes[number]
+        line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+        site = code.co_filename, line or code.co_firstlineno
+        counts[site] = counts.get(site, 0) + count
     top = sorted(counts, key=lambda site: -counts[site])[:_SITES]
     return [{"file": file, "line": line, "count": counts[file, line]} for file, line in top]

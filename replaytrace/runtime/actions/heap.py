@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from replaytrace.runtime import _native
+from replaytrace.runtime import _frames
 from replaytrace.runtime.actions import census, isolate, stops
 from replaytrace.runtime.core import hooks, session
 
@@ -12,36 +12,34 @@ if TYPE_CHECKING:
 
     from replaytrace.wire.actions import Heap
 
-# Enough frames to get from an allocation deep in a library back to the user's line. Each slows every allocation.
-_FRAMES = 20
-
-tracemalloc, gc = hooks.load_privately("_tracemalloc"), hooks.load_privately("gc")
+gc = hooks.load_privately("gc")
 
 
 def install(action: Heap) -> None:
     """Trace allocations from the earlier moment, or else from the start, and report at the later one."""
     earlier: list[census.Totals] = []
 
+    def trace() -> None:
+        _frames.trace_allocations(frozenset(session.sources), globals()["__builtins__"])
+
     def begin(frame: FrameType) -> None:
         earlier.extend(isolate.run([lambda: census.Census(gc).totals()], action["seconds"]))
         if not earlier:
             finish(None)
-        tracemalloc.start(_FRAMES)
+        trace()
 
     def end(frame: FrameType) -> None:
         def describe() -> object:
-            found = census.Census(gc)
-            return found.describe(earlier[0] if earlier else None, action["limit"], tracemalloc._get_object_traceback)
+            return census.Census(gc).describe(earlier[0] if earlier else None, action["limit"])
 
-        # tracemalloc traces the census too, and looks up a line in each frame below it, so ours are hidden.
-        finish(next(iter(isolate.run([lambda: _native.call_hidden(describe)], action["seconds"])), None))
+        finish(next(iter(isolate.run([describe], action["seconds"])), None))
 
     def finish(answer: object) -> None:
         session.report({"heap": answer})
         session.stop("done", "the census is taken")
 
     if action["since"] is None:
-        tracemalloc.start(_FRAMES)
+        trace()
     else:
         stops.at(*action["since"], begin)
     if action["after"]:
