@@ -85,12 +85,16 @@ class Replays:
         return {"module": "chance", "tests": self.failed_tests, "import_draws": self._mentions_generators}
 
     @cached_property
-    def _surveyed(self) -> tuple[Luck, set[str]]:
+    def _surveyed(self) -> tuple[Luck, set[str], int | None]:
         with scratch_recording() as folder:
             action: Chance = {**self.noticing(), "survey": True}
             run = rerun(self.trace, folder, actions=[action], keep_steps=False, cancel=self.cancel)
             check_cancel(self.cancel)
-            return _read(folder, "main", chance.LUCK_FILE) or _NO_LUCK, facts_in(run.reports) & chance.SOURCES
+            uses = (
+                note.step for note in Trace(folder).annotations("report") if facts_in([note.payload]) & chance.SOURCES
+            )
+            luck = _read(folder, "main", chance.LUCK_FILE) or _NO_LUCK
+            return luck, facts_in(run.reports) & chance.SOURCES, next(uses, None)
 
     @property
     def luck(self) -> Luck:
@@ -160,6 +164,7 @@ class Replays:
         copy_seconds = self.limits.timeout or (max(3.0, usual) if self.outcome.stopped else 10 + 5 * usual)
         action: Chance = {**self.keeping(sources or {}), "variations": list(variations), "details": details}
         action |= {"seconds": seconds, "copy_seconds": copy_seconds, "alone": into is not None}
+        action["first_use"] = self._surveyed[2]
         with nullcontext(into) if into else scratch_recording() as folder:
             run = rerun(
                 self.trace,

@@ -127,8 +127,8 @@ def rerun(
         "unconfined": allows_unconfined(),
         "readable": readable_paths(ancestors, on_disk.values(), runs_new_code=fork or bool(actions)),
         "on_disk": on_disk,
-        "replaced_sources": {**replaced, **(sources or {})},
-        "child_sources": _child_sources(trace, forked_too) if replaced or sources else {},
+        "replaced_sources": replaced,
+        "child_sources": _child_sources(trace, forked_too) if replaced else {},
         "echo": echo,
         "max_steps": max_steps,
         "keep_steps": keep_steps,
@@ -138,6 +138,9 @@ def rerun(
         "recorded_steps": trace.steps_run,
         "debug": debug_request(),
     }
+    edits: Job = {}
+    if sources:
+        edits = {"replaced_sources": {**replaced, **sources}, "child_sources": _child_sources(trace, forked_too)}
     if hash_seed is not None:
         start = {**start, "seed": hash_seed}
     environ = {name: value for name, value in start["environ"].items() if name in _STARTUP}
@@ -153,12 +156,12 @@ def rerun(
         return staged
 
     finalizer, ended = Finalizer(folder), None
-    if not sources and hash_seed is None and detail == recorded_detail and not (keep_steps and trace.lacks_steps):
-        ended = resume(trace, job, Launch(argv, environ, stage, _step_limit(trace)), timeout, cancel, meanwhile)
+    if hash_seed is None and detail == recorded_detail and not (keep_steps and trace.lacks_steps):
+        ended = resume(trace, job, edits, Launch(argv, environ, stage, _step_limit(trace)), timeout, cancel, meanwhile)
     if ended is None:
         with temporary_folder() as scratch, database.serving(scratch) if database else contextlib.nullcontext():
             with open(os.path.join(scratch, "job"), "wb") as file:
-                marshal.dump({**job, "scratch": scratch, "ancestors": stage(scratch)}, file)
+                marshal.dump({**job, **edits, "scratch": scratch, "ancestors": stage(scratch)}, file)
 
             def poll() -> None:
                 finalizer.advance()

@@ -144,7 +144,7 @@ if TYPE_CHECKING:
 
         module: Literal["failure_site"]
         step: int | None
-        sites: list[Site]
+        sites: list[Site | None]  # None holds the place of one that another action watches
 
     class Serve(TypedDict):
         """Park checkpoints for the replay server in the folder `home`. See wire/checkpoints.py."""

@@ -72,6 +72,7 @@ if TYPE_CHECKING:
         pace: bool  # move the kept clock readings where the run works or waits much less, or much more
         own_time: bool  # leave the recorded order at the first timer or task, and go by the work that the run does
         variations: list[Variation]  # try each in a copy of the process, and list the copies in `LEDGER_FILE`
+        first_use: int | None  # the step at which the recording first used chance, where the trials will begin
         alone: bool  # try the first in the process itself, to its end
         seconds: float  # start no copy after this long
         copy_seconds: float  # the time limit of each

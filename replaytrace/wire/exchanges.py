@@ -5,7 +5,7 @@ direction.
 from __future__ import annotations
 
 from replaytrace.wire import http
-from replaytrace.wire.traffic import STREAM, Channel, Segment
+from replaytrace.wire.traffic import STREAM, Channel, Segment, Traffic
 
 
 class Part:
@@ -74,6 +74,17 @@ def exchanges(channel: Channel) -> list[Exchange]:
     if found:
         found[-1].last = True
     return found
+
+
+def message_with(traffic: Traffic, input_id: int) -> tuple[Channel, int, Part] | None:
+    """Return the channel, the index of the exchange, and the received HTTP message of which an input is a piece."""
+    for channel in traffic.channels.values():
+        if any(segment.id == input_id for segment in channel.segments):
+            for index, exchange in enumerate(exchanges(channel)):
+                part = exchange.request if is_served(channel) else exchange.reply
+                if part.message and any(segment.id == input_id for segment in part.segments):
+                    return channel, index, part
+    return None
 
 
 def is_served(channel: Channel) -> bool:

@@ -25,7 +25,8 @@ OPEN, READ, PREAD, WRITE, PWRITE, SEEK = (
     "file.seek",
 )
 GETCWD, CHDIR = "file.getcwd", "file.chdir"
-CHECKS = ("file.stat", "file.lstat", "file.fstat", "file.listdir", "file.scandir")
+LISTINGS = ("file.listdir", "file.scandir")
+CHECKS = ("file.stat", "file.lstat", "file.fstat", *LISTINGS)
 READS, WRITES = (READ, PREAD), (WRITE, PWRITE)
 CHANGES = ("file.mkdir", "file.unlink", "file.rmdir", "file.rename", "file.truncate", "file.symlink", "file.link")
 

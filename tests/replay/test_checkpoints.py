@@ -2,12 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
+import http.server
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -16,11 +19,12 @@ import pytest
 
 import replaytrace
 from replaytrace.analysis.diff import compare
-from replaytrace.engine import rerun
-from replaytrace.engine.changes import EditInput, Flip, Return, Set
+from replaytrace.engine import checks, rerun
+from replaytrace.engine.changes import Edited, EditInput, Flip, Return, Set
 from replaytrace.engine.checkpoints import resume, servers
 from replaytrace.engine.evaluate import evaluate, exact_state
-from replaytrace.engine.fork import fork
+from replaytrace.engine.fork import Baseline, fork
+from replaytrace.engine.luck import Replays
 from replaytrace.engine.plan import Limits, Runner, make_plan
 from replaytrace.log.trace import Trace
 from replaytrace.wire import events
@@ -376,6 +380,8 @@ assert mean([2, 4]) == 3
 @pytest.mark.slow
 def test_heap_and_localize_agree_with_the_start(ws, base, resumed, monkeypatch):
     recording = replaytrace.open(ws.record_source(LEAKY, code=1))
+    # localize shares checkpoints by the recorded times. By these, an edit of `mean` is worth a checkpoint of its own.
+    monkeypatch.setattr(Trace, "millis", lambda self, step: 100 * step)
 
     def ask():
         census = recording.heap("failure", since=f"app.py:{ws.line('app.py', '# grow')}@2")
@@ -384,6 +390,109 @@ def test_heap_and_localize_agree_with_the_start(ws, base, resumed, monkeypatch):
 
     served = ask()
     assert (served[0][0][:2], served[1]) == ((150, 100), ws.line("app.py", "return sum"))
-    assert resumed[0] is not None  # Whether localize takes a checkpoint too depends on the recorded times.
+    assert resumed[0] is not None
+    assert resumed[1:].count(None) < len(resumed[1:])
     monkeypatch.setenv("REPLAYTRACE_CHECKPOINT_MEMORY", "0")
     assert ask() == served
+
+
+LATE = """
+import http.client, os, random, sys, time
+
+def check(n):
+    assert n < 9, n
+
+total = sum([n for n in range(500)])
+check(1)
+size = os.stat("sized.py").st_size  # looks
+total += sum([n for n in range(500)])
+now, drawn = time.time(), os.urandom(2)  # chance
+with open("data.txt") as file:  # reads
+    print(file.read(), now, drawn, size)
+connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+connection.request("GET", "/data.txt")
+print(connection.getresponse().read())  # fetches
+import late, sized  # loads
+check(late.number())
+"""
+LATE_MODULE = "def number():\n    return 10\n"
+
+
+@pytest.fixture(scope="module")
+def late(make_ws):
+    ws = make_ws()
+    for name, text in {"data.txt": "recorded", "late.py": LATE_MODULE, "sized.py": "a = 1\n"}.items():
+        ws.write(name, text)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=ws.root)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        return ws, ws.record_source(LATE, server.server_port, code=1)
+
+
+def input_edit(name, expression):
+    def change(trace):
+        (*_, chosen) = (each for each in trace.inputs() if name in f"{each.name} {each.key}")
+        return EditInput(f"{chosen.id}={expression}")
+
+    return change
+
+
+def source_edit(name, content):
+    return lambda trace: Edited({os.path.join(trace.meta["cwd"], name): content.encode()})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "mark", "printed"),
+    [
+        (input_edit("clock.time", "5.0"), "chance", "recorded 5.0"),
+        (input_edit("data.txt', ", "old.upper()"), "reads", "RECORDED"),
+        (input_edit(".recv", "old + b' and more'"), "fetches", "recorded and more"),
+        (source_edit("late.py", LATE_MODULE.replace("10", "print('new') or 8")), "loads", "new"),
+        (source_edit("sized.py", "a = 12345\n"), "looks", " 10\n"),
+        (source_edit("app.py", LATE.replace("< 9", "< 11") + "print('new')"), None, "new"),
+    ],
+    ids=["clock", "file", "reply", "late import", "seen before its import", "main script"],
+)
+def test_an_edit_begins_where_the_program_could_first_tell(
+    late, base, resumed, monkeypatch, tmp_path, change, mark, printed
+):
+    trace = Trace(late[1])
+
+    def result(name):
+        resumed.clear()
+        runner, baseline = Runner(trace, Limits()), Baseline(trace)
+        plan, folder = make_plan(runner, [change(trace)]), str(tmp_path / name)
+        sites = checks.failure_site_action(baseline.checks(plan), plan.since)
+        runner.run(plan, folder, [*sites, Replays(trace, baseline.outcome).noticing()])
+        steps, inputs, notes, reports, *rest = everything(folder)
+        return steps, inputs, notes, sorted(reports, key=repr), *rest
+
+    served = result("served")
+    assert resumed == [mark and trace.resolve(at(late, mark)).step]
+    assert printed in "".join(each.text for each in Trace(tmp_path / "served").output)
+    monkeypatch.setenv("REPLAYTRACE_CHECKPOINT_MEMORY", "0")
+    assert served == result("afresh")
+
+
+@pytest.mark.slow
+def test_trials_of_chance_begin_at_its_first_use(ws, base, resumed, monkeypatch):
+    source = """
+        import random
+        total = sum([n for n in range(500)])
+        drawn = random.random()  # draws
+        raise ValueError(total, drawn)
+        """
+    trace = Trace(ws.record_source(source, code=1))
+    replays = Replays(trace, Baseline(trace).outcome)
+    assert replays.sources == {"draws"}
+
+    def messages(seeds):
+        resumed.clear()
+        return [tried.message for tried in replays.vary([{}, *({"seed": n, "redraw": 1} for n in seeds)], 600)]
+
+    first, second = messages([1, 2]), messages([2, 3])
+    assert resumed == [trace.resolve(f"app.py:{ws.line('app.py', '# draws')}").step]
+    assert (len(servers.running(None)), len({*first, *second})) == (1, 4)
+    monkeypatch.setenv("REPLAYTRACE_CHECKPOINT_MEMORY", "0")
+    assert messages([1, 2, 3]) == [*first, second[-1]]

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from replaytrace.engine.checkpoints import keeper, servers
-from replaytrace.engine.checkpoints.moments import first_step
+from replaytrace.engine.checkpoints.moments import Divided, divide
 from replaytrace.engine.checkpoints.servers import Launch
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import chunks
@@ -74,27 +74,33 @@ def checkpoints_at(trace: Trace, steps: Sequence[int]) -> Iterator[None]:
 def resume(
     trace: Trace,
     job: Job,
+    edits: Job,
     launch: Launch,
     timeout: float,
     cancel: threading.Event | None,
     meanwhile: Callable[[str], None],
 ) -> Ended | None:
-    """Run the job from a checkpoint, into its folder. Return None, and leave nothing there, if it must start afresh."""
+    """Run the job from a checkpoint, into its folder. Return None, and leave nothing there, if it must start afresh.
+
+    `edits` has the fields that edited sources change in the job.
+    """
     changes = servers.own_changes(trace)
     if job["live"] or job["database"] or job["echo"] or job["debug"] or job["actions"][: len(changes)] != changes:
         return None
-    actions = job["actions"][len(changes) :]
-    step = first_step(trace, actions)
-    if step is None or not servers.memory_bound():
+    if not servers.memory_bound() or not (_is_long(trace) or id(trace) in _wishes):
+        return None
+    before_edits = job["replaced_sources"].items()
+    edited = [file for file, text in edits.get("replaced_sources", {}).items() if (file, text) not in before_edits]
+    if (divided := divide(trace, job["actions"][len(changes) :], edited)) is None:
         return None
     folder, before = job["folder"], set(os.listdir(job["folder"]))
     ended = None
     # Whatever goes wrong with a server, such as its being killed, costs only time.
     with suppress(OSError), ExitStack() as stack:
-        if home := _server(trace, job, launch):
+        if home := _server(trace, job, launch, divided, bool(edits)):
             stack.enter_context(_unless_down(home))
             client = _Client(home, stack, timeout, cancel or threading.Event(), meanwhile)
-            ended = client.run({**job, "actions": actions}, step)
+            ended = client.run({**job, **edits, "actions": divided.late}, divided.step)
     if ended is None:
         for name in set(os.listdir(folder)) - before:
             os.unlink(os.path.join(folder, name))
@@ -111,11 +117,23 @@ def _unless_down(home: str) -> Iterator[None]:
             raise
 
 
-def _server(trace: Trace, job: Job, launch: Launch) -> str | None:
-    wish = _wishes.get(id(trace))
-    if not chunks.is_running(trace.folder, trace.process) and trace.millis(trace.steps) >= 1000 * servers.min_seconds():
-        return servers.lasting(trace, job, launch)
-    if wish is None:
+def _is_long(trace: Trace) -> bool:
+    is_over = not chunks.is_running(trace.folder, trace.process)
+    return is_over and trace.millis(trace.steps) >= 1000 * servers.min_seconds()
+
+
+def _server(trace: Trace, job: Job, launch: Launch, divided: Divided, is_edited: bool) -> str | None:
+    if divided.watching or is_edited:
+        # These get a server of their own. Its pass ends at their step, so it costs the first of them no second replay.
+        step = divided.step
+        if not _is_long(trace) or trace.millis(step) < 500 * servers.min_seconds():
+            return None
+        # The earlier checkpoints are for a process that cannot be copied at the step itself.
+        steps = sorted({step, *(step - (step >> n) for n in range(1, 5))})
+        return servers.lasting(trace, job, launch._replace(watching=divided.watching), steps)
+    if _is_long(trace):
+        return servers.lasting(trace, job, launch, None)
+    if (wish := _wishes.get(id(trace))) is None:
         return None
     with wish.lock:
         wish.home = wish.home or wish.servers.enter_context(servers.private(trace, job, launch, wish.steps))
@@ -193,7 +211,7 @@ class _Client:
         os.makedirs(os.path.join(out, "blobs"))
         os.mkdir(scratch)
         shutil.copy(os.path.join(job["folder"], "meta.json"), out)
-        own = {name: value for name, value in job.items() if name in servers.OWN_FIELDS}
+        own = {name: value for name, value in job.items() if name in (*servers.OWN_FIELDS, *servers.SOURCE_FIELDS)}
         with open(os.path.join(run, names.JOB), "wb") as file, open(os.path.join(run, names.STDERR), "wb"):
             marshal.dump({**own, "folder": out, "scratch": scratch, "writable": []}, file)
         return out

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -41,6 +41,7 @@ _SUMMARIZE = "import sys\nfrom replaytrace.log.trace import Trace\n"
 _SUMMARIZE += "log = Trace(*sys.argv[1:]).step_log; [*log.readable(log.first)]"
 # The fields in which the jobs of one server's runs may differ.
 OWN_FIELDS = ("folder", "actions", "fork", "max_steps", "keep_steps", "parent_chunks")
+SOURCE_FIELDS = ("replaced_sources", "child_sources")  # and those to which a run adds its edits
 
 
 class Launch(NamedTuple):
@@ -50,6 +51,7 @@ class Launch(NamedTuple):
     environ: dict[str, str]
     stage: Callable[[str], list[Recorded]]
     max_steps: int | None
+    watching: Sequence[Action] = ()  # actions that run from the start
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,12 @@ def _variable[T](name: str, parse: Callable[[str], T], wanted: str) -> T | None:
         raise ReplaytraceError(f"{name} must be {wanted}, not {os.environ[name]!r}.") from None
 
 
-def lasting(trace: Trace, job: Job, launch: Launch) -> str:
-    """Return the folder of the server for this job, and start the server if there is none. Raise OSError if not."""
-    subject, version = _digest([os.path.realpath(trace.folder), trace.process]), _version(trace, job, launch)
+def lasting(trace: Trace, job: Job, launch: Launch, steps: list[int] | None) -> str:
+    """Return the folder of the server for this job, and start the server if there is none. Raise OSError if not.
+
+    Its checkpoints are at these `steps`, or else all along the run.
+    """
+    subject, version = _subject(trace, launch.watching, steps), _version(trace, job, launch)
     idle = _variable("REPLAYTRACE_SERVER_IDLE", float, "a number of seconds")
     with _registry() as base:
         homes = _homes(base)
@@ -103,7 +108,7 @@ def lasting(trace: Trace, job: Job, launch: Launch) -> str:
             _ask_to_stop(home)
         home, lock = _new_home(base, f"{subject}-{version}-")
     with open(lock, "rb"):
-        _prepare(home, trace, job, launch, None, IDLE_SECONDS if idle is None else idle)
+        _prepare(home, trace, job, launch, steps, IDLE_SECONDS if idle is None else idle)
         subprocess.run(
             [sys.executable, "-IS", "-c", _MAIN, home, os.path.dirname(_PACKAGE)],
             stdin=subprocess.DEVNULL,
@@ -142,9 +147,13 @@ def running(recording: str | None) -> dict[str, Server]:
 def is_ready(trace: Trace) -> bool:
     """Return whether a server has parked checkpoints all along this process's run."""
     with suppress(OSError):
-        found = running(os.path.realpath(trace.folder)).values()
-        return any(each.process == trace.process and each.ready and each.checkpoints > 1 for each in found)
+        subject, found = _subject(trace, (), None), running(os.path.realpath(trace.folder)).items()
+        return any(subject in home and each.ready and each.checkpoints > 1 for home, each in found)
     return False
+
+
+def _subject(trace: Trace, watching: Sequence[Action], steps: list[int] | None) -> str:
+    return _digest([os.path.realpath(trace.folder), trace.process, watching, steps])
 
 
 def stop(homes: list[str]) -> None:
@@ -254,7 +263,7 @@ def _prepare(home: str, trace: Trace, job: Job, launch: Launch, steps: list[int]
         "writable": [work],
         "readable": [*(job["readable"] or ()), home],
         "ancestors": launch.stage(home),
-        "actions": [*own_changes(trace), serve],
+        "actions": [*own_changes(trace), *launch.watching, serve],
         "served": True,
         "fork": False,
         "max_steps": launch.max_steps,

@@ -17,7 +17,9 @@ def install(action: FailureSites) -> None:
     """Watch each failure site from the action's step on, in code that is loaded now or later."""
     wanted: dict[tuple[str, str], list[_SiteCheck]] = {}
     for number, description in enumerate(action["sites"]):
-        wanted.setdefault((description["file"], description["function"]), []).append(_SiteCheck(number, description))
+        if description:
+            place = description["file"], description["function"]
+            wanted.setdefault(place, []).append(_SiteCheck(number, description))
 
     def consider(code: CodeType) -> None:
         for check in wanted.get((code.co_filename, code.co_qualname), ()):

@@ -84,11 +84,13 @@ class _Pass:
 
     def _arrive(self, frame: FrameType) -> None:
         if self._steps is not None or _process_time() >= self._due:
+            worked = session.processor_time()
             try:
                 _native.call_uncounted(self._offer)
             except Exception as error:  # The program must not get it. The clients will run from the start.
                 _native.annotate("stop", {"reason": "done", "message": f"a checkpoint failed: {error!r}"})
                 _exit(session.STOPPED)
+            session.set_processor_time(worked)
         if not self._is_copy:
             self.go_on()
 

@@ -6,7 +6,7 @@ import sys
 from errno import EBADF
 from posix import _exit, close, dup2, fstat, getpid, sysconf, urandom, write
 from posixpath import realpath
-from time import monotonic_ns, time_ns
+from time import monotonic_ns, process_time_ns, time_ns
 
 from replaytrace.runtime import _native
 from replaytrace.runtime.core import blobs, command
@@ -52,7 +52,8 @@ on_checkpoint: list[Callable[[], object]] = []
 ancestors: list[Recorded] = []
 
 _children = 0
-_time_ns = _native.pinned(time_ns)
+_time_ns, _process_time_ns = _native.pinned(time_ns), _native.pinned(process_time_ns)
+_uncounted_ns = 0
 _executable = realpath(sys.executable)
 
 
@@ -190,10 +191,22 @@ def resume(given: Job, elapsed: int) -> bool:
     global folder, scratch
     job.update(given)
     folder, scratch = job["folder"], job["scratch"]
+    replaced_sources.update(job["replaced_sources"])
     blobs.folders.insert(0, f"{folder}/blobs")
     prefix = blobs.encode_path(f"{folder}/{process}")
     _native.intercept()
     return _native.resume_log(prefix, job["keep_steps"], elapsed) == 0
+
+
+def processor_time() -> int:
+    """Return the nanoseconds of work so far. They go on through a checkpoint, and leave out the making of it."""
+    return _process_time_ns() - _uncounted_ns
+
+
+def set_processor_time(nanoseconds: int) -> None:
+    """Have `processor_time` go on from this reading."""
+    global _uncounted_ns
+    _uncounted_ns = _process_time_ns() - nanoseconds
 
 
 def child_name() -> str:

@@ -24,13 +24,19 @@ if TYPE_CHECKING:
 _MOST_LINES = 20
 _RANDOM_BYTES = (inputs.RANDOM_BYTES, inputs.RANDOM_SEED, inputs.UUID)
 
+_watcher: _Watcher | None = None
+
 
 def install(action: Chance) -> None:
     """Watch every input, every draw from a generator and the start of every thread."""
+    global _watcher
+    if _watcher:  # A checkpoint has watched the run so far, and now learns which variations to try.
+        _watcher.action.update(action)
+        return
     places.edits.update(action.get("edits", {}))
     if "variations" in action:
         journal.diverge()  # The hash seed may be another.
-    watcher = _Watcher(action)
+    watcher = _watcher = _Watcher(action)
     journal.watch(watcher.intercept)
     journal.on_simulate.append(lambda: watcher.report(chance.LEFT))
     threads.before_start.append(watcher.thread_starts)
@@ -44,7 +50,7 @@ def install(action: Chance) -> None:
 
 class _Watcher:
     def __init__(self, action: Chance) -> None:
-        self._action, self._luck = action, action.get("luck")
+        self.action, self._luck = action, action.get("luck")
         self._lists = action.get("survey", False) or action.get("details", False)
         self._meter = Meter()
         self._draws = Draws(self._luck["draws"] if self._luck else None, self._lists)
@@ -74,8 +80,10 @@ class _Watcher:
         if self._variation is None:
             from replaytrace.runtime.actions.chance import copies
 
+            if not self.action["variations"]:
+                session.stop("done", "no checkpoint can lie past the first use of chance")
             self._variation = {}
-            self._vary(copies.split(self._action))
+            self._vary(copies.split(self.action))
         line = line if len(self._users) < _MOST_LINES else None
         if (source, line) not in self._users:
             self._users.add((source, line))
@@ -84,7 +92,7 @@ class _Watcher:
 
     def _vary(self, variation: Variation) -> None:
         self._variation = self._draws.variation = variation
-        self._draws.reseeds = not self._action.get("alone")
+        self._draws.reseeds = not self.action.get("alone")
         self._readings.delays = variation.get("delays", {})
         self._meter.resume()
         if later := variation.get("later", 0):
@@ -118,13 +126,13 @@ class _Watcher:
 
     def test_reported(self, test: str, phase: str, outcome: str) -> None:
         """Keep track of which test runs, and end a trial as soon as the tests that failed have their results."""
-        if not self._action.get("tests"):
+        if not self.action.get("tests"):
             return
-        is_watched = test in self._action["tests"]
+        is_watched = test in self.action["tests"]
         if is_watched and phase == "teardown":
             self._tests_left.discard(test)
         self._is_elsewhere = not self._tests_left or (phase == "setup" and not is_watched)
-        is_trial = "variations" in self._action and not self._action.get("alone")
+        is_trial = "variations" in self.action and not self.action.get("alone")
         if is_trial and (not self._tests_left or (is_watched and outcome == "failed")):
             session.stop("done", "the tests of the trial have their results")
 
@@ -159,7 +167,7 @@ class _Watcher:
     def _draw(self, ask: Callable[[], bytes], name: str, size: int) -> bytes:
         asker = askers.Asker()
         matters = asker.purpose == askers.PROGRAM and name != inputs.RANDOM_SEED
-        if matters := matters and (not asker.importing or self._action.get("import_draws", False)):
+        if matters := matters and (not asker.importing or self.action.get("import_draws", False)):
             self._use(chance.DRAWS, None if "numpy.random" in sys.modules else asker.direct)
             if "numpy.random" in sys.modules and not self._is_elsewhere:
                 self.report(chance.NUMPY)
@@ -171,7 +179,7 @@ class _Watcher:
             self._use(chance.CLOCK, asker.direct)
         elif asker.purpose == askers.LOOP_TIMER:
             self._use(chance.TASKS)
-            if self._action.get("own_time"):
+            if self.action.get("own_time"):
                 journal.simulate_now()
                 clock.forget_recorded()
         if asker.place is None or asker.purpose in (askers.WAITING, askers.LOOP_TIMER):
@@ -195,7 +203,7 @@ class _Watcher:
         if not signals.timer_went_off():
             return
         self._use(chance.TIMER)
-        if self._action.get("pace"):
+        if self.action.get("pace"):
             journal.simulate_now()
             self._meter.charge_from = 0
             scheduler.own.count_work = lambda safepoints: self._meter.count_work()

@@ -7,12 +7,10 @@ replay of the recording and in the edited run alike, because the work of a C fun
 
 from __future__ import annotations
 
-from time import process_time_ns
-
 from replaytrace.runtime import _native
 from replaytrace.runtime.actions.chance import askers
 from replaytrace.runtime.capture import clock
-from replaytrace.runtime.core import journal
+from replaytrace.runtime.core import journal, session
 from replaytrace.wire import inputs, network, processes, sqlite
 
 TYPE_CHECKING = False
@@ -41,7 +39,7 @@ class Meter:
 
     def resume(self) -> None:
         """Count processor time from now on."""
-        self._mark = process_time_ns() // 1000
+        self._mark = session.processor_time() // 1000
 
     def count_work(self) -> None:
         """Add the processor time since the last count."""

@@ -7,7 +7,7 @@ import sys
 from replaytrace.runtime.capture.network.recorded import recorded_traffic
 from replaytrace.runtime.core import journal
 from replaytrace.wire import http
-from replaytrace.wire.exchanges import Exchange, Part, exchanges, is_served
+from replaytrace.wire.exchanges import Exchange, Part, is_served, message_with
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,18 +19,14 @@ replacements: dict[tuple[int, int], bytes] = {}
 
 def edit(input_id: int, evaluate: Callable[[bytes | None], object]) -> bool:
     """Let `evaluate` compute a new body from the old one. Return False if the input is no part of a message."""
-    for channel in recorded_traffic().channels.values():
-        if not any(segment.id == input_id for segment in channel.segments):
-            continue
-        for index, exchange in enumerate(exchanges(channel)):
-            part = exchange.request if is_served(channel) else exchange.reply
-            if part.message and any(segment.id == input_id for segment in part.segments):
-                body = _new_body(part.message, part.data, evaluate)
-                replacements[channel.number, index] = http.reframed(part.message, body)
-                # The new message may need more or fewer reads than the recorded one.
-                journal.simulate_at(part.segments[0].id)
-                return True
-    return False
+    if (found := message_with(recorded_traffic(), input_id)) is None:
+        return False
+    channel, index, part = found
+    assert part.message
+    replacements[channel.number, index] = http.reframed(part.message, _new_body(part.message, part.data, evaluate))
+    # The new message may need more or fewer reads than the recorded one.
+    journal.simulate_at(part.segments[0].id)
+    return True
 
 
 def _new_body(message: http.Message, data: bytes, evaluate: Callable[[bytes | None], object]) -> bytes:
