@@ -31,12 +31,14 @@ cdef class Tracker(Machine):
     cdef str root, result_name
     cdef tuple path
     cdef Py_ssize_t text_limit, object_limit, written, loaded
-    cdef list queue, texts
-    cdef dict holders, notes, routes
+    cdef list queue, texts, notes
+    cdef list spare  # The emptied list of a Watch that has ended, for the next one.
+    cdef dict holders, routes
     cdef Table rows
     cdef Sites places
     cdef Writer writer
-    cdef int64_t int_label
+    cdef int64_t int_label, type_label
+    cdef str last_type  # The one that `type_label` stands for.
     cdef object number_of
     cdef bint skipping, own_only
 
@@ -102,11 +104,11 @@ cdef class Tracker(Machine):
         self.settle()
 
     def advance(self, int64_t stop):
-        """The next batch as rows, texts and notes by row; None once the chunk is done or `stop` has begun."""
+        """The next batch as rows, texts and notes; None once the chunk is done or `stop` has begun."""
         cdef Record r
         if self.cursor.at == self.cursor.end or self.step >= stop:
             return None
-        self.rows, self.texts, self.notes, self.written = Table(ROW_WIDTH), [], {}, 0
+        self.rows, self.texts, self.notes, self.written = Table(ROW_WIDTH), [], [], 0
         while self.cursor.at < self.cursor.end and self.step < stop and self.written < 8 << 20:
             read_record(&self.cursor, &r)
             self.apply(&r)
@@ -242,9 +244,8 @@ cdef class Tracker(Machine):
         cdef Variable variable
         if not node.watches:
             return 0
-        watches, node.watches = node.watches, None
         cdef int64_t line = 0 if kind == BASELINE else self.line_changing(node)
-        for watch in watches:
+        for watch in node.watches:
             if not watch.valid:
                 continue
             watch.valid = False
@@ -256,12 +257,20 @@ cdef class Tracker(Machine):
                         self.enqueue(variable, kind, line)
                     if variable.watch is watch and certain:
                         variable.touched, variable.note = True, note
-            watch.variables = None
+            empty(watch.variables)
+            self.spare, watch.variables = watch.variables, None
             if looks_the_same:
                 watch.text_holds_at = self.edits
             else:
                 watch.text = None
+        empty(node.watches)
         return 0
+
+    cdef inline Watch new_watch(self):
+        cdef Watch watch = Watch.__new__(Watch)
+        watch.valid, watch.variables = True, [] if self.spare is None else self.spare
+        self.spare = None
+        return watch
 
     cdef int64_t line_changing(self, Node node) except? -1:
         """`items += more` is a store and not one of the block's mutations, yet it changes the object."""
@@ -311,7 +320,7 @@ cdef class Tracker(Machine):
     cdef int report_expression(self, str note) except -1:
         """`self.items.append(x)` is a change of `self.items` as well as of `self`."""
         cdef str expression = self.mutation()[0]
-        if "." in expression:
+        if PyUnicode_FindChar(expression, ".", 0, len(expression), 1) >= 0:
             value = self.look_up(expression)
             if value is not UNSET:
                 self.report_once(expression, value, CHANGED_INSIDE, note)
@@ -349,15 +358,13 @@ cdef class Tracker(Machine):
             if (<Variable>self.queue[i]).queued:
                 self.report(<Variable>self.queue[i])
             i += 1
-        while i:
-            i -= 1
-            self.queue.pop()  # Unlike `clear`, this keeps the list's memory for the next step.
+        empty(self.queue)
         return 0
 
     cdef object follow(self, Variable variable):
         """The value at the end of the path, watching each object on the way."""
         value = variable.value
-        variable.route, variable.holder = Watch.__new__(Watch), None
+        variable.route, variable.holder = self.new_watch(), None
         variable.route.variables.append(variable)
         for attribute, key in self.path:
             if type(value) is not Node or value is UNSET:
@@ -428,16 +435,19 @@ cdef class Tracker(Machine):
         cdef Node inner
         cdef Watch old = node.watch
         if old is None or not old.valid:
-            node.watch = Watch.__new__(Watch)
+            node.watch = self.new_watch()
             if old is not None and old.text is not None and old.text_holds_at == self.edits:
                 node.watch.text, node.watch.cut = old.text, old.cut
             else:
                 self.writer.begin(self.text_limit)
                 self.writer.write_node(node)
                 node.watch.text, node.watch.cut = self.writer.take(), self.writer.cut
-            for inner in reachable([node], self.object_limit):
-                if inner.form == MUTABLE:
-                    node.watch.attach(inner)
+            if holds_nodes(node):
+                for inner in reachable([node], self.object_limit):
+                    if inner.form == MUTABLE:
+                        node.watch.attach(inner)
+            elif node.form == MUTABLE:
+                node.watch.attach(node)
         return node.watch
 
     cdef int add_row(self, Variable variable, value, Watch watch, str note) except -1:
@@ -466,15 +476,20 @@ cdef class Tracker(Machine):
             text = None
         else:
             text = render(value, 0)[0] if is_node else repr(value)
-        if note is not None:
-            self.notes[self.rows.rows] = note
+        self.notes.append(note)
         self.texts.append(text)
         self.written += 100 + (len(text) if text is not None else 0)
         if variable.label < 0:
             variable.label = self.places.label(variable.name)
         site.scope, site.name, site.code, site.line = variable.scope.code_id, variable.label, variable.code, variable.line
         site.kind = DELETED if value is UNSET else variable.kind
-        site.type = self.int_label if type(value) is int else self.places.label(type_name(value))
+        if type(value) is int:
+            site.type = self.int_label
+        else:
+            name = type_name(value)
+            if name is not self.last_type:
+                self.last_type, self.type_label = name, self.places.label(name)
+            site.type = self.type_label
         site.cut, site.numeric, site.borrowed = watch is not None and watch.cut, numeric, variable.borrowed
         cdef int64_t place = self.places.number(&site)
         cdef int64_t *row = self.rows.add()

@@ -179,7 +179,7 @@ cdef int skip_values(Cursor *c, int64_t count) except -1:
             if at[0] < 0x80:
                 at += 1
                 continue
-            if at[0] == 0xcd:
+            if at[0] == 0xcd or at[0] == 0xd1:
                 at += 3
                 continue
             if FIXED_SIZES[at[0]]:
@@ -256,9 +256,10 @@ cdef struct Record:
 
 cdef inline int read_record(Cursor *c, Record *r) except -1:
     """Read a record up to its values, which the caller must read or skip."""
-    if c.at < c.end and c.at[0] < 0x80:
-        r.op, r.values, r.n[0] = TOKEN, 0, c.at[0]
-        c.at += 1
+    cdef const uint8_t *at = c.at
+    if c.end - at >= 5 and at[0] == 0xce:  # The recorder writes each token at this width.
+        r.op, r.values, r.n[0] = TOKEN, 0, <uint32_t>at[1] << 24 | at[2] << 16 | at[3] << 8 | at[4]
+        c.at = at + 5
         return 0
     return read_any_record(c, r)
 
@@ -274,7 +275,9 @@ cdef int read_any_record(Cursor *c, Record *r) except -1:
             r.n[0], r.n[1], r.n[2], r.n[3] = <int8_t>at[1], <int8_t>at[2], <int8_t>at[3], <int8_t>at[4]
             r.op, r.values, c.at = -i, VALUES[i], at + 1 + NUMBERS[i]
             return 0
-    read_int(c, &r.n[0])
+        r.n[0], c.at = -i, at + 1
+    else:
+        read_int(c, &r.n[0])
     if r.n[0] >= 0:
         r.op, r.values = TOKEN, 0
         return 0

@@ -6,11 +6,13 @@ whatever does not fit the format raises `Malformed`. Work and memory are bounded
 """
 
 cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.unicode cimport (PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_FindChar, PyUnicode_GET_LENGTH,
                               PyUnicode_KIND)
 from libc.math cimport isfinite
@@ -21,9 +23,17 @@ from libc.string cimport memcmp, memcpy, memset
 
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object text)
+    ctypedef struct PyVarObject
+    void Py_SET_SIZE(PyVarObject *sized, Py_ssize_t size)
+    ctypedef struct PyListObject:
+        PyObject **ob_item
     ctypedef struct PyLongObject
     bint PyUnstable_Long_IsCompact(PyLongObject *number)
     Py_ssize_t PyUnstable_Long_CompactValue(PyLongObject *number)
+
+
+cdef extern from "cpython/refcounts.h":
+    pass
 
 
 cdef extern from "checksum.h":
@@ -46,6 +56,7 @@ include "summary.pxi"
 include "nodes.pxi"
 include "render.pxi"
 include "texts.pxi"
+include "arrow.pxi"
 include "scopes.pxi"
 include "machine.pxi"
 include "sites.pxi"

@@ -1,31 +1,24 @@
 # Passes over whole columns of text, in which None stands for no text.
 
-cdef bint has_surrogate(str text) noexcept:
-    cdef const uint16_t *narrow = <const uint16_t *>PyUnicode_DATA(text)
-    cdef const uint32_t *wide = <const uint32_t *>PyUnicode_DATA(text)
+def pack_texts(list texts not None):
+    """Their UTF-8 end to end, with lone surrogates spelled out; 64-bit offsets into it; and a flag for each, if present."""
+    cdef Writer writer = Writer()
+    cdef bytes offsets = bytes(8 * len(texts) + 8), encoded = None
+    cdef bytearray present = bytearray(len(texts))
+    cdef str text, last = None
     cdef Py_ssize_t i
-    if PyUnicode_KIND(text) == 2:
-        for i in range(PyUnicode_GET_LENGTH(text)):
-            if narrow[i] >> 11 == 0x1b:
-                return True
-    elif PyUnicode_KIND(text) == 4:
-        for i in range(PyUnicode_GET_LENGTH(text)):
-            if wide[i] >> 11 == 0x1b:
-                return True
-    return False
-
-
-def make_encodable(list texts not None, escape):
-    """Pass the texts that UTF-8 cannot hold through `escape`, in place. Gives the length of them all."""
-    cdef Py_ssize_t i, length = 0
-    cdef str text
     for i in range(len(texts)):
         text = texts[i]
         if text is not None:
-            length += len(text)
-            if has_surrogate(text):
-                texts[i] = escape(text)
-    return length
+            present[i] = True
+            if PyUnicode_IS_ASCII(text):
+                writer.put_bytes(<const char *>PyUnicode_DATA(text), len(text), 0)
+            else:
+                if text is not last:
+                    last, encoded = text, text.encode("utf-8", "backslashreplace")
+                writer.put_bytes(encoded, len(encoded), 0)
+        (<int64_t *>PyBytes_AS_STRING(offsets))[i + 1] = writer.size
+    return PyBytes_FromStringAndSize(writer.data, writer.size), offsets, present
 
 
 def digest_texts(list texts not None, steady):

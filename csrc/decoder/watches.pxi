@@ -11,9 +11,6 @@ cdef class Watch:
     cdef int64_t text_holds_at  # Once it is not valid: the count of edits at which its text is known to be right.
     cdef list variables
 
-    def __cinit__(self):
-        self.valid, self.variables = True, []
-
     cdef int attach(self, Node node) except -1:
         if node.watches is None:
             node.watches = []
@@ -23,6 +20,23 @@ cdef class Watch:
                 node.watches = live
         node.watches.append(self)
         return 0
+
+
+cdef inline void empty(list items) noexcept:
+    """Unlike `clear` and `pop`, this keeps the list's memory for its next items."""
+    cdef Py_ssize_t size
+    while size := len(items):
+        Py_SET_SIZE(<PyVarObject *>items, size - 1)
+        Py_XDECREF((<PyListObject *>items).ob_item[size - 1])
+
+
+cdef inline bint holds_nodes(Node node) noexcept:
+    cdef list items = node.items
+    cdef Py_ssize_t i
+    for i in range(len(items)):
+        if type(<object>PyList_GET_ITEM(items, i)) is Node:
+            return True
+    return False
 
 
 cdef object child(Node node, bint attribute, key):

@@ -59,8 +59,11 @@ def type_name(value: object) -> str:
 def survey(value: object, limit: int) -> tuple[bool, int]:
     """Return whether a value holds a mutable object, and the latest step that changed one (or -1)."""
 
-def make_encodable(texts: list[str | None], escape: Callable[[str], str]) -> int:
-    """Pass the texts that UTF-8 cannot hold through `escape`, in place. Return their total length."""
+def pack_texts(texts: list[str | None]) -> tuple[bytes, bytes, bytearray]:
+    """Return their UTF-8 end to end, 64-bit offsets into it, and a flag for each that is not None."""
+
+def arrow_stream(fields: list[tuple[bytes, bytes]], batches: list[tuple[int, list[tuple[Any, ...]]]]) -> object:
+    """Return a capsule from which DuckDB can read the batches once. Each has its count of rows, and Arrow's buffers."""
 
 def digest_texts(texts: list[str | None], steady: Callable[[str], str]) -> bytes:
     """Return a 64-bit digest of each text. `steady` first rewrites those that may hold an address or a set."""
@@ -200,8 +203,8 @@ class Tracker(Machine):
         """Before the first chunk: follow only these variables. Without objects, they must hold plain values."""
     def skip_to(self, step: int) -> None:
         """Run to that step without reporting changes, and take the values there as known."""
-    def advance(self, stop: int) -> tuple[bytes, list[str | None], dict[int, str]] | None:
-        """Return the next changes as rows, texts and notes by row; None once the chunk ends or `stop` begins."""
+    def advance(self, stop: int) -> tuple[bytes, list[str | None], list[str | None]] | None:
+        """Return the next changes as rows, texts and notes; None once the chunk ends or `stop` begins."""
 
 class CallReader(Machine):
     """Collects the arguments, results and exceptions of the `wanted` calls, or of all calls."""

@@ -66,7 +66,8 @@ class Batch(NamedTuple):
     """The object whose attribute or item changed. Like `object`, it is -1 if there is none."""
     texts: list[str | None]
     """None where the number tells it."""
-    notes: dict[int, str]
+    notes: list[str | None]
+    """What was stored past the preview, if anything."""
     sites: list[Site]
     """The batches of one pass share this list, which only grows."""
 
@@ -112,8 +113,7 @@ def batches(
                     inside = (rows[:, 0] >= start) & (rows[:, 0] < stop)
                     if not inside.all():
                         kept = inside.nonzero()[0].tolist()
-                        notes = {new: notes[old] for new, old in enumerate(kept) if old in notes}
-                        rows, texts = rows[inside], [texts[row] for row in kept]
+                        rows, texts, notes = rows[inside], [texts[row] for row in kept], [notes[row] for row in kept]
                     if progress:
                         progress(max(tracker.step - start, 0), stop - start)
                     sites += map(Site._make, tracker.sites[len(sites) :])
@@ -148,7 +148,7 @@ def _rows(steps: StepLog, batch: Batch, label: str | None = None) -> Iterator[tu
                 number,
                 id if id >= 0 else None,
                 cut,
-                batch.notes.get(row),
+                batch.notes[row],
                 str(step) if on_entry else steps.step(step).block.moment(step, line),
             ),
             holder,

@@ -184,8 +184,6 @@ def _load(db: duckdb.DuckDBPyConnection, folder: str, views: list[str], progress
         if progress:
             progress(done + share, len(views) * len(processes))
 
-    # Without this DuckDB samples each column of text, and imports pandas to do it.
-    db.execute("SET pandas_analyze_sample = 0")
     # DuckDB tries every method on every column. Trying these takes time, and saves little room on ours.
     db.execute("SET disabled_compression_methods = 'rle,alprd'")
     # One thread stores as fast as another decodes, and more would only take the decoder's core.

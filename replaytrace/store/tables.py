@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from replaytrace.log import databases
-from replaytrace.log._decoder import make_encodable
 from replaytrace.log.changes import FLOAT, INTEGER, KINDS, Site, batches
 from replaytrace.log.steps import RETURN, UNWIND
 from replaytrace.log.text import encodable
 from replaytrace.log.trace import Trace
+from replaytrace.store.columns import Part, Texts, in_row_groups, insert
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_ROW_GROUP = 122_880  # DuckDB writes whole row groups straight to the file.
-_BATCH_BYTES = 32 << 20
 _SORTED_ROWS = 1_000_000
-
-type Columns = dict[str, Any]
 
 # Rows hold small integers, and the views join the names back in: strings would load ten times slower.
 _CODES = "CREATE TABLE IF NOT EXISTS _codes (id INTEGER, process VARCHAR, file VARCHAR, function VARCHAR, line INTEGER)"
@@ -78,24 +74,14 @@ _SCHEMAS = {
 VIEWS = tuple(_SCHEMAS)
 
 
-def _texts(values: Sequence[str | None]) -> Any:
-    return np.fromiter(values, object, len(values))
-
-
 def insert_rows(db: DuckDBPyConnection, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
     """For the smaller tables. Each column goes in as text, and the table's own types read it back."""
     for batch in itertools.batched(rows, 50_000):
-        columns = {
-            f"c{number}": _texts([None if cell is None else encodable(str(cell)) for cell in cells])
+        part: Part = {
+            f"c{number}": Texts.of([None if cell is None else str(cell) for cell in cells])
             for number, cells in enumerate(zip(*batch, strict=True))
         }
-        _insert(db, table, columns)
-
-
-def _insert(db: DuckDBPyConnection, table: str, columns: Columns, select: str = "*") -> None:
-    db.register("batch", {name: np.ascontiguousarray(column) for name, column in columns.items()})
-    db.execute(f"INSERT INTO {table} SELECT {select} FROM batch")
-    db.unregister("batch")
+        insert(db, table, [part])
 
 
 class Loader:
@@ -139,24 +125,24 @@ class Loader:
     def _load_steps(self, trace: Trace) -> None:
         first_code, first_block = self._first_code(trace), self._count("_blocks")
         rows = [(first_block + b.id, first_code + b.code.id, b.line, b.last_line) for b in trace.blocks]
-        _insert(self._db, "_blocks", dict(zip("abcd", np.array(rows, np.int64).reshape(-1, 4).T, strict=True)))
+        insert(self._db, "_blocks", [dict(zip("abcd", np.array(rows, np.int64).reshape(-1, 4).T, strict=True))])
 
-        def parts() -> Iterator[tuple[Columns, int]]:
+        def parts() -> Iterator[Part]:
             for first, block, call, depth, thread in trace.scan(trace.first_step):
                 step = np.arange(first, first + len(block))
-                yield {"step": step, "thread": thread, "call": call, "depth": depth, "block": block + first_block}, 0
+                yield {"step": step, "thread": thread, "call": call, "depth": depth, "block": block + first_block}
                 self._advance(first / trace.steps)
 
         self._insert_all("_steps", parts())
 
-    def _insert_all(self, table: str, parts: Iterable[tuple[Columns, int]], select: str = "*") -> None:
-        """Decode the next batch while DuckDB stores this one. Each part comes with the length of its texts."""
+    def _insert_all(self, table: str, parts: Iterable[Part], select: str = "*") -> None:
+        """Decode the next batch while DuckDB stores this one."""
         with ThreadPoolExecutor(1) as pool, self._db.cursor() as db:
             stored = pool.submit(lambda: None)
             try:
-                for batch in _in_row_groups(parts):
+                for batch in in_row_groups(parts):
                     stored.result()
-                    stored = pool.submit(_insert, db, table, batch, select)
+                    stored = pool.submit(insert, db, table, batch, select)
             finally:
                 stored.result()
 
@@ -164,26 +150,22 @@ class Loader:
         first_site = self._count("_sites")
         sites: list[Site] = []
 
-        def parts() -> Iterator[tuple[Columns, int]]:
+        def parts() -> Iterator[Part]:
             nonlocal sites
             numeric = np.empty(0, np.int8)
             for batch in batches(trace.step_log, trace.first_step):
                 sites = batch.sites
                 numeric = np.append(numeric, np.array([site.numeric for site in sites[len(numeric) :]], np.int8))
-                kinds, notes = numeric[batch.site], np.empty(len(batch.texts), object)
-                noted: list[str | None] = list(batch.notes.values())
-                length = make_encodable(batch.texts, encodable) + make_encodable(noted, encodable)
-                notes[np.fromiter(batch.notes, np.int64, len(noted))] = _texts(noted)
-                columns = {
+                kinds = numeric[batch.site]
+                yield {
                     "step": batch.step,
                     "call": batch.call,
                     "site": batch.site.astype(np.int32) + first_site,
                     "whole": np.where(kinds == INTEGER, batch.number, batch.object),
                     "real": np.where(kinds == FLOAT, batch.number, 0).view(np.float64),
-                    "text": _texts(batch.texts),
-                    "note": notes,
+                    "text": Texts.of(batch.texts),
+                    "note": Texts.of(batch.notes),
                 }
-                yield columns, length
                 self._advance(int(batch.step[-1]) / trace.steps)
 
         def row(id: int, site: Site) -> tuple[Any, ...]:
@@ -198,11 +180,10 @@ class Loader:
         select = f"""call, nullif(parent, -1), {self._first_code(trace)} + code, last, arguments, result,
             CASE closed WHEN {RETURN} THEN true WHEN {UNWIND} THEN false END, duration, thread, depth"""
 
-        def parts() -> Iterator[tuple[Columns, int]]:
+        def parts() -> Iterator[Part]:
             for calls, arguments, results in trace.call_log.as_text(400):
-                length = make_encodable(arguments, encodable) + make_encodable(results, encodable)
-                texts = {"arguments": _texts(arguments), "result": _texts(results)}
-                yield {**calls._asdict(), **texts, "duration": trace.call_log.clock.durations(calls)}, length
+                texts = {"arguments": Texts.of(arguments), "result": Texts.of(results)}
+                yield {**calls._asdict(), **texts, "duration": trace.call_log.clock.durations(calls)}
                 self._advance(int(calls.call[-1]) / trace.steps)
 
         self._insert_all("_calls", parts(), select)
@@ -238,24 +219,3 @@ class Loader:
 def _line(number: int) -> int:
     """A damaged log may hold any number."""
     return min(max(number, -1), 2**31 - 1)
-
-
-def _in_row_groups(parts: Iterable[tuple[Columns, int]]) -> Iterator[Columns]:
-    """Join parts into batches of bounded size, in whole row groups unless their texts are too long for that."""
-    held: list[Columns] = []
-    rows = size = 0
-    for columns, length in parts:
-        held.append(columns)
-        rows += len(next(iter(columns.values())))
-        size += 2 * length + sum(column.nbytes * (4 if column.dtype == object else 1) for column in columns.values())
-        if size >= _BATCH_BYTES:
-            taken, joined = rows - rows % _ROW_GROUP or rows, _joined(held)
-            held = [{name: column[taken:].copy() for name, column in joined.items()}]
-            rows, size = rows - taken, size * (rows - taken) // rows
-            yield {name: column[:taken] for name, column in joined.items()}
-    if rows:
-        yield _joined(held)
-
-
-def _joined(parts: list[Columns]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

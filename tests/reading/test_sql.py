@@ -1,17 +1,20 @@
 """The SQL views, their lock-down, and the index behind them."""
 
 import concurrent.futures
+import itertools
 import json
 import shutil
 import threading
 
 import duckdb
+import numpy as np
 import pytest
 
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.text import encodable
 from replaytrace.log.trace import Trace
-from replaytrace.store import tables
+from replaytrace.store import columns as batching
+from replaytrace.store.index import new_connection
 from replaytrace.store.query import query
 
 PROGRAM = """
@@ -104,8 +107,8 @@ def test_bulk_loading_gives_what_is_read_one_by_one(ws, monkeypatch):
             tally.add(n)
     """
     path = ws.record_source(source)
-    monkeypatch.setattr(tables, "_BATCH_BYTES", 1)
-    monkeypatch.setattr(tables, "_ROW_GROUP", 1000)
+    monkeypatch.setattr(batching, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(batching, "_ROW_GROUP", 1000)
     trace = Trace(path)
     assert len(trace.boundaries) > 2
     columns = [
@@ -250,3 +253,19 @@ def test_the_command(ws, path):
     assert ws.json("sql", path, sql)["rows"] == [["big", 1.5, "nan", "\x1b"]]
     assert ws.run("sql", path, sql).stdout.split() == ["name", "half", "odd", "escape", "big", "1.5", "nan", "\\x1b"]
     assert "The views are steps" in ws.run("sql", path, "select * from step", code=2).stderr
+
+
+def test_columns_arrive_whole_across_batches(monkeypatch):
+    monkeypatch.setattr(batching, "_BATCH_BYTES", 300)
+    monkeypatch.setattr(batching, "_ROW_GROUP", 7)
+    texts = ["", None, "a\0b", "é…", "é…", "\udc80 😀", None, "long " * 9, "plain"] * 5
+    numbers = np.arange(2 * len(texts))[::2]
+    cuts = [slice(*ends) for ends in itertools.pairwise([0, 0, 3, 20, 21, 45])]
+    parts = [{"number": numbers[cut], "text": batching.Texts.of(texts[cut])} for cut in cuts]
+    with new_connection() as db:
+        db.execute("CREATE TABLE t (number BIGINT, text VARCHAR)")
+        for batch in batching.in_row_groups(parts):
+            batching.insert(db, "t", batch)
+        assert db.execute("FROM t").fetchall() == [(2 * n, text and encodable(text)) for n, text in enumerate(texts)]
+        with pytest.raises(ValueError, match="differ in type or length"):
+            batching.insert(db, "t", [{"number": numbers, "text": batching.Texts.of([])}])

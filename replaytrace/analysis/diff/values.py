@@ -45,6 +45,7 @@ class Changes:
     def __init__(self, stretch: Stretch, names: dict[str, int], only: Selection | None) -> None:
         self.stretch = stretch
         self._texts: list[str | None] = []
+        self._notes: list[str | None] = []
         self._sites: list[Site] = []
         self._by_site = np.empty((5, 0), np.int64)
         """Whether it is global, its name, line, whether it is an argument, and `numeric`."""
@@ -59,19 +60,20 @@ class Changes:
             first_site = len(self._sites)
             for batch in batches(stretch.trace.step_log, start, stop, result_name=RESULT, only=only, own_only=True):
                 self._learn(batch.sites[len(self._sites) - first_site :], names)
-                for row, note in batch.notes.items():
-                    batch.texts[row] = f"{batch.texts[row]} with {note}"
-                rows, site, number, texts = stretch.rows(batch.step), batch.site + first_site, batch.number, batch.texts
+                rows, site, number = stretch.rows(batch.step), batch.site + first_site, batch.number
+                texts, notes = batch.texts, batch.notes
                 # A mutation is also a change of each outer variable that leads to the object, which says nothing new.
                 own = (batch.call == stretch.call[rows]) | (self._by_site[0][site] != 0)
                 if stretch.thread_alone:
                     own &= stretch.step[rows] == batch.step
                 if not own.all():
-                    rows, site, number, texts = rows[own], site[own], number[own], [*compress(texts, own.tolist())]
+                    rows, site, number = rows[own], site[own], number[own]
+                    texts, notes = ([*compress(column, own.tolist())] for column in (texts, notes))
                 self._texts += texts
-                written = np.frombuffer(digest_texts(texts, _steady), np.int64)
+                self._notes += notes
+                written, noted = (np.frombuffer(digest_texts(column, _steady), np.int64) for column in (texts, notes))
                 salt = (self._by_site[4] * 0x1E3779B97F4A7C15)[site]
-                yield [rows, site, number.copy(), np.where(written == 0, number ^ salt, written)]
+                yield [rows, site, number.copy(), np.where(written == 0, number ^ salt, written) + 3 * noted]
 
     def _learn(self, sites: list[Site], names: dict[str, int]) -> None:
         if sites:
@@ -113,7 +115,8 @@ class Changes:
     def text(self, row: int) -> str:
         """Return the recorded value in a row, as text."""
         text, numeric = self._texts[row], self._sites[self._site[row]].numeric
-        return repr(number_in(int(self._number[row]), numeric)) if text is None else text
+        text = repr(number_in(int(self._number[row]), numeric)) if text is None else text
+        return text if self._notes[row] is None else f"{text} with {self._notes[row]}"
 
     def last_per_step(self, steps: Column) -> tuple[Column, Column]:
         """For matched steps, each variable's last change: sorted keys, and their rows."""

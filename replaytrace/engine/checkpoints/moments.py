@@ -102,7 +102,7 @@ def _first_mention(trace: Trace, edited: Collection[str]) -> int | None:
         trace.inputs(*processes.STARTS, inputs.DECLARED),
     ]
     mentions = (each for each in trace.inputs(files.FILE) if _mentions(each, paths))
-    firsts = [first.step for found in (*unseen, mentions) if (first := next(found, None))]
+    firsts: list[int] = [first.step for found in (*unseen, mentions) if (first := next(found, None))]
     return min(firsts + [step for path, step in loads if path in paths])
 
 
