@@ -3,6 +3,8 @@
 import os
 import re
 
+from replaytrace.wire.prefixes import common_length
+
 ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{8,16}\b")
 """A memory address, as in a default `repr`. It differs between any two runs."""
 
@@ -41,11 +43,6 @@ def size_text(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" or size >= 10 else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
-
-
-def common_length(a: str, b: str) -> int:
-    """Return the length of the prefix that two texts share."""
-    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def excerpts(a: str, b: str, width: int) -> tuple[str, str]:

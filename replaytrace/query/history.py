@@ -12,9 +12,10 @@ from collections.abc import Iterable, Iterator
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.changes import parse_name
 from replaytrace.log.model import Change
-from replaytrace.log.text import common_length, excerpts
+from replaytrace.log.text import excerpts
 from replaytrace.log.trace import Trace
 from replaytrace.query.controls import LONG_REPLAY_MS, Controls
+from replaytrace.wire.prefixes import common_length
 
 _SHORT_RUN_STEPS = 200_000
 _PATIENCE_SECONDS = 5

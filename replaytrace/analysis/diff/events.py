@@ -17,11 +17,12 @@ from replaytrace.engine.behaviour import Item, split_lines, without_noise, witho
 from replaytrace.engine.observed import outcome_of
 from replaytrace.log.event_lines import calling_lines, likely_lines
 from replaytrace.log.model import Input, Moment
-from replaytrace.log.text import common_length, excerpts
+from replaytrace.log.text import excerpts
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
 from replaytrace.wire import files, network, sqlite
 from replaytrace.wire.inputs import CLOCK, ENTROPY, kind_of
+from replaytrace.wire.prefixes import common_length
 
 # These carry what the program was told. The rest, such as stat results, descriptors and polls, differ in any two
 # runs, so of them only a failure on one side counts.

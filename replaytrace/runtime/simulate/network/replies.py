@@ -5,6 +5,7 @@ from __future__ import annotations
 from replaytrace.runtime.simulate.network.context import Context
 from replaytrace.wire import http
 from replaytrace.wire.exchanges import Exchange
+from replaytrace.wire.prefixes import common_length
 from replaytrace.wire.traffic import Channel
 
 TYPE_CHECKING = False
@@ -82,11 +83,7 @@ class Replies:
             if other[5] == key[5]:
                 names = sorted({name.decode("latin-1") for name, _ in set(other[4]) ^ set(key[4])})
                 return f"the recorded request differs in the header {', '.join(names)}"
-        shared, body = max((_shared_length(other[5], key[5]), other[5]) for other in similar)
+        shared, body = max((common_length(other[5], key[5]), other[5]) for other in similar)
         start = max(shared - _EXCERPT // 3, 0)
         was, now = (text[start : start + _EXCERPT].decode(errors="replace") for text in (body, key[5]))
         return f"the recorded requests have other bodies. From byte {start}, the nearest has `{was}`, and this `{now}`"
-
-
-def _shared_length(a: bytes, b: bytes) -> int:
-    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
