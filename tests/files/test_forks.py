@@ -203,3 +203,33 @@ def test_a_pytest_run_replays_and_goes_on_after_a_patch(ws: Workspace) -> None:
     assert "2 failed" in spoiled["stdout"], spoiled
     assert "assert total([5]) > 9" in spoiled["stdout"]
     assert ws.json("replay", spoiled["recording"])["identical"]
+
+
+LINKED = """
+    import os
+
+    def save(text):
+        with open("releases/1/conf", "w") as file:
+            file.write(text)
+
+    {before}
+    save("new")
+    print(open("current/conf").read(), open("hard").read())
+"""
+
+
+@pytest.mark.parametrize("before", ["", 'open("current/conf").read(), open("hard").read()'])
+def test_a_fork_reads_by_one_path_what_it_wrote_by_another(ws, before):
+    source = LINKED.format(before=before)
+    os.link(ws.write("releases/1/conf", "old"), ws.root / "hard")
+    os.symlink("releases/1", ws.root / "current")
+    recording = ws.record_source(source)
+
+    def fork(new):
+        ws.write("app.py", source.replace('save("new")', new))
+        forked = ws.json("fork", recording, "--edited")
+        return forked["verdict"] == "inconclusive" or forked["stdout"]
+
+    assert fork('save("newer")') == "newer newer\n"
+    assert fork("pass") == ("old old\n" if before else True)
+    assert fork('os.remove("releases/1/conf")') is True

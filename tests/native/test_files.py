@@ -39,6 +39,21 @@ def test_a_library_replays_and_forks_with_its_files_gone(ws: Workspace, name: st
     assert not list(data.iterdir())
 
 
+def test_a_fork_sees_what_a_child_wrote_to_a_file_that_a_library_reads(ws: Workspace) -> None:
+    source = """
+        import subprocess
+        from lxml import etree
+
+        for text in ("<a>longer</a>", "<a>newest</a>", ""):
+            print(etree.parse("a.xml").getroot().text)
+            subprocess.run(["sh", "-c", f"echo '{text}' > a.xml"])
+    """
+    ws.write("a.xml", "<a>old</a>")
+    recording = ws.record_source(source)
+    ws.write("app.py", source.replace(".text", ".text.upper()"))
+    assert ws.json("fork", recording, "--edited")["stdout"] == "OLD\nLONGER\nNEWEST\n"
+
+
 @slow
 def test_a_fix_is_tried_over_other_luck_while_a_library_has_threads(ws: Workspace) -> None:
     source = """

@@ -12,6 +12,7 @@ from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.runtime.simulate.filesystem.tree import Node, OpenFile, Place, walk
 from replaytrace.wire.files import ANONYMOUS, operation_of
 from replaytrace.wire.native import is_writing
+from replaytrace.wire.prefixes import common_length
 from replaytrace.wire.status import (
     ACCESSED,
     CHANGED,
@@ -56,7 +57,7 @@ def new_node(kind: int, content: Content | None = None) -> Node:
 
 
 def _inserted(old: bytes, new: bytes) -> bytes:
-    head = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), len(old))
+    head = common_length(old, new)
     return new[head : len(new) - len(old) + head]
 
 
@@ -173,6 +174,8 @@ class FileTreeBuilder:
             node.content = Content(snapshot if size else b"", size)
             if initial:
                 initial.content = node.content.copy()
+            elif snapshot is not None and size and not node.modified:
+                self.contradicted |= not node.volatile  # the content that goes with a change which a status showed
 
     def _stat(self, status: Status, path: str) -> None:
         self.observe_status(self.reach(path).node, status)

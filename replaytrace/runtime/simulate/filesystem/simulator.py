@@ -12,13 +12,14 @@ from posix import readlink, stat
 
 from replaytrace.runtime.capture.files import handles, listings, mapping, replacements
 from replaytrace.runtime.core import machine, session
+from replaytrace.runtime.simulate.filesystem.aliases import Aliases
 from replaytrace.runtime.simulate.filesystem.builder import FileTreeBuilder, error_number
 from replaytrace.runtime.simulate.filesystem.content import Content
 from replaytrace.runtime.simulate.filesystem.operations import FileOperations
 from replaytrace.runtime.simulate.filesystem.tree import Node, Unknown, walk
 from replaytrace.wire import files, sqlite
 from replaytrace.wire.files import Opened, operation_of, path_of, serial_of
-from replaytrace.wire.native import SAVE
+from replaytrace.wire.native import SAVE, is_writing
 from replaytrace.wire.records import Record
 from replaytrace.wire.status import FOLDER, FORMAT, MODE, REGULAR, freeze
 
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _MODELLED_ERRORS = frozenset((ENOENT, EEXIST, ENOTDIR, EISDIR, ENOTEMPTY, EINVAL, None))
 _NO_EFFECT = frozenset(("fsync", "fdatasync", "posix_fadvise", "flock", "lockf", "fchown"))
 _NEED_A_FILE = frozenset(("unlink", "rmdir", "rename", "link", "chmod", "utime", "truncate"))
+_SHOW_A_FILE = ("open", "stat")
 _ON_OPEN_FILES = frozenset(("read", "pread", "fstat"))
 
 
@@ -94,8 +96,11 @@ class SimulatedFileSystem:
         self.failures: dict[tuple[str, Key], list[Input]] = {}
         self.child_writes: list[tuple[Child, int, bytes]] = []
         self.uses: dict[str, int] = {}
+        self.simulated_uses: dict[str, int] = {}
+        """Native code's calls are simulated while the rest still replays. These are counted in `uses` already."""
         self.written: dict[str, bytearray] = {}
         self.replaced: dict[str, bytes] = {}
+        self.aliases = Aliases()
         self.applied = 0
         root = Node(True, FOLDER)
         survey, self.builder = FileTreeBuilder(Node(True, FOLDER, root)), FileTreeBuilder(root)
@@ -103,6 +108,7 @@ class SimulatedFileSystem:
             survey.inherit(*inherited)
             self.builder.inherit(*inherited)
         self._find_initial_state(survey, start)
+        self.aliases.restart()
         self.operations = FileOperations(root, self.builder.open_files, clock, start.user, start.group, umask)
         self.builder.reach(start.cwd + "/-")
         for path, blob in start.sources.items():
@@ -121,6 +127,7 @@ class SimulatedFileSystem:
         contacts = self.children.contacts()[::-1]
         last_contact = -1
         last_use: dict[str, tuple[int, int]] = {}
+        last_open: dict[str, int] = {}
         for entry in self.entries:
             while contacts and contacts[-1] < entry.id:
                 last_contact = contacts.pop()
@@ -130,6 +137,11 @@ class SimulatedFileSystem:
             file = builder.open_files.get(serial)
             offset = 0 if file is None else file.offset if entry.name == files.READ else entry.key[3]
             used_at, uses = last_use.get(path, (-1, 0))
+            if entry.name == files.OPEN:  # A status in between need not have shown the new content.
+                used_at, last_open[path] = last_open.get(path, -1), entry.id
+            shows_file = entry.ok and operation_of(entry.name) in _SHOW_A_FILE and path[:1] == "/"
+            if shows_file:  # What the program wrote by another path is no change from outside.
+                self.aliases.update(builder.root, path)
             if _apply(builder, entry):
                 data = builder.bytes_read(serial, entry.stored) if file else b""
                 change = OutsideChange(entry, last_contact if last_contact > used_at else None, uses, offset, data)
@@ -138,12 +150,22 @@ class SimulatedFileSystem:
                     change.child = child
                     self.child_writes.append((child, serial, builder.inserted))
             last_use[path] = (entry.id, uses + 1)
+            if shows_file:
+                self.aliases.meet(builder.root, path)
+            if entry.ok:
+                self._note_change(entry.name, entry.key)
             if not entry.ok and error_number(entry) not in _MODELLED_ERRORS:
                 self.failures[entry.name, entry.key] = []
         if self.failures:
             for entry in self.entries:
                 if (entry.name, entry.key) in self.failures:
                     self.failures[entry.name, entry.key].append(entry)
+
+    def _note_change(self, name: str, key: Key) -> None:
+        operation = operation_of(name)
+        if operation in ("unlink", "rename", "truncate") or (operation == "open" and is_writing(key[1])):
+            for path in key[: 1 + (operation == "rename")]:
+                self.aliases.change(path)
 
     def catch_up(self) -> None:
         """Apply the parent's inputs, and the writes through maps, up to the point that the fork has replayed."""
@@ -157,8 +179,14 @@ class SimulatedFileSystem:
             elif upcoming < self.recording.position or self._is_served():
                 entry = entries[self.applied]
                 _apply(self.builder, entry)
-                self.uses[path_of(entry.key)] = self.uses.get(path_of(entry.key), 0) + 1
-                self.replaced.pop(path_of(entry.key), None)  # The parent saw the old content, so put the new back.
+                if entry.ok:
+                    self._note_change(entry.name, entry.key)
+                path = path_of(entry.key)
+                if id(entry) in self.native_places and self.simulated_uses.get(path):
+                    self.simulated_uses[path] -= 1
+                else:
+                    self.uses[path] = self.uses.get(path, 0) + 1
+                self.replaced.pop(path, None)  # The parent saw the old content, so put the new back.
                 self.applied += 1
             else:
                 return
@@ -171,6 +199,7 @@ class SimulatedFileSystem:
     def _apply_outside_changes(self, path: str, serial: int | None) -> None:
         """Let the fork see the changes that the parent had seen by the same use of this path."""
         uses = self.uses[path] = self.uses.get(path, 0) + 1
+        self.simulated_uses[path] = self.simulated_uses.get(path, 0) + 1
         waiting = self.outside_changes.get(path)
         while waiting:
             change = waiting[0]
@@ -268,7 +297,8 @@ class SimulatedFileSystem:
         if replacements.any_replaced():
             self._apply_replacements()
         self._apply_child_writes()
-        self._apply_outside_changes(path, serial)
+        if operation != "share" or (serial or 0) > 0:  # Native code's open takes a share too, and is logged as one use.
+            self._apply_outside_changes(path, serial)
         if outcomes := self.failures.get((name, key)):
             while len(outcomes) > 1 and outcomes[0].id < self.recording.position:
                 del outcomes[0]
@@ -283,6 +313,11 @@ class SimulatedFileSystem:
             self.written.setdefault(path, bytearray()).extend(extra[0])
         elif name == SAVE:
             self.written.setdefault(path, bytearray()).extend(repr(key[2]).encode())
+        if operation in _SHOW_A_FILE and (other := self.aliases.update(self.builder.root, path)):
+            self.recording.inconclusive(
+                f"the fork has changed {other}, and the recording cannot tell if {path} leads to it"
+            )
+        self._note_change(name, key)
         method = getattr(self.operations, operation, None)
         if method is None:
             return None if operation in _NO_EFFECT else self._recorded_answer(name, key)
