@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from replaytrace.engine.results import Doubt, Outcome
 from replaytrace.log.model import Annotation, Input
 from replaytrace.log.served import read_requests, read_tasks
 from replaytrace.log.trace import Trace
-from replaytrace.wire import files, inputs, network, processes, sqlite
+from replaytrace.wire import files, inputs, messaging, network, processes, sqlite
 
 _UNSEEN = {processes.FORK, processes.WAIT}
 
@@ -36,16 +37,24 @@ class Observed:
 
     @property
     def doubts(self) -> list[Doubt]:
-        """The doubts that the runtime raised against the verdict, each once."""
-        return list(dict.fromkeys(Doubt(each["kind"], each["text"]) for each in self.payloads("doubt")))
+        """The doubts that the runtime raised against the verdict and did not withdraw, each once."""
+        standing = Counter[Doubt]()
+        for each in self.payloads("doubt"):
+            standing[Doubt(each["kind"], each["text"])] += -1 if each.get("withdrawn") else 1
+        return list(+standing)
 
     @classmethod
     def read(cls, trace: Trace) -> Observed:
         """Collect the events from one process's log."""
         names = {*files.CHANGES, files.OUTPUT_CHILDREN, *processes.STARTS, *_UNSEEN, *sqlite.STATEMENTS, sqlite.ROW}
         acts, readings = list[Input](), list[Input]()
+        collectors = set[int]()  # pyzmq ends its collector only if that still runs, so what it sends there says nothing
         for each in trace.inputs():
-            if each.sent is not None or each.name in names:
+            if each.name == messaging.ZMQ_CALL and each.key[1] == "connect":
+                collectors.update(each.key[:1] if each.key[2].startswith(messaging.ZMQ_COLLECTOR) else ())
+            elif each.name == messaging.ZMQ_SEND and each.key[0] in collectors:
+                continue
+            elif each.sent is not None or each.name in names:
                 acts.append(each)
             elif each.kind == inputs.CLOCK:
                 readings.append(each)

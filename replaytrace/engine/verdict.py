@@ -69,8 +69,8 @@ def _taken(sending: Input) -> str:
     """Return what the peer got from one send. The bytes with which a thread wakes an event loop do not count."""
     if not sending.ok or (sending.key[1] == network.PAIR_LABEL and sending.sent == b"\0"):
         return ""
-    if sending.kind == messaging.ZMQ and sending.sent == b"DIE":  # how pyzmq ends its collector, if that still runs
-        return ""
+    if sending.kind == messaging.ZMQ:  # Where a frame and a message end is part of what the peer gets.
+        return f"{len(sending.sent)}{'+' * bool(sending.key[1] & messaging.ZMQ_MORE)}:{str(sending.sent, 'latin-1')}"
     if sending.kind == messaging.GRPC:
         return "".join(repr((sending.key[1], data)) for data in sending.sent if data is not None)
     return str(sending.sent[: sending.result], "latin-1")

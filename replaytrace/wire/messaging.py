@@ -18,6 +18,8 @@ SEND_METADATA, SEND_MESSAGE, SEND_END, RECEIVE_METADATA, RECEIVE_MESSAGE, RECEIV
 
 ZMQ_OPEN, ZMQ_CALL, ZMQ_GET, ZMQ_DESCRIPTOR = "zmq.open", "zmq.call", "zmq.get", "zmq.descriptor"
 ZMQ_SEND, ZMQ_RECV, ZMQ_POLL = "zmq.send", "zmq.recv", "zmq.poll"
+ZMQ_MORE = 2  # the flag of a frame that another follows
+ZMQ_COLLECTOR = b"inproc://pyzmq.gc."  # the start of the address of pyzmq's own thread, which frees lent memory
 
 
 class CallKey(Record):

@@ -19,6 +19,7 @@ _PURE = frozenset((
     "coalesce", "as", "in", "and", "or", "not", "row", "array", "any", "exists", "values", "varchar", "numeric",
     "to_regtype", "to_regclass", "length", "lower", "upper",
 ))  # fmt: skip
+_SIGNALS = frozenset(("pg_notify", "pg_terminate_backend", "pg_cancel_backend"))  # which act on other sessions
 # Turns each character of a word into `w` and all others into a space, so that `find` gives the end of a word.
 _WORD_MASK = bytes(119 if chr(n).isalnum() or chr(n) in "_$?" else 32 for n in range(256))
 
@@ -128,7 +129,7 @@ class Statement:
 
     def _tables(self) -> tuple[str, ...]:
         tokens = self.tokens
-        if self.verb not in _QUERIES:
+        if self.verb not in _QUERIES or not _SIGNALS.isdisjoint(self.words):
             return (ANY_TABLE,)
         found = [
             self._name_at(at + 1)
@@ -165,6 +166,23 @@ class Statement:
     def reads_data(self) -> bool:
         """Whether its answer can depend on what was written before."""
         return bool(self.tables) or "from" in self.tokens or self.verb in ("table", "fetch", "move", "copy", "show")
+
+    @property
+    def advisory(self) -> list[str]:
+        """The functions of advisory locks that it calls."""
+        return [token for token in self.tokens if token.startswith(("pg_advisory_", "pg_try_advisory_"))]
+
+    @property
+    def takes_locks(self) -> bool:
+        """Whether another session's locks may hold it up, and its own may hold up others."""
+        pairs = zip(self.tokens, self.tokens[1:], strict=False)
+        locks_rows = "for" in self.words and any(a == "for" and b in ("update", "share", "no", "key") for a, b in pairs)
+        return bool(self.tables) or locks_rows or self.verb == "lock" or any("_lock" in each for each in self.advisory)
+
+    @property
+    def tries_locks(self) -> bool:
+        """Whether its answer tells of other sessions' locks, for which it does not wait."""
+        return {"skip", "locked"} <= self.words or "nowait" in self.words or any("_try_" in n for n in self.advisory)
 
     @property
     def name(self) -> str:

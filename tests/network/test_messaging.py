@@ -41,3 +41,24 @@ def test_zeromq_requests_polls_time_outs_and_tasks(ws: Workspace) -> None:
     run = record_client(ws, "zmq_calls.py")
     assert "[100000, 19]\nResource temporarily unavailable\n[b'c', " in run.stdout
     check_reruns(run)
+
+
+PIPELINE = """
+    import zmq
+
+    with zmq.Context() as context, context.socket(zmq.PULL) as sink, context.socket(zmq.PUSH) as source:
+        sink.bind("inproc://jobs")
+        source.connect("inproc://jobs")
+        first, rest = b"one", [b"a", b"b"]
+        source.send(first)  # fork here
+        print(sink.recv())
+        source.send_multipart(rest)
+"""
+
+
+def test_every_change_to_a_zeromq_message_counts(ws: Workspace) -> None:
+    run = record(ws, "app.py", source=PIPELINE)
+    for rest in ([b"a", b"b", b"DIE"], [b"ab"]):
+        assert run.fork(f"rest = {rest}")["verdict"] == "changed"
+    forked = run.fork("first = b'two'")
+    assert (forked["verdict"], "sends itself" in forked["reason"]) == ("inconclusive", True), forked["reason"]

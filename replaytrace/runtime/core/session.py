@@ -117,9 +117,9 @@ def report(data: object) -> None:
     _native.annotate("report", data)
 
 
-def doubt(kind: str, text: str) -> None:
-    """Log a doubt against this fork's verdict: a short name for its kind, and a whole sentence for the user."""
-    _native.annotate("doubt", {"kind": kind, "text": text})
+def doubt(kind: str, text: str, withdrawn: bool = False) -> None:
+    """Log a doubt against this fork's verdict, or withdraw it: a short name for its kind, and a whole sentence."""
+    _native.annotate("doubt", {"kind": kind, "text": text, "withdrawn": withdrawn})
 
 
 def stop(reason: StopReason, message: str, **details: str) -> NoReturn:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _REQ, _REP, _ROUTER = 3, 4, 6
 _SUBSCRIBE, _UNSUBSCRIBE, _MORE, _EVENTS, _TYPE, _RECEIVE_TIMEOUT = 6, 7, 13, 15, 16, 27
-_DONT_WAIT, _SEND_MORE = 1, 2
+_DONT_WAIT = 1
 _IN, _OUT = 1, 2
 _MARGIN = 250_000  # microseconds that a fork may wait longer than its parent did
 _JOINING = ("bind", "connect", "join")  # calls that decide what a socket receives
@@ -47,10 +47,15 @@ class _Socket:
         self.strayed: str | None = None  # what this socket did that its model did not
         self.has_reported = False  # that there is something to read, so that its descriptor need not say so
 
+    def endpoints(self) -> list[tuple[str, bytes]]:
+        """Return each `bind` and `connect` with its address. One of TCP is cut to its port: a host has many names."""
+        joined = [(name, rest[0]) for name, *rest in self.calls if name in ("bind", "connect")]
+        return [(name, to.rpartition(b":")[2] if to.startswith(b"tcp:") else to) for name, to in joined]
+
     def send(self, flags: int, data: bytes, micros: int) -> None:
         """Note a part of a message that the program sent."""
         self.unfinished.append(data)
-        if not flags & _SEND_MORE:
+        if not flags & messaging.ZMQ_MORE:
             self.sent.append(self.unfinished)
             self.sent_at.append(micros)
             self.unfinished = []
@@ -89,6 +94,7 @@ class SimulatedQueues:
         self._sockets = _read([entry for entry in inputs if context.replayed(entry)], ended)
         self._unused = [socket for number, socket in recorded.items() if number not in self._sockets]
         self._all = list(recorded.values())
+        self._changed: dict[tuple[str, bytes], list[bytes]] = {}  # by endpoint: a message that the parent did not send
         self._asked: set[tuple[int, int]] = set()  # a model's address and the index of one of its requests
         for number, socket in self._sockets.items():
             socket.model = recorded[number]
@@ -147,12 +153,10 @@ class SimulatedQueues:
         count, model = len(socket.sent), socket.model
         if not socket.unfinished and socket.kind == _REQ:
             self._find_request(socket)
-        elif (
-            not socket.unfinished
-            and socket.kind not in (_REP, _ROUTER)
-            and model.sent[count - 1 : count] != socket.sent[-1:]
-        ):
-            socket.strayed = socket.strayed or f"to {socket.sent[-1]!r:.100}"
+        elif not socket.unfinished and model.sent[count - 1 : count] != socket.sent[-1:]:
+            self._changed.update(dict.fromkeys(model.endpoints(), socket.sent[-1]))
+            if socket.kind not in (_REP, _ROUTER):
+                socket.strayed = socket.strayed or f"to {socket.sent[-1]!r:.100}"
         self._context.changed()
         return len(data)
 
@@ -161,6 +165,7 @@ class SimulatedQueues:
         model, request = socket.model, socket.sent[-1]
         same = [index for index, sent in enumerate(model.sent) if sent == request]
         socket.strayed = None if same else f"to {request!r:.100}"
+        self._changed.update(dict.fromkeys(() if same else model.endpoints(), request))
         if same:
             index = next((index for index in same if (id(model), index) not in self._asked), same[-1])
             self._asked.add((id(model), index))
@@ -214,6 +219,9 @@ class SimulatedQueues:
             raise descriptors.error(EAGAIN)
         if not self._has_frame(socket):
             self._refuse(socket)
+        for verb, address in socket.model.endpoints() if self._changed else ():
+            if message := self._changed.get(("bind" if verb == "connect" else "connect", address)):
+                self._context.inconclusive(f"the fork sends itself a new ZeroMQ message, {message!r:.100}")
         socket.received.append(socket.model.received[len(socket.received)])
         socket.has_reported = False
         return socket.received[-1][:2]

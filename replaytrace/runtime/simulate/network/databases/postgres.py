@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from replaytrace.runtime.simulate.network.databases.answers import EXACT, Answers, Unanswerable
+from replaytrace.runtime.simulate.network.databases.answers import EXACT, UNTIMELY, Answers, Unanswerable
 from replaytrace.runtime.simulate.network.databases.scratch import ScratchDatabase
 from replaytrace.runtime.simulate.network.databases.server import DatabaseServer, in_order
 from replaytrace.runtime.simulate.network.databases.sessions import ABORTED, FAILED, IDLE, Database, Session, nameless
@@ -32,6 +32,10 @@ def _scratch(session: Session) -> ScratchDatabase | None:
     return session.database.mirror if isinstance(session.database.mirror, ScratchDatabase) else None
 
 
+def _place(conversation: Conversation) -> object:
+    return conversation.channel.peer, conversation.database
+
+
 def _overlap(turns: list[tuple[int, Conversation, Turn]]) -> bool:
     """Whether a connection was used while another waited for a reply or was in a transaction."""
     for (_, one, turn), (next_id, other, _) in zip(turns, turns[1:], strict=False):  # noqa: RUF007
@@ -45,7 +49,7 @@ class Postgres:
     """The recorded PostgreSQL servers, and what the fork has done to them. `link` leads to that of `--database`."""
 
     def __init__(
-        self, conversations: list[Conversation], context: Context, doubt: Callable[[str, str], None], link: Link | None
+        self, conversations: list[Conversation], context: Context, doubt: Callable[..., None], link: Link | None
     ) -> None:
         self.answers = Answers(one_line, doubt, _REMEDY)
         self.logins: list[tuple[Conversation | None, list[Exchange]]] = []
@@ -61,37 +65,51 @@ class Postgres:
                 self.descriptions[each.database, nameless(statement), types] = description
                 if statement.is_plain_write:
                     self.descriptions.setdefault((each.database, statement.shape, types), description)
-        databases = {(each.channel.peer, each.database): Database(self._is_shared) for each in conversations}
-        recorded = {id(each): Session(databases[each.channel.peer, each.database], each) for each in conversations}
+        self._input_id = 0  # of the turn that is being indexed
+        databases = {_place(each): self._recorded_database(_place(each)) for each in conversations}
+        recorded = {id(each): Session(databases[_place(each)], each) for each in conversations}
         self._resumed = {id(each): self.session(each) for each in conversations}
-        for _, conversation, turn in turns:
-            self._follow(recorded[id(conversation)], turn, False)
-            if context.replayed(conversation.sent.at(turn.end - 1)):
-                self._follow(self._resumed[id(conversation)], turn, True)
-                if turn is conversation.turns[-1] and context.replayed(conversation.channel.closed):
-                    self._resumed[id(conversation)].roll_back()
+        events: list[tuple[Any, Conversation, Turn | None]] = [
+            (c.sent.at(turn.end - 1), c, turn) for _, c, turn in turns
+        ]
+        events += [(each.channel.closed, each, None) for each in conversations if each.channel.closed]
+        for entry, conversation, happening in sorted(events, key=lambda each: each[0].id):
+            self._input_id = entry.id
+            self._follow(recorded[id(conversation)], happening, False)
+            if context.replayed(entry):
+                self._follow(self._resumed[id(conversation)], happening, True)
+
+    def _recorded_database(self, place: object) -> Database:
+        def on_commit(write: int, command: Command) -> bool:
+            self.answers.omissions.expect(place, write, command, self._input_id)
+            return True
+
+        return Database(self._is_shared, on_commit)
 
     def session(self, conversation: Conversation) -> Session:
         """Begin a session of the fork, like that of a recorded connection."""
-        place = conversation.channel.peer, conversation.database
+        place, omissions = _place(conversation), self.answers.omissions
         if place not in self._databases:
             scratch = ScratchDatabase(self._link, conversation.database, self.answers) if self._link else None
-            self._databases[place] = Database(self._is_shared, scratch)
+            self._databases[place] = Database(self._is_shared, lambda write, _: omissions.made(place, write), scratch)
         return Session(self._databases[place], conversation)
 
     def describing(self, text: str) -> Conversation | None:
         """Return a recorded connection on which the server gave the types of this statement's parameters."""
         return self._describing.get(text)
 
-    def _follow(self, session: Session, turn: Turn, is_replayed: bool) -> None:
-        """Apply a recorded turn to a session: to index it, or because the fork has replayed it."""
+    def _follow(self, session: Session, turn: Turn | None, is_replayed: bool) -> None:
+        """Apply a recorded turn to a session, or with None its end: to index it, or as the fork has replayed it."""
+        if turn is None:
+            session.close()
+            return
         for command in turn.commands:
             statement = sql.parse(command.text)
             if session.status == FAILED and not statement.control:
                 continue
             question = session.question(command)
             if is_replayed:
-                self.answers.use(command)
+                self.answers.replay(command)
             elif not statement.control or (statement.control == sql.COMMIT and session.uncommitted):
                 self.answers.add(question, command)
                 self.has_failed_commit |= bool(statement.control) and command.failed
@@ -133,7 +151,10 @@ class _Connection(DatabaseServer):
     def close(self) -> None:
         super().close()
         if not self.direct:
-            self._session.roll_back()
+            self._session.close()
+
+    def topics(self, data: bytes) -> list[object]:
+        return [_place(self.conversation)]
 
     def serve(self) -> bool:
         if self._script:
@@ -282,9 +303,13 @@ class _Connection(DatabaseServer):
         command, session, scratch = portal.command, self._session, _scratch(self._session)
         statement = sql.parse(command.text)
         portal.reply = command
-        if (lost := self.lost_command()) and not (scratch and scratch.is_running):
+        lost = self.lost_command()
+        if lost and scratch and scratch.is_running:
+            self.answers.doubt("database", command, "ran on the server, where the recorded connection was lost.")
+            lost = None
+        if lost:
             self.begin_reply(lost)
-            session.roll_back()
+            session.close()
             portal.reply = lost
         elif statement.control == sql.TWO_PHASE:
             raise Unanswerable(f"a fork cannot make a two-phase commit, as in {self.answers.name(command)}")
@@ -302,12 +327,19 @@ class _Connection(DatabaseServer):
         question = session.question(command)
         found = self.answers.find(question, lambda each: each.ending[:1] != pg.SUSPENDED or 0 < limit <= len(each.rows))
         found = found or self._unprepared(command.text)
+        if found and not self.answers.is_on_time(found[0], self.context.now()) and question.is_timed:
+            found = found[0], found[1] or UNTIMELY
         exact = found[0] if found and found[1] == EXACT else None
-        if scratch and (scratch.is_running or (not exact and scratch.start(session))):
+        # Among several connections, the digest leaves out the writes that only a view or a trigger would bring in.
+        told = exact.asked.id if exact and exact.asked and session.database.is_shared else 0
+        told *= sql.parse(command.text).reads_data
+        is_sure = exact and not self.answers.omissions.before(_place(self.conversation), told)
+        if scratch and (scratch.is_running or (not is_sure and scratch.start(session))):
             reply = scratch.run(session, command, exact)
         elif found:
             reply = found[0]
             self.answers.weigh(command, found[1])
+            self.answers.omissions.told(self.topics(b""), told)
             self.begin_reply(reply)
             if scratch:
                 scratch.answered(session, command, reply)

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from replaytrace.runtime.simulate.network.databases.answers import EXACT, Answers, Question, Unanswerable, Writes
+from replaytrace.runtime.simulate.network.databases.answers import (
+    EXACT,
+    UNTIMELY,
+    Answers,
+    Question,
+    Unanswerable,
+    Writes,
+)
 from replaytrace.runtime.simulate.network.databases.server import DatabaseServer, in_order
 from replaytrace.wire import redis
 from replaytrace.wire.commands import REDIS, Command, Conversation
@@ -21,6 +28,10 @@ _NOTHING = (b"*-1\r\n", b"$-1\r\n", b"_\r\n")
 _SILENT_WRITES = ("GETSET", "EVAL", "EVALSHA", "FCALL")
 _OPTIONS = (b"NX", b"XX", b"GET")  # that change a write's reply
 _UNQUEUED = ("EXEC", "DISCARD", "MULTI", "WATCH", "QUIT")
+_TIMED = ("TIME", "TTL", "PTTL")
+_AWAITED = ("PUBLISH", "LPUSH", "RPUSH", "XADD", "ZADD")  # the writes that a subscriber or a blocked reader hears of
+_BLOCKING = ("BLPOP", "BRPOP", "BLMPOP", "BZPOPMIN", "BZPOPMAX", "BZMPOP", "XREAD", "XREADGROUP")
+_UNITS = {"SETEX": 10**6, "PSETEX": 1000, "EXPIRE": 10**6, "PEXPIRE": 1000, "EX": 10**6, "PX": 1000}  # in microseconds
 
 
 def _writes(command: Command) -> bool:
@@ -46,11 +57,27 @@ def _shape(command: Command) -> object:
     return command.text, _keys(command), tuple([each for each in command.values[1:] if each in _OPTIONS])
 
 
+def _lifetime(command: Command) -> int | None:
+    """Return for how many microseconds a command lets its key live, or None if it does not say."""
+    words = [command.text, *[(each or b"")[:20].decode("latin-1").upper() for each in command.values[1:]]]
+    options = words[2:] if command.text == "SET" else words[1:] if command.text == "GETEX" else words[:2]
+    pairs = zip(options, options[1:], strict=False)  # noqa: RUF007
+    return next((int(count) * _UNITS[unit] for unit, count in pairs if unit in _UNITS and count.isdecimal()), None)
+
+
+class _Data:
+    """What the writes of a run have done: their digest, and when each key expires. `on_write` is told of each."""
+
+    def __init__(self, on_write: Callable[[Command], object]) -> None:
+        self.writes, self.on_write = Writes(), on_write
+        self.expiries: dict[object, int] = {}
+
+
 class Session:
     """The state of one connection: its database, its version of the protocol, and its open transaction."""
 
-    def __init__(self, peer: Any, writes: Writes) -> None:
-        self._peer, self._writes = peer, writes
+    def __init__(self, peer: Any, data: _Data) -> None:
+        self._peer, self._data = peer, data
         self._database: object = (b"0",)
         self._version: object = (b"2",)
         self.queued: list[Command] | None = None
@@ -62,31 +89,31 @@ class Session:
     def _run_by(self, command: Command) -> list[Command]:
         return [] if self.queues(command) else self.queued or [] if command.text == "EXEC" else [command]
 
-    def question(self, command: Command) -> Question:
-        """Return how a command is matched in this state."""
+    def question(self, command: Command, now: int) -> Question:
+        """Return how a command is matched in this state, and at this time."""
         run = self._run_by(command)
         place = self._peer, self._database, self._version, self.queues(command), command.text
         key = place, command.values, tuple([(each.text, each.values) for each in run])
         if any(each.text in redis.OVER_ALL_KEYS for each in run):
-            digest = self._writes.total
+            digest, names = self._data.writes.total, list(self._data.expiries)
         else:
             names = [(self._peer, self._database, name) for each in run for name in _keys(each)]
-            digest = self._writes.digest(names) if names else 0
+            digest = self._data.writes.digest(names) if names else 0
+        digest += sum([hash(name) for name in names if self._data.expiries.get(name, now) < now])
         is_plain = any(each.text in redis.PLAIN_WRITES for each in run)
         varies = any(
             each.text in redis.VARYING or (_writes(each) and each.text not in redis.PLAIN_WRITES) for each in run
         )
-        return Question(key, digest, (place, *map(_shape, run)) if is_plain else None, varies)
+        return Question(key, digest, (place, *map(_shape, run)) if is_plain else None, varies, command.text in _TIMED)
 
-    def ran(self, command: Command, reply: Command) -> None:
+    def ran(self, command: Command, reply: Command, now: int) -> None:
         """Apply a command that got the reply of `reply`."""
         if self.queued is not None and self.queues(command):
             self.queued.append(command)
             return
         if not reply.failed and reply.ending and not _did_nothing(command, reply):
             for each in filter(_writes, self._run_by(command)):
-                names = [(self._peer, self._database, name) for name in _keys(each)]
-                self._writes.add([ANY_TABLE] if each.text.startswith("FLUSH") else names, (each.text, each.values))
+                self._write(each, now)
             if command.text == "SELECT":
                 self._database = command.values
             elif command.text == "HELLO":
@@ -94,26 +121,39 @@ class Session:
         if command.text in ("MULTI", "EXEC", "DISCARD"):
             self.queued = [] if command.text == "MULTI" else None
 
+    def _write(self, command: Command, now: int) -> None:
+        data, names = self._data, [(self._peer, self._database, name) for name in _keys(command)]
+        data.writes.add([ANY_TABLE] if command.text.startswith("FLUSH") else names, (command.text, command.values))
+        if names and (lifetime := _lifetime(command)) is not None:
+            data.expiries[names[0]] = now + lifetime
+        elif names and command.text in ("SET", "DEL", "PERSIST") and b"KEEPTTL" not in command.values:
+            data.expiries.pop(names[0], None)
+        if names and command.text in _AWAITED:
+            data.on_write(command)
+
 
 class Redis:
     """The recorded Redis servers, and the writes that the fork has made to them."""
 
-    def __init__(self, conversations: list[Conversation], context: Context, doubt: Callable[[str, str], None]) -> None:
+    def __init__(self, conversations: list[Conversation], context: Context, doubt: Callable[..., None]) -> None:
         self.answers = Answers(command_text, doubt, _REMEDY)
-        self._writes, recorded_writes = Writes(), Writes()
-        recorded = {id(each): Session(each.channel.peer, recorded_writes) for each in conversations}
-        self._resumed = {id(each): Session(each.channel.peer, self._writes) for each in conversations}
+        omissions, input_id = self.answers.omissions, 0
+        self._data = _Data(lambda write: omissions.made(write.values[0], write.text))
+        recorded_data = _Data(lambda write: omissions.expect(write.values[0], write.text, write, input_id))
+        recorded = {id(each): Session(each.channel.peer, recorded_data) for each in conversations}
+        self._resumed = {id(each): Session(each.channel.peer, self._data) for each in conversations}
         for _, conversation, turn in in_order(conversations):
-            command, session = turn.commands[0], recorded[id(conversation)]
-            self.answers.add(session.question(command), command)
-            session.ran(command, command)
-            if context.replayed(command.asked):
-                self.answers.use(command)
-                self._resumed[id(conversation)].ran(command, command)
+            command, session, asked = turn.commands[0], recorded[id(conversation)], conversation.sent.at(turn.end - 1)
+            input_id, now = asked.id, asked.micros
+            self.answers.add(session.question(command, now), command)
+            session.ran(command, command, now)
+            if context.replayed(asked):
+                self.answers.replay(command)
+                self._resumed[id(conversation)].ran(command, command, now)
 
     def connection(self, conversation: Conversation, is_first: bool, *arguments: Any) -> DatabaseServer:
         """Make a connection in the place of a recorded one."""
-        session = self._resumed[id(conversation)] if is_first else Session(conversation.channel.peer, self._writes)
+        session = self._resumed[id(conversation)] if is_first else Session(conversation.channel.peer, self._data)
         return _Connection(session, self.answers, conversation, is_first, *arguments)
 
 
@@ -122,6 +162,9 @@ class _Connection(DatabaseServer):
         super().__init__(*arguments)
         self._session = session
 
+    def topics(self, data: bytes) -> list[bytes]:
+        return data.split(b"\r\n")  # among which are the channels and keys that they name
+
     def serve(self) -> bool:
         try:
             asked = redis.command_at(self._pending, 0)
@@ -129,12 +172,16 @@ class _Connection(DatabaseServer):
             raise Unanswerable("the fork sent Redis something that is no command") from None
         if asked is None:
             return False
-        command, session = asked[0], self._session
+        command, session, now = asked[0], self._session, self.context.now()
         del self._pending[: asked[1]]
-        lost = self.lost_command()
-        if found := (lost, EXACT) if lost else self.answers.find(session.question(command)):
-            recorded = found[0]
-            self.answers.weigh(self._whole(command), found[1])
+        lost, question = self.lost_command(), session.question(command, now)
+        if found := (lost, EXACT) if lost else self.answers.find(question):
+            recorded, fit = found
+            if not self.answers.is_on_time(recorded, now) and question.is_timed:
+                fit = fit or UNTIMELY
+            self.answers.weigh(self._whole(command), fit)
+            if command.text in _BLOCKING and recorded.answered:
+                self.answers.omissions.told(self.topics(recorded.ending), recorded.answered.id)
             self.begin_reply(recorded)
         elif session.queues(command) or (command.text == "PING" and not command.values):
             recorded = command
@@ -144,7 +191,7 @@ class _Connection(DatabaseServer):
                 command = next((each for each in session.queued or () if not self._was_queued(each)), command)
             raise self.answers.refusal(command)
         self.end_reply(recorded)
-        session.ran(command, recorded)
+        session.ran(command, recorded, now)
         return True
 
     def _whole(self, command: Command) -> Command:

@@ -145,7 +145,7 @@ class ScratchDatabase:
             table
             for each in self._writers.values()
             if each is not session
-            for tables, _ in each.uncommitted
+            for tables, _, _ in each.uncommitted
             for table in tables
         }
         if not written.isdisjoint(sql.parse(command.text).words):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from replaytrace.runtime.simulate.network.context import Context
+    from replaytrace.wire.traffic import Segment
 
 
 def in_order(conversations: Iterable[Conversation]) -> list[tuple[int, Conversation, Turn]]:
@@ -50,6 +51,15 @@ class DatabaseServer(Server):
     def restore(self, turns: list[Turn]) -> None:
         """Put the session in the state that these recorded turns left it in."""
 
+    def topics(self, data: bytes) -> Iterable[object]:
+        """Return the topics of the writes that may have made the server send these bytes."""
+        raise NotImplementedError
+
+    def _send_unasked(self, segment: Segment, shift: int = 0, start: int = 0) -> None:
+        """Queue a notification, a published message or the server's last words, as late as it came plus `shift`."""
+        self._unasked.append(Arrival(segment.micros + shift, segment.data[start:]))
+        self.answers.omissions.told(self.topics(segment.data), segment.id)
+
     def _match(self) -> bool:
         try:
             return self.serve()
@@ -81,7 +91,7 @@ class DatabaseServer(Server):
         self.arrivals[:0] = [Arrival(each.micros, each.data) for each in recorded.received.between(seen, reply_end)]
         for offset, segment in (each for command in commands for each in command.later):
             if offset >= reply_end and offset + len(segment.data) > seen:
-                self._unasked.append(Arrival(segment.micros, segment.data[max(seen - offset, 0) :]))
+                self._send_unasked(segment, 0, max(seen - offset, 0))
         if turns and not turns[-1].answered:
             self._break_off(commands[-1] if commands else Command(""), recorded, 0)
         elif self._fate and len(turns) == len(recorded.turns):
@@ -112,7 +122,8 @@ class DatabaseServer(Server):
         recorded, self._fate = self.conversation, False
         known = (at + len(segment.data) for command in recorded.commands for at, segment in command.later)
         last_words = recorded.received.between(max([offset, *known]), len(recorded.received.data))
-        self._unasked += [Arrival(each.micros + shift, each.data) for each in last_words]
+        for segment in last_words:
+            self._send_unasked(segment, shift)
         assert recorded.channel.end
         self.hang_up(recorded.channel.end.micros + shift, recorded.channel.end)
 
@@ -121,8 +132,10 @@ class DatabaseServer(Server):
         assert recorded.asked
         self.send(b"", recorded.delay)
         if self.answers.use(recorded):
-            shift = self.context.now() - recorded.asked.micros
-            self._unasked += [Arrival(segment.micros + shift, segment.data) for _, segment in recorded.later]
+            for _, segment in recorded.later:
+                self._send_unasked(segment, self.context.now() - recorded.asked.micros)
+        if recorded.is_fatal and recorded.answered:
+            self.answers.omissions.told(self.topics(recorded.ending), recorded.answered.id)
 
     def end_reply(self, recorded: Command) -> None:
         """Send the end of a reply, or break off as the recorded one did."""

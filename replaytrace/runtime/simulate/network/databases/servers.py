@@ -27,7 +27,7 @@ class Databases:
         channels: list[Channel],
         scripts: dict[int, list[Exchange]],
         context: Context,
-        doubt: Callable[[str, str], None],
+        doubt: Callable[..., None],
         link: Link | None,
     ) -> None:
         self._context = context
@@ -38,7 +38,7 @@ class Databases:
         self._postgres = Postgres(found_by[POSTGRES], context, doubt, link)
         self._redis = Redis(found_by[REDIS], context, doubt)
         self._by_peer = {each.channel.peer: each for each in self._conversations.values() if each.channel.peer}
-        self._taken: set[int] = set()
+        self._taken = {each.number for each in channels if context.replayed(each.closed)}
         self._logins: dict[int, list[Exchange]] = {}
         for channel in channels:
             if known := self._conversations.get(channel.number):

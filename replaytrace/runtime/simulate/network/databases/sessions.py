@@ -12,6 +12,7 @@ from replaytrace.wire.commands import Command, Conversation, text_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, Protocol
 
     class Mirror(Protocol):
@@ -26,10 +27,12 @@ IDLE, OPEN, FAILED = b"I", b"T", b"E"
 ABORTED = pg.error(
     pg.IN_FAILED_TRANSACTION, "current transaction is aborted, commands ignored until end of transaction block"
 )
-_VARYING = frozenset((
-    "random", "now", "clock_timestamp", "current_timestamp", "statement_timestamp", "gen_random_uuid",
-    "uuid_generate_v4", "nextval",
+_CLOCKS = frozenset((
+    "now", "'now'", "clock_timestamp", "current_timestamp", "statement_timestamp", "transaction_timestamp",
+    "localtimestamp", "current_time", "localtime",
 ))  # fmt: skip
+_VARYING = _CLOCKS | {"random", "gen_random_uuid", "uuid_generate_v4", "nextval"}
+_SNAPSHOTS = ("repeatable", "serializable")  # the levels of isolation at which a transaction sees no later commit
 _INERT = ("jit", "application_name")  # settings that change no answer. asyncpg turns the first off and on again.
 _PLAIN_BEGIN = ("begin", "start", "transaction", "work", "set", ",", "read", "write")
 
@@ -38,12 +41,18 @@ class Database:
     """The committed writes to one database.
 
     Any write may change any answer, through a view, a trigger or a foreign key. But where connections were used at
-    once (`is_shared`), their order is a matter of chance, and only writes to the tables that a statement names count.
+    once (`is_shared`), their order is a matter of chance, and only writes to the tables that a statement names count,
+    until one is committed that the recording lacks. `on_commit` gets each write, and returns False for such a one.
     """
 
-    def __init__(self, is_shared: bool, mirror: Mirror | None = None) -> None:
-        self.writes, self.is_shared, self.mirror = Writes(), is_shared, mirror
+    def __init__(
+        self, is_shared: bool, on_commit: Callable[[int, Command], bool], mirror: Mirror | None = None
+    ) -> None:
+        self.writes, self.is_shared, self.on_commit, self.mirror = Writes(), is_shared, on_commit, mirror
+        self.has_new_writes = False
         self.sessions = 0
+        self.locks: dict[tuple[int, bool], int] = {}
+        """A digest of the statements that took locks: by session, and by whether they end with its transaction."""
 
 
 class _Mark:
@@ -52,6 +61,7 @@ class _Mark:
     def __init__(self, name: str | None, session: Session) -> None:
         self.name, self.writes, self.statements = name, len(session.uncommitted), session.statements
         self.settings, self.cursors = dict(session.settings), set(session.cursors)
+        self.locks = session.database.locks.get((session.number, True))
 
 
 class _Cursor:
@@ -78,10 +88,11 @@ class Session:
         self.number = database.sessions = database.sessions + 1
         self.status = IDLE
         self.statements = 0
-        self.uncommitted: list[tuple[tuple[str, ...], int]] = []
+        self.uncommitted: list[tuple[tuple[str, ...], int, Command]] = []
         self.settings: dict[tuple[object, bool], Command] = {}  # by the name, and whether it ends with the transaction
         self.cursors: dict[str, _Cursor] = {}
         self._marks = [_Mark(None, self)]
+        self._snapshot: Writes | None = None
         self._view: tuple[int, int, Writes] | None = None  # after so many writes of the database and of this session
 
     @property
@@ -90,14 +101,14 @@ class Session:
         return self.statements == self._marks[-1].statements
 
     def _visible(self) -> Writes:
-        committed = self.database.writes
+        committed = self._snapshot or self.database.writes
         if not self.uncommitted:
             return committed
         if self._view is None or self._view[0] != committed.total:
             self._view = committed.total, 0, committed.copy()
         total, known, view = self._view
-        for write in self.uncommitted[known:]:
-            view.add(*write)
+        for tables, write, _ in self.uncommitted[known:]:
+            view.add(tables, write)
         self._view = total, len(self.uncommitted), view
         return view
 
@@ -105,26 +116,40 @@ class Session:
         """Return how a statement is matched in this state."""
         statement = sql.parse(command.text)
         if statement.control:  # a COMMIT, which fails or not by what it commits
-            return Question((self.place, sql.COMMIT, hash(tuple(self.uncommitted))), 0)
+            return Question((self.place, sql.COMMIT, hash(tuple([each[1] for each in self.uncommitted]))), 0)
         if command.is_unprepared:
             return Question((self.place, statement.tokens), self._visible().digest(()))
         given = command.values, command.types, command.formats, command.result_formats, command.copied
         key: Any = self.place, nameless(statement), given
         if statement.verb in ("fetch", "move") and (cursor := self.cursors.get(statement.name)):
             return Question(hash((key, cursor.key)), cursor.digest)
-        digest = 0
-        if (
-            "pg_type" in statement.words
-        ):  # a driver looks up a type when it first meets it, whatever was written by then
-            digest = self._visible().digest(())
-        elif statement.reads_data:
-            visible = self._visible()
-            digest = visible.digest(statement.words) if self.database.is_shared else visible.total
-            digest += sum([hash((sql.parse(each.text).tokens, each.values)) for each in self.settings.values()])
         shape = (self.place, statement.shape, command.result_formats) if statement.is_plain_write else None
-        return Question(
-            key, digest, shape, sql.ANY_TABLE in statement.tables or not _VARYING.isdisjoint(statement.words)
-        )
+        varies = sql.ANY_TABLE in statement.tables or not _VARYING.isdisjoint(statement.words)
+        is_timed = not _CLOCKS.isdisjoint(statement.words) and (not statement.tables or "where" in statement.words)
+        return Question(key, self._digest(command, statement), shape, varies, is_timed)
+
+    def _digest(self, command: Command, statement: sql.Statement) -> int:
+        """Digest the writes, settings and locks that a statement's answer depends on."""
+        database, digest = self.database, 0
+        if "pg_type" in statement.words:  # a driver looks up a type on first meeting it, whatever was written by then
+            return self._visible().digest(())
+        if statement.reads_data:
+            visible = self._visible()
+            digest = visible.digest(statement.words) + database.has_new_writes if database.is_shared else visible.total
+        is_ping = all(token == "select" or token.isdigit() for token in statement.tokens)
+        if statement.reads_data or (statement.verb == "select" and not (is_ping or setting_of(command))):
+            digest += sum([hash((sql.parse(each.text).tokens, each.values)) for each in self.settings.values()])
+        if database.locks and (statement.tries_locks or (not database.is_shared and statement.takes_locks)):
+            digest += sum([held for (number, _), held in database.locks.items() if number != self.number])
+        return digest
+
+    def _lock(self, statement: sql.Statement, key: object) -> None:
+        locks, advisory = self.database.locks, statement.advisory
+        if "pg_advisory_unlock_all" in advisory:
+            locks.pop((self.number, False), None)
+        elif advisory or statement.takes_locks:
+            holder = self.number, all("_xact_" in name for name in advisory)
+            locks[holder] = hash((locks.get(holder), key))
 
     def ran(self, command: Command, question: Question, reply: Command) -> None:
         """Apply a statement that is not one like COMMIT, and that got the reply of `reply`."""
@@ -133,8 +158,12 @@ class Session:
             return
         statement = sql.parse(command.text)
         self.statements += 1
+        self._lock(statement, question.key)
+        if self.status == OPEN and not self._snapshot and not setting_of(command):
+            modes = " ".join([each.text.lower() for each in self.settings.values()])
+            self._snapshot = self.database.writes.copy() if any(word in modes for word in _SNAPSHOTS) else None
         if statement.tables:
-            self.uncommitted.append((statement.tables, hash(question.key)))
+            self.uncommitted.append((statement.tables, hash(question.key), command))
         if statement.verb == "declare":
             self.cursors[statement.name] = _Cursor(statement, question)
         elif statement.verb == "close":
@@ -162,11 +191,19 @@ class Session:
         del self._marks[index + 1 :], self.uncommitted[mark.writes :]
         self.statements, self.settings, self._view = mark.statements, dict(mark.settings), None
         self.cursors = {name: cursor for name, cursor in self.cursors.items() if name in mark.cursors}
+        self.database.locks.pop((self.number, True), None)
+        if mark.locks is not None:
+            self.database.locks[self.number, True] = mark.locks
 
     def roll_back(self) -> None:
         """End the transaction, and undo it."""
         self._return_to(0)
-        self.status = IDLE
+        self.status, self._snapshot = IDLE, None
+
+    def close(self) -> None:
+        """End the session, which undoes its transaction and frees its locks."""
+        self.roll_back()
+        self.database.locks.pop((self.number, False), None)
 
     def commit(self) -> bytes | None:
         """End the transaction, and keep its writes. Return the error if a real server refuses."""
@@ -174,9 +211,11 @@ class Session:
         if self.database.mirror and self.statements and (error := self.database.mirror.commit(self, ended)):
             self.roll_back()
             return error
-        for write in self.uncommitted:
-            self.database.writes.add(*write)
-        self.status, self.statements, self.uncommitted, self._view = IDLE, 0, [], None
+        for tables, write, command in self.uncommitted:
+            self.database.writes.add(tables, write)
+            self.database.has_new_writes |= not self.database.on_commit(write, command)
+        self.database.locks.pop((self.number, True), None)
+        self.status, self.statements, self.uncommitted, self._view, self._snapshot = IDLE, 0, [], None, None
         self.settings = {key: value for key, value in self.settings.items() if not key[1]}
         self.cursors = {name: cursor for name, cursor in self.cursors.items() if cursor.is_held}
         self._marks = [_Mark(None, self)]
