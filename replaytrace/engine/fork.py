@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from replaytrace.engine import checks as checking
+from replaytrace.engine.behaviour import alike_but_for_clocks
 from replaytrace.engine.chance import Attempt, judge_fairly
 from replaytrace.engine.changes import ForkChange, command, options
 from replaytrace.engine.cheats.find import find_doubts
@@ -114,7 +115,8 @@ class Baseline:
         if verdict == "fixed" and self.unchecked:
             reason = f"{reason} {checking.UNCHECKED}"
         judged = Judgement(verdict=verdict, reason=reason, doubts=(*plan.doubts, *observed.doubts))
-        judged = judge_replies(self.trace, self.outcome, after, unmet, judged)
+        alike = alike_but_for_clocks(self.observed.readings, observed.readings)
+        judged = judge_replies(self.trace, self.outcome, after, unmet, judged, alike)
         if made and plan.sources and (judged.verdict == "fixed" or (judged.verdict == "changed" and after.failed)):
             return replace(judged, doubts=(*judged.doubts, *find_doubts(self.trace, made, plan.sources, after)))
         return judged

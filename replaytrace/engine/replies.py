@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from replaytrace.engine.behaviour import without_noise
 from replaytrace.engine.observed import Observed
 from replaytrace.engine.results import Doubt, Judgement, Outcome, Reply
 from replaytrace.log.model import Failure
@@ -20,10 +19,18 @@ from replaytrace.store import catalog
 _NAMED = 3  # replies in one sentence
 
 
-def judge_replies(parent: Trace, before: Outcome, after: Outcome, unmet: str | None, whole: Judgement) -> Judgement:
+def judge_replies(
+    parent: Trace,
+    before: Outcome,
+    after: Outcome,
+    unmet: str | None,
+    whole: Judgement,
+    alike: Callable[[str, str], bool],
+) -> Judgement:
     """Return the verdict on a server's fork. `whole` is the verdict on the run as a whole, which stands for any other.
 
-    `unmet` says why the fork did not get through the failure site, and is None if it did.
+    `unmet` says why the fork did not get through the failure site, and is None if it did. `alike` tells
+    whether two texts differ only in what differs between any two runs.
     """
     if not before.served or before.tests or before.crashed or whole.verdict == "inconclusive":
         return whole
@@ -33,7 +40,7 @@ def judge_replies(parent: Trace, before: Outcome, after: Outcome, unmet: str | N
     differing = {
         was.key: _reply(numbers.get(was.key, 0), was, now.get(was.key))
         for was in answered
-        if not _same(was, now.get(was.key))
+        if not _same(was, now.get(was.key), alike)
     }
     judged = replace(whole, requests=tuple(differing.values()), unchanged=len(answered) - len(differing))
     report = f"{describe(judged.requests, judged.unchanged)}."
@@ -109,15 +116,18 @@ def _is_about(failure: Failure, served: Served) -> bool:
     return (failure.request, failure.micros) == (served.title, served.micros)
 
 
-def _same(was: Served, now: Served | None) -> bool:
+def _same(was: Served, now: Served | None, alike: Callable[[str, str], bool]) -> bool:
     if now is None or now.status != was.status:
         return False
     # An error page may quote the source, which any edit changes.
-    return was.failed or was.body in (None, now.body) or _text(was.body) == _text(now.body)
+    if was.failed:
+        return True
+    same_body = was.body in (None, now.body) or alike(_text(was.body), _text(now.body))
+    return same_body and was.headers == now.headers
 
 
 def _text(body: bytes | None) -> str:
-    return without_noise((body or b"").decode("latin-1"))
+    return (body or b"").decode("latin-1")
 
 
 def _reply(number: int, was: Served, now: Served | None) -> Reply:

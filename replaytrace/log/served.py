@@ -38,6 +38,8 @@ class Served:
     """The body of the reply, or None if the process ended before it had logged all of it."""
     outside: bool = True
     """False if the process may have sent the request to itself."""
+    headers: tuple[bytes, ...] = ()
+    """The values of the reply's headers that belong to its meaning: its type, and where it redirects to."""
 
     @property
     def failed(self) -> bool:
@@ -81,6 +83,7 @@ def _request(exchange: Exchange, request: http.Message, place: tuple[int, int], 
         answered.step + 1,
         answered.id,
         http.decoded_body(reply, exchange.reply.data) if reply and reply.end is not None else None,
+        headers=(reply.header(b"content-type"), reply.header(b"location")) if reply else (),
     )
 
 

@@ -131,6 +131,12 @@ def recorded(ws, command, is_ready=None):
         yield port
 
 
+def wait_until_logged(port):
+    with socket.create_connection(("127.0.0.1", port)) as last:  # It is closed once all before it is logged.
+        last.shutdown(socket.SHUT_WR)
+        assert last.recv(1) == b""
+
+
 def fork(ws, old, new):
     ws.write("logic.py", LOGIC.replace(old, new))
     return ws.json("fork", "run", "--edited")
@@ -145,9 +151,7 @@ def served(make_ws):
     ws = make_ws()
     with recorded(ws, "plain.py PORT") as port:
         assert [get(port, path) for path in ("busy", 3, 4, 5, 6, 7)] == [503, 200, 500, 200, 500, 200]
-        with socket.create_connection(("127.0.0.1", port)) as last:  # It is closed once all before it is logged.
-            last.shutdown(socket.SHUT_WR)
-            assert last.recv(1) == b""
+        wait_until_logged(port)
     return ws
 
 
@@ -197,6 +201,31 @@ def test_a_fork_is_judged_by_its_replies(served: Workspace, new, verdict, change
     forked = fork(served, FIX[0], new)
     assert (forked["verdict"], [each for each in changes(forked) if each[0] != 6]) == (verdict, changed)
     assert doubts in (None, [doubt["kind"] for doubt in forked["doubts"]])
+
+
+SHOP = """
+    import sys
+    from wsgiref.simple_server import make_server
+
+    def app(environ, start):
+        opens, home = "09:00:00", "/home"
+        name = environ["PATH_INFO"]
+        if name == "/share":
+            print(1 / 0)
+        start("302 Found" if name == "/old" else "200 OK", [("Location", home)] * (name == "/old"))
+        return [opens.encode()] * (name == "/hours")
+
+    make_server("127.0.0.1", int(sys.argv[1]), app).serve_forever()
+"""
+
+
+def test_a_reply_with_another_time_or_redirect_is_not_unchanged(ws: Workspace):
+    ws.write("shop.py", SHOP)
+    with recorded(ws, "shop.py PORT") as port:
+        assert [get(port, path) for path in ("hours", "old", "share")] == [200, 302, 500]
+        wait_until_logged(port)
+    ws.write("shop.py", SHOP.replace("1 / 0", "1 / 2").replace("09:00", "10:00").replace("/home", "/away"))
+    assert changes(ws.json("fork", "run", "--edited")) == [(1, 200, 200), (2, 302, 302), (3, 500, 200)]
 
 
 def test_a_slower_fork_gets_every_request_before_it_is_stopped(served: Workspace):
@@ -266,3 +295,6 @@ def test_a_celery_task(ws: Workspace, redis_port):
     assert ws.json("show", "run", "--at", "failure")["locals"]["number"] == "4"
     forked = fork(ws, *FIX)
     assert (forked["verdict"], changes(forked)) == ("fixed", [(2, "failed", "succeeded")]), forked["reason"]
+    forked = fork(ws, "100 //", "200 //")
+    assert (forked["verdict"], changes(forked)) == ("changed", []), forked["reason"]
+    assert "changed-write" in [doubt["kind"] for doubt in forked["doubts"]]
