@@ -9,7 +9,8 @@ import base64
 import binascii
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -21,6 +22,10 @@ _SHORTEST = 6
 _FRAGMENT = 12
 # Beside an ellipsis, a secret's start or end is masked at these lengths too.
 _STUMPS = range(_FRAGMENT - 1, 3, -1)
+_MOST_NAMED = 5000  # each costs memory and time
+
+SECRET_HINT = re.compile(r"pass|pw|secret|token|key|auth|cookie|credential|session", re.IGNORECASE)
+"""Is found in every name that `is_secret_name` accepts, and is much quicker."""
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_ENDINGS = (
@@ -95,6 +100,12 @@ class Masker:
                 self.learn(value)
             else:
                 self.notice(value)
+
+    def learn_named(self, values: Iterable[tuple[str, str]]) -> None:
+        """Learn the secrets among values that are kept under these names, such as those of a database's columns."""
+        secrets = (value for name, value in values if _is_named_secret(name, value))
+        for secret in set(islice(secrets, _MOST_NAMED)):
+            self._remember(secret)
 
     def learn(self, secret: str) -> None:
         """Mask this value wherever it appears, also in the encodings that programs commonly give it."""

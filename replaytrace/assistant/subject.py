@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import os
-import re
 import shlex
 import threading
 from functools import cached_property
@@ -11,9 +10,10 @@ from itertools import islice
 
 from replaytrace.assistant.sources import Sources
 from replaytrace.errors import ReplaytraceError
-from replaytrace.masking import Masker, is_secret_name
+from replaytrace.masking import SECRET_HINT, Masker, is_secret_name
 from replaytrace.query import Session
 from replaytrace.query.controls import Progress
+from replaytrace.query.lookups import named_values
 from replaytrace.query.results import Trace
 from replaytrace.query.text import encodable, short_path, shorten
 
@@ -21,7 +21,6 @@ from replaytrace.query.text import encodable, short_path, shorten
 _STEPS_READ = 20_000
 _CALLS_READ = 100
 _INPUT_BYTES_READ = 2_000_000
-_SECRET_HINT = re.compile(r"pass|pw|secret|token|key|auth|cookie|credential|session", re.IGNORECASE)
 
 
 class Subject:
@@ -64,18 +63,19 @@ class Subject:
         trace, masker = self.trace, self.masker
         masker.learn_environment(trace.start.get("environ") or {})
         masker.notice(" ".join(trace.meta.get("command") or ()))
+        masker.learn_named(named_values(trace))
         names: set[str] = set()
         for source in self.sources:
             text = "\n".join(source.lines)
             masker.notice(text)
-            if trace.steps > _STEPS_READ and _SECRET_HINT.search(text):
+            if trace.steps > _STEPS_READ and SECRET_HINT.search(text):
                 names.update(_secret_variables(source.tree))
         changes = [trace.changes(0, min(trace.steps, _STEPS_READ))]
         changes += [islice(self.detailed.history(name, start=_STEPS_READ, replay=False), 500) for name in sorted(names)]
         for found in changes:
             with contextlib.suppress(ReplaytraceError):
                 for text in {f"{change.name} = {change.value}" for change in found if change.number is None}:
-                    if _SECRET_HINT.search(text):
+                    if SECRET_HINT.search(text):
                         masker.notice(text)
         for function in {code.function for code in trace.codes}:
             if is_secret_name(name := function.rpartition(".")[2]):

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from replaytrace.assistant import proposals, views
@@ -46,6 +47,8 @@ class Toolbox:
     page_characters = PAGE_CHARACTERS
     reuses_answers = True
     """Whether a call that is repeated gets the first call's answer. A later page always does."""
+    database: str | None = None
+    """The DSN of a server for the statements that a recording cannot answer. The user names it, and never a model."""
 
     def __init__(self, session: Session | None = None) -> None:
         self.masker = Masker(os.environ)
@@ -125,7 +128,7 @@ class Toolbox:
         return found
 
     def _fork(self, subject: Subject, arguments: Arguments) -> Answer:
-        found = self._forked = run_fork(subject, fork_changes(subject, arguments), keep=True)
+        found = self._forked = run_fork(subject, fork_changes(subject, arguments), keep=True, database=self.database)
         self.add(subject.session.open(found.recording)).learn_secrets()
         lines = [f"Recording: {short_path(found.recording)}", *views.forked(subject, found)]
         ends = {"stdout": _ending(subject, found.stdout), "stderr": _ending(subject, found.stderr)}
@@ -182,9 +185,10 @@ def fork_changes(subject: Subject, arguments: Arguments) -> list[changes.ForkCha
     return found
 
 
-def run_fork(subject: Subject, wanted: list[changes.ForkChange], *, keep: bool) -> Forked:
+def run_fork(subject: Subject, wanted: list[changes.ForkChange], *, keep: bool, database: str | None = None) -> Forked:
     """Run a fork for a model, always in the sandbox. Unless `keep` is set, its recording is deleted."""
+    fork = partial(subject.session.fork, wanted, live=False, compare=False, database=database)
     if keep:
-        return subject.session.fork(wanted, output=proposals.fork_place(subject), live=False, compare=False)
+        return fork(output=proposals.fork_place(subject))
     with temporary_folder() as scratch:
-        return subject.session.fork(wanted, output=os.path.join(scratch, "fork"), live=False, compare=False)
+        return fork(output=os.path.join(scratch, "fork"))

@@ -12,6 +12,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-C", "--directory", metavar="PATH", help="the project whose recordings to serve (default: here)"
     )
+    parser.add_argument(
+        "--database", metavar="DSN", help="run the forks' changed queries on this PostgreSQL server, and roll them back"
+    )
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument(
         "--setup", nargs="?", const="all", choices=("all", *clients.CLIENTS), help="print how to connect a client"
@@ -38,5 +41,5 @@ def run(args: argparse.Namespace) -> int:
 
     from replaytrace.mcp.server import serve
 
-    serve()
+    serve(args.database)
     return 0

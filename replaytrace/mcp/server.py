@@ -74,13 +74,14 @@ class _Tools(Toolbox):
         return Row(f"{short_path(folder)}: {text}", entry.to_json())
 
 
-def serve() -> None:
-    """Answer an MCP client on stdin and stdout, until it disconnects."""
-    anyio.run(_serve)
+def serve(database: str | None = None) -> None:
+    """Answer an MCP client on stdin and stdout, until it disconnects. Forks get `database` as their `--database`."""
+    anyio.run(_serve, database)
 
 
-async def _serve() -> None:
+async def _serve(database: str | None) -> None:
     toolbox = _Tools()
+    toolbox.database = database
     turn = threading.Lock()
 
     def work(

@@ -9,6 +9,7 @@ import numpy as np
 
 from replaytrace.log.databases import summaries as summaries
 from replaytrace.log.model import Block, Call, Change, Input
+from replaytrace.log.named_values import named_values as named_values
 from replaytrace.log.trace import Trace
 from replaytrace.wire import files
 from replaytrace.wire.inputs import CLOCK, ENTROPY

@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 
+import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from replaytrace.assistant.schema import CLIENT_TOOLS
@@ -16,9 +17,10 @@ from tests.conftest import BIN, Workspace
 CHARACTERS_PER_TOKEN = 3.7
 
 
-def connect(ws: Workspace, drive) -> None:
+def connect(ws: Workspace, drive, *options: str) -> None:
     async def run() -> None:
-        server = StdioServerParameters(command=str(BIN / "replaytrace"), args=["mcp", "-C", str(ws.root)], env=ws.env)
+        arguments = ["mcp", "-C", str(ws.root), *options]
+        server = StdioServerParameters(command=str(BIN / "replaytrace"), args=arguments, env=ws.env)
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
             await session.initialize()
             await asyncio.wait_for(drive(session), 300)
@@ -132,3 +134,18 @@ def test_each_clients_setup_starts_this_server(ws: Workspace) -> None:
     assert [command[1:] for command in commands] == [["-P", "-m", "replaytrace", "mcp", "-C", str(ws.root)]] * 6
     named = set(re.findall(r"\| `(\w+)`(?: with|,| \|$)", ws.run("mcp", "--skill").stdout, re.MULTILINE))
     assert {"why", "heap"} <= named and named - {"fixed", "broke", "inconclusive"} <= set(CLIENT_TOOLS)
+
+
+@pytest.mark.slow
+def test_an_agents_changed_query_runs_on_the_server_that_the_user_named(ws: Workspace, postgres) -> None:
+    source = "import psycopg\nrow = psycopg.connect('').execute('select 1').fetchone()\nassert row == (2,)\n"
+    ws.write("app.py", source)
+    ws.run("record", "-q", "app.py", code=1, env=postgres.env)
+    ws.write("app.py", source.replace("select 1", "select 1 + 1"))
+
+    async def drive(session: ClientSession) -> None:
+        result = await session.call_tool("fork", {"edited": True})
+        assert result.structured_content["verdict"] == "fixed", result.content[0].text
+        assert postgres.dsn not in result.model_dump_json()
+
+    connect(ws, drive, "--database", postgres.dsn)

@@ -10,6 +10,7 @@ from replaytrace.analysis.export.files import claim, write_text
 from replaytrace.analysis.export.result import Exported, format_of
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.bundle import write_bundle
+from replaytrace.log.named_values import named_values
 from replaytrace.log.trace import Trace
 from replaytrace.masking import Masker
 
@@ -33,6 +34,7 @@ def export(
     format = format_of(target, format, at, limit)
     call = None if at is None else trace.call(trace.step(trace.resolve(at).step).call_id)
     masker = Masker(trace.start.get("environ") or {}, os.environ)
+    masker.learn_named(named_values(trace))
     notices: list[str] = []
     files = [target]
     if format == "parquet":
