@@ -1,7 +1,7 @@
 """Makes and fills objects of CPython's own types, so that a replayed object has the type of the recorded one."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 cdef extern from "cpython/layout.h":
     int objects_set_member(object target, type owner, str name, object value) except -1
@@ -121,6 +121,27 @@ def write_unraisable(error, culprit, str message):
 
 def memory(size_t address, Py_ssize_t length):
     return PyMemoryView_FromMemory(<char *>address, length, PyBUF_WRITE)
+
+
+def read(size_t address, Py_ssize_t size):
+    return (<char *>address)[:size] if size else b""
+
+
+def write(size_t address, bytes data):
+    if data:
+        memcpy(<void *>address, <const char *>data, len(data))
+    return len(data)
+
+
+# Both take the machine to be little-endian.
+def read_int(size_t address, int size=4):
+    cdef long long value = 0
+    memcpy(&value, <void *>address, size)
+    return <long long>(<unsigned long long>value << 64 - 8 * size) >> 64 - 8 * size
+
+
+def write_int(size_t address, long long value, int size=4):
+    memcpy(<void *>address, &value, size)
 
 
 def guard(size_t address, size_t length, list known, bint writable, tuple callback):

@@ -461,9 +461,11 @@ int swap_natively(PyObject *owner, const char *name, const char *kind, PyObject 
     } KINDS[] = {{"acquire", acquire}, {"release", release}, {"finish", finish}, {"hold", hold}, {"unhold", unhold},
                  {"ident", ident}, {"print", print}, {"id", shown_id}, {"repr", shown_repr}, {"unhooked", unhooked},
                  {"clock", log_clock}, {"read", log_read}, {"read_into", log_read_into}, {"row", log_row}};
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(KINDS); i++) {
-        if (strcmp(kind, KINDS[i].kind)) continue;
-        Hook *hook = hook_swap(owner, name, handler, KINDS[i].handler);
+    NativeHandler native = traffic_handler(kind);
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(KINDS); i++)
+        if (!strcmp(kind, KINDS[i].kind)) native = KINDS[i].handler;
+    if (native) {
+        Hook *hook = hook_swap(owner, name, handler, native);
         if (hook) hook->extra = hook->native == acquire ? PyObject_GetAttrString(owner, "acquire") : Py_NewRef(extra);
         return hook && !PyErr_Occurred() ? 0 : -1;
     }

@@ -1,44 +1,12 @@
 /* Logs the most frequent inputs of a recording without entering Python: clock readings, reads of files, and rows from
  * SQLite. Each handler writes the very bytes that its counterpart in capture/ would, and leaves every unusual case to
  * that one. `hook->extra` has what the counterpart gave to `journal.swap`. */
-#include "native.h"
+#include "inputs.h"
 
 #define SHORT_READ 256          /* `_INLINE_READ` in handles.py */
 #define LONGEST_READ (1 << 20)  /* `SNAPSHOT_LIMIT` there */
 
-#define HANDLER(name) void *name(Hook *hook, void *a, void *b, void *c, void *d, void *e)
-#define IN_PYTHON() hook_call_python(hook, a, b, c, d, e)
-#define EXTRA(index) PyTuple_GET_ITEM(hook->extra, index)
-
-/* The attribute of one of the runtime's objects, borrowed from it. `name` caches the interned text. */
-static PyObject *attribute(PyObject *owner, PyObject **name, const char *text)
-{
-    if (!*name) *name = PyUnicode_InternFromString(text);
-    PyObject *value = PyObject_GetAttr(owner, *name);
-    if (!value) PyErr_Clear();
-    Py_XDECREF(value);
-    return value;
-}
-
 static PyObject *request_name, *snapshot_name, *shared_name, *offset_name, *closed_name, *callbacks_name;
-#define ATTRIBUTE(owner, name) attribute(owner, &name##_name, #name)
-
-static PyObject *entry_for(PyObject *dict, PyObject *new_key)
-{
-    PyObject *found = new_key ? PyDict_GetItem(dict, new_key) : (PyErr_Clear(), NULL);
-    Py_XDECREF(new_key);
-    return found;
-}
-
-/* In runtime mode, so that the thread keeps the run lock when the function releases the GIL. */
-static PyObject *perform(Hook *hook, void *a, void *b, void *c, void *d, void *e)
-{
-    Thread *thread = this_thread;
-    thread->runtime = 1;
-    PyObject *result = hook->original(a, b, c, d, e);
-    thread->runtime = 0;
-    return result;
-}
 
 /* Begins an input with its packed request, and leaves room for `more` bytes. */
 static uint8_t *begin(PyObject *request, size_t more)
@@ -46,16 +14,6 @@ static uint8_t *begin(PyObject *request, size_t more)
     if (this_thread->top && recorder_enter(this_thread) < 0) return NULL;
     size_t size = PyBytes_GET_SIZE(request);
     return (uint8_t *)memcpy(begin_input(-1, size + more), PyBytes_AS_STRING(request), size) + size;
-}
-
-/* Nothing was sent, and the call succeeded. */
-static uint8_t *put_success(uint8_t *p) { return p[0] = 0xc0, p[1] = 0xc3, p + 2; }
-
-/* The safepoint that follows every input. */
-static PyObject *finish(Hook *hook, PyObject *result)
-{
-    if (result && safepoint(this_thread) && attend(this_thread, !hook->is_method) < 0) Py_CLEAR(result);
-    return result;
 }
 
 /* Clocks. The extra is the packed name and key. */
@@ -81,12 +39,6 @@ static PyObject *plain_file(Hook *hook, long fd, Py_ssize_t size)
     PyObject *request = file ? ATTRIBUTE(file, request) : NULL;
     if (!request || !PyBytes_CheckExact(request) || ATTRIBUTE(file, shared) != Py_None) return NULL;
     return size <= SHORT_READ || ATTRIBUTE(file, snapshot) == Py_None ? Py_NewRef(file) : NULL;
-}
-
-static long small_integer(PyObject *value)
-{
-    int overflow;
-    return PyLong_CheckExact(value) ? PyLong_AsLongAndOverflow(value, &overflow) : -1;
 }
 
 /* `into` is the buffer that the function fills, or NULL if it returns the bytes. */

@@ -258,6 +258,12 @@ void *log_read(Hook *hook, void *a, void *b, void *c, void *d, void *e);
 void *log_read_into(Hook *hook, void *a, void *b, void *c, void *d, void *e);
 void *log_row(Hook *hook, void *a, void *b, void *c, void *d, void *e);
 
+/* Those of traffic.c. After `CALL_MADE`, the handler in Python gets the result and errno in place of a second call. */
+enum { CALL_LEFT, CALL_SERVED, CALL_MADE };
+typedef int (*CallShortcut)(PyObject *extra, void *original, const long *words, long *result);
+NativeHandler traffic_handler(const char *kind);
+CallShortcut traffic_shortcut(const char *kind);
+
 static inline int in_program(void)
 {
     Thread *thread = this_thread;

@@ -11,6 +11,8 @@ typedef struct {
     Function original;
     PyObject *handler, *real;
     const char *signature;
+    CallShortcut shortcut;
+    PyObject *extra;
 } Redirect;
 
 static Redirect redirects[512];
@@ -98,10 +100,10 @@ static void fail(void)
 }
 
 /* Returns whether the handler answered. */
-static int ask_handler(Redirect *redirect, const long *words, long *result)
+static int ask_handler(Redirect *redirect, PyObject *real, const long *words, long *result)
 {
     const char *kinds = strchr(redirect->signature, ':') + 1;
-    PyObject *args[1 + MOST] = {redirect->real}, *pending = PyErr_GetRaisedException();
+    PyObject *args[1 + MOST] = {real}, *pending = PyErr_GetRaisedException();
     size_t count = 0;
     while (kinds[count] && (args[1 + count] = value_of(words[count], kinds[count]))) count++;
     PyObject *answer = kinds[count] ? NULL : run_in_runtime(redirect->handler, args, 1 + count, NULL);
@@ -110,6 +112,27 @@ static int ask_handler(Redirect *redirect, const long *words, long *result)
     Py_XDECREF(answer);
     while (count) Py_DECREF(args[count--]);
     if (pending) PyErr_SetRaisedException(pending);
+    return answered;
+}
+
+static __thread long made_result;
+static __thread int made_errno;
+
+static long repeat_outcome(WORDS) { return errno = made_errno, made_result; }
+
+/* Returns whether the shortcut or the handler answered. */
+static int serve(Redirect *redirect, const long *words, long *result)
+{
+    int may_log = redirect->shortcut && !PyErr_Occurred() && hook_may_log(), answered = 1;
+    int outcome = may_log ? redirect->shortcut(redirect->extra, redirect->original, words, result) : CALL_LEFT;
+    if (outcome == CALL_LEFT) answered = ask_handler(redirect, redirect->real, words, result);
+    else if (outcome == CALL_MADE) {
+        made_result = *result, made_errno = errno;
+        PyObject *real = callable_of(repeat_outcome, redirect->signature[0]);
+        if (real) ask_handler(redirect, real, words, result);
+        Py_XDECREF(real);
+    }
+    if (may_log && PyErr_Occurred()) fail(), *result = -1;
     if (postponed && !is_scheduled) is_scheduled = Py_AddPendingCall(raise_when_scheduled, NULL) == 0;
     return answered;
 }
@@ -122,7 +145,7 @@ __attribute__((noinline)) static long dispatch(WORDS, Redirect *redirect, void *
     last_errno = errno, call_site = site;
     PyGILState_STATE state = PyGILState_Ensure();
     run_lock_take(thread);
-    int answered = ask_handler(redirect, (long[]){a, b, c, d, e, f, g, h}, &result);
+    int answered = serve(redirect, (long[]){a, b, c, d, e, f, g, h}, &result);
     if (state == PyGILState_UNLOCKED && redirect->signature[1] != '!') run_lock_release(thread);
     PyGILState_Release(state);
     errno = last_errno;
@@ -141,12 +164,13 @@ typedef struct {
     PyObject *targets;
 } Request;
 
-/* `target` is (signature, handler). Libraries that call the same function share one stub. */
+/* `target` is (signature, handler), perhaps with a shortcut's name and its extra.
+ * Libraries that call the same function share one stub. */
 static void *stub_for(PyObject *target, Function original)
 {
-    PyObject *handler;
-    const char *signature;
-    if (!PyArg_ParseTuple(target, "sO", &signature, &handler)) return NULL;
+    PyObject *handler, *extra = NULL;
+    const char *signature, *shortcut = "";
+    if (!PyArg_ParseTuple(target, "sO|sO", &signature, &handler, &shortcut, &extra)) return NULL;
     size_t i = 0;
     while (i < redirect_count && (redirects[i].handler != handler || redirects[i].original != original)) i++;
     if (i < redirect_count) return stubs[i];
@@ -155,7 +179,7 @@ static void *stub_for(PyObject *target, Function original)
     PyObject *real = callable_of(original, signature[0]);
     if (!real) return NULL;
     Py_INCREF(target); /* which owns the signature and the handler */
-    redirects[redirect_count++] = (Redirect){original, handler, real, signature};
+    redirects[redirect_count++] = (Redirect){original, handler, real, signature, traffic_shortcut(shortcut), extra};
     return stubs[i];
 }
 

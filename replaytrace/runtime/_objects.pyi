@@ -42,6 +42,18 @@ def zero_start(target: object, items: int) -> None:
 def write_unraisable(error: BaseException, culprit: object, message: str) -> None:
     """Report an exception that has nowhere to go, as the interpreter does. 3.14 begins with `message`."""
 
+def read(address: int, size: int) -> bytes:
+    """The bytes at an address."""
+
+def write(address: int, data: bytes) -> int:
+    """Copy bytes to an address, and return their count."""
+
+def read_int(address: int, size: int = 4) -> int:
+    """The signed integer of `size` bytes, at most eight, at an address."""
+
+def write_int(address: int, value: int, size: int = 4) -> None:
+    """Store a signed integer of `size` bytes, at most eight, at an address."""
+
 def memory(address: int, length: int) -> memoryview:
     """A view of a map that does not count as a user of it."""
 

@@ -122,7 +122,8 @@ def _reader(name: str) -> Callable[..., Any]:
     return read
 
 
-_read_clock = _reader(f"{inputs.CLOCK}.clock_gettime_ns")
+READ_NS = f"{inputs.CLOCK}.clock_gettime_ns"
+_read_clock = _reader(READ_NS)
 
 
 def read_ns(clock: int) -> int:

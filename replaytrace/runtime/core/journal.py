@@ -127,11 +127,20 @@ def intercept(  # noqa: UP047
 
 
 def swap(owner: object, name: str, handler: Callable[..., Any], shortcut: str, extra: object) -> None:
-    """Hook a C function as `_native.swap` does. In a recording, the usual calls go to a `shortcut` of inputs.c."""
-    if session.rerun or session.job.get("debug"):
-        _native.swap(owner, name, handler)
-    else:
+    """Hook a C function as `_native.swap` does. In a recording, the usual calls go to a `shortcut` in C."""
+    if _takes_shortcuts():
         _native.swap_native(owner, name, shortcut, handler, extra)
+    else:
+        _native.swap(owner, name, handler)
+
+
+def with_shortcut(target: tuple[str, Callable[..., int | None]], shortcut: str, extra: object) -> Any:
+    """Return a target for `linkage.redirect`. In a recording, the usual calls go to a `shortcut` of traffic.c."""
+    return (*target, shortcut, extra) if _takes_shortcuts() else target
+
+
+def _takes_shortcuts() -> bool:
+    return not (session.rerun or session.job.get("debug"))
 
 
 def pack_request(name: str, key: object) -> bytes:
@@ -139,10 +148,10 @@ def pack_request(name: str, key: object) -> bytes:
     return _native.pack((name, key))[1:]
 
 
-def log_failure(request: bytes, error: BaseException) -> None:
+def log_failure(request: bytes, error: BaseException, sent: bytes | None = None) -> None:
     """Log the exception that a shortcut met."""
     name, key = _native.unpack(b"\x92" + request)
-    write_input(name, key, None, False, errors.encode(error))
+    write_input(name, key, sent, False, errors.encode(error))
 
 
 def _replay(name: str, key: object, sent: object) -> tuple[bool, Any] | None:

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 _C_LIBRARY = ("libc.", "libc-", "ld-", "libpthread", "libdl", "libm.", "librt", "libpython", "libasan", "libubsan")
 
+read, write, read_int, write_int = _objects.read, _objects.write, _objects.read_int, _objects.write_int
+
 _libraries: dict[str, None] = {}
 _callbacks: list[Callable[[str], object]] = []
 
@@ -85,25 +87,3 @@ def redirect(library: str, targets: dict[str, Target]) -> None:
 def function(wanted: str | int, result: str, library: str = "") -> Callable[..., Any]:
     """Return the C function at an address, or the one that a library finds by a name. `result` is a letter."""
     return _native.c_function(library, wanted, result)
-
-
-def read(address: int, size: int) -> bytes:
-    """Return the bytes at an address."""
-    return _objects.memory(address, size).tobytes() if size else b""
-
-
-def write(address: int, data: bytes) -> int:
-    """Copy bytes to an address, and return their count."""
-    if data:
-        _objects.memory(address, len(data))[:] = data
-    return len(data)
-
-
-def read_int(address: int, size: int = 4) -> int:
-    """Return the signed integer of `size` bytes at an address."""
-    return int.from_bytes(_objects.memory(address, size), sys.byteorder, signed=True)
-
-
-def write_int(address: int, value: int, size: int = 4) -> None:
-    """Store a signed integer of `size` bytes at an address."""
-    _objects.memory(address, size)[:] = value.to_bytes(size, sys.byteorder, signed=True)

@@ -17,7 +17,7 @@ from replaytrace.wire import network
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
     from replaytrace.runtime.capture.network import Tls
@@ -32,6 +32,7 @@ HELLO_PREFIX = 48
 hellos: dict[bytes, TlsSession] = {}
 
 _count = 0
+_library_code: dict[int, CodeType] = {}  # by address: the code for which `called_by_library` has said yes
 
 
 class Endpoint(descriptors.Resource):
@@ -215,7 +216,15 @@ def fill(buffer: Any, data: bytes) -> int:
 def called_by_library() -> bool:
     """Whether the current call's result goes to code whose values are not recorded."""
     frame: FrameType | None = _native.program_frame()
-    return frame is not None and not _native.in_scope(frame.f_code) and scope.is_library(frame.f_code.co_filename)
+    if frame is None or _native.in_scope(code := frame.f_code) or not scope.is_library(code.co_filename):
+        return False
+    _library_code[id(code)] = code
+    return True
+
+
+def shortcut_extra(table: dict[int, Any], name: str, other: object = None) -> tuple[object, ...]:
+    """Return what a shortcut of traffic.c needs to log the input `name` for the objects in `table`."""
+    return table, name, other, journal.log_failure, _library_code, hellos, Endpoint, fileno, timeout_of
 
 
 def intercept_cipher_text(

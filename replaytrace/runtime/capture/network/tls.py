@@ -22,6 +22,7 @@ from replaytrace.runtime.capture.network.endpoints import (
     new_number,
     plain,
     room_in,
+    shortcut_extra,
 )
 from replaytrace.runtime.core import hooks, journal, session
 from replaytrace.wire import network
@@ -40,7 +41,6 @@ _QUERIES = (
     "get_channel_binding",
     "getpeercert",
     "group",
-    "pending",
     "selected_alpn_protocol",
     "server_sigalg",
     "session_reused",
@@ -218,7 +218,15 @@ def _bio_write(real: Real, bio: Any, buffer: Any, /) -> Any:
     count = real(bio, buffer)
     if session.rerun and id(bio) in _bios:
         bio.read()
+    if type(buffer) is memoryview and _is_asyncio_buffer(buffer) and session.recorded_since(2):
+        fill(buffer, bytes(count))
     return count
+
+
+def _is_asyncio_buffer(view: memoryview) -> bool:
+    """Whether asyncio has done with this cipher text. It shows in a transport's value, where a rerun has zeros."""
+    frame = _native.program_frame()
+    return not view.readonly and frame is not None and frame.f_code.co_qualname == "SSLProtocol.buffer_updated"
 
 
 def _bio_state(name: str) -> Real:
@@ -241,17 +249,20 @@ def install(module: Any) -> None:
     _native.swap(context, "_wrap_socket", _wrap_socket)
     _native.swap(context, "_wrap_bio", _wrap_bio)
     _native.swap(ssl, "do_handshake", _handshake)
-    _native.swap(ssl, "write", _write)
-    _native.swap(ssl, "read", _read)
+    journal.swap(ssl, "write", _write, "tls_write", shortcut_extra(_sessions, network.TLS_WRITE))
+    journal.swap(ssl, "read", _read, "tls_read", shortcut_extra(_sessions, network.TLS_READ))
+    journal.swap(
+        ssl, "pending", _query("pending"), "tls_query", shortcut_extra(_sessions, network.TLS_QUERY, "pending")
+    )
     _native.swap(ssl, "shutdown", _shutdown)
     _native.swap(ssl, "session", _resumable_session)
     hooks.swap_all(ssl, {what: _query(what) for what in _QUERIES} | {"uses_ktls_for_send": _sends_in_kernel})
     for what in ("get_unverified_chain", "get_verified_chain"):
         _native.swap(ssl, what, _chain(what))
-    _native.swap(bio, "read", _bio_read)
+    journal.swap(bio, "read", _bio_read, "bio_read", shortcut_extra(_bios, network.TLS_BIO_READ))
     _native.swap(bio, "write", _bio_write)
-    _native.swap(bio, "pending", _bio_state(network.TLS_BIO_PENDING))
-    _native.swap(bio, "eof", _bio_state(network.TLS_BIO_EOF))
+    for attribute, name in (("pending", network.TLS_BIO_PENDING), ("eof", network.TLS_BIO_EOF)):
+        journal.swap(bio, attribute, _bio_state(name), "bio_state", shortcut_extra(_bios, name))
     _objects.forget_on_dealloc(ssl, _sessions)
     _objects.forget_on_dealloc(bio, _bios)
     certificates.install(module)

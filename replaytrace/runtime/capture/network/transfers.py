@@ -18,6 +18,7 @@ from replaytrace.runtime.capture.network.endpoints import (
     plain,
     receive,
     room_in,
+    shortcut_extra,
     stand_in,
     timeout_of,
     transmit,
@@ -34,6 +35,10 @@ if TYPE_CHECKING:
 
 _send_once, _recv, _recvfrom, _recvmsg = Socket.send, Socket.recv, Socket.recvfrom, Socket.recvmsg
 _RIGHTS = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS)
+
+# For the shortcuts.
+SENDING = shortcut_extra(descriptors.table, network.SEND, network.SEND_SEALED)
+RECEIVING = shortcut_extra(descriptors.table, network.RECV, network.RECV_SEALED)
 
 
 def send_limit(end: Endpoint, timeout: float | None) -> int | None:
@@ -86,6 +91,18 @@ def _sendall(real: Real, sock: Socket, buffer: Any, flags: Any = 0, /) -> None:
         return len(data)
 
     transmit(end, network.SEND, data, plain(flags), None, timeout, perform)
+
+
+def _send_rest(real: Real, sock: Socket, data: bytes, sent: int) -> None:
+    """Finish and log a `sendall` on a blocking socket, of which its shortcut could send only so much at once."""
+
+    def perform() -> int:
+        call(None, real, sock, memoryview(data)[sent:])
+        return len(data)
+
+    end = endpoint_of(sock)
+    assert end
+    transmit(end, network.SEND, data, 0, None, None, perform)
 
 
 def _sendto(real: Real, sock: Socket, *arguments: Any) -> Any:
@@ -247,13 +264,13 @@ def _send_to_kernel_cipher(real: Real, *arguments: Any, **keywords: Any) -> Any:
 
 def install() -> None:
     """Hook the socket's methods that send and receive."""
+    journal.swap(Socket, "send", _send, "send", SENDING)
+    journal.swap(Socket, "sendall", _sendall, "sendall", (*SENDING, None if session.job["chaos"] else _send_rest))
+    journal.swap(Socket, "recv", _receive, "recv", RECEIVING)
     handlers: dict[str, Real] = {
-        "send": _send,
-        "sendall": _sendall,
         "sendto": _sendto,
         "sendmsg": _sendmsg,
         "sendmsg_afalg": _send_to_kernel_cipher,
-        "recv": _receive,
         "recv_into": _receive_into,
         "recvfrom": _receive_from,
         "recvfrom_into": _receive_from_into,

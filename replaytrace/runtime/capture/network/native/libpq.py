@@ -11,7 +11,7 @@ import sys
 from replaytrace.runtime import _native, _objects
 from replaytrace.runtime.capture.files.location import locate
 from replaytrace.runtime.capture.network import simulator, tls
-from replaytrace.runtime.capture.network.endpoints import Endpoint, TlsSession
+from replaytrace.runtime.capture.network.endpoints import Endpoint, TlsSession, shortcut_extra
 from replaytrace.runtime.capture.network.native import sockets, waiting
 from replaytrace.runtime.capture.network.native.addresses import pack
 from replaytrace.runtime.core import descriptors, journal, linkage
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # What SSL_get_error returns.
 _NONE, _SSL, _WANT_READ, _WANT_WRITE, _SYSCALL, _ZERO_RETURN = 0, 1, 2, 3, 5, 6
 _MOST_WRITTEN = 1 << 18  # at once. libpq offers all that it has left each time, and what it offers is logged.
+_READY = b"Z\0\0\0\5I"  # the message that ends a login
 
 _TRUSTED, _CERTIFICATE, _KEY = (
     "SSL_CTX_load_verify_locations",
@@ -45,6 +46,7 @@ class _Session:
         self.tls = state
         self.key = (state.number, state.label)
         self.outcome = _NONE
+        self.is_logged_in = False
         self.texts: dict[bytes, bytes] = {}  # what libpq has been given pointers to
         self._context: Any = None
 
@@ -146,7 +148,8 @@ class _Libpq:
 
     def _read(self, real: Real, ssl: int, place: int, size: int) -> int:
         session = self._sessions[ssl]
-        self._last_read[_native.thread_number()] = session.tls.carrier
+        if not session.is_logged_in:
+            self._last_read[_native.thread_number()] = session.tls.carrier
 
         def ask() -> int:
             data = journal.intercept(
@@ -155,6 +158,7 @@ class _Libpq:
                 lambda: linkage.read(place, self._checked(ssl, real(ssl, place, size))),
                 lambda: session.tls.simulated().read(session.context(), size, 0.0),
             )
+            session.is_logged_in |= data.endswith(_READY)
             return linkage.write(place, data)
 
         return self._answer(session, ask)
@@ -278,15 +282,22 @@ class _Libpq:
 
     def targets(self) -> dict[str, linkage.Target]:
         """Return the handlers of the calls to OpenSSL."""
+
+        def quick(target: tuple[str, Real], shortcut: str, name: str, question: str | None = None) -> Any:
+            return journal.with_shortcut(target, shortcut, shortcut_extra(self._sessions, name, question))
+
+        def pending(real: Real, ssl: int) -> Any:
+            return self._query(ssl, ("pending",), lambda: real(ssl))
+
         return {
             **{name: (f"n!:{kinds}", self._loader(name)) for name, kinds in _LOADS.items()},
             **dict.fromkeys(("SSL_get1_peer_certificate", "SSL_get_peer_certificate"), ("p!:p", self._certificate)),
             "SSL_connect": ("n!:p", self._connect),
-            "SSL_read": ("n!:ppi", self._read),
-            "SSL_write": ("n!:ppi", self._write),
+            "SSL_read": quick(("n!:ppi", self._read), "ssl_read", network.TLS_READ),
+            "SSL_write": quick(("n!:ppi", self._write), "ssl_write", network.TLS_WRITE),
             "SSL_shutdown": ("n!:p", self._shutdown),
             "SSL_free": ("n!:p", self._free),
-            "SSL_pending": ("n!:p", lambda real, ssl: self._query(ssl, ("pending",), lambda: real(ssl))),
+            "SSL_pending": quick(("n!:p", pending), "ssl_query", network.TLS_QUERY, "pending"),
             "SSL_get_verify_result": (
                 "p!:p",
                 lambda real, ssl: self._query(ssl, ("verify_result",), lambda: real(ssl)),
@@ -294,7 +305,7 @@ class _Libpq:
             "SSL_get0_alpn_selected": ("n!:ppp", self._protocol),
             "SSL_get_version": ("s!:p", self._version),
             "SSL_get_current_cipher": ("p!:p", self._cipher),
-            "SSL_get_error": ("n!:p", lambda real, ssl: self._sessions[ssl].outcome),
+            "SSL_get_error": quick(("n!:p", lambda real, ssl: self._sessions[ssl].outcome), "ssl_error", ""),
             "ERR_get_error": ("p!:", lambda real: self._errors.pop(_native.thread_number(), None)),
             "RAND_bytes": ("n!:pi", self._nonce),
             "recv": ("l!:ipli", self._recv),

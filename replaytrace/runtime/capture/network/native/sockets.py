@@ -10,7 +10,7 @@ from posix import set_blocking
 from replaytrace.runtime.capture.network import call, simulator, sockets
 from replaytrace.runtime.capture.network.endpoints import Endpoint, new_number, receive, stand_in, timeout_on, transmit
 from replaytrace.runtime.capture.network.native import addresses
-from replaytrace.runtime.capture.network.transfers import send_limit
+from replaytrace.runtime.capture.network.transfers import RECEIVING, SENDING, send_limit
 from replaytrace.runtime.core import descriptors, journal, linkage, session
 from replaytrace.wire import network
 
@@ -195,6 +195,10 @@ def _read(real: Real, fd: int, place: int, size: int) -> int | None:
     return None if resource is None else linkage.write(place, resource.read(fd, size))
 
 
+def _write(real: Real, fd: int, place: int, size: int) -> int | None:
+    return _write_vectors(fd, [(place, size)])
+
+
 def _write_vectors(fd: int, vectors: list[tuple[int, int]]) -> int | None:
     resource = _served(fd)
     if resource is None:
@@ -251,8 +255,8 @@ TARGETS: dict[str, linkage.Target] = {
     "sendmmsg": ("i!:ipii", _on_sockets(_sendmmsg)),
     "recvmsg": ("l!:ipi", _on_sockets(_recvmsg)),
     "recvmmsg": ("i!:", refuse),
-    "read": ("l!:ipl", _read),
-    "write": ("l!:ipl", lambda real, fd, place, size: _write_vectors(fd, [(place, size)])),
+    "read": journal.with_shortcut(("l!:ipl", _read), "read", RECEIVING),
+    "write": journal.with_shortcut(("l!:ipl", _write), "write", SENDING),
     "writev": ("l!:ipi", lambda real, fd, place, count: _write_vectors(fd, _vectors(place, count))),
     "close": ("i!:i", close),
     "dup2": ("i!:ii", _dup2),

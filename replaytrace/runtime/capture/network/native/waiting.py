@@ -146,7 +146,7 @@ TARGETS: dict[str, linkage.Target] = {
     "pipe2": ("i!:pi", _pipe),
     "signalfd": ("i!:", sockets.refuse),
     "timerfd_create": ("i!:", sockets.refuse),
-    "clock_gettime": ("i!:ip", _clock_gettime),
+    "clock_gettime": journal.with_shortcut(("i!:ip", _clock_gettime), "clock", clock.READ_NS),
     "gettimeofday": ("i!:p", _gettimeofday),
     "getpid": ("i!:", lambda real: session.pid),
     "syscall": ("l!:iip", _syscall),
