@@ -207,8 +207,7 @@ def _flaky(subject: Subject, arguments: Arguments) -> Answer:
 
 def _minimize(subject: Subject, arguments: Arguments) -> Answer:
     found = subject.session.minimize(arguments.get("file"), budget=arguments.get("budget", 60))
-    with open(found.path, errors="backslashreplace") as file:
-        content = subject.masker.text(file.read(20_000))
+    content = subject.masker.text(found.text()[:20_000])
     lines = [
         f"Shrank {found.input} from {size_text(found.before)} to {size_text(found.after)}: {short_path(found.path)}",
         f"It still fails with {found.failure}. Recording: {short_path(found.recording)}",

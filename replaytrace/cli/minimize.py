@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import shlex
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from replaytrace.cli import common
 from replaytrace.query.text import count, size_text
 
-_SHOWN_BYTES = 1000
+_SHOWN_CHARACTERS = 1000
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -38,8 +37,7 @@ def run(args: Namespace) -> int:
             f"Shrank {found.input} {sizes} in {count(found.forks, 'fork')}. It still fails with {found.failure}",
             "",
         ]
-        if found.after <= _SHOWN_BYTES:
-            text = Path(found.path).read_bytes().decode(errors="backslashreplace")
+        if len(text := found.text()) <= _SHOWN_CHARACTERS:
             lines += [*(f"  {line}" for line in text.splitlines() or ["(empty)"]), ""]
         recording = shlex.quote(common.short_path(found.recording))
         lines.append(f"Wrote {common.short_path(found.path)}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,25 +16,14 @@ from replaytrace.analysis.export.files import claim
 from replaytrace.analysis.minimize.choose import choose
 from replaytrace.analysis.minimize.result import Minimized
 from replaytrace.analysis.minimize.shrink import shrink
+from replaytrace.analysis.minimize.symptom import Symptom, symptom_of
 from replaytrace.engine.changes import EditInput
 from replaytrace.engine.detailed import detailed, scratch_recording
 from replaytrace.engine.fork import fork
 from replaytrace.engine.plan import Limits, Runner, make_plan
 from replaytrace.engine.pool import local_workers
 from replaytrace.errors import ReplaytraceError, check_cancel
-from replaytrace.log.text import ADDRESS
 from replaytrace.log.trace import Trace
-from replaytrace.store.catalog import failure_place
-
-
-@dataclass(frozen=True)
-class _Symptom:
-    """What makes two failures the same one."""
-
-    type: str
-    where: tuple[object, ...]
-    message: str
-    """Without its numbers, which may be those of lines or rows."""
 
 
 class _OutOfTime(Exception):
@@ -57,8 +45,8 @@ def minimize(
         raise ReplaytraceError("`minimize` needs a budget of more than 0 seconds.")
     path = None if output is None else claim(Path(output), force)
     whole, notices = detailed(trace, cancel), list[str]()
-    if whole.failure is None or (symptom := _symptom(whole)) is None:
-        raise ReplaytraceError("No exception or test failed in this run, so there is no failure to keep.")
+    if (symptom := symptom_of(whole)) is None:
+        raise ReplaytraceError("No exception, test or `sys.exit` failed this run, so there is no failure to keep.")
     chosen = choose(whole, name, notices)
     # A smaller input that runs far longer than the whole one did has met an endless loop.
     limits = Limits(max_steps=3 * whole.steps + 1_000_000, timeout=10 + 5 * float(trace.meta.get("seconds") or 0))
@@ -67,44 +55,43 @@ def minimize(
     complete = True
     try:
         shrink(original, search.first_failing)
-        if symptom.message and len(search.best) > max(200, len(original) // 2):
+        if symptom.messages and len(search.best) > max(200, len(original) // 2):
             notices.append("The error's message seems to quote the input, so it was allowed to change.")
-            search.symptom = replace(symptom, message="")
+            search.symptom = replace(symptom, messages=())
             shrink(search.best, search.first_failing)
     except _OutOfTime:
         complete = False
         notices.append(f"The budget of {budget:g} s ran out, so a smaller input may exist. Minimize the new recording.")
+    if stops := [why for size, why in search.unjudged if size < len(search.best)]:
+        notices.append(f"A smaller input may exist, since {len(stops)} of the tries had to be stopped: {stops[0]}.")
     forked = fork(trace, [EditInput(str(chosen.id), search.best)], cancel=cancel)
     if not search.matches(Trace(forked.recording)):
         raise ReplaytraceError("The same input failed in two ways, so the failure depends on chance. Try `flaky`.")
     path = path or Path(forked.recording, "minimized", chosen.file_name)
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(search.best)
-    sizes, failure = (len(original), len(search.best)), forked.outcome.exception or symptom.type
+    sizes, failure = (len(original), len(search.best)), forked.outcome.exception or _ending(trace, symptom)
     return Minimized(
         chosen.title, chosen.id, str(path), *sizes, forked.recording, failure, search.forks, complete, notices
     )
 
 
-def _symptom(trace: Trace) -> _Symptom | None:
-    failure, place = trace.failure, failure_place(trace)
-    if failure is None:
-        return None
-    # pytest writes the compared values into an assertion's message.
-    message = "" if failure.type == "AssertionError" else re.sub(r"\d+", "0", ADDRESS.sub("", failure.message))
-    return _Symptom(failure.type, (place, failure.test, failure.request), message)
+def _ending(trace: Trace, symptom: Symptom) -> str:
+    return f"exit code {trace.exit_code}" if symptom.type == "SystemExit" else symptom.type
 
 
 @dataclass
 class _Search:
     runner: Runner
     input_id: int
-    symptom: _Symptom
+    symptom: Symptom
     deadline: float
     budget: float
     progress: Callable[[float, float], None] | None
     best: bytes = b""
-    _seen: dict[bytes, _Symptom | None] = field(default_factory=dict)
+    unjudged: list[tuple[int, str]] = field(default_factory=list)
+    """The size of each try that we stopped before it failed, and why."""
+    _seen: dict[bytes, Symptom | None] = field(default_factory=dict)
 
     @property
     def forks(self) -> int:
@@ -127,10 +114,10 @@ class _Search:
 
     def matches(self, trace: Trace) -> bool:
         """Return whether a run fails in the way that is to be kept."""
-        return self._is_same(_symptom(trace))
+        return self._is_same(symptom_of(trace))
 
-    def _is_same(self, found: _Symptom | None) -> bool:
-        return found is not None and self.symptom == (found if self.symptom.message else replace(found, message=""))
+    def _is_same(self, found: Symptom | None) -> bool:
+        return found is not None and self.symptom == (found if self.symptom.messages else replace(found, messages=()))
 
     def first_failing(self, candidates: Iterator[bytes]) -> int | None:
         """Fork with each candidate, one for each core at a time, and return the position of the first that fails."""
@@ -150,7 +137,7 @@ class _Search:
                         return position
         return None
 
-    def _try(self, content: bytes) -> _Symptom | None:
+    def _try(self, content: bytes) -> Symptom | None:
         check_cancel(self.runner.cancel)
         key = hashlib.sha256(content).digest()
         if key not in self._seen:
@@ -158,5 +145,7 @@ class _Search:
                 run = self.runner.run(make_plan(self.runner, [EditInput(str(self.input_id), content)]), folder)
                 made = Trace(folder)
                 # A fork that we stopped may have failed first, as a test suite or a server does, and that counts.
-                self._seen[key] = _symptom(made) if not run.stop or made.failure else None
+                self._seen[key] = symptom_of(made) if not run.stop or made.failure else None
+                if run.stop and not made.failure:
+                    self.unjudged.append((len(content), run.stop["message"].rstrip(".")))
         return self._seen[key]

@@ -1,90 +1,108 @@
-"""Shrinks bytes while a test holds: by JSON members, CSV rows and lines, then by words and single bytes."""
+"""Shrinks bytes while a test holds: by the parts that their format has, then by words and single characters."""
 
-import csv
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-type FirstFailing = Callable[[Iterator[bytes]], int | None]
-"""Tries candidates in order, and returns the position of the first that still fails, or None."""
+from replaytrace.analysis.minimize import formats
+from replaytrace.analysis.minimize.remove import FirstFailing, remove_parts
+
+_MOST_JSON_LINES = 50
+_HALF_A_PAIR = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # Those between stand for bytes that are not UTF-8.
 
 
-def shrink(data: bytes, first_failing: FirstFailing) -> bytes:
+def shrink(data: bytes, first_failing: FirstFailing[bytes]) -> bytes:
     """Return the smallest form of `data` that was found to fail."""
-    data = _by_members(data, first_failing)
-    for split in (_rows, _lines, _words, _characters):
-        data = b"".join(remove_parts(split(data), b"".join, first_failing))
-    return data
+    text, encode = next(
+        (text, encode)
+        for text, encode in formats.decodings(data)
+        if encode(text) == data or first_failing(iter([encode(text)])) is not None
+    )
+    return min(encode(_shrink_text(text, _through(encode, first_failing))), data, key=len)
 
 
-def remove_parts[T](parts: list[T], join: Callable[[list[T]], bytes], first_failing: FirstFailing) -> list[T]:
-    """Remove ever shorter runs of parts, as delta debugging does, until no single part can go."""
-    size = len(parts)
-    while size:
-        start, count = 0, len(parts)
-        while start < len(parts):
-            starts = range(start, len(parts), size)
-            found = first_failing(join(parts[:at] + parts[at + size :]) for at in starts)
-            if found is None:
-                break
-            start = starts[found]
-            parts = parts[:start] + parts[start + size :]
-        # Once one part is gone, another that was needed only for its sake can go too.
-        size = 1 if size == 1 and len(parts) < count else min(len(parts), (size + 1) // 2) * (size > 1)
-    return parts
+def _through[A, B](make: Callable[[A], B], first_failing: FirstFailing[B]) -> FirstFailing[A]:
+    return lambda candidates: first_failing(map(make, candidates))
 
 
-def _by_members(data: bytes, first_failing: FirstFailing) -> bytes:
-    """Remove the items and members of a JSON document, from the outside in. Other data is returned as it is."""
+def _shrink_text(text: str, first_failing: FirstFailing[str]) -> str:
+    joined = _through("".join, first_failing)
+    if (document := _by_members(text, first_failing)) is not None:
+        text = document
+    else:
+        with suppress(RecursionError):
+            text = _by_blocks(text, first_failing)
+        text = "".join(remove_parts(formats.rows(text), joined))
+        text = "".join(remove_parts(formats.lines(text), joined, most_can_go=False))
+        if (documents := _by_members_of_lines(text, first_failing)) is not None:
+            text = documents
+        else:
+            numbers, only = formats.columns(text)
+            if len(numbers) > 1 and only(numbers) == text:
+                text = only(remove_parts(numbers, _through(only, first_failing), most_can_go=False))
+    for split in (formats.words, list):
+        text = "".join(remove_parts(split(text), joined, most_can_go=False))
+    return text
+
+
+def _by_members(text: str, first_failing: FirstFailing[str]) -> str | None:
+    """Remove the items and members of a JSON document, from the outside in. Return None for other text."""
     try:
-        document = json.loads(data)
-        compact = _dump(document)
+        document = json.loads(text)
+        dumps = [partial(json.dumps, document, ensure_ascii=flag, separators=(",", ":")) for flag in (False, True)]
+        if _HALF_A_PAIR.search(dumps[0]()):
+            del dumps[0]
     except (ValueError, RecursionError):
-        return data
-    if not isinstance(document, list | dict) or (compact != data and first_failing(iter([compact])) is None):
-        return data
+        return None
+    if not isinstance(document, list | dict):
+        return None
+    dump = next((one for one in dumps if one() == text or first_failing(iter([one()])) is not None), None)
+    if dump is None:
+        return None
     pending: list[Any] = [document]
     for holder in pending:  # The list grows as it is walked.
 
-        def keep(members: list[Any], holder: Any = holder) -> bytes:
+        def keep(members: list[Any], holder: Any = holder) -> str:
             holder.clear()
             (holder.update if isinstance(holder, dict) else holder.extend)(members)
-            return _dump(document)
+            return dump()
 
-        keep(remove_parts(list(holder.items() if isinstance(holder, dict) else holder), keep, first_failing))
+        keep(remove_parts(list(holder.items() if isinstance(holder, dict) else holder), _through(keep, first_failing)))
         pending += [
             one for one in (holder.values() if isinstance(holder, dict) else holder) if isinstance(one, list | dict)
         ]
-    return min(_dump(document), data, key=len)
+    return min(dump(), text, key=len)
 
 
-def _dump(document: object) -> bytes:
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode()
+def _by_members_of_lines(text: str, first_failing: FirstFailing[str]) -> str | None:
+    """Shrink each document of JSON Lines. Return None if there is none."""
+    lines, found = formats.lines(text), False
+    for number, line in enumerate(lines[:_MOST_JSON_LINES]):
+        body = line.rstrip("\r\n")
+
+        def put(document: str, number: int = number, end: str = line[len(body) :]) -> str:
+            return "".join([*lines[:number], document, end, *lines[number + 1 :]])
+
+        if (smaller := _by_members(body, _through(put, first_failing))) is not None:
+            lines[number], found = smaller + line[len(body) :], True
+    return "".join(lines) if found else None
 
 
-def _lines(data: bytes) -> list[bytes]:
-    return data.splitlines(keepends=True)
+def _by_blocks(text: str, first_failing: FirstFailing[str]) -> str:
+    """Remove whole elements or indented blocks, from the outside in."""
+    root = formats.nested(text)
+    # A few indented lines among rows are no structure.
+    is_flat = 10 * sum(bool(block.inner) for block in root.inner) < len(root.inner) > len(formats.lines(text)) / 2
+    pending = [] if is_flat else [root]
+    for block in pending:
 
+        def keep(inner: list[formats.Block], block: formats.Block = block) -> str:
+            block.inner = inner
+            return str(root)
 
-def _rows(data: bytes) -> list[bytes]:
-    """Split into CSV rows, each of which is one line or, with a line break inside quotes, several."""
-    lines, ends = _lines(data), [0]
-    reader = csv.reader(line.decode("latin-1") for line in lines)
-    with suppress(csv.Error):
-        ends += (reader.line_num for _ in reader)
-    return _between(lines, [*ends, len(lines)])
-
-
-def _between(lines: Sequence[bytes], ends: Sequence[int]) -> list[bytes]:
-    return [b"".join(lines[start:end]) for start, end in zip(ends, ends[1:], strict=False) if end > start]  # noqa: RUF007
-
-
-def _words(data: bytes) -> list[bytes]:
-    return re.findall(rb"[\w\x80-\xff]+|.", data, re.DOTALL)
-
-
-def _characters(data: bytes) -> list[bytes]:
-    """Split into single bytes, but keep each character of UTF-8 whole."""
-    return [character.encode(errors="surrogateescape") for character in data.decode(errors="surrogateescape")]
+        keep(remove_parts(block.inner, _through(keep, first_failing)))
+        pending += block.inner
+    return str(root)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
@@ -27,7 +26,7 @@ type Go = Callable[[], object]
 type Layout = Callable[[int], list[tuple[Line, Go | None]]]
 """Gives the rows for a width, each with what Enter does on it."""
 
-_SHOWN_BYTES, _SHOWN_SITES = 4000, 3
+_SHOWN_CHARACTERS, _SHOWN_SITES = 4000, 3
 
 
 class Findings(Dialog[Go]):
@@ -125,21 +124,20 @@ class ExperimentKeys(AskingKeys):
         chosen = self.inputs.selected if self.focused is self.inputs else None
         name = str(chosen.id) if chosen else None
 
-        def work(session: Session) -> tuple[Minimized, bytes]:
+        def work(session: Session) -> tuple[Minimized, str]:
             found = session.minimize(name)
-            with Path(found.path).open("rb") as file:
-                return found, file.read(_SHOWN_BYTES)
+            return found, found.text()
 
         self._experiment(("minimize", name), "Shrinking", work, lambda answer: self._minimized(*answer))
 
-    def _minimized(self, found: Minimized, content: bytes) -> tuple[str, Layout]:
+    def _minimized(self, found: Minimized, content: str) -> tuple[str, Layout]:
         sizes = f"from {size_text(found.before)} to {size_text(found.after)} in {count(found.forks, 'fork')}"
-        lines = content.decode(errors="backslashreplace").splitlines() or ["(empty)"]
+        lines = content[:_SHOWN_CHARACTERS].splitlines() or ["(empty)"]
 
         def layout(width: int) -> list[tuple[Line, Go | None]]:
             rows = _text(f"Shrank {found.input} {sizes}. It still fails with {found.failure}", width, "bold")
             rows += [self._opening(found.recording), *_text(f"Wrote {found.path}", width, "dim"), ([], None)]
-            rows += [([(line, "value")], None) for line in [*lines, *["…"] * (found.after > len(content))]]
+            rows += [([(line, "value")], None) for line in [*lines, *["…"] * (len(content) > _SHOWN_CHARACTERS)]]
             return rows + [row for notice in found.notices for row in _text(notice, width, "changed")]
 
         return "Minimize", layout
