@@ -79,6 +79,7 @@ static int is_watching(void) { return PyRefTracer_GetTracer(&(void *){NULL}) == 
 /* 3.12 has no tracer of new objects. Its allocator tells of them, once the free lists that go around it are shut. */
 
 static PyMemAllocatorEx allocator;
+static size_t calls;
 static PyTypeObject *const POOLED[] = {&PyList_Type, &PyDict_Type, &PyTuple_Type, &PyFloat_Type};
 static PyTypeObject unpooled[Py_ARRAY_LENGTH(POOLED)]; /* copies, as a free list takes only the type itself */
 
@@ -86,6 +87,7 @@ static void *noted(void *block)
 {
     /* Arithmetic frees floats past their type, and only a free list that looks full refuses those. */
     PyInterpreterState_Main()->float_state = (struct _Py_float_state){.numfree = PyFloat_MAXFREELIST};
+    calls++;
     if (block) note((uintptr_t)block);
     return block;
 }
@@ -114,7 +116,13 @@ static void watch(void)
     PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &(PyMemAllocatorEx){allocator.ctx, on_malloc, on_calloc, on_realloc, allocator.free});
 }
 
-static int is_watching(void) { return 1; }
+/* tracemalloc, if the program started it before this and has stopped it, has put the allocator of that time back. */
+static int is_watching(void)
+{
+    size_t before = calls;
+    PyObject_Free(PyObject_Malloc(1));
+    return calls != before;
+}
 
 #endif
 

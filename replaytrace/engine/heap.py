@@ -116,6 +116,8 @@ def heap(
             raise ReplaytraceError(f"The count took more than {budget:g} s. Raise --budget, or give a late --since.")
         if moment.after and not run.stop:  # The process died in that step, so its last line is as near as one can get.
             return census(Moment(moment.step, moment.offset))
+        if run.stop and run.stop["reason"] == "done":
+            raise ReplaytraceError("The objects could not be counted: the process that counted them failed or died.")
         why = run.stop["message"] if run.stop else run.stderr.strip()[-500:] or "the run ended first"
         raise ReplaytraceError(f"The objects could not be counted: {why.rstrip('.')}. Try `replaytrace replay`.")
 

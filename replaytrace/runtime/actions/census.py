@@ -6,6 +6,7 @@ A census runs in a copy of the process that is thrown away, so it may keep every
 from __future__ import annotations
 
 import sys
+from _collections import deque  # type: ignore[import-not-found]
 
 from replaytrace.runtime import _frames, _native
 from replaytrace.runtime.actions import display, expressions
@@ -21,18 +22,27 @@ if TYPE_CHECKING:
 
     type Totals = dict[str, list[int]]
     """The count and the bytes of each type, by its name."""
+    type Summary = tuple[Totals, dict[int, int]]
+    """What a later census is compared with: the totals, and the length of each large container by its address."""
 
 _SAMPLES, _SITES, _LONGEST_PATH = 25, 5, 14
 _FEW = 8  # A container with more items than this is named as a whole, `[…]`, and not by one item's key.
 _MODULE, _FUNCTION = type(sys), type(lambda: None)
+_NATIVE = "(a running expression or native code)"
+_CONSTANTS = (str, bytes, int, float, complex, type(None), type(...), slice)
+_MACHINERY = ("module", "code", "builtin_function_or_method", "ReferenceType", "PyCapsule", "_descriptor")
+_FRAME_OF = {"generator": "gi_frame", "coroutine": "cr_frame", "async_generator": "ag_frame"}
+_CLOSURE = ".__closure__[…]"
 _OUR_BUILTINS = globals()["__builtins__"]
 
 
 class Census:
-    """The objects that can be reached from the loaded modules and the threads' stacks, except the runtime's own."""
+    """The objects that can be reached from modules, the threads' stacks and native code, except the runtime's own."""
 
     def __init__(self, gc: Any) -> None:
         gc.disable()
+        tracked = gc.get_objects()
+        self._ours: list[Any] = []
         self._roots: dict[int, str] = {}
         self._holders: dict[int, object] = {}
         self._by_type: dict[int, list[Any]] = {}
@@ -42,11 +52,27 @@ class Census:
                 self._roots[id(value)], self._holders[id(value)] = label, None
                 level.append(value)
         self._walk(level, gc.get_referents)
+        unseen = {id(one): one for one in tracked if id(one) not in self._holders}
+        tracked.clear()
+        self._set_ours_aside(unseen, gc.get_referents)
+        level = list(filter(_is_data, _held_from_outside(unseen, gc.get_referents)))
+        for value in level:
+            self._roots[id(value)], self._holders[id(value)] = _NATIVE, None
+        self._walk(level, gc.get_referents)
+
+    def _set_ours_aside(self, unseen: dict[int, Any], referents: Callable[..., list[Any]]) -> None:
+        """Take out what the runtime holds, and keep later walks from entering it."""
+        level = [*referents(*self._ours), *filter(_is_ours, unseen.values())]
+        for frame in filter(_is_our_frame, _stack_frames()):
+            level += [frame, frame.f_globals, *expressions.slot_values(frame).values()]
+        while level := [unseen.pop(id(one)) for one in level if id(one) in unseen]:
+            self._holders.update(dict.fromkeys(map(id, level)))
+            level = referents(*level)
 
     def _walk(self, level: list[Any], referents: Callable[[object], list[Any]]) -> None:
         holders, by_type = self._holders, self._by_type
         while level:
-            below = []
+            below: list[Any] = []
             for holder in level:
                 kind = type(holder)
                 by_type.setdefault(id(kind), []).append(holder)
@@ -54,8 +80,7 @@ class Census:
                 for value in [*referents(holder), *dict.keys(holder)] if issubclass(kind, dict) else referents(holder):
                     if id(value) not in holders:
                         holders[id(value)] = holder
-                        if not _is_ours(value):
-                            below.append(value)
+                        (self._ours if _is_ours(value) else below).append(value)
             level = below
 
     def _named(self) -> dict[str, list[Any]]:
@@ -64,13 +89,17 @@ class Census:
             named.setdefault(_type_name(type(objects[0])), []).extend(objects)
         return named
 
-    def totals(self) -> Totals:
-        """Return the count and the bytes of each type."""
+    def summary(self) -> Summary:
+        """Return what `describe` needs of an earlier census."""
+        containers = (one for objects in self._by_type.values() if _length(objects[0]) is not None for one in objects)
+        return self._totals(), {id(one): length for one in containers if (length := _length(one) or 0) > _FEW}
+
+    def _totals(self) -> Totals:
         return {name: [len(objects), sum(map(_size, objects))] for name, objects in self._named().items()}
 
-    def describe(self, earlier: Totals | None, limit: int) -> HeapReport:
+    def describe(self, earlier: Summary | None, limit: int) -> HeapReport:
         """Describe the types that take most room or, given an earlier census, those that have grown most."""
-        totals, named, before = self.totals(), self._named(), earlier or {}
+        totals, named, before = self._totals(), self._named(), earlier[0] if earlier else {}
         grown = {
             name: [now - then for now, then in zip(totals[name], before.get(name, [0, 0]), strict=True)]
             for name in totals
@@ -78,6 +107,9 @@ class Census:
         types: list[HeapType] = []
         for name in sorted(totals, key=lambda name: -grown[name][1])[:limit]:
             made = list(filter(_frames.allocation_site, named[name]))
+            if earlier and 0 < grown[name][0] < 0.9 * len(made):
+                added = self._without_replacements(made, earlier[1])
+                made = added if 2 * len(added) >= grown[name][0] else made
             types.append(
                 {
                     "type": name,
@@ -95,6 +127,21 @@ class Census:
             "bytes": sum(n for _, n in totals.values()),
         }
 
+    def _without_replacements(self, made: list[Any], lengths: dict[int, int]) -> list[Any]:
+        """Leave out the new objects that only took the place of old ones, in a container that has not grown."""
+        replaces: dict[int, bool] = {}
+
+        def is_replacement(value: Any) -> bool:
+            chain = []
+            while id(value) not in replaces and id(value) not in self._roots and _frames.allocation_site(value):
+                chain.append(id(value))
+                value = self._holders[id(value)]
+            found = replaces.get(id(value), id(value) in lengths and (_length(value) or 0) <= lengths[id(value)])
+            replaces.update(dict.fromkeys(chain, found))
+            return found
+
+        return [one for one in made if not is_replacement(one)]
+
     def _commonest_path(self, objects: list[Any]) -> str:
         paths = [self._path(one) for one in objects[:: max(1, len(objects) // _SAMPLES)]]
         commonest = max(paths, key=paths.count)
@@ -110,6 +157,10 @@ class Census:
         text, in_namespace = self._roots[id(chain[0])], type(chain[0]) is dict and " " not in self._roots[id(chain[0])]
         for holder, held in zip(chain, chain[1:], strict=False):  # noqa: RUF007
             label = _label(holder, held, in_namespace)
+            if label == ".cell_contents" and text.endswith(_CLOSURE):
+                function = self._holders[id(self._holders[id(holder)])]
+                if type(function) is _FUNCTION:
+                    text, label = text.removesuffix(_CLOSURE), _closure_label(function, holder)
             in_namespace = label == ".__dict__"
             text += "" if in_namespace else label
         return text + ".__dict__" * (in_namespace and len(chain) > 1) + " …" * is_long
@@ -123,16 +174,59 @@ def _roots() -> Iterator[tuple[str, Any]]:
     for name, module, namespace in spaces:
         yield name, namespace
         yield f"<module {name}>", module
-    frames: list[FrameType] = []
-    for top in sys._current_frames().values():
-        frame: FrameType | None = top
-        while frame is not None:
-            frames += [] if frame.f_code.co_filename.startswith(scope.PACKAGE) else [frame]
-            frame = frame.f_back
+    frames = [frame for frame in _stack_frames() if not _is_our_frame(frame)]
     for frame in sorted(reversed(frames), key=lambda frame: not _native.in_scope(frame.f_code)):
         for name, value in expressions.slot_values(frame).items():
             if type(value) is not _MODULE and value is not expressions.UNBOUND:
                 yield f"{frame.f_code.co_qualname}() local {name}", value
+
+
+def _stack_frames() -> Iterator[FrameType]:
+    for top in sys._current_frames().values():
+        frame: FrameType | None = top
+        while frame is not None:
+            yield frame
+            frame = frame.f_back
+
+
+def _is_our_frame(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(scope.PACKAGE)
+
+
+def _held_from_outside(objects: dict[int, Any], referents: Callable[..., list[Any]]) -> list[Any]:
+    """Return those with more references than they have from each other. As for the collector, they are no garbage."""
+    inner = dict.fromkeys(objects, 0)
+    for key in map(id, referents(*objects.values())):
+        if key in inner:
+            inner[key] += 1
+    return [objects[key] for key in inner if sys.getrefcount(objects[key]) > inner[key] + 2]  # the dict's, the call's
+
+
+def _is_data(value: Any, depth: int = 4) -> bool:
+    """Tell what a program has made from the types, tables and constants that the interpreter holds for itself."""
+    kind = type(value)
+    if kind is tuple or kind is frozenset or kind is list or kind is dict:
+        items = value.values() if kind is dict else value
+        if kind is dict and "__doc__" in value:
+            return False
+        if (kind is list or kind is dict) and len(value) > _FEW:
+            return not any(map(_is_machinery, _first(items)))
+        return depth > 0 and any(_is_data(item, depth - 1) for item in items)
+    return not (issubclass(kind, _CONSTANTS) or _is_machinery(value))
+
+
+def _is_machinery(value: object) -> bool:
+    if type(value) is bytes:  # The parser keeps the tokens of boot.py, from its docstring on, for as long as it runs.
+        return value.startswith(b'"""')
+    module, _, name = _type_name(type(value)).rpartition(".")
+    return issubclass(type(value), type) or module == "ast" or (module in ("", "weakref") and name.endswith(_MACHINERY))
+
+
+def _length(value: Any) -> int | None:
+    for kind in (dict, list, set, deque):
+        if issubclass(type(value), kind):
+            return int(kind.__len__(value))
+    return None
 
 
 def _is_ours(value: Any) -> bool:
@@ -166,6 +260,13 @@ def _size(value: object) -> int:
 def _label(holder: Any, held: Any, is_namespace: bool) -> str:
     """Say how one object holds another, as Python would reach it where it can."""
     kind = type(holder)
+    if (name := _type_name(kind)) == "frame" or name in _FRAME_OF:
+        frame = getattr(holder, _FRAME_OF[name]) if name in _FRAME_OF else holder
+        for name, value in expressions.slot_values(frame).items() if frame else ():
+            if value is held:
+                return f" → {frame.f_code.co_qualname}() local {name}"
+    elif _length(holder) is not None and (attribute := _attribute(holder, held)):
+        return attribute
     if issubclass(kind, dict):
         if is_namespace or dict.__len__(holder) <= _FEW:
             for key, value in dict.items(holder):
@@ -175,7 +276,7 @@ def _label(holder: Any, held: Any, is_namespace: bool) -> str:
             type(value) is type(held) for value in _first(dict.values(holder))
         )
         return ".__dict__.keys()[…]" if is_namespace else ".keys()[…]" if is_key else "[…]"
-    if issubclass(kind, (list, tuple, set, frozenset, display.FROZENDICT)) or kind.__name__ == "deque":
+    if issubclass(kind, (list, tuple, set, frozenset, deque, display.FROZENDICT)):
         return "[…]"
     names = (
         "__dict__",
@@ -195,8 +296,21 @@ def _label(holder: Any, held: Any, is_namespace: bool) -> str:
             continue
     if issubclass(kind, type) and type(held) is dict:
         return ".__dict__"
-    stored = (name for name, value in display.attributes(holder).items() if value is held)
-    return f".{name}" if (name := next(stored, "")) else f" → ({kind.__name__})"
+    return _attribute(holder, held) or f" → ({kind.__name__})"
+
+
+def _attribute(holder: object, held: object) -> str:
+    try:
+        if object.__getattribute__(holder, "__dict__") is held:
+            return ".__dict__"
+    except AttributeError:
+        pass
+    return next((f".{name}" for name, value in display.attributes(holder).items() if value is held), "")
+
+
+def _closure_label(function: Any, cell: object) -> str:
+    names = (name for name, one in zip(function.__code__.co_freevars, function.__closure__, strict=True) if one is cell)
+    return f" → {function.__qualname__}() closure {next(names)}"
 
 
 def _first(items: Iterable[Any]) -> Iterator[Any]:

@@ -17,13 +17,13 @@ gc = hooks.load_privately("gc")
 
 def install(action: Heap) -> None:
     """Trace allocations from the earlier moment, or else from the start, and report at the later one."""
-    earlier: list[census.Totals] = []
+    earlier: list[census.Summary] = []
 
     def trace() -> None:
         _frames.trace_allocations(frozenset(session.sources), globals()["__builtins__"])
 
     def begin(frame: FrameType) -> None:
-        earlier.extend(isolate.run([lambda: census.Census(gc).totals()], action["seconds"]))
+        earlier.extend(isolate.run([lambda: census.Census(gc).summary()], action["seconds"]))
         if not earlier:
             finish(None)
         trace()
