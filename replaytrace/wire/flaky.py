@@ -6,7 +6,8 @@ SEEN_FILE, ORDERS_FILE = "seen", "orders"  # in the rerun's folder
 
 # What an expression does. READ and WRITE are about the variable, attribute or item that it names. The others are about
 # the object that it gives: USE looks at its contents, CALL calls a method, ENTER takes a lock, and FILE names a path.
-READ, WRITE, USE, CALL, ENTER, FILE = range(6)
+# LOOP looks at its contents at each turn of a loop, and is placed by the loop's variable.
+READ, WRITE, USE, CALL, ENTER, FILE, LOOP = range(7)
 WHOLE = "*"  # the key of an access to all that an object holds
 
 TYPE_CHECKING = False

@@ -7,7 +7,11 @@ from pathlib import Path
 import pytest
 
 import replaytrace
-from replaytrace.analysis.flaky.lab import shrink
+from replaytrace.analysis.flaky.collisions import Run
+from replaytrace.analysis.flaky.draws import varied_values
+from replaytrace.analysis.flaky.lab import Lab, shrink
+from replaytrace.analysis.flaky.sites import Site, find_sites
+from replaytrace.engine.observed import outcome_of
 from replaytrace.errors import ReplaytraceError
 from replaytrace.query.session import Session
 
@@ -44,6 +48,49 @@ def test_shrinking_finds_two_distant_parts_in_few_rounds():
 
     assert shrink(list(range(1000)), holding) == [17, 900]
     assert len(rounds) < 60
+
+
+def run_of(*turns):
+    """A run from turns, each an actor and its accesses: a site, an object, and whether it writes."""
+    accesses = [(actor, *one) for actor, some in turns for one in some]
+    listed = [(site, step, actor, held, "key", writes, "") for step, (actor, site, held, writes) in enumerate(accesses)]
+    return Run({"accesses": [(9, 0, 0, 9, "key", False, ""), *listed], "drawn": []})
+
+
+def test_a_half_done_transfer_names_both_halves():
+    take, give, audit = [(0, 1, False), (1, 1, True)], [(2, 2, False), (3, 2, True)], [(4, 1, False), (5, 2, False)]
+    failing = run_of((1, take), (2, audit), (1, give + take + give))
+    passing = [run_of((1, take + give), (2, audit), (1, take + give)), run_of((1, (take + give) * 2), (2, audit))]
+    _, found = failing.culprit(passing, [Site("", 0, "", 0, False)] * 10)
+    assert [one.site for one in found.accesses] == [1, 4, 5, 3]
+
+
+def test_an_error_that_is_handed_to_the_main_thread_is_no_collision():
+    failing, passing = run_of((1, [(0, 1, True)]), (0, [(1, 1, False)])), run_of((0, [(1, 1, False)]))
+    assert failing.culprit([passing], [Site("", 0, "", 0, True)] * 10) is None
+    assert failing.culprit([passing], [Site("", 0, "", 0, False)] * 10) is not None
+
+
+def test_a_loop_reads_its_container_at_each_turn_and_at_the_one_that_fails(ws):
+    source = "d = {1: 1}\nfor _ in list(d): pass\nfor n, (key, _) in enumerate(d.items()):\n    d[2] = 2\n"
+    trace = Session(ws.record_source(source, code=1)).trace
+    sites, action = find_sites(trace)
+    accesses = Run(Lab(trace, outcome_of(trace)).observe(action)).all
+    seen = [(sites[one.site].line, one.writes) for one in accesses if one.type == "dict"]
+    assert seen == [(2, False), (3, False), (3, False), (4, True), (3, False)]
+
+
+def test_a_value_counts_only_if_later_calls_got_what_they_had():
+    failing = [["53", "19"], ["53", "12"], ["53", "60", "11"]]
+    assert varied_values(["53", "19"], failing, [["53", "60", "70"]]) == (["19", "12"], ["60"])
+    assert varied_values(["9", "9", "0"], [["9", "0", "0"]], [["9", "0", "5"], ["9", "1", "0"]]) == (["0"], ["1"])
+
+
+@pytest.mark.slow
+def test_none_says_so_if_chance_decides_how_it_fails(ws):
+    recording = ws.record_source("import random\n1 / random.getrandbits(1)\n[][0]\n", code=1)
+    found = Session(recording).flaky(budget=600)
+    assert (found.kind, found.rate) == ("none", 1) and "chance decides how" in found.summary
 
 
 @pytest.mark.slow

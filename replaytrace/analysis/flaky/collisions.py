@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from replaytrace.analysis.flaky.sites import Site
@@ -22,7 +22,7 @@ _MOST_SWITCHES = 3000
 _ANY = object()
 # By whether each of three accesses writes. No order of whole turns gives these results; the first is a lost update.
 _UNSERIALIZABLE = {(False, True, True): 0, (False, True, False): 0, (True, False, True): 1, (True, True, False): 1}
-_TWO_OBJECTS, _NEW_ORDER, _OTHER_ACTORS = 2, 3, 4
+_TWO_OBJECTS, _NEXT_TURN, _NEW_ORDER, _OTHER_ACTORS = 2, 3, 4, 5
 
 
 class Access(NamedTuple):
@@ -99,28 +99,42 @@ class Run:
             ]
 
         later = conflicts(after)[: 2 * _NEAR]
+        # `x += 1` reads first, but what it does is write.
+        stores = {read: write for read, write in pairwise(after) if write.writes and _overlap(read, write)}
         for far, first, other in conflicts(before[::-1])[: 2 * _NEAR] if later else ():
             for further, last, another in later:
                 middle = another if first.key == WHOLE else other  # Of a loop's accesses, the one to the same item.
                 if (other.site, other.actor) == (another.site, another.actor) and _overlap(first, last):
                     if (kind := _UNSERIALIZABLE.get((first.writes, other.writes, last.writes))) is not None:
+                        if first.site == last.site and first.writes:  # Two turns of a loop are seldom one change.
+                            kind = _NEXT_TURN
                         self._add((first.site, other.site, last.site), (first, middle, last), kind, far + further)
                 elif (
                     other.actor == another.actor
-                    and first.writes == last.writes
+                    and first.writes == (end := stores.get(last, last) if first.writes else last).writes
                     and (first.writes or (other.writes and another.writes))
                     and not _overlap(first, last)
+                    # If it had been at the second site since, then it had finished one change and not begun the next.
+                    and not any(one.site == end.site and one.position > first.position for one in before)
                 ):
-                    accesses = first, other, another, last
+                    accesses = first, other, another, end
                     apart = far + further + abs(other.position - another.position)
                     self._add(tuple(one.site for one in accesses), accesses, _TWO_OBJECTS, apart)
 
-    def culprit(self, passing: Sequence[Run]) -> tuple[Hashable, Collision] | None:
+    def culprit(self, passing: Sequence[Run], sites: Sequence[Site]) -> tuple[Hashable, Collision] | None:
         """Return the likeliest pattern that sets this run apart from the passing ones, with its key."""
         patterns = self.patterns | dict(self._missing(passing))
         counts = {key: sum(key in run.patterns for run in passing) for key in patterns}
-        keys = [key for key in patterns if counts[key] < len(passing)]
-        best = min(keys, key=lambda key: (counts[key], patterns[key].rank), default=None)
+        # What begins at a line that no passing run reached is likely an effect, and in an `except` block it is one.
+        reached = {one.site for run in passing for one in run.all}
+        firsts = {key: pattern.accesses[0].site for key, pattern in patterns.items()}
+        effects = {key for key, site in firsts.items() if site not in reached}
+        keys = [
+            key
+            for key in patterns
+            if counts[key] < len(passing) and not (key in effects and sites[firsts[key]].handles_error)
+        ]
+        best = min(keys, key=lambda key: (counts[key], key in effects, patterns[key].rank), default=None)
         return None if best is None else (best, patterns[best])
 
     def _missing(self, passing: Sequence[Run]) -> Iterator[tuple[Hashable, Collision]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from replaytrace.analysis.diff.compare import diff
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from replaytrace.wire.chance import Variation
     from replaytrace.wire.flaky import Drawn, Observe
 
-_TRIALS, _VALUE_TRIALS, _HASH_TRIALS, _MOST_PLACES = 60, 100, 12, 4
+_TRIALS, _VALUE_TRIALS, _HASH_TRIALS, _MOST_PLACES, _MOST_CHECKED = 60, 100, 12, 4, 12
 _OBSERVE: Observe = {"module": "observe", "draws": True}
 _NUMPY_DRAW = re.compile(r"(random|rng|rs|gen|generator)\.(?!default_rng|RandomState|seed)\w+\(|\.(sample|rvs)\(")
 
@@ -37,19 +38,25 @@ def explain(lab: Lab, sample: Sample, found: Flaky) -> Iterator[Flaky]:
         if not lab.sample([serial, *(one | serial for one in probes(lab, 0))]).failing:
             return
     yield (found := replace(found, kind="random", summary="A random draw decides."))
-    drawn, lucky = lab.observe(_OBSERVE)["drawn"], sample.passing[0][0]
-
-    def keeping(kept: Sequence[Drawn], seed: int | None = None) -> Variation:
-        """Take the draws of a run that passed, apart from these, the last of which may be made anew."""
-        seeds = {n: seed if one is kept[-1] else None for one in kept for n in range(one[3], one[4] + 1)}
-        return lucky | {"draw_seeds": seeds}
-
-    holding = by_variation(lab, keeping)
+    drawn = lab.observe(_OBSERVE)["drawn"]
     by_line = [[one for one in drawn if one[0] == line] for line in dict.fromkeys(one[0] for one in drawn)]
-    lines = shrink(by_line, by_variation(lab, lambda some: keeping([one for line in some for one in line])))
+    luckies = [one for one, _ in sample.passing]
+    lines = shrink(by_line, by_variation(lab, lambda some: _keeping(luckies[0], list(chain(*some)))))
     culprits = sorted((one for line in lines for one in line), key=lambda one: one[3])
     yield replace(found, places=_places(lab, [line[-1] for line in lines], False))
-    culprits = shrink(culprits, lambda candidates: holding(candidates) if lab.has_time(0.3) else [])
+    # `randint` and its like draw until a number is in range, so the calls of one line may take each other's draws. A
+    # run that drew much has room for every recorded draw, and other runs tell a cause from a shift of later draws.
+    luckies = _most_draws_first(lab, luckies)[:3] if len(culprits) > len(lines) else luckies[:1]
+
+    def holding(candidates: list[list[Drawn]]) -> list[list[Drawn]]:
+        held: list[list[Drawn]] = []
+        if lab.has_time(0.3):
+            held = by_variation(lab, lambda some: _keeping(luckies[0], some))(candidates)
+        if not (checks := [(some, lucky) for some in held[:_MOST_CHECKED] for lucky in luckies[1:]]):
+            return held
+        return [some for some, _ in by_variation(lab, lambda check: _keeping(check[1], check[0]))(checks)]
+
+    culprits = shrink(culprits, holding)
     if not 0 < len(culprits) <= _MOST_PLACES:
         summary = "Many random draws together decide."
         yield replace(found, summary=summary, places=_places(lab, [line[-1] for line in lines], False))
@@ -58,16 +65,53 @@ def explain(lab: Lab, sample: Sample, found: Flaky) -> Iterator[Flaky]:
     last = culprits[-1]
     values = [last[2]] if last[2] else []
     yield (found := replace(found, summary=summary, places=_places(lab, culprits, True), failing_values=values))
-    if values:
-        nth = [one for one in drawn if one[0] == last[0]].index(last)
-        varied = lab.sample([keeping(culprits, -seed) for seed in range(1, _VALUE_TRIALS + 1)], more=[_OBSERVE])
+    for lucky in luckies if values else ():
+        failing, passing = _values(lab, lucky, culprits)
+        if passing:  # If no value passes, then these draws fail with that run's others whatever the last one is.
+            yield replace(found, failing_values=_sorted([*values, *failing]), passing_values=_sorted(passing))
+            return
 
-        def results(tried: list[Result]) -> Iterator[str]:
-            for seen in (one.seen["drawn"] for _, one in tried if one.seen):
-                yield from [one[2] for one in seen if one[0] == last[0]][nth : nth + 1]
 
-        failing, passing = _sorted([*values, *results(varied.failing)]), _sorted(results(varied.passing))
-        yield replace(found, failing_values=failing, passing_values=passing)
+def _values(lab: Lab, lucky: Variation, kept: Sequence[Drawn]) -> tuple[list[str], list[str]]:
+    """Make the last of these draws anew many times, and return the values that fail and those that pass."""
+    variations = [_keeping(lucky, kept, seed) for seed in (None, *range(-1, -_VALUE_TRIALS - 1, -1))]
+    varied = lab.sample(variations, more=[_OBSERVE])
+
+    def results(tried: list[Result]) -> list[list[str]]:
+        return [[one[2] for one in each.seen["drawn"] if one[0] == kept[-1][0]] for _, each in tried if each.seen]
+
+    unvaried = results([one for one in varied.failing if one[0] is variations[0]])
+    return varied_values(unvaried[0], results(varied.failing), results(varied.passing)) if unvaried else ([], [])
+
+
+def _keeping(lucky: Variation, kept: Sequence[Drawn], seed: int | None = None) -> Variation:
+    """Take the draws of a run that passed, apart from these, the last of which may be made anew."""
+    seeds = {n: seed if one is kept[-1] else None for one in kept for n in range(one[3], one[4] + 1)}
+    return lucky | {"draw_seeds": seeds}
+
+
+def _most_draws_first(lab: Lab, variations: list[Variation]) -> list[Variation]:
+    passing = lab.sample(variations[:_MOST_CHECKED], 0.05, details=True).passing
+    passing.sort(key=lambda result: -len(result[1].luck["draws"]) if result[1].luck else 0)
+    return [one for one, _ in passing] or variations
+
+
+def varied_values(
+    unvaried: list[str], failing: list[list[str]], passing: list[list[str]]
+) -> tuple[list[str], list[str]]:
+    """Return what the varied call gave in the runs that failed for it, and in those that passed.
+
+    Each run is given as the results of one line's calls. The varied call is the first that ever gives another result.
+    """
+    changes = (at for run in (*failing, *passing) for at, old in enumerate(unvaried[: len(run)]) if run[at] != old)
+    if (at := min(changes, default=None)) is None:
+        return [], []
+    # If it took more or fewer draws, then later calls got other results, and one of those may have decided the run.
+    later = unvaried[at + 1 :]
+    return (
+        [run[at] for run in failing if run[at:] and run[at + 1 :] == later[: len(run) - at - 1]],
+        [run[at] for run in passing if run[at:] and run[at + 1 : len(unvaried)] == later[: len(run) - at - 1]],
+    )
 
 
 def _places(lab: Lab, drawn: Sequence[Drawn], with_values: bool) -> list[Place]:

@@ -44,11 +44,12 @@ _WORKING_FILES = shutil.ignore_patterns(LEDGER_FILE, f"*.{LUCK_FILE}", f"*.{SEEN
 
 @dataclass
 class Sample:
-    """The results of some variations. Those that failed in another way are in neither list."""
+    """The results of some variations. Those that failed in another way are neither failing nor passing."""
 
     failing: list[Result]
     passing: list[Result]
     unjudged: list[Result]
+    otherwise: list[Result]
     reproduced: bool
     """Whether the recording's own luck failed too, if that was among them."""
 
@@ -119,6 +120,7 @@ class Lab(Replays):
             [result for result in failing if result[0]],
             [result for result in results if result[0] and result[1].judged and not result[1].failure],
             [result for result in results if not result[1].judged],
+            [result for result in results if result[0] and result[1].failure and not self.fails(result[1])],
             any(not variation for variation, _ in failing),
         )
 

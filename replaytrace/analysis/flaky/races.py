@@ -17,7 +17,7 @@ from replaytrace.engine.detailed import scratch_recording
 from replaytrace.engine.pool import local_workers
 from replaytrace.log.text import count
 from replaytrace.wire import chance
-from replaytrace.wire.flaky import ENTER
+from replaytrace.wire.flaky import ENTER, WHOLE
 
 if TYPE_CHECKING:
     from replaytrace.wire.chance import Turn, Variation
@@ -146,7 +146,7 @@ def _account(found: Flaky, shown: _Failing, asked: _Failing, contrasts: list[Run
     """Name the collision in the run that is `shown`, and give its places in the one that was `asked` about."""
     sites, lab = shown.sites, shown.lab
     deadlock = shown.run.deadlock(sites) if lab.sought == "hang" else None
-    key, collision = ("deadlock", deadlock) if deadlock else shown.run.culprit(contrasts) or (None, None)
+    key, collision = ("deadlock", deadlock) if deadlock else shown.run.culprit(contrasts, sites) or (None, None)
     if collision is None:
         summary = f"{found.summary} No accesses in your own code collide, so it may be a time-out or lie in a library."
         return replace(found, summary=summary, places=asked.lab.failure_places())
@@ -163,8 +163,12 @@ def _account(found: Flaky, shown: _Failing, asked: _Failing, contrasts: list[Run
         places.append(asked.place(collision.missing, None))
     actors = list(dict.fromkeys(one.actor for one in accesses))
     names = [shown.name(actor) for actor in actors]
-    things = {(one.holder, one.key): _thing(sites[one.site], one) for one in reversed(accesses)}
-    thing = " and ".join(dict.fromkeys(reversed(things.values())))
+    things: dict[tuple[int, object], str] = {}
+    for one in sorted(accesses, key=lambda one: actors.index(one.actor)):
+        is_whole = any(other.holder == one.holder and other.key == WHOLE for other in accesses)
+        if one.key == WHOLE or not is_whole:
+            things.setdefault((one.holder, one.key), _thing(sites[one.site], one))
+    thing = " and ".join(dict.fromkeys(things.values()))
     if deadlock:
         summary = f"{names[0]} and {names[1]} take {thing} in opposite orders, and each waits for the other."
     elif len(accesses) > 2:

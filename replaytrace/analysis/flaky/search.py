@@ -77,6 +77,7 @@ class _Search:
         self._tried: dict[str, int] = {}
         self._unjudged: dict[str, str] = {}
         self._unfinished: set[str] = set()  # the sources that have had less than half a round, for want of time
+        self._otherwise: str | None = None  # how a variation failed, if it did in another way
         self._drifts = False  # whether the recorded luck itself passed
 
     def run(self) -> Flaky:
@@ -109,6 +110,8 @@ class _Search:
                 "Cannot tell, because a fork with all the luck of the recording did not fail in the same way. It may "
                 "depend on how long something outside the program took. `replaytrace why` follows it in the recording."
             )
+        if lab.has_failed and self._otherwise:
+            return self.nothing(f"It failed every time, but chance decides how: {self._otherwise}.")
         if lab.has_failed:
             return self.nothing(
                 "The failure does not depend on chance: with the recorded inputs, it failed every time."
@@ -142,8 +145,10 @@ class _Search:
         results = [(one, lab.fails(tried)) for one, tried in (*sample.failing, *sample.passing)]
         fair = [fails for one, fails in results if "serial" not in one and "delays" not in one]
         found = replace(self._start, failed=sum(fair), trials=len(fair), rate=sum(fair) / len(fair) if fair else None)
-        if results:
-            self._tried[source.name] = self._tried.get(source.name, 0) + len(results)
+        if sample.otherwise and not self._otherwise:
+            self._otherwise = f"with other {source.name} it may fail with {sample.otherwise[0][1].message}"
+        if judged := len(results) + len(sample.otherwise):
+            self._tried[source.name] = self._tried.get(source.name, 0) + judged
             if self._tried[source.name] + len(sample.unjudged) < len(probes) // 2:
                 self._unfinished.add(source.name)
         elif sample.unjudged:

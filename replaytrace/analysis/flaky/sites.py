@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from replaytrace.engine.syntax import parse_or_empty
 from replaytrace.log.trace import Trace
-from replaytrace.wire.flaky import CALL, ENTER, FILE, READ, USE, WRITE
+from replaytrace.wire.flaky import CALL, ENTER, FILE, LOOP, READ, USE, WRITE
 
 if TYPE_CHECKING:
     from replaytrace.wire.flaky import Observe, Path, Span, Watch
@@ -48,6 +48,8 @@ class Site:
     text: str
     """What it touches, such as `self.items`."""
     does: int
+    handles_error: bool
+    """Whether it stands in an `except` block."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def find_sites(trace: Trace) -> tuple[list[Site], Observe]:
         tree = parse_or_empty("\n".join(trace.source(file)))
         parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
         private = _local_names(tree)
+        handling = {node for one in parents if isinstance(one, ast.ExceptHandler) for node in ast.walk(one)}
         for node, parent in parents.items():
             for found in _accesses(node, parent) if isinstance(node, ast.expr) else ():
                 if (path := _path(found.touched)) is None or (found.does in (READ, WRITE) and node in private):
@@ -75,7 +78,7 @@ def find_sites(trace: Trace) -> tuple[list[Site], Observe]:
                 watch = len(sites), found.does, path, _path(found.key) if found.key else None, found.writes
                 is_stored = isinstance(parent, ast.AugAssign) and node is parent.target
                 watched.setdefault(file, []).append((_spans(found.node, parents), is_stored, watch))
-                sites.append(Site(file, found.node.lineno, ast.unparse(found.touched), found.does))
+                sites.append(Site(file, found.node.lineno, ast.unparse(found.touched), found.does, node in handling))
     return sites, {"module": "observe", "sites": watched}
 
 
@@ -96,6 +99,8 @@ def _local_names(tree: ast.Module) -> set[ast.AST]:
 def _accesses(node: ast.expr, parent: ast.AST) -> Iterator[_Found]:
     if isinstance(node, ast.Call):
         yield from _of_call(node)
+    if isinstance(parent, ast.For | ast.comprehension) and node is parent.iter:
+        yield from (_Found(parent.target, LOOP, one) for one in _looped_over(node))
     if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
         return
     is_callee = isinstance(parent, ast.Call) and parent.func is node
@@ -111,6 +116,18 @@ def _accesses(node: ast.expr, parent: ast.AST) -> Iterator[_Found]:
             yield _Found(parent, USE, node, None if node is parent.left else parent.left)
         elif not is_callee and not (isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is node):
             yield _Found(node, USE, node)
+
+
+def _looped_over(node: ast.expr) -> Iterator[ast.expr]:
+    """The containers that a loop reads as it goes, unlike those that it has copied first."""
+    match node:
+        case ast.Call(ast.Attribute(owner, "items" | "keys" | "values")):
+            yield owner
+        case ast.Call(ast.Name("enumerate" | "zip" | "reversed" | "iter" | "map" | "filter"), arguments):
+            for argument in arguments:
+                yield from _looped_over(argument)
+        case _:
+            yield node
 
 
 def _of_call(call: ast.Call) -> Iterator[_Found]:

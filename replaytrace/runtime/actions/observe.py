@@ -9,12 +9,12 @@ import sys
 from _collections import deque  # type: ignore[import-not-found]
 from marshal import dumps
 
-from replaytrace.runtime import _native
+from replaytrace.runtime import _frames, _native
 from replaytrace.runtime.actions import display, stops
 from replaytrace.runtime.actions.chance import askers, draws
 from replaytrace.runtime.core import blobs, scope, session
 from replaytrace.runtime.core.monitoring import take_tool
-from replaytrace.wire.flaky import CALL, ENTER, FILE, READ, SEEN_FILE, USE, WHOLE, WRITE
+from replaytrace.wire.flaky import CALL, ENTER, FILE, LOOP, READ, SEEN_FILE, USE, WHOLE, WRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -131,6 +131,9 @@ class _Accesses:
         watches: dict[int, list[Watch]] = {}
         for spans, is_stored, watch in self._sites.get(code.co_filename, ()):
             offsets = next((starts[span] for span in spans if span in starts), [])
+            if watch[1] == LOOP:  # The turn that fails assigns nothing, so watch the instruction that asks for an item.
+                turns = (2 * code.co_code[:offset:2].rfind(_frames.OPCODES["FOR_ITER"]) for offset in offsets)
+                offsets = sorted({turn for turn in turns if turn >= 0})
             # The target of `x += 1` comes twice: to be loaded, and to be stored.
             for offset in offsets[watch[1] == WRITE :: 2] if is_stored else offsets:
                 watches.setdefault(offset, []).append(watch)
