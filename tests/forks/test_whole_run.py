@@ -48,7 +48,7 @@ def test_a_patch_runs_on_the_recorded_inputs(shop: Program) -> None:
     patch = shop.patch("amount + discount", "amount - discount")
     result = shop.ws.json("fork", shop.path, "--patch", patch)
     assert (result["verdict"], result["exit_code"]) == ("fixed", 0)
-    assert result["stdout"] == shop.trace.output[0].text.replace("35", "25")
+    assert result["stdout"] == shop.trace.output[0].text.replace("order 35", "order 25")
     first = result["first_divergence"]
     assert (first["kind"], first["line"], first["a"]["value"], first["b"]["value"]) == ("value", 7, "35", "25")
     assert (shop.ws.root / "app.py").read_text() == shop.source
