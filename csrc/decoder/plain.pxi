@@ -123,3 +123,33 @@ def scan_events(bytes data not None):
         else:
             read_int(&c, &number)
     return inputs.dump(), list(names), {text: (<Table>offsets).dump() for text, offsets in notes.items()}
+
+
+def join_writes(bytes data not None, bytes index not None, Py_ssize_t row):
+    """Join what the inputs from `row` of a chunk's index wrote, for as long as they have its name and its key.
+
+    Gives the bytes, and the first row left out. That is `row` itself unless it is a write that succeeded.
+    """
+    cdef const int64_t *rows = <const int64_t *>PyBytes_AS_STRING(index)
+    cdef Py_ssize_t first = row
+    cdef Writer joined = Writer()
+    cdef Cursor c
+    cdef Head key, sent, ok, count
+    cdef int64_t stream = 0
+    while 0 <= row < len(index) // 24 and rows[3 * row + 1] == rows[3 * first + 1]:
+        open_cursor(&c, data, rows[3 * row + 2])
+        read_array(&c)
+        skip(&c, 5)
+        read_head(&c, &key)
+        if key.tag != T_INT or (row > first and key.number != stream):
+            break
+        read_head(&c, &sent)
+        if sent.tag != T_BYTES:
+            break
+        read_head(&c, &ok)
+        read_head(&c, &count)
+        if ok.tag != T_BOOL or not ok.number or count.tag != T_INT or not 0 <= count.number <= sent.number:
+            break
+        joined.put_bytes(<const char *>sent.data, count.number, 0)
+        row, stream = row + 1, key.number
+    return PyBytes_FromStringAndSize(joined.data, joined.size), row

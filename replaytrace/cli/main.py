@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -41,6 +42,7 @@ VERBS = {
     "completion": "Print a shell completion script",
 }
 _NEVER_RERUN = ("record", "list", "clean", "servers", "completion")
+_BRIEF = ("show", "eval")  # They make little garbage, and looking for it would take a tenth of their time.
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -104,6 +106,8 @@ def _dispatch(arguments: list[str]) -> int:
 
         if plain := record.parse_plainly(arguments[1:]):
             record.run_and_exit(plain)
+    if verb in _BRIEF and arguments == sys.argv[1:]:
+        gc.set_threshold(100_000)
     parser = parser_for(verb)
     # Options may stand between positional arguments, except where the rest of the line is another command.
     takes_rest = any(action.nargs in ("...", "A...") for action in parser._actions)

@@ -49,7 +49,7 @@ class Observed:
         names = {*files.CHANGES, files.OUTPUT_CHILDREN, *processes.STARTS, *_UNSEEN, *sqlite.STATEMENTS, sqlite.ROW}
         acts, readings = list[Input](), list[Input]()
         collectors = set[int]()  # pyzmq ends its collector only if that still runs, so what it sends there says nothing
-        for each in trace.inputs():
+        for each in trace.event_log.with_output_joined():
             if each.name == messaging.ZMQ_CALL and each.key[1] == "connect":
                 collectors.update(each.key[:1] if each.key[2].startswith(messaging.ZMQ_COLLECTOR) else ())
             elif each.name == messaging.ZMQ_SEND and each.key[0] in collectors:

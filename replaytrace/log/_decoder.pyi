@@ -59,6 +59,9 @@ def type_name(value: object) -> str:
 def survey(value: object, limit: int) -> tuple[bool, int]:
     """Return whether a value holds a mutable object, and the latest step that changed one (or -1)."""
 
+def join_writes(data: bytes, index: bytes, row: int) -> tuple[bytes, int]:
+    """Return what the writes to one stream wrote, from a row of `scan_events` on, and the first row left out."""
+
 def pack_texts(texts: list[str | None]) -> tuple[bytes, bytes, bytearray]:
     """Return their UTF-8 end to end, 64-bit offsets into it, and a flag for each that is not None."""
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from replaytrace.log._decoder import Malformed, scan_events, unpack_all, unpack_at
+from replaytrace.log._decoder import Malformed, join_writes, scan_events, unpack_all, unpack_at
 from replaytrace.log.chunks import Chunk, DamagedError
 from replaytrace.log.model import Annotation, Failure, Input, Location, TestRun
+from replaytrace.wire.files import OUTPUT_WRITE
 
 
 class _Indexed(NamedTuple):
@@ -75,6 +76,23 @@ class Events:
                         payload = payload or self._payload(chunk)
                         _, step, _, micros, name, key, sent, ok, result = unpack_at(payload, rows[3 * row + 2])
                         yield Input(first + row, step, micros, name, key, sent, bool(ok), result)
+            except Malformed as error:
+                self._damaged(chunk, error)
+                return
+
+    def with_output_joined(self) -> Iterator[Input]:
+        """Yield every input. Consecutive writes to a standard stream may come as one, at the first one's step."""
+        for chunk, first, rows, _, _ in self._indexed:
+            row, index = 0, rows.tobytes()
+            try:
+                payload = self._payload(chunk) if rows else b""
+                while row < len(rows) // 3:
+                    _, step, _, micros, name, key, sent, ok, result = unpack_at(payload, rows[3 * row + 2])
+                    data, end = join_writes(payload, index, row) if name == OUTPUT_WRITE else (b"", row)
+                    if end > row:
+                        sent, result = data, len(data)
+                    yield Input(first + row, step, micros, name, key, sent, bool(ok), result)
+                    row = max(end, row + 1)
             except Malformed as error:
                 self._damaged(chunk, error)
                 return

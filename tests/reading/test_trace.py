@@ -168,3 +168,17 @@ def test_first_difference_sees_another_branch_that_writes_the_same_bytes(ws):
     assert found.what == "the path taken"
     assert found.recorded != found.replayed
     assert one.location(Moment(found.step)).line == found.line
+
+
+def test_writes_to_one_stream_are_joined_up_to_any_other_input(ws):
+    source = """
+        import os, time
+        for stream, data in (1, b"a"), (1, b""), (1, b"b"), (2, b"c"), (1, b"d"):
+            os.write(stream, data)
+        time.time()
+        os.write(1, b"e")
+        os.write(1, b"f")
+        """
+    found = Trace(ws.record_source(source)).event_log.with_output_joined()
+    told = [(each.key, each.sent, each.result) if each.sent else each.name for each in found]
+    assert told == [(1, b"ab", 2), (2, b"c", 1), (1, b"d", 1), "clock.time", (1, b"ef", 2)]

@@ -39,7 +39,7 @@ def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Mat
     # The second run is read only as far as needed, since the inputs may not fit in memory.
     unread, reached = _inputs(extents[1], kinds), -1
     waiting: dict[tuple[int, str], deque[Input]] = defaultdict(deque)
-    asked: Counter[tuple[int, str]] = Counter()
+    asked, asking_step = Counter[str](), -1
     for ours in _inputs(extents[0], kinds):
         if (step := matching.exact(ours.step)) is None:
             continue
@@ -50,10 +50,12 @@ def compare_inputs(groups: Groups, extents: tuple[Extent, Extent], matching: Mat
         theirs = queue.popleft()
         if not queue:
             del waiting[step, ours.name]
-        asked[step, ours.name] += 1
+        if step != asking_step:
+            asked, asking_step = Counter(), step
+        asked[ours.name] += 1
         if (values := _input_difference(a, b, ours, theirs, noise)) is None:
             continue
-        nth = asked[step, ours.name] - 1
+        nth = asked[ours.name] - 1
         left, right = _asking(a, ours, nth, values[0]), _asking(b, theirs, nth, values[1])
         key = ("input", left.file, left.line, ours.name)
         if key not in groups:
