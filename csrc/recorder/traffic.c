@@ -58,7 +58,8 @@ static uint8_t *begin_result(PyObject *extra, uint8_t *end, Bytes sent, size_t r
     if (failure) {
         PyObject *error = failure;
         failure = NULL;
-        PyObject *args = Py_BuildValue("(y#Oy#)", request.data, (Py_ssize_t)size, error, sent.data, sent.size);
+        PyObject *args = Py_BuildValue("(NON)", PyBytes_FromStringAndSize((char *)request.data, size), error,
+                                       sent.data ? PyBytes_FromStringAndSize(sent.data, sent.size) : Py_None);
         int is_logged = args && succeeded(run_in_runtime(FIELD(LOG_FAILURE), &PyTuple_GET_ITEM(args, 0), 3, NULL)) == 0;
         Py_XDECREF(args);
         if (is_logged) PyErr_SetRaisedException(error);
