@@ -56,6 +56,8 @@ class Postgres:
         self.descriptions: dict[object, bytes] = {}
         self._describing = {text: each for each in conversations for text, _ in each.descriptions}
         self.has_failed_commit = False
+        self.known_to_differ: set[int] = set()
+        """The statements that got a doubt of their own, or the server's answer. As writes, they need no further one."""
         turns = in_order(conversations)
         self._link, self._is_shared = link, _overlap(turns)
         self._databases: dict[object, Database] = {}
@@ -89,9 +91,13 @@ class Postgres:
     def session(self, conversation: Conversation) -> Session:
         """Begin a session of the fork, like that of a recorded connection."""
         place, omissions = _place(conversation), self.answers.omissions
+
+        def on_commit(write: int, command: Command) -> bool:
+            return omissions.made(place, write) or write in self.known_to_differ
+
         if place not in self._databases:
             scratch = ScratchDatabase(self._link, conversation.database, self.answers) if self._link else None
-            self._databases[place] = Database(self._is_shared, lambda write, _: omissions.made(place, write), scratch)
+            self._databases[place] = Database(self._is_shared, on_commit, scratch)
         return Session(self._databases[place], conversation)
 
     def describing(self, text: str) -> Conversation | None:
@@ -330,6 +336,8 @@ class _Connection(DatabaseServer):
         if found and not self.answers.is_on_time(found[0], self.context.now()) and question.is_timed:
             found = found[0], found[1] or UNTIMELY
         exact = found[0] if found and found[1] == EXACT else None
+        if not exact:
+            self._servers.known_to_differ.add(hash(question.key))
         # Among several connections, the digest leaves out the writes that only a view or a trigger would bring in.
         told = exact.asked.id if exact and exact.asked and session.database.is_shared else 0
         told *= sql.parse(command.text).reads_data
