@@ -41,6 +41,59 @@ class Labels:
             print(unrelated)
         parts.append("end")
         return ",".join(parts)
+
+def first_number(words):
+    error, found = None, []
+    for word in words:
+        try:
+            found.append(int(word))
+        except ValueError as caught:
+            error = caught
+    if error:  # +test_raised_again
+        raise error  # +test_raised_again
+    return found[0]
+
+class Fields:
+    def __init__(self, text):
+        self.names = []
+        for word in text.split():
+            if word.startswith("$$"):  # +test_left_empty
+                self.add(word)
+
+    def add(self, word):
+        self.names.append(word)
+
+    def listed(self):
+        return list(self.names)
+
+class Number(int):
+    def __new__(cls, value, raw):
+        return super().__new__(cls, value)
+
+    def __init__(self, value, raw):
+        self.raw = raw
+
+    def text(self):
+        return self.raw
+
+def negated(value):
+    raw = "-" + str(-value)  # +test_hidden_attribute
+    return Number(-value, raw)
+
+def logged(function):
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+    return wrapper
+
+@logged
+def area(label, width, height):
+    return width * height
+
+def floor(size):
+    label = "room" * size  # -test_unpacked
+    width = size + 1  # +test_unpacked
+    height = size - 1  # +test_unpacked
+    return area(label, width, height=height)
 """
 TESTS = """
 import contextlib, io, unittest
@@ -76,6 +129,20 @@ def test_logged(caplog):
 
 def test_idle_loop():
     assert Labels(["a", "b"]).text() == "a,b,end"
+
+def test_raised_again():
+    assert first_number(["a", "1"]) == 1
+
+def test_left_empty():
+    assert Fields("$a b").listed() == ["$a"]
+
+def test_hidden_attribute():
+    number = negated(1)
+    negated(2)
+    assert number.text() == "-1"
+
+def test_unpacked():
+    assert floor(3) == 9
 """
 
 

@@ -213,7 +213,7 @@ class Calls:
         name = code.function.rpartition(".")[2]
         mentions = frozenset(
             statement
-            for module in self.runs.modules()
+            for module in self.runs.modules(name)
             for statement in module.source.statements
             if self.runs.blocks_of(statement) and any(self._mentions(c, name) for c in module.facts(statement).calls)
         )

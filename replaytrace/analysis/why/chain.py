@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 
 from replaytrace.analysis.why.result import Link
 from replaytrace.analysis.why.slicer import Node, Slice, Slicer
-from replaytrace.analysis.why.syntax import Statement
 from replaytrace.log.text import shorten
 
 _OUTSIDE = {"environ": "the environment", "getenv": "the environment", "argv": "the command line"}
@@ -20,10 +19,12 @@ def _key(node: Node) -> Key:
     return demand.run.statement, demand.kind, demand.name.partition("[")[0]
 
 
-def select(found: Slice, limit: int | None, share: Callable[[Statement], float]) -> tuple[list[list[Node]], int]:
+def select(
+    found: Slice, limit: int | None, distinctive: Callable[[list[Node]], list[Node]]
+) -> tuple[list[list[Node]], int]:
     """Return the groups of nodes to show, each with its nearest first, and how many are left out.
 
-    `share` tells what share of the passing tests ran a statement.
+    `distinctive` picks and orders the nodes that set a failing test apart.
     """
     groups: dict[Key, list[Node]] = {}
     for node in found.nodes:
@@ -37,8 +38,7 @@ def select(found: Slice, limit: int | None, share: Callable[[Statement], float])
     highlights = aliased + entered
     highlights += [node for node in found.nodes if node.origin and node.direct][: len(highlights) < 2]
     telling = [group[0] for group in groups.values() if not _is_plumbing(group[0])]
-    rare = [node for node in telling if share(node.demand.run.statement) < 1 and node.demand.kind != "argument"]
-    rare.sort(key=lambda node: share(node.demand.run.statement))
+    rare = distinctive([node for node in telling if node.demand.kind != "argument"])
     on_the_way = [each for node in highlights for each in _ancestors(node) if not _is_plumbing(each)]
     # A loop's first round read the file, but it must not stand in for the round whose value the subject read.
     nearest = (groups[_key(node)][0] for node in entered)

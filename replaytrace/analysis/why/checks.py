@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator
 
 from replaytrace.analysis.why.calls import called_name
 from replaytrace.analysis.why.demands import CONTROL, DATA, MOST_RUNS, Demand
-from replaytrace.analysis.why.runs import Run, Runs
+from replaytrace.analysis.why.facts import Binding
+from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Statement
+from replaytrace.analysis.why.values import Values, type_name
 
 type Edges = Iterator[tuple[Demand, float]]
 
 _NOT_RAISED = re.compile(r"DID NOT RAISE|\w not raised")
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
-_REDIRECTION = re.compile(r"redirect_std(out|err)|sys\.std(out|err)")
+_REDIRECTION = re.compile(r"redirect_std(out|err)|sys\.std(out|err)\b[^(]*=|(patch|setattr)\(.*std(out|err)")
 _MOST_GUARDS = 3
+_STEPS_TO_RAISE_AGAIN = 100_000
 
 
 def expected_exception(runs: Runs, failure: Demand) -> Edges:
@@ -47,6 +50,29 @@ def expected_exception(runs: Runs, failure: Demand) -> Edges:
         yield Demand(branch, "branch", "", note="it went around a raise"), DATA if fitting else CONTROL
 
 
+def raised_again(runs: Runs, values: Values, step: int) -> Run | None:
+    """Return the last `raise` that chose to pass on the failure of a step, after a handler had caught it."""
+    trace = runs.trace
+    failure = next((each for each in trace.failures if each.step == step), None)
+    end = next((test.end_step for test in trace.tests if test.id == failure.test), trace.steps) if failure else step
+    end = min(end, step + _STEPS_TO_RAISE_AGAIN)
+    raises = frozenset(
+        statement
+        for module in runs.modules_between(step + 1, end - 1)
+        for statement in module.source.statements
+        if isinstance(statement.node, ast.Raise)
+    )
+    for place in itertools.islice(runs.places(raises, Place(end, 0), None, step + 1), MOST_RUNS) if failure else ():
+        run = runs.run(place)
+        match run.statement.node, run.statement.parent:
+            case ast.Raise(ast.Name() as name), _ if (value := values.of(name, run)) and failure:
+                if type_name(value) == failure.type.rpartition(".")[2]:
+                    return run
+            case ast.Raise(None), Statement(node=ast.If()) if runs.at(place.step)[3] == runs.at(step)[3]:
+                return run
+    return None
+
+
 def _newest(runs: Runs, statements: list[Statement], reader: Run, floor: int) -> list[Run]:
     found = (runs.last(frozenset({each}), reader.end, None, floor) for each in statements if runs.blocks_of(each))
     return sorted(filter(None, found), key=lambda run: run.end, reverse=True)
@@ -66,8 +92,10 @@ def captured_output(runs: Runs, node: ast.Call | ast.Attribute, reader: Run) -> 
         drains = frozenset(s for s in nearby if name in map(called_name, reader.module.facts(s).calls))
         floor = earlier.end.step if (earlier := runs.last(drains, reader.start, reader.call)) else floor
     elif name == "getvalue":
-        redirects = frozenset(s for s in nearby if _REDIRECTION.search(reader.module.source.line(s.line)))
-        places = list(itertools.islice(runs.places(redirects, reader.start, reader.call), 2))
+        # A helper of the same file may have made the redirection.
+        source = reader.module.source
+        redirects = frozenset(s for s in source.statements if _REDIRECTION.search(source.line(s.line)))
+        places = list(itertools.islice(runs.places(redirects, reader.start, None, reader.call), 2))
         if not places:
             return
         floor = places[-1].step
@@ -83,7 +111,10 @@ def captured_output(runs: Runs, node: ast.Call | ast.Attribute, reader: Run) -> 
     for _ in range(MOST_RUNS):
         if not (run := runs.last(writers, before, None, floor)):
             return
-        yield Demand(run, "statement", "", note="it wrote to the captured output"), DATA
+        # The result of a recorded function such as `echo` does not lead to what it was given.
+        given = [part for call in filter(writes, run.facts.calls) for part in (call, *call.args)]
+        binding = Binding(ast.Tuple(given, ast.Load()))
+        yield Demand(run, "statement", "", binding=binding, note="it wrote to the captured output"), DATA
         before = run.start
 
 

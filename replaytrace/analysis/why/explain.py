@@ -4,10 +4,11 @@ import ast
 import difflib
 import itertools
 import threading
+from functools import partial
 
 from replaytrace.analysis.why.chain import links, select
 from replaytrace.analysis.why.demands import Demand
-from replaytrace.analysis.why.rarity import Rarity
+from replaytrace.analysis.why.rarity import distinctive
 from replaytrace.analysis.why.reads import Context
 from replaytrace.analysis.why.result import Explanation
 from replaytrace.analysis.why.runs import Place, Run, Runs
@@ -67,7 +68,7 @@ def why(
         found = slicer.follow(start, _NODES_FOR_SLICE)
     else:
         found = slicer.follow(start, _NODES_FOR_CHAIN, _BYTES_FOR_CHAIN * max(1, limit / 12))
-    groups, omitted = select(found, limit, Rarity(slicer.runs, moment.step).share)
+    groups, omitted = select(found, limit, partial(distinctive, slicer.runs, moment.step))
     chain = links(slicer, found, groups)
     if not value and name is not None and start and start[0][0].kind == "mutation" and not start[0][0].doubt:
         value = slicer.value_of(start[0][0]) if start[0][0].binding and not start[0][0].path else ""

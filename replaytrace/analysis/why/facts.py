@@ -209,6 +209,12 @@ class Module:
             self._variables[owner, name] = Variable(owner, binders, is_parameter)
         return self._variables[owner, name]
 
+    def mentions(self, name: str) -> list[Statement]:
+        """Return the statements that use a name, as a variable or as an attribute."""
+        lines = (number for number, text in enumerate(self.source.lines, 1) if name in text)
+        statements = dict.fromkeys(statement for line in lines for statement in self.source.at(line))
+        return [s for s in statements if any(name in (getattr(n, "attr", 0), getattr(n, "id", 0)) for n in s.walk())]
+
     def loops_changing(self, name: str, scope: Statement | None) -> list[Statement]:
         """Return the loops of a function or module whose bodies assign a name, or write to its object."""
         if scope not in self._loops:

@@ -3,17 +3,25 @@
 import ast
 import itertools
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from typing import NamedTuple
 
 from replaytrace.analysis.why.calls import Calls, argument, called_name, default_of
 from replaytrace.analysis.why.demands import CONTROL, DATA, MOST_RUNS, PASSING, Demand
 from replaytrace.analysis.why.facts import Binding, Module, Variable, Write
 from replaytrace.analysis.why.runs import Place, Run, Runs
 from replaytrace.analysis.why.syntax import Function, Statement
-from replaytrace.analysis.why.values import Values, type_name
+from replaytrace.analysis.why.values import Values, child, type_name
 from replaytrace.log.model import Value
 
 type Edges = Iterator[tuple[Demand, float]]
+
+
+class _Assignments(NamedTuple):
+    """The statements that set a shared attribute of one name."""
+
+    in_classes: frozenset[Statement]
+    from_outside: frozenset[Statement]
 
 
 class Names:
@@ -23,6 +31,7 @@ class Names:
         self.runs = runs
         self.values = values
         self.calls = calls
+        self._assignments = cache(self._find_assignments)
 
     def definitions(self, name: str, run: Run, wide: bool = False, module: Module | None = None) -> Edges:
         """With `module`, the name is a global of that module."""
@@ -143,6 +152,27 @@ class Names:
                 if not turn and loop not in reader.statement.ancestors():
                     yield Demand(header, "branch", "", note="the loop ran no turn"), DATA
 
+    def left_empty(self, attribute: str, reader: Run) -> Edges:
+        """The branches that kept an attribute's container empty, by going around a write or the call of its method."""
+        module = reader.module
+        stores: set[Statement] = set()
+        writers: set[Statement] = set()
+        for statement in module.mentions(attribute):
+            for write in module.facts(statement).writes:
+                target = write.target.value if isinstance(write.target, ast.Subscript) else write.target
+                if getattr(target, "attr", "") == attribute:
+                    (stores if write.replaces and target is write.target else writers).add(statement)
+        if not writers or not (made := self.runs.last(frozenset(stores), reader.start, None)):
+            return
+        for writer in sorted(writers, key=lambda statement: statement.line):
+            callers = module.mentions(getattr(writer.scope.node, "name", "")) if writer.scope else []
+            for skipped in ([writer], callers):
+                guards = frozenset(guard for statement in skipped for guard in module.facts(statement).guards)
+                if branch := self.runs.last(guards, reader.start, None, made.end.step):
+                    if not self.runs.last(frozenset(skipped), reader.start, None, made.end.step):
+                        yield Demand(branch, "branch", "", note=f"it went around a change of .{attribute}"), DATA
+                    break
+
     def _call_that_made(self, name: str, variable: Variable, reader: Run) -> int | None:
         """The call whose argument a closure holds."""
         assert variable.owner is not None
@@ -167,7 +197,7 @@ class Names:
         if site is None:
             return
         run, nodes = site
-        bindings = [argument(node, function, name) for node in nodes]
+        bindings = [argument(node, function, name) or self._unpacked(node, run, name, call) for node in nodes]
         doubt = "it calls the function more than once" if len(bindings) > 1 else ""
         for binding in bindings or [None]:
             if binding is None:
@@ -177,6 +207,24 @@ class Names:
             elif made := self._definition_run(function, call):
                 binding = Binding(default_of(function, name))
                 yield Demand(made, "argument", name, binding=binding, callee=call, note="the default value"), DATA
+
+    def _unpacked(self, node: ast.expr, run: Run, name: str, call: int) -> Binding | None:
+        """The item of `*args` or `**kwargs` that a parameter got, if its key or its value singles it out."""
+        if not isinstance(node, ast.Call):
+            return None
+        for given in (keyword.value for keyword in node.keywords if not keyword.arg):
+            if child(self.values.of(given, run), f"[{name!r}]"):
+                return Binding(ast.Subscript(given, ast.Constant(name), ast.Load()))
+        taken = self.values.variable(name, call, False)
+        fitting = [
+            ast.Subscript(given.value, ast.Constant(index), ast.Load())
+            for given in node.args
+            if isinstance(given, ast.Starred) and taken and (items := self.values.of(given.value, run))
+            for index, (_, item) in enumerate(items.children)
+            if _same(item, taken)
+        ]
+        plain = (self.values.of(given, run) for given in node.args if not isinstance(given, ast.Starred))
+        return Binding(fitting[0]) if len(fitting) == 1 and not any(_same(each, taken) for each in plain) else None
 
     def _definition_run(self, function: Statement, call: int) -> Run | None:
         places = self.runs.places(frozenset({function}), Place(call, 0), None)
@@ -194,7 +242,7 @@ class Names:
             module = self._module(dotted, name)
             found = [demand for demand, _ in self.definitions(name, run, module=module)] if module else []
         else:
-            binders = frozenset(self._class_variables.get(name, ()))
+            binders = self._assignments(name).in_classes
             own = frozenset(
                 b for b in binders if b.scope and getattr(b.scope.node, "name", "") in owner.type + owner.text
             )
@@ -202,7 +250,7 @@ class Names:
             found = [demand for demand, _ in self._bound(name, binder)] if binder else []
         if found:
             since = found[0].run.end.step
-            places = self.runs.places(frozenset(self._attribute_stores.get(name, ())), run.start, None, since)
+            places = self.runs.places(self._assignments(name).from_outside, run.start, None, since)
             for place in itertools.islice(places, MOST_RUNS):
                 store = self.runs.run(place)
                 for write in store.facts.writes:
@@ -212,6 +260,23 @@ class Names:
                         yield Demand(store, "mutation", ast.unparse(target), (), write.binding, write, target)
                         return
         yield from found
+
+    def hidden_attribute(self, name: str, owner: Value, run: Run) -> Iterator[Demand]:
+        """The store to an attribute that the log cannot see, such as one of an object that is also an `int`."""
+        stores = {
+            statement: write
+            for statement in run.module.mentions(name)
+            for write in run.module.facts(statement).writes
+            if write.replaces and getattr(write.target, "attr", "") == name
+        }
+        for place in itertools.islice(self.runs.places(frozenset(stores), run.start, None), MOST_RUNS):
+            store = self.runs.run(place)
+            write = stores[store.statement]
+            base = self.values.of(write.target.value, store) if isinstance(write.target, ast.Attribute) else None
+            if base and base.type == owner.type and _same(base, owner):
+                doubt = "" if owner.id is not None else "it may have set that of an equal object"
+                yield Demand(store, "mutation", ast.unparse(write.target), (), write.binding, write, doubt=doubt)
+                return
 
     def hidden_changes(self, name: str, value: Value, run: Run) -> Iterator[Demand]:
         """Calls of methods on an object whose inside the log cannot see, such as a `StringIO`."""
@@ -240,31 +305,20 @@ class Names:
     def _fields(self) -> dict[str, tuple[str, ...]]:
         return {kind.name.rpartition(".")[2]: kind.fields for kind in self.runs.trace.definitions.types if kind.fields}
 
-    @cached_property
-    def _class_variables(self) -> dict[str, list[Statement]]:
-        found: dict[str, list[Statement]] = {}
-        for module, statement in self._statements():
-            if statement.scope and isinstance(statement.scope.node, ast.ClassDef):
-                for name, binding in module.facts(statement).bindings.items():
-                    found.setdefault(name, []).extend([statement] * bool(binding.value))
-        return found
-
-    @cached_property
-    def _attribute_stores(self) -> dict[str, list[Statement]]:
-        found: dict[str, list[Statement]] = {}
-        for module, statement in self._statements():
-            for write in module.facts(statement).writes:
-                if isinstance(write.target, ast.Attribute) and getattr(write.target.value, "id", "") != "self":
-                    found.setdefault(write.target.attr, []).append(statement)
-        return found
-
-    def _statements(self) -> Iterator[tuple[Module, Statement]]:
-        for module in self.runs.modules():
-            for statement in module.source.statements:
-                if isinstance(statement.node, ast.Assign | ast.AnnAssign | ast.AugAssign) and self.runs.blocks_of(
-                    statement
-                ):
-                    yield module, statement
+    def _find_assignments(self, name: str) -> _Assignments:
+        in_classes, from_outside = set(), set()
+        for module in self.runs.modules(name):
+            for statement in filter(self.runs.blocks_of, module.source.statements):
+                node = statement.node
+                if not isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) or not node.value:
+                    continue
+                facts = module.facts(statement)
+                if statement.scope and isinstance(statement.scope.node, ast.ClassDef) and name in facts.bindings:
+                    in_classes.add(statement)
+                for target in (write.target for write in facts.writes if isinstance(write.target, ast.Attribute)):
+                    if target.attr == name and getattr(target.value, "id", "") != "self":
+                        from_outside.add(statement)
+        return _Assignments(frozenset(in_classes), frozenset(from_outside))
 
 
 _TRANSPARENT = (

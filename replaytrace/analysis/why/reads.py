@@ -13,12 +13,13 @@ from replaytrace.analysis.why.heap import Heap
 from replaytrace.analysis.why.names import Names
 from replaytrace.analysis.why.runs import Run, Runs
 from replaytrace.analysis.why.syntax import Comprehension
-from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, index_of, type_name
+from replaytrace.analysis.why.values import ANY, SEQUENCES, Values, child, index_of, type_name
 from replaytrace.log.model import GENERATOR, RESUMABLE
 
 type Edges = Iterator[tuple[Demand, float]]
 
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.BinOp)
+_EMPTY = ("[]", "{}", "set()")
 _COPIES = ("list", "tuple", "dict", "copy", "deepcopy")
 
 
@@ -173,6 +174,8 @@ class Reads:
         yield from ((write, cost + far) for write, far in captured_output(self.runs, node, at.run))
         selector = self.values.selector(node, at.run)
         owner = self.values.of(node.value, at.run)
+        if (held := child(owner, selector)) and held.text in _EMPTY and path != (IDENTITY,):
+            yield from ((branch, cost + far) for branch, far in self.names.left_empty(node.attr, at.run))
         if owner and all(label != selector for label, _ in owner.children):
             shared = list(self.names.shared_attribute(node.attr, owner, at.run))
             for demand in shared:
@@ -180,6 +183,9 @@ class Reads:
                 changes, rest = self.heap.changes(ast.unparse(node), value, path, at.run, 0) if value else ([], path)
                 yield from ((change, cost + DATA) for change in changes)
                 yield replace(demand, path=rest), cost + DATA
+            if not shared and not owner.children:
+                hidden = self.names.hidden_attribute(node.attr, owner, at.run)
+                yield from ((replace(demand, path=path), cost + DATA) for demand in hidden)
             if not owner.cut or shared:
                 yield from self.of(node.value, at, (IDENTITY,) if shared else (), cost)
                 return

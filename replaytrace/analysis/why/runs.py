@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +75,7 @@ class Runs:
         self._by_file: dict[str, list[Block]] = {}
         for block in trace.blocks:
             self._by_file.setdefault(block.code.file, []).append(block)
+        self._source_bytes = cache(trace.source_bytes)
         self.columns = lru_cache(maxsize=48)(self._columns)
         self.mask = lru_cache(maxsize=512)(self._mask)
         self._others = lru_cache(maxsize=512)(self._mask_of_others)
@@ -83,7 +84,7 @@ class Runs:
         """None if the recording has no source for it that parses."""
         if file not in self._modules:
             try:
-                data = self.trace.source_bytes(file)
+                data = self._source_bytes(file)
                 module = None if data is None else Module(Source(file, data))
             except (SyntaxError, ValueError, RecursionError):
                 module = None
@@ -95,9 +96,11 @@ class Runs:
                     self._blocks_of.setdefault(statement, []).append(block.id)
         return self._modules[file]
 
-    def modules(self) -> Iterator[Module]:
-        """Yield the recorded modules whose source can be parsed."""
-        return (module for file in self._by_file if (module := self.module(file)))
+    def modules(self, mentioning: str = "") -> Iterator[Module]:
+        """Yield the recorded modules whose source can be parsed, without parsing those that lack a text."""
+        wanted = mentioning.encode() if mentioning.isascii() else b""
+        files = (file for file in self._by_file if not wanted or wanted in (self._source_bytes(file) or b""))
+        return (module for file in files if (module := self.module(file)))
 
     def modules_between(self, first: int, last: int) -> list[Module]:
         """Return the modules whose code ran in a range of steps."""

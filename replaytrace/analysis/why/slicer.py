@@ -9,8 +9,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from replaytrace.analysis.why.checks import expected_exception
-from replaytrace.analysis.why.demands import ADDRESS, CONTROL, DATA, IDENTITY, MOST_RUNS, OTHER_ITEM, Demand, Path
+from replaytrace.analysis.why.checks import expected_exception, raised_again
+from replaytrace.analysis.why.demands import (
+    ADDRESS,
+    CONTROL,
+    DATA,
+    IDENTITY,
+    MOST_RUNS,
+    OTHER_ITEM,
+    PASSING,
+    Demand,
+    Path,
+)
 from replaytrace.analysis.why.inputs import Inputs, Owned
 from replaytrace.analysis.why.reads import Context, Edges, Reads
 from replaytrace.analysis.why.runs import OutOfWorkError, Place, Run, Runs
@@ -121,6 +131,8 @@ class Slicer:
             return
         if demand.kind == "failure":
             yield from expected_exception(self.runs, demand)
+            if again := raised_again(self.runs, self.values, run.end.step):
+                yield replace(demand, run=again), PASSING
         if isinstance(node, ast.For | ast.AsyncFor) and demand.kind in ("assignment", "mutation", "branch"):
             yield from self._turn(run, node, (IDENTITY,) if demand.kind == "branch" else path, demand.wide)
             return
