@@ -56,6 +56,17 @@ def net(price):
 def tax_of(price):
     return net(price)
 
+def first_price(words):
+    error, found = None, []
+    for word in words:
+        try:
+            found.append(int(word))
+        except ValueError as caught:
+            error = caught
+    if error:
+        raise error
+    return found[0]
+
 def stars(score):
     label = "rating"
     count = score - 1
@@ -70,6 +81,13 @@ def test_atlas():
 
 def test_lexicon():
     assert len(shelve([Book("atlas"), Book("lexicon")])) == 2
+
+def test_shown():
+    book, count = Book("atlas"), 2
+    assert book.title == f"{count}"
+
+def test_raised_again():
+    assert first_price(["free", "3"]) == 3
 
 def test_one():
     assert rate("tea") == 2
@@ -109,6 +127,8 @@ def test_each_failure_of_a_run_leads_to_its_own_cause(ws: Workspace) -> None:
     shelved = sources("test_lexicon")
     assert 'KINDS = {"atlas": "reference"}' in shelved[:3]
     assert "short = self.title[:10]" not in shelved, "only pytest called __repr__"
+    assert "short = self.title[:10]" not in sources("test_shown"), "the test's own conversion was of a number"
+    assert "if error:" in sources("test_raised_again"), "it ran after the exception was first raised"
     assert sources("test_two")[0] == '"milk": 30,'
     assert sources("test_key")[0] == 'KINDS = {"atlas": "reference"}'
     assert sources("test_attribute")[0] == "self.items = []"
@@ -163,6 +183,26 @@ def test_an_edit_that_no_passing_test_reached_is_not_confirmed(ws: Workspace) ->
     assert "but no passing test reaches the line" in found.suspects[0].evidence[0].summary
     assert found.experiments == found.planned, "such an edit does not end the search"
     assert rankings[0].experiments == 0 < rankings[-1].experiments
+
+
+def test_a_branch_that_the_passing_tests_take_either_way_is_not_confirmed(ws: Workspace) -> None:
+    ws.write("tags.py", "def tag(text):\n    if text == 'x':\n        return text.upper()\n    return text\n")
+    ws.write(
+        "test_tags.py",
+        """
+        import pytest
+        from tags import tag
+
+        @pytest.mark.parametrize("text", ["1", "2", "3", "y"])
+        def test_tag(text):
+            assert tag(text) == text.upper()
+        """,
+    )
+    found = localize(Trace(ws.record(*PYTEST, code=1)), budget=SECONDS, trials=1)
+    (inverted,) = [each for suspect in found.suspects for each in suspect.evidence if each.kind == "mutation"]
+    assert "!=" in inverted.summary
+    assert inverted.summary.endswith("but those pass either way")
+    assert not any(suspect.confirmed for suspect in found.suspects)
 
 
 @pytest.mark.slow

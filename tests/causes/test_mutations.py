@@ -31,6 +31,13 @@ def mutants(text: str) -> list[str]:
         ("return 'é' + name", "return 'é' + name.lower()"),
         ("return f'{name}!'", "return f'{name.upper()}!'"),
         ("return (n +\n    total)", "return (n -\n    total)"),
+        ("return total", "return bool(total)"),
+        ("return name.strip()", 'return name.strip(" ")'),
+        ("return items.rows", "return items"),
+        ("return isinstance(name, bytes)", "return isinstance(name, (bytes, str))"),
+        ("return isinstance(name, Sized)", "return isinstance(name, Sized) and not isinstance(name, str)"),
+        ("return match('[0-9]{6}', name)", "return match('[0-9]{1,6}', name)"),
+        ("return match('<(.*)>', name)", "return match('<(.*?)>', name)"),
         ("total = n\nreturn total", "total += n\nreturn total"),
         ("while n:\n    total += n", "while n:\n    total += n\n    n -= 1"),
         ("for n in items:\n    total += n\n    return total", "for n in items:\n    total += n\nreturn total"),
@@ -40,6 +47,22 @@ def mutants(text: str) -> list[str]:
 def test_a_slip_is_undone(wrong: str, right: str) -> None:
     wrong, right = (f"def f(items, total, n, name):\n{textwrap.indent(body, '    ')}\n" for body in (wrong, right))
     assert right in mutants(wrong)
+
+
+@pytest.mark.parametrize(
+    ("condition", "inverses"),
+    [
+        ("n", {"not n"}),
+        ("not items", {"items"}),
+        ("n == total", {"n != total", "not n == total"}),
+        ("name is not None", {"name is None", "not name is not None"}),
+        ("n and not total", {"not (n and not total)"}),
+    ],
+)
+def test_the_mutations_that_turn_a_whole_branch_round(condition: str, inverses: set[str]) -> None:
+    source = Source("app.py", f"if {condition}:\n    pass\n".encode())
+    found = mutations(source.statements[0], Vocabulary(source, None, TYPES))
+    assert {mutation.text for mutation in found if mutation.inverts} == inverses
 
 
 def test_nearly_all_mutants_of_real_code_compile() -> None:

@@ -54,6 +54,8 @@ class Candidate:
     """Its places in the slices, the nearest first."""
     users: list[int] = field(default_factory=list)
     """If it ran before the tests, the blocks that use what it defined."""
+    readers: list[Statement] = field(default_factory=list)
+    """If it stands outside any function, the statements that read what it defined."""
     signals: dict[str, float] = field(default_factory=dict)
     remarks: dict[Kind, str] = field(default_factory=dict)
     """What to tell the user about its signals."""
@@ -101,7 +103,8 @@ def find_candidates(survey: Survey, runs: Runs) -> list[Candidate]:
         found[statement].signals["missing"], found[statement].remarks["missing"] = 1, reason
     for statement, candidate in found.items():
         if not candidate.failing:
-            _borrow_contrast(candidate, used.get(statement, ("", []))[1], found)
+            candidate.readers = used.get(statement, ("", []))[1]
+            _borrow_contrast(candidate, candidate.readers, found)
     candidates = [each for each in found.values() if each.nodes or _does_something(each.statement)]
     # Everything depends on `if __name__ == "__main__"`, and the `main()` in it. Any edit of them avoids the failure.
     return [each for each in candidates if not _starts_the_program(each.statement)]

@@ -107,7 +107,7 @@ def where_missing(runs: Runs, failure: Failure, nodes: list[Node]) -> dict[State
     kind, name = match.groups()
     found: dict[Statement, tuple[str, str]] = {}
     elsewhere = False
-    for module in runs.modules():
+    for module in runs.modules(name):
         for statement in module.source.statements:
             facts = module.facts(statement) if isinstance(statement.node, ast.Assign | ast.AnnAssign) else None
             if facts and any(getattr(write.target, "attr", "") == name for write in facts.writes):
@@ -116,7 +116,7 @@ def where_missing(runs: Runs, failure: Failure, nodes: list[Node]) -> dict[State
                 guards = [guard for guard in facts.guards if own and runs.blocks_of(guard)]
                 found |= dict.fromkeys(guards, (module.source.file, f"it decides whether `.{name}` is set"))
     # If another class has the attribute, the object is likelier to be the wrong one than to be incomplete.
-    for module in () if found or elsewhere else runs.modules():
+    for module in () if found or elsewhere else runs.modules(kind):
         for owner in (s for s in module.source.statements if isinstance(s.node, ast.ClassDef) and s.node.name == kind):
             body = next((s for s in owner.children if getattr(s.node, "name", "") == "__init__"), owner)
             stores = [s for s in body.children if isinstance(s.node, ast.Assign | ast.AnnAssign) and runs.blocks_of(s)]

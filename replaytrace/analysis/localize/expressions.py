@@ -72,7 +72,23 @@ _WRAPPERS: dict[Sort, list[tuple[str, float]]] = {
     "mapping": [("dict({})", 0.3), ("{atom}.items()", 0.25), ("{atom}.values()", 0.25)],
     "object": [("list({})", 0.2)],
 }
+_PATTERN_SIGN = re.compile(r"\\[dswb]|\(\?|[\].)][*+{]|\[\w-\w")
+_PATTERN_PART = re.compile(r"(?P<set>\\[dsw]|\[\^?\]?(?:\\.|[^\]\\])*\])|\\.|\{(?:\d*,)?(?P<count>\d+)\}|[*+]\??|\$")
+_OTHER_REPEATS = {"*": ["+", "*?"], "+": ["*", "+?"], "*?": ["*"], "+?": ["+"], "$": ["", r"\Z"]}
+_MOST_PATTERNS = 24
 _ATOMS = (ast.Name, ast.Constant, ast.Call, ast.Attribute, ast.Subscript, ast.List, ast.Dict, ast.Set, ast.JoinedStr)
+
+
+def _other_patterns(text: str) -> Iterator[tuple[str, float]]:
+    """If a text looks like a regular expression, yield it with one class of characters or one count changed."""
+    for part in _PATTERN_PART.finditer(text) if _PATTERN_SIGN.search(text) else ():
+        if part["count"]:
+            others = [f"{{1,{part['count']}}}", f"{{{part['count']},}}"]
+        elif part["set"]:
+            others = [r"[\s\S]", r"\W" if part[0] == r"\s" else r"\S"]
+        else:
+            others = _OTHER_REPEATS.get(part[0], [])
+        yield from ((text[: part.start()] + other + text[part.end() :], 0.55) for other in others)
 
 
 def other_operators(symbol: str) -> Iterator[tuple[str, float]]:
@@ -119,6 +135,7 @@ class Rewriter:
         if isinstance(node, ast.Name):
             yield from self._name(node)
         elif isinstance(node, ast.Attribute):
+            yield self.keep(node.value, 0.4)
             for other in self.words.attributes(node):
                 yield Rewrite(f"{self.atom(node.value)}.{other}", 0.65)
         if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
@@ -234,6 +251,7 @@ class Rewriter:
                 others += [(value[:i] + value[i + 1 :], 0.4) for i in range(len(value))]
             else:
                 others += [(value[1:], 0.4), (value[:-1], 0.4)]
+            others += itertools.islice(_other_patterns(value), _MOST_PATTERNS)
         elif value is None:
             others = [(0, 0.4), (False, 0.35), (True, 0.3), ("", 0.3), ([], 0.3)]
         for other, plausibility in others:
@@ -251,6 +269,8 @@ class Rewriter:
             yield from (Rewrite(f"{base}.{other}", 0.45) for other in self.words.attributes(node, 5))
         elif isinstance(node, ast.Name):
             yield from (Rewrite(other, 0.8 if i == 0 else 0.6) for i, other in enumerate(related(name)))
+            if name == self.words.class_name:
+                yield Rewrite("type(self)", 0.6)
             functions = self.words.functions
             if any(function.name == name for function in functions):
                 fitting = [f for f in functions if len(f.args.args) == len(call.args)]
@@ -277,6 +297,11 @@ class Rewriter:
             yield from (Rewrite(f"range({other}, {texts[0]})", 0.25) for other in self._numbers())
         elif (name, len(texts)) in (("enumerate", 1), ("round", 1), ("pop", 0), ("split", 1), ("get", 1)):
             yield from (Rewrite(f"{callee}({', '.join([*texts, extra])})", 0.45) for extra in "012")
+        elif name in ("strip", "lstrip", "rstrip", "split") and not texts:
+            yield Rewrite(f'{callee}(" ")', 0.4)
+        elif name == "isinstance" and len(texts) == 2 and (kind := self.words.builtin_type(texts[0])):
+            yield Rewrite(f"isinstance({texts[0]}, ({texts[1]}, {kind}))", 0.5)
+            yield Rewrite(f"{self.text(node)} and not isinstance({texts[0]}, {kind})", 0.5, True)
         if len(texts) == 1 and any(function.name == name for function in self.words.functions):
             yield Rewrite(f"{callee}({self.text(node)})", 0.2)
 
@@ -367,6 +392,8 @@ class Rewriter:
                 yield Rewrite(f"{atom}[{other}]", 0.12)
         if isinstance(parent, ast.Assign) and isinstance(target := parent.targets[0], ast.Name) and "number" in sorts:
             yield from (Rewrite(f"{pick}({target.id}, {text})", 0.25) for pick in ("max", "min"))
+        if isinstance(parent, ast.Return | ast.Assign):
+            yield from (Rewrite(f"{kind}({text})", 0.3) for kind in ("bool", "str"))
         if isinstance(parent, ast.Return) and not isinstance(node, ast.Name):
             yield from (Rewrite(name, 0.3) for name in self.variables)
 

@@ -13,6 +13,7 @@ from replaytrace.analysis.why.syntax import Function, Loop, Source, Statement, s
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Delete)
 _JUMPS = (ast.Return, ast.Break, ast.Continue, ast.Raise)
 _OPERANDS_OF = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Await, ast.Starred)
+_NEGATED: dict[type[ast.cmpop], ast.cmpop] = {ast.NotEq: ast.Eq(), ast.IsNot: ast.Is(), ast.NotIn: ast.In()}
 # A table of data would otherwise use up the whole budget.
 _MOST_NODES = 120
 
@@ -34,6 +35,15 @@ class Mutation:
     @property
     def added_lines(self) -> int:
         return self.text.count("\n") - self.source.text.count("\n", self.start, self.end)
+
+    @property
+    def inverts(self) -> bool:
+        """Whether it turns the whole condition of a branch round, so that every run of the line goes the other way."""
+        test = getattr(self.statement.node, "test", None)
+        if not isinstance(self.statement.node, ast.If) or not test or self.source.span(test) != (self.start, self.end):
+            return False
+        old, new = (_positive(text) for text in (self.source.segment(test), self.text))
+        return old[0] == new[0] and old[1] != new[1]
 
     def describe(self) -> str:
         """Describe the edit, as a phrase such as "changing `<` to `<=`"."""
@@ -299,6 +309,21 @@ class _Editor:
 
     def _ended(self, text: str) -> str:
         return text if text.endswith("\n") else text + self.source.newline
+
+
+def _positive(condition: str) -> tuple[str, bool]:
+    """A condition without its outermost negation, and whether it had one."""
+    try:
+        node = ast.parse(f"({condition})", mode="eval").body
+    except SyntaxError:
+        return condition, False
+    match node:
+        case ast.UnaryOp(ast.Not(), operand):
+            text, negated = _positive(ast.unparse(operand))
+            return text, not negated
+        case ast.Compare(left, [operator], right) if type(operator) in _NEGATED:
+            return ast.unparse(ast.Compare(left, [_NEGATED[type(operator)]], right)), True
+    return ast.unparse(node), False
 
 
 def _binds_tightly(child: ast.expr, parent: ast.AST) -> bool:

@@ -12,8 +12,10 @@ from pathlib import PurePath
 import numpy as np
 
 from replaytrace.analysis.why.calls import called_name
+from replaytrace.analysis.why.checks import raised_again
 from replaytrace.analysis.why.explain import failure_step
 from replaytrace.analysis.why.runs import Run, Runs
+from replaytrace.analysis.why.values import Values
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log.model import BRANCHES, Block, Moment
 from replaytrace.log.text import count
@@ -25,6 +27,7 @@ _SETTLED_STEPS = 300
 _TAIL_STEPS = 200_000
 _MOST_CALLS = 60
 _TO_TEXT = ("repr", "str", "format", "ascii")
+_SCALARS = ("NoneType", "bool", "int", "float", "str", "bytes")
 
 
 @dataclass(eq=False)
@@ -84,8 +87,9 @@ class Survey:
         self.by_pytest = self.has_tests and any(note.payload["phase"] == "setup" for note in trace.annotations("test"))
         self.whole = Episode("the run", 0, self.horizon if self.has_tests else anchor + 1, True, anchor, self.endless)
         self.calls = [] if self.has_tests else self._contrasting_calls(anchor)
+        values = Values(runs)
         for test in self.tests:
-            test.failed_by = _start_of_report(runs, test) if test.failed and not test.endless else None
+            test.failed_by = _start_of_report(runs, values, test) if test.failed and not test.endless else None
         self._cover([self.whole, *self.tests, *self.calls])
         self.failing = [test for test in self.tests if test.failed] or [self.whole]
         self.passing = [test for test in self.tests if not test.failed]
@@ -222,19 +226,20 @@ class Survey:
         return named or path.stem in ("test", "tests") or (self.has_tests and path.parent.name in ("test", "tests"))
 
 
-def _start_of_report(runs: Runs, test: Episode) -> int | None:
+def _start_of_report(runs: Runs, values: Values, test: Episode) -> int | None:
     """pytest and unittest show the operands of a failed check, and so call `__repr__` before they raise."""
     if test.anchor is None or not (run := runs.last_of_step(test.anchor)):
         return None
+    if again := raised_again(runs, values, test.anchor):
+        return again.end.step + 1
     checks = isinstance(run.statement.node, ast.Assert) or any(
         called_name(c).startswith("assert") for c in run.facts.calls
     )
     depth = runs.at(test.anchor)[2]
-    # The check's own conversions to text come first.
-    own = sum(
-        isinstance(n, ast.FormattedValue) or (isinstance(n, ast.Call) and called_name(n) in _TO_TEXT)
-        for n in run.statement.walk()
-    )
+    # The check's own conversions to text come first. That of a built-in value runs no recorded code.
+    converted = [node.value for node in run.statement.walk() if isinstance(node, ast.FormattedValue)]
+    converted += [call.args[0] for call in run.facts.calls if called_name(call) in _TO_TEXT and call.args]
+    own = sum(not (value := values.of(node, run)) or value.type not in _SCALARS for node in converted)
     for part in runs.trace.scan(run.start.step, run.end.step + 1) if checks else ():
         entered = (part.depth == depth + 1) & (part.call == np.arange(part.first, part.first + len(part.call)))
         for row in np.flatnonzero(entered).tolist():

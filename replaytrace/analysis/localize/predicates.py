@@ -78,7 +78,9 @@ def _predicates(survey: Survey, episode: Episode, codes: set[int]) -> set[tuple[
     frames: dict[int, dict[str, str]] = defaultdict(dict)
     sites: list[Site] = []
     stop = episode.failed_by or episode.stop
-    for batch in batches(trace.step_log, max(episode.start, stop - _STEPS_EACH), stop, result_name=RESULT):
+    for batch in batches(
+        trace.step_log, max(episode.start, stop - _STEPS_EACH), stop, result_name=RESULT, own_only=True
+    ):
         sites = batch.sites
         wanted = np.array([site.code in codes and KINDS[site.kind :][:1] not in _SKIPPED for site in sites])
         rows = np.flatnonzero(wanted[batch.site])

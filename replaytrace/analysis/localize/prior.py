@@ -21,28 +21,29 @@ WEIGHTS = {
     "log of contrast": 5.0,
     "share of best contrast": 1.0,
     "all failures": 1.5,
-    "branch": 1.0,
-    "function's contrast": 1.0,
+    "branch": 2.7,
+    "function's contrast": 1.8,
     "outside the loop": -2.0,
     "slice": 1.0,
-    "near": 0.5,
-    "work": 1.0,
-    "condition": 0.3,
-    "pattern": 0.7,
-    "raise": -1.0,
+    "near": 1.2,
+    "work": 0.7,
+    "condition": 0.1,
+    "pattern": 0.9,
+    "raise": -1.5,
     "passes on": -1.0,
-    "forwards": -0.5,
+    "forwards": -0.6,
     "fed to the check": -2.0,
-    "reads anomaly": 0.7,
-    "makes anomaly": 0.5,
-    "function's name": 1.0,
-    "function's words": 0.5,
-    "line's words": 0.7,
-    "table entry": 1.5,
+    "reads anomaly": 1.5,
+    "makes anomaly": 1.0,
+    "function's name": 2.3,
+    "function's words": 1.5,
+    "line's words": 1.5,
+    "table entry": 1.9,
     "missing": 2.0,
-    "crash": 0.5,
+    "crash": 0.3,
     "recent": 2.0,
 }
+_OF_FUNCTION = ("function's contrast", "function's name", "function's words")
 _FILES_WITH_HISTORY = 8
 _TELLING = 0.4
 
@@ -56,6 +57,7 @@ def weigh(survey: Survey, runs: Runs, candidates: list[Candidate]) -> list[Candi
     _add_contrast(survey, code)
     _add_values(survey, runs, code)
     _add_words(survey, runs, code)
+    _add_readers(code)
     _add_crashes(survey, runs, code)
     _add_history(sorted(code, key=lambda candidate: -_log_odds(candidate)))
     best = max(map(_log_odds, candidates), default=0.0)
@@ -191,6 +193,15 @@ def _add_words(survey: Survey, runs: Runs, candidates: list[Candidate]) -> None:
         signals["line's words"] = by_line[candidate]
         nodes = [node for _, node in candidate.nodes]
         candidate.line, signals["table entry"] = entry_line(candidate.statement, nodes, words_in(texts), texts)
+
+
+def _add_readers(candidates: list[Candidate]) -> None:
+    """A table or a pattern outside any function counts as a part of the most suspect function that reads it."""
+    signals = {candidate.statement: candidate.signals for candidate in candidates}
+    for candidate in candidates:
+        readers = (signals[reader] for reader in candidate.readers if reader in signals)
+        shared = [{name: each.get(name, 0) for name in _OF_FUNCTION} for each in (candidate.signals, *readers)]
+        candidate.signals |= max(shared, key=lambda each: sum(WEIGHTS[name] * each[name] for name in each))
 
 
 def _add_crashes(survey: Survey, runs: Runs, candidates: list[Candidate]) -> None:

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from replaytrace.analysis.localize.batches import Batch, Checkpoints, Planned, choose_mutations
-from replaytrace.analysis.localize.candidates import Finding, find_candidates
+from replaytrace.analysis.localize.candidates import Candidate, Finding, find_candidates
 from replaytrace.analysis.localize.interventions import interventions
 from replaytrace.analysis.localize.judges import ChosenTests, Effect, Judge, WholeRun, effect_of_outcome
 from replaytrace.analysis.localize.outcomes import Survey
@@ -36,6 +36,7 @@ _FOR_CHOOSING, _FOR_MUTATIONS = 0.05, 0.85
 _RIVALS_STRICT, _RIVALS_LOOSE = 0.7, 0.45
 _VERIFIED = 3
 _PATIENCE = 50
+_BLIND = 2
 # A wrong line can often be edited to make up for the faulty one, so a confirmed line needs this share of the suspicion.
 _CLEAR_LEAD = 0.6
 
@@ -106,6 +107,7 @@ class _Search:
         """Mutations of lower priority are not worth trying."""
         self.strict = True
         self.cut: list[Planned] = []
+        self.unchecked: set[Candidate] = set()
         self.runs = Runs(trace, check=lambda: check_cancel(cancel))
         self.survey = Survey(self.runs, None if at is None else trace.resolve(at).step)
         self.candidates = weigh(self.survey, self.runs, find_candidates(self.survey, self.runs))
@@ -231,12 +233,16 @@ class _Search:
 
     def _note(self, planned: Planned, effect: Effect, judge: Judge) -> None:
         mutation, survey = planned.mutation, self.survey
-        tested = effect.witnesses > 0 or not survey.passing
+        # Passing tests that run a branch the other way round, and still pass, do not check it.
+        if not effect.breaks and effect.witnesses > _BLIND * effect.fixes and mutation.inverts:
+            self.unchecked.add(planned.candidate)
+        unchecked = planned.candidate in self.unchecked
+        tested = (effect.witnesses > 0 and not unchecked) or not survey.passing
         clean = effect.share == 1 and tested
         patch = mutation.patch(self.trace.short(mutation.source.file).lstrip("/"))
-        evidence = Evidence(
-            "mutation", f"{mutation.describe()} {effect.summary}", "", effect.fixes, effect.breaks, patch
-        )
+        summary = f"{mutation.describe()} {effect.summary}"
+        summary += ", but those pass either way" if unchecked and not effect.breaks else ""
+        evidence = Evidence("mutation", summary, "", effect.fixes, effect.breaks, patch)
         if (strength := strength_of(effect, mutation.plausibility, tested, judge.strict)) > 0:
             promising = clean if survey.has_tests else effect.fixes > 0
             planned.candidate.findings.append(Finding(mutation.line, strength, evidence, promising))

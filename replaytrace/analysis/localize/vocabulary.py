@@ -1,6 +1,7 @@
 """What a mutation may put in place of something else: the names and constants nearby, and related functions."""
 
 import ast
+import builtins
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Literal
@@ -82,6 +83,7 @@ class Vocabulary:
         self._types = types
         self.statements = list(scope.descendants()) if scope else [s for s in source.statements if not s.scope]
         owners = [s for s in (scope, *scope.ancestors()) if isinstance(s.node, Function)] if scope else []
+        self.class_name = getattr(scope.scope.node, "name", "") if scope and scope.scope else ""
         self._nodes = [node for statement in self.statements for node in statement.walk()]
         visible = [node for owner in owners for s in (owner, *owner.descendants()) for node in s.walk()]
         self._bound: dict[str, int] = {}
@@ -139,6 +141,11 @@ class Vocabulary:
         """Return the kind of value that a variable held in the recording, if that is known."""
         known = self._types.get(name, "NoneType")
         return None if known == "NoneType" else SORT_OF_TYPE.get(known, "object")
+
+    def builtin_type(self, name: str) -> str | None:
+        """Return the type of value that a variable held in the recording, if it has a built-in name."""
+        known = self._types.get(name, "")
+        return known if hasattr(builtins, known) else None
 
     @cached_property
     def constants(self) -> list[object]:
