@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 
 from replaytrace.query.text import printable, short_path, shorten
@@ -160,3 +162,9 @@ class progress:
             self._shown = bar, bar.add_task(self._label)
             bar.start()
         self._shown[0].update(self._shown[1], completed=done, total=total)
+
+
+def collect_seldom() -> None:
+    """Spare a command that keeps many syntax trees the garbage collector's passes over them, also those at exit."""
+    gc.set_threshold(2_000_000)
+    atexit.register(gc.freeze)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
@@ -34,8 +33,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Run the command, and return its exit status."""
-    # Collecting at the usual rate spends a quarter of the time on syntax trees, which are never garbage.
-    gc.set_threshold(200_000)
+    common.collect_seldom()
     session = common.open_session(args)
     trace = session.trace
     if args.quiet or not sys.stderr.isatty():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import re
 from argparse import ArgumentParser, Namespace
@@ -36,8 +35,7 @@ def run(args: Namespace) -> int:
     only = args.recording
     if args.name is None and only != "last" and _VARIABLE.fullmatch(only) and not os.path.exists(only):
         args.recording, args.name = "last", only
-    # Collecting at the usual rate spends a quarter of the time on syntax trees, which are never garbage.
-    gc.set_threshold(200_000)
+    common.collect_seldom()
     session = common.open_session(args)
     trace = session.trace
     found = session.why(args.name, args.at, limit=None if args.all else args.limit)
