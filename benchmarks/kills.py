@@ -45,7 +45,7 @@ main()
 """
 SEAL = """\
 import sys, zstandard, replaytrace.log._decoder
-from replaytrace.log.chunks import Finalizer
+from replaytrace.log.finalize import Finalizer
 print(flush=True)
 Finalizer(sys.argv[1]).finish()
 """

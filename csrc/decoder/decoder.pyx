@@ -41,12 +41,34 @@ cdef extern from "checksum.h":
     uint64_t mix(uint64_t state, uint64_t word) nogil
 
 
+cdef extern from "decoder/deltas.h":
+    void numbers_to_deltas(uint8_t *data, size_t size) nogil
+    void deltas_to_numbers(uint8_t *data, size_t size) nogil
+
+
 class Malformed(ValueError):
     """The bytes do not follow the format."""
 
 
 def checksum(bytes data not None):
     return raw_checksum(<const uint8_t *>PyBytes_AS_STRING(data), len(data))
+
+
+cdef bytes converted(bytes data, void (*convert)(uint8_t *, size_t) noexcept nogil):
+    cdef size_t size = len(data)
+    cdef bytes copy = PyBytes_FromStringAndSize(NULL, size)
+    cdef uint8_t *start = <uint8_t *>memcpy(PyBytes_AS_STRING(copy), PyBytes_AS_STRING(data), size)
+    with nogil:
+        convert(start, size)
+    return copy
+
+
+def to_deltas(bytes data not None):
+    return converted(data, numbers_to_deltas)
+
+
+def from_deltas(bytes data not None):
+    return converted(data, deltas_to_numbers)
 
 
 include "cursor.pxi"

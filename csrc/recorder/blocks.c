@@ -73,8 +73,9 @@ static void add_slot(Block *block, int slot, int in_place)
         block->slots[i] |= in_place;
         return;
     }
-    block->slots = realloc(block->slots, (block->slot_count + 1) * sizeof *block->slots);
+    block->slots = realloc(block->slots, (block->slot_count + 2) * sizeof *block->slots);
     block->slots[block->slot_count++] = slot << 1 | in_place;
+    block->slots[block->slot_count] = -1;
 }
 
 static int is_same(Node *a, Node *b)
@@ -221,6 +222,7 @@ Block *block_make(Block **list, Code *code, int start, uint32_t key)
 
     block->key = key;
     block->work = (block->slot_count ? WORK_SLOTS : 0) | (code->has_cells ? WORK_CELLS : 0);
+    if (block->slot_count && code->slot_count > FEW_SLOTS) block->work |= WORK_MANY_SLOTS;
     block->work |= block->effect_count > block->call_effects ? WORK_EFFECTS : block->effect_count ? WORK_CALL_EFFECTS : 0;
     if (block->effect_count) block->keys = allocate(block->effect_count);
     for (int i = 0; i < block->effect_count; i++) block->keys[i] = key_of(block, i);

@@ -24,6 +24,9 @@ typedef struct Effect {
     EffectKind kind;
     int in_place, line;
     uint32_t name; /* the id of the attribute, plus 1, once it is needed */
+    /* Where a store into a local's attribute found it last: in a member at `offset`, or else inline at `index`. */
+    uint64_t type_version; /* plus 1 */
+    int slot, offset, index;
     Node *target;
     Node *callee; /* of the call that has this effect only if it runs code which is not recorded */
     struct Effect *arguments; /* of a call that is harmless by its name, unless it is a module's: `numpy.add` */
@@ -44,7 +47,7 @@ typedef struct {
     int arg;
     Effect *effects;
     Block *open[3]; /* the open blocks that start here, by entry */
-    Block *after;   /* the one that follows, if this is a RESUME */
+    Block *after;   /* the one that follows, if this is the RESUME after a yield */
 } Instruction;
 
 enum { ENTRY_CONTINUES = 1, ENTRY_NEW_LINE = 2 };
@@ -66,7 +69,9 @@ typedef struct {
 } Exits;
 
 /* The first is a call's effects, which recorded code reports for itself. So `work & ~frame->called` is what is left. */
-enum { WORK_CALL_EFFECTS = 1, WORK_EFFECTS = 2, WORK_SLOTS = 4, WORK_CELLS = 8, WORK_FOLLOWED = 16 };
+enum { WORK_CALL_EFFECTS = 1, WORK_EFFECTS = 2, WORK_SLOTS = 4, WORK_CELLS = 8, WORK_FOLLOWED = 16, WORK_MANY_SLOTS = 32 };
+
+#define FEW_SLOTS 100 /* whose numbers take one byte, and whose common values all fit in `room` */
 
 /* Whether the key of an item store, or the place of an append, is the same when the block ends. */
 typedef enum { KEY_UNKNOWN, KEY_UNSURE, KEY_KNOWN } Key;
@@ -79,7 +84,7 @@ struct Block {
     int start, entry;
     int last, slot_count, effect_count, call_effects; /* the first `call_effects` are those of the call it continues */
     Block *next, *closed; /* an open block lists the ways in which it has ended */
-    int *slots; /* each is slot * 2, plus 1 after an operator that may work in place */
+    int *slots; /* each is slot * 2, plus 1 after an operator that may work in place; then -1 */
     Effect **effects;
     uint8_t *keys; /* a Key for each effect */
     uint64_t lost_keys, unsure_keys; /* a bit for each item store whose key is, or may be, another when the block ends */
@@ -98,6 +103,7 @@ typedef struct {
     uint32_t id;
     int size, slot_count, has_cells, has_splits, is_initializer;
     Instruction *instructions;
+    Block *first;
     Frame *spare;
     Namespace *globals;
     uint8_t operands[16], operands_size; /* its id and theirs, ready to write; only for a function */
@@ -165,10 +171,12 @@ static inline PyObject *local_value(Frame *frame, int slot)
 }
 
 extern uint64_t cell_stores;
-void record_work(Frame *frame, Block *block);
+void record_variables(Frame *frame, Block *block);
+void record_few_stored(Frame *frame, Block *block);
 void record_effects(Frame *frame, Block *block);
 PyObject *global_value(Frame *frame, Node *name);
 void record_locals(Frame *frame);
+uint8_t *record_new_local(uint8_t *p, Frame *frame, int slot, PyObject *value);
 void record_afresh(Frame *frame);
 void record_cells(Frame *frame);
 void record_assigned(PyObject *name, PyObject *owner);

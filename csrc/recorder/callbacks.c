@@ -30,7 +30,7 @@ HOT int count_safepoint(Thread *thread, int position)
 /* Whether an event needs none of the rare work: no change of thread, and no safepoint to attend to. */
 HOT int is_routine(Thread *thread)
 {
-    return thread == recorder.thread && !thread->foreign && recorder.stepping && (!events.counting || next_safepoint_is_quiet(thread));
+    return thread == recorder.quick && (!events.counting || next_safepoint_is_quiet(thread));
 }
 
 APART static PyObject *enter_afresh(PyObject *const *args, int resumes)
@@ -45,14 +45,14 @@ APART static PyObject *enter_afresh(PyObject *const *args, int resumes)
     Instruction *resume = &code->instructions[POSITION(args[1])];
     int entry = !resumes || code->instructions[resume->next].line != resume->line ? ENTRY_NEW_LINE : 0;
     Frame *frame = push(thread, *current_frame_of(thread->state), code, resumes ? take_suspended(thread) : NULL, resume->next);
-    return finish(begin_block(frame, resume->after = open_block(code, resume->next, entry)));
+    return finish(begin_block(frame, *(resumes ? &resume->after : &code->first) = open_block(code, resume->next, entry)));
 }
 
 CALLBACK(on_start)
 {
     Thread *thread = this_thread;
     Code *code = code_find(args[0]);
-    Block *first = code && code->instructions ? code->instructions[POSITION(args[1])].after : NULL;
+    Block *first = code ? code->first : NULL;
     if (unlikely(!first || !is_routine(thread))) return enter_afresh(args, 0);
     events.safepoints += events.counting;
     return finish(begin_block(push(thread, *current_frame_of(thread->state), code, NULL, first->start), first));
@@ -82,9 +82,12 @@ CALLBACK(on_throw)
 
 HOT PyObject *leave(PyObject *const *args, int op)
 {
-    Thread *thread = running_thread();
-    int position = POSITION(args[1]), found = on_top(thread, args[0], position);
-    if (unlikely(found <= 0)) return finish(found);
+    Thread *thread = this_thread;
+    int position = POSITION(args[1]);
+    if (unlikely(thread != recorder.quick || !thread->top || thread->top->frame != *current_frame_of(thread->state))) {
+        int found = on_top(thread = running_thread(), args[0], position);
+        if (found <= 0) return finish(found);
+    }
     if (op != OP_UNWIND) return finish(pop(thread, op, args[2], end_last_step(thread->top, position) || op == OP_RETURN));
     /* CPython 3.13.0 gives a wild offset after a jump's callback has raised, as a signal handler's exception makes it. */
     Frame *frame = thread->top;
@@ -125,16 +128,28 @@ APART static PyObject *branch_afresh(PyObject *const *args)
 
 APART static PyObject *follow_edge(Frame *frame, Edge *edge)
 {
-    if (edge->closed->work & ~frame->called) record_work(frame, edge->closed);
+    record_changes(frame, edge->closed);
     make_way();
     return finish(begin_block(frame, edge->next));
+}
+
+HOT int is_clear_ahead(uint8_t *cursor) { return cursor <= sink.full && cursor <= sink.limit && recorder.step + 1 < recorder.alarm; }
+
+/* The block stored locals, and changed nothing else. */
+APART static PyObject *follow_edge_storing(Frame *frame, Edge *edge)
+{
+    uint8_t *cursor = likely(sink.cursor <= sink.limit) ? put_few_stored(sink.cursor, frame, edge->closed) : NULL;
+    if (unlikely(!cursor)) return follow_edge(frame, edge);
+    if (unlikely(!is_clear_ahead(cursor))) return sink.cursor = cursor, follow_edge(frame, edge);
+    open_step_at(cursor, frame, edge->next);
+    return Py_None;
 }
 
 /* Most steps end here, on an edge that is known. That way calls nothing unless the block changed something. */
 CALLBACK(on_branch)
 {
     Thread *thread = this_thread;
-    if (unlikely(thread != recorder.thread || thread->foreign || !recorder.token || !recorder.stepping)) return branch_afresh(args);
+    if (unlikely(thread != recorder.quick || !recorder.token)) return branch_afresh(args);
     Frame *frame = thread->top;
     int to = POSITION(args[2]);
     Edge *edge = recorder.open->exits->edges;
@@ -147,10 +162,10 @@ CALLBACK(on_branch)
         events.safepoints++;
     }
     name_step(edge->closed);
-    uint8_t *cursor = sink.cursor;
-    if (edge->closed->work & ~frame->called || unlikely(cursor > sink.full || cursor > sink.limit || recorder.step + 1 >= recorder.alarm))
-        return follow_edge(frame, edge);
-    open_step_at(cursor, frame, edge->next);
+    int work = edge->closed->work & ~frame->called;
+    if (work == WORK_SLOTS) return follow_edge_storing(frame, edge);
+    if (work || unlikely(!is_clear_ahead(sink.cursor))) return follow_edge(frame, edge);
+    open_step_at(sink.cursor, frame, edge->next);
     return Py_None;
 }
 

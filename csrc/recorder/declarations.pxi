@@ -119,6 +119,7 @@ cdef extern from "recorder/native.h":
     ctypedef struct Code:
         PyObject *watcher
     Recorder recorder
+    void recorder_set(Thread *thread, bint stepping)
     PyObject *DISABLE
     PyMethodDef step_callbacks[]
     PyMethodDef hook_functions[]

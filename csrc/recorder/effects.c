@@ -118,6 +118,17 @@ HOT void finish_store(uint8_t *p, Effect *effect, PyObject *value)
     if (effect->in_place && !PyLong_CheckExact(value) && !PyFloat_CheckExact(value)) look_at(value, LOOK_CHANGED, 0);
 }
 
+/* A type's shared keys only grow, and any other change to it gives it a new version. */
+HOT void remember_place(Effect *effect, PyObject *owner, Type *type)
+{
+    int hint = effect->target->hint, is_inline = !type->member_count && inline_values(owner);
+    int is_member = !Py_TYPE(owner)->tp_dictoffset && !(Py_TYPE(owner)->tp_flags & Py_TPFLAGS_MANAGED_DICT);
+    effect->type_version = (is_inline || is_member) && Py_TYPE(owner)->tp_version_tag ? Py_TYPE(owner)->tp_version_tag + 1ULL : 0;
+    effect->slot = effect->target->owner->number;
+    effect->index = hint;
+    effect->offset = is_member ? (int)type->members[hint].offset : 0;
+}
+
 HOT int store_attribute(Effect *effect, PyObject *owner)
 {
     Type *type = type_of(owner);
@@ -126,6 +137,7 @@ HOT int store_attribute(Effect *effect, PyObject *owner)
     Entry *entry = value ? described_entry(owner) : NULL;
     if (!entry) return 0;
     if (unlikely(!effect->name)) effect->name = name_id(name) + 1;
+    if (effect->target->owner->kind == NODE_LOCAL) remember_place(effect, owner, type);
     finish_store(put_uint(put_uint(put_op(OP_ATTRIBUTE), entry->id), effect->name - 1), effect, value);
     return 1;
 }
@@ -161,7 +173,7 @@ static void after_call(PyObject *callee)
                      : PyCFunction_Check(callee) ? PyCFunction_GET_SELF(callee)
                      : PyMethod_Check(callee)    ? PyMethod_GET_SELF(callee)
                                                  : NULL;
-    if (!callee || runs_library_code(callee)) epoch++;
+    if (!callee || runs_library_code(callee)) next_epoch();
     if (self) look_at(self, LOOK_MAYBE, PyMethod_Check(callee));
 }
 
@@ -230,13 +242,75 @@ HOT void apply(Frame *frame, Effect *effect, PyObject *function, Key key)
     if (!PyLong_CheckExact(object) && !PyFloat_CheckExact(object) && !PyUnicode_CheckExact(object)) look_after(frame, effect, object, function, key);
 }
 
-void record_effects(Frame *frame, Block *block)
+/* The usual stores, `local.name = value` and a local list's `[index] = value` or `append`, where all is at hand.
+ * These write what `apply` would, or return NULL. */
+
+HOT uint8_t *put_stored(uint8_t *p, Effect *effect, Recent *owner, PyObject *value)
+{
+    if (effect->in_place && !PyLong_CheckExact(value) && !PyFloat_CheckExact(value)) return NULL;
+    owner->entry->print = 0;
+    return put_common(p, value);
+}
+
+HOT uint8_t *put_usual_attribute(uint8_t *p, PyFrame *real, Effect *effect)
+{
+    PyObject *owner = frame_slot(real, effect->slot), *value;
+    if (!owner || Py_TYPE(owner)->tp_version_tag + 1ULL != effect->type_version || !recent_entry(owner)) return NULL;
+    if (effect->offset) {
+        value = *(PyObject **)((char *)owner + effect->offset);
+    } else {
+        PyDictValues *values = inline_values(owner);
+        value = values ? values->values[effect->index] : NULL;
+    }
+    if (!value) return NULL;
+    *p = (uint8_t)OP_ATTRIBUTE;
+    return put_stored(put_uint(put_id(p + 1, recent_place(owner)->reference), effect->name - 1), effect, recent_place(owner), value);
+}
+
+HOT uint8_t *put_usual_item(uint8_t *p, PyFrame *real, Effect *effect)
+{
+    int appends = effect->kind == EFFECT_APPEND;
+    Node *node = appends ? effect->target : effect->target->owner, *key = effect->target->key;
+    PyObject *owner = node->kind == NODE_LOCAL ? frame_slot(real, node->number) : NULL;
+    if (!owner || !PyList_CheckExact(owner) || !recent_entry(owner)) return NULL;
+    PyObject *number = !key ? NULL : key->kind == NODE_LOCAL ? frame_slot(real, key->number) : key->kind == NODE_CONST ? key->object : NULL;
+    size_t length = (size_t)Py_SIZE(owner), index = appends ? length - 1 : number && is_small_int(number) ? (size_t)small_int(number) : length;
+    PyObject *value = index < length ? PyList_GET_ITEM(owner, index) : NULL;
+    if (!value) return NULL;
+    *p = (uint8_t)OP_ITEM;
+    return put_stored(put_uint(put_uint(put_id(p + 1, recent_place(owner)->reference), length), index), effect, recent_place(owner), value);
+}
+
+HOT uint8_t *put_usual(uint8_t *p, PyFrame *real, Block *block, int number)
+{
+    Effect *effect = block->effects[number];
+    if (unlikely(p > sink.limit)) return NULL;
+    if (effect->type_version) return put_usual_attribute(put_numbered(p, OP_AT, number), real, effect);
+    return block->keys[number] == KEY_KNOWN && !effect->callee ? put_usual_item(put_numbered(p, OP_AT, number), real, effect) : NULL;
+}
+
+/* Whether a call was only handed a number or a string, or only found its function in a module. */
+HOT int is_idle(Frame *frame, Effect *effect)
+{
+    if (effect->kind < EFFECT_METHOD || effect->kind > EFFECT_ARGUMENT || effect->target->kind > NODE_NAME) return 0;
+    PyObject *value = effect->target->kind == NODE_NAME ? global_value(frame, effect->target) : local_value(frame, effect->target->number);
+    if (!value || PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyUnicode_CheckExact(value)) return 1;
+    return PyModule_CheckExact(value) && effect->kind == EFFECT_METHOD && !effect->arguments && type_of(value);
+}
+
+APART static void apply_from(Frame *frame, Block *block, int first)
 {
     Node *callee = NULL;
     PyObject *function = NULL;
     int is_recorded = 0;
-    for (int i = frame->called ? block->call_effects : 0; i < block->effect_count; i++) {
+    for (int i = first; i < block->effect_count; i++) {
         Effect *effect = block->effects[i];
+        uint8_t *end = i > first ? put_usual(sink.cursor, frame->frame, block, i) : NULL;
+        if (end) {
+            sink.cursor = end;
+            continue;
+        }
+        if (is_idle(frame, effect)) continue;
         uint8_t *start = room(), *after = sink.cursor = put_numbered(start, OP_AT, i);
         if (effect->callee != callee) {
             function = (callee = effect->callee) ? function_called(frame, block, callee) : NULL;
@@ -246,4 +320,13 @@ void record_effects(Frame *frame, Block *block)
         if (!is_recorded) apply(frame, effect, function, block->keys[i]);
         if (sink.cursor == after) sink.cursor = start;
     }
+}
+
+void record_effects(Frame *frame, Block *block)
+{
+    uint8_t *p = sink.cursor, *end;
+    int i = frame->called ? block->call_effects : 0;
+    while (i < block->effect_count && (end = put_usual(p, frame->frame, block, i))) p = end, i++;
+    sink.cursor = p;
+    if (i < block->effect_count) apply_from(frame, block, i);
 }

@@ -2,7 +2,7 @@
  * allocator reports each death. It is a radix tree, so neighbouring objects have neighbouring cells and nothing is rehashed. */
 #include "native.h"
 
-uint32_t **entry_pages[1 << 18];
+EntryPage **entry_pages[1 << 18];
 Entry *entry_slabs[1 << 20];
 uint32_t entry_count = 1; /* 0 means none */
 
@@ -12,10 +12,10 @@ static destructor list_dealloc, dict_dealloc;
 
 Entry *entry_add(uintptr_t key)
 {
-    uint32_t ***pages = &entry_pages[key >> 30 & 0x3ffff];
+    EntryPage ***pages = &entry_pages[key >> 30 & 0x3ffff];
     if (!*pages) *pages = allocate(65536 * sizeof **pages);
-    uint32_t **page = &(*pages)[key >> 14 & 0xffff];
-    if (!*page) *page = allocate(1024 * sizeof **page);
+    EntryPage **page = &(*pages)[key >> 14 & 0xffff];
+    if (!*page) *page = allocate(sizeof **page);
     uint32_t index = free_entries;
     if (index) {
         free_entries = entry_at(index)->id;
@@ -24,13 +24,25 @@ Entry *entry_add(uintptr_t key)
         index = entry_count++;
         if (!entry_slabs[index >> 12]) entry_slabs[index >> 12] = allocate(4096 * sizeof(Entry));
     }
-    (*page)[key >> 4 & 1023] = index;
+    (*page)->cells[key >> 4 & 1023] = index;
+    (*page)->used[key >> 10 & 15] |= 1ULL << (key >> 4 & 63);
     return entry_at(index);
 }
 
-static void release(uint32_t *cell)
+HOT int has_entry(uintptr_t key)
 {
+    EntryPage *page = entry_page(key);
+    return page && page->used[key >> 10 & 15] >> (key >> 4 & 63) & 1;
+}
+
+static void release(uintptr_t key)
+{
+    EntryPage *page = entry_page(key);
+    uint32_t *cell = &page->cells[key >> 4 & 1023];
     Entry *entry = entry_at(*cell);
+    page->used[key >> 10 & 15] &= ~(1ULL << (key >> 4 & 63));
+    for (uintptr_t object = key; object <= key + 32; object += 16) /* wherever it lies in its block */
+        if (recent_place((PyObject *)object)->entry == entry) recent_place((PyObject *)object)->object = NULL;
     if (entry->role == ROLE_TYPE) type_forget(entry->data);
     if (entry->role == ROLE_GENERATOR) {
         Frame *frame = entry->data;
@@ -44,14 +56,19 @@ static void release(uint32_t *cell)
 
 inline void entry_drop(uintptr_t key)
 {
-    uint32_t *cell = entry_cell(key);
-    if (unlikely(cell && *cell)) release(cell);
+    if (unlikely(has_entry(key))) release(key);
+}
+
+APART static void free_known_block(void *context, void *block)
+{
+    release((uintptr_t)block);
+    allocator.free(context, block);
 }
 
 static void free_block(void *context, void *block)
 {
-    entry_drop((uintptr_t)block);
-    allocator.free(context, block);
+    if (unlikely(has_entry((uintptr_t)block))) free_known_block(context, block);
+    else allocator.free(context, block);
 }
 
 /* Dead lists and dicts go to free lists, which the allocator never hears of. */

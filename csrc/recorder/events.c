@@ -175,12 +175,25 @@ uint8_t *begin_input(int64_t micros, size_t size)
     return put_int(put_int(begin_event(EVENT_INPUT, 9, size), events.safepoints), micros < 0 ? elapsed_micros() : micros);
 }
 
-void end_input(uint8_t *end)
+static void count_input(void)
 {
-    end_event(end, NULL, 0);
     restart_safepoints();
     events.inputs++;
     if (this_thread) this_thread->inputs++;
+}
+
+void end_input(uint8_t *end)
+{
+    end_event(end, NULL, 0);
+    count_input();
+}
+
+/* Ends an input with bytes as its last field. `begin_input` need not have left room for more than LONG_INPUT of them. */
+void end_input_with(uint8_t *p, const void *data, size_t size)
+{
+    if (size <= LONG_INPUT) return end_input(put_bin(p, data, size));
+    sink_append_long(STREAM_EVENTS, record.data, put_32(p, 0xc6, (uint32_t)size) - record.data, data, size);
+    count_input();
 }
 
 void log_input(int64_t micros, const uint8_t *fields, size_t size)

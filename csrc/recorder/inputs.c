@@ -51,8 +51,8 @@ static void *read_file(Hook *hook, long fd, Py_ssize_t size, const void *into, v
         return IN_PYTHON();
     }
     size_t length = into ? PyLong_AsSize_t(result) : (size_t)PyBytes_GET_SIZE(result);
-    uint8_t *p = begin(ATTRIBUTE(file, request), length);
-    if (p) end_input(put_bin(put_success(put_int(p, size)), into ? into : PyBytes_AS_STRING(result), length));
+    uint8_t *p = begin(ATTRIBUTE(file, request), Py_MIN(length, LONG_INPUT));
+    if (p) end_input_with(put_success(put_int(p, size)), into ? into : PyBytes_AS_STRING(result), length);
     PyObject *offset = p ? PyLong_FromLongLong(PyLong_AsLongLong(ATTRIBUTE(file, offset)) + (long long)length) : NULL;
     if (!offset || PyObject_SetAttr(file, offset_name, offset) < 0) Py_CLEAR(result);
     Py_XDECREF(offset);

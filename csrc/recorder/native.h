@@ -13,6 +13,7 @@
 
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
+#define ASSUME(x) ((x) ? (void)0 : __builtin_unreachable())
 #define COLD __attribute__((noinline, cold))
 #define HOT static inline __attribute__((always_inline))
 #define APART __attribute__((noinline)) /* so that its caller saves no registers for it */
@@ -105,6 +106,8 @@ void log_event(int kind, int operand);
 void log_note(const char *name, const uint8_t *payload, size_t size);
 uint8_t *begin_input(int64_t micros, size_t size);
 void end_input(uint8_t *end);
+#define LONG_INPUT (64 << 10)
+void end_input_with(uint8_t *p, const void *data, size_t size);
 void log_input(int64_t micros, const uint8_t *fields, size_t size);
 int run_until_input(Thread *thread);
 int attend(Thread *thread, int anywhere);
@@ -155,6 +158,7 @@ PyObject *take_releases(void);
 typedef struct {
     int64_t step, alarm, stop, limit; /* `alarm` is the earlier of the other two */
     Thread *thread;                   /* whose stack is current in the log */
+    Thread *quick;                    /* the same, if its events may take the short ways; or else no thread */
     uint8_t *token;                   /* of the open step, or NULL */
     Block *open;
     int stepping, lines;
@@ -187,6 +191,7 @@ int codes_instrument_all(void);
 int recorder_enter(Thread *thread);
 void recorder_restart(int from_zero);
 void recorder_set_alarm(void);
+void recorder_set(Thread *thread, int stepping);
 void recorder_refresh(void);
 
 /* texts.c: the source that is given to exec */

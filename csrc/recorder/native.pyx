@@ -70,7 +70,7 @@ cdef void interpreter_clearing(capsule) noexcept:
         succeeded(call_service("ending", "()"))
         PyErr_Clear()
     hooks_active = 0
-    recorder.stepping = 0
+    recorder_set(recorder.thread, False)
 
 
 def prepare(dict given, disable):
@@ -81,7 +81,7 @@ def prepare(dict given, disable):
     given["globals"] = globals()
     services, DISABLE = owned(given), owned(disable)
     threads_start()
-    recorder.thread = main_thread
+    recorder_set(main_thread, recorder.stepping)
     entries_start()
     variables_start()
 
@@ -115,12 +115,13 @@ def resume_log(bytes prefix, bint keep_steps, uint64_t elapsed):
 
 
 def close_log():
-    recorder.stepping = 0
+    recorder_set(recorder.thread, False)
     sink_close()
 
 
 def set_detail(bint stepping, bint lines):
-    recorder.stepping, recorder.lines = stepping, lines
+    recorder.lines = lines
+    recorder_set(recorder.thread, stepping)
     codes_instrument_all()
 
 

@@ -1,4 +1,5 @@
 /* Writes the log to disk. Unfinished chunks live in a small, reused shared map, and full ones are appended to a file.
+ * Full chunks of steps may first wait in the map, for `record` to compress them: see "The queue" below.
  * No descriptor stays open, because the program may close any, and no failure here reaches the program. */
 #include "native.h"
 
@@ -12,15 +13,27 @@
 #define CODEC_SHARED 2
 #define SLACK 4096
 #define HEADER_SIZE 4096
+#define QUEUE_SLOTS 32
+#define RING_SIZE (6 << 20) /* a few times what the fastest program writes while `record` sleeps */
 #define MAP_SIZE ((size_t)128 << 20) /* addresses only: a chunk grows past CHUNK_SIZE just for a very deep stack */
 
 static const size_t REGION_SIZE[] = {CHUNK_SIZE + (64 << 10), 32 << 10, 128 << 10, 32 << 10, 8 << 10};
+
+/* What follows the slots of the streams in the tail. */
+typedef struct {
+    uint64_t failure, spare[7];
+    uint64_t is_wanted, queued, safe, more_spare[13]; /* `safe` is the oldest chunk that is not about to be written */
+    TailSlot queue[QUEUE_SLOTS];
+} TailRest;
 
 StepSink sink;
 
 static uint8_t *map;
 static volatile TailSlot *slots;
+static volatile TailRest *rest;
 static TailSlot unpublished;
+static uint8_t *ring, *map_end; /* where steps may begin, and how far the map may be touched */
+static uint64_t queued, dequeued, queued_size;
 static char log_path[4096], tail_path[4096];
 static char newer_path[4096], older_path[4096];
 static uint64_t newest, newer_first; /* how many steps to keep, or 0 for all; the first step in the newer file */
@@ -64,39 +77,47 @@ void sink_detach(void)
     memcpy(kept, (void *)slots, sizeof kept);
     mmap(map, MAP_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
     memcpy((void *)slots, kept, sizeof kept);
+    dequeued = queued;
     attached = 0;
 }
 
 /* The cause goes where the engine looks for it, just past the slots. */
 static void give_up(int cause)
 {
-    slots[STREAM_END].offset = (uint64_t)cause;
+    rest->failure = (uint64_t)cause;
     sink_detach();
 }
 
-static void write_chunk(int stream, const uint8_t *data, size_t size, uint64_t first_step, uint64_t end_step)
+/* A chunk's payload, which may be in two pieces. That of a shared chunk has a size and no data. */
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+    const uint8_t *head;
+    size_t head_size;
+} Payload;
+
+static void write_record(int stream, Payload payload, uint64_t first_step, uint64_t end_step, uint64_t sum)
 {
-    if (!attached) return;
+    size_t size = payload.head_size + payload.size;
     struct {
         char magic[4];
         uint8_t stream, codec, spare[2];
         uint32_t stored, raw;
         uint64_t first_step, end_step, sum;
     } header = {{'R', 'T', 'C', '1'}, (uint8_t)stream, 0, {0}, (uint32_t)size, (uint32_t)size,
-                first_step, end_step, checksum(data, size)};
-    while (stream == STREAM_STEPS && parent < parent_end && parent->first_step < first_step) parent++;
-    if (stream == STREAM_STEPS && parent < parent_end && parent->first_step == first_step && parent->sum == header.sum) {
+                first_step, end_step, sum};
+    if (!payload.data) {
         header.codec = CODEC_SHARED;
         elsewhere += size;
-        header.stored = size = 0;
+        header.stored = size = payload.size = 0;
     }
-    struct iovec parts[] = {{&header, sizeof header}, {(void *)data, size}};
+    struct iovec parts[] = {{&header, sizeof header}, {(void *)payload.head, payload.head_size}, {(void *)payload.data, payload.size}};
     /* If only the newest steps are kept, they and their times go to two files that take turns. */
     int saved = errno, rotates = newest && (stream == STREAM_STEPS || stream == STREAM_TIMES);
     if (rotates && first_step >= newer_first + newest && !rename(newer_path, older_path)) newer_first = first_step;
     int fd = open(rotates ? newer_path : log_path, O_WRONLY | O_APPEND | O_CLOEXEC | (rotates ? O_CREAT : 0), 0600);
     errno = fd < 0 ? errno : ENOSPC; /* a short write sets none */
-    if (fd >= 0 && writev(fd, parts, 2) == (ssize_t)(sizeof header + size)) {
+    if (fd >= 0 && writev(fd, parts, 3) == (ssize_t)(sizeof header + size)) {
         if (!rotates) log_size += sizeof header + size;
     } else {
         give_up(errno);
@@ -106,11 +127,75 @@ static void write_chunk(int stream, const uint8_t *data, size_t size, uint64_t f
     errno = saved;
 }
 
+static void write_chunk(int stream, const uint8_t *data, size_t size, uint64_t first_step, uint64_t end_step)
+{
+    if (!attached) return;
+    uint64_t sum = checksum(data, size);
+    while (stream == STREAM_STEPS && parent < parent_end && parent->first_step < first_step) parent++;
+    int is_shared = stream == STREAM_STEPS && parent < parent_end && parent->first_step == first_step && parent->sum == sum;
+    write_record(stream, (Payload){is_shared ? NULL : data, size}, first_step, end_step, sum);
+}
+
+/* The queue. Once `record` asks for it, chunks of steps follow one another round a ring in the map. A full one stays
+ * there until its room is needed. If `record` has compressed it by then, into the file of shared chunks, only its
+ * header is written. So the program pays for no checksum and no copy, and it never waits. */
+
+static volatile TailSlot *oldest_queued(void) { return dequeued < queued ? &rest->queue[dequeued % QUEUE_SLOTS] : NULL; }
+
+static int is_ahead(volatile TailSlot *slot) { return slot && map + slot->offset >= sink.base; }
+
+static void dequeue(void)
+{
+    volatile TailSlot *slot = oldest_queued();
+    queued_size -= slot->length;
+    if (__atomic_load_n(&slot->taken, __ATOMIC_ACQUIRE) == ++dequeued)
+        write_record(STREAM_STEPS, (Payload){NULL, slot->length}, slot->first_step, slot->end_step, slot->sum);
+    else write_chunk(STREAM_STEPS, map + slot->offset, slot->length, slot->first_step, slot->end_step);
+    slot->length = 0;
+}
+
+static void enqueue(volatile TailSlot *open)
+{
+    if (queued - dequeued == QUEUE_SLOTS) dequeue();
+    if (!attached) return;
+    volatile TailSlot *slot = &rest->queue[queued % QUEUE_SLOTS];
+    slot->offset = open->offset, slot->first_step = open->first_step, slot->end_step = open->end_step, slot->chunks = open->chunks;
+    __atomic_store_n(&slot->length, open->length, __ATOMIC_RELEASE);
+    __atomic_store_n(&rest->queued, ++queued, __ATOMIC_RELEASE);
+    queued_size += open->length;
+    /* A compressor that has fallen behind must not begin on a chunk that will be gone before it has finished. */
+    uint64_t safe = queued - 1, size = open->length;
+    while (safe > dequeued && (size += rest->queue[(safe - 1) % QUEUE_SLOTS].length) < RING_SIZE / 4 * 3) safe--;
+    rest->safe = safe;
+}
+
+/* Set the limit, after writing out the chunks that the cursor has come up to. */
+static void clear_the_way(void)
+{
+    while (is_ahead(oldest_queued()) && sink.cursor + SLACK > map + oldest_queued()->offset) dequeue();
+    sink.limit = (is_ahead(oldest_queued()) ? map + oldest_queued()->offset : map_end) - SLACK;
+}
+
+/* Choose the place of the next chunk: after the last one, or else at the start of the ring. */
+static void move_on(void)
+{
+    uint8_t *next = sink.base + ((size_t)(sink.cursor - sink.base) + 63) / 64 * 64;
+    if (next + (next - sink.base) > ring + RING_SIZE) {
+        next = ring;
+        while (oldest_queued() && map + oldest_queued()->offset > sink.base) dequeue(); /* left from the round before */
+    }
+    sink.cursor = sink.base = next;
+    slots[STREAM_STEPS].offset = (uint64_t)(next - map);
+    clear_the_way();
+    room();
+}
+
 static void flush(int stream)
 {
     volatile TailSlot *slot = &slots[stream];
     if (!slot->length) return;
-    write_chunk(stream, map + slot->offset, slot->length, slot->first_step, slot->end_step);
+    if (stream == STREAM_STEPS && (rest->is_wanted || oldest_queued())) enqueue(slot);
+    else write_chunk(stream, map + slot->offset, slot->length, slot->first_step, slot->end_step);
     slot->length = 0;
     slot->chunks++;
 }
@@ -129,6 +214,19 @@ void sink_append(int stream, const uint8_t *data, size_t size)
     slot->length += size;
 }
 
+/* Appends `head` and then `data` as one record, which becomes a chunk of its own. The data is written from where it
+ * lies. Its first bytes go over to the head, which must have room for 31 more. */
+void sink_append_long(int stream, uint8_t *head, size_t head_size, const uint8_t *data, size_t size)
+{
+    size_t moved = Py_MIN(-head_size % 32, size);
+    memcpy(head + head_size, data, moved);
+    head_size += moved, data += moved, size -= moved;
+    if (head_size % 32) return sink_append(stream, head, head_size);
+    flush(stream);
+    if (attached) write_record(stream, (Payload){data, size, head, head_size}, 0, 0, checksum_joined(head, head_size, data, size));
+    slots[stream].chunks++;
+}
+
 static void stop_keeping_steps(void)
 {
     static const uint8_t reason[] = "\x81\xa6reason\xb4the size limit is up";
@@ -140,12 +238,14 @@ void sink_next_chunk(int64_t first_step)
 {
     if (sink.slot != &unpublished) {
         flush(STREAM_STEPS);
-        if (!newest && log_size + elsewhere > size_limit) stop_keeping_steps();
+        if (!newest && log_size + elsewhere + queued_size > size_limit) stop_keeping_steps();
+        if (oldest_queued()) move_on();
     }
     sink.slot->first_step = sink.slot->end_step = (uint64_t)first_step;
     sink.cursor = sink.base;
     sink.full = sink.base + CHUNK_SIZE;
     sink.number++;
+    renew_view();
 }
 
 /* Room for more steps after something was said again, lest chunks hold little else. */
@@ -156,6 +256,8 @@ void sink_allow(ptrdiff_t size)
 
 void sink_extend(void)
 {
+    clear_the_way();
+    if (sink.cursor <= sink.limit) return;
     size_t size = 2 * (size_t)(sink.limit - map);
     if (size + SLACK > MAP_SIZE) {
         if (attached) give_up(EFBIG);
@@ -169,7 +271,7 @@ void sink_extend(void)
         if (failure) give_up(failure);
         errno = saved;
     }
-    sink.limit = map + size;
+    map_end = (sink.limit = map + size) + SLACK;
 }
 
 /* Space is claimed up front: touching a hole on a full disk would kill the program with SIGBUS. */
@@ -207,10 +309,11 @@ int sink_open(const char *prefix, uint64_t max_size, int keep_steps)
     int failure = attach(size);
     slots = (TailSlot *)map;
     for (int stream = 0; stream < STREAM_END; stream++) slots[stream] = (TailSlot){.offset = offsets[stream]};
-    sink.base = map + offsets[STREAM_STEPS];
-    sink.limit = map + size - SLACK;
+    rest = (TailRest *)&slots[STREAM_END];
+    ring = sink.base = map + offsets[STREAM_STEPS];
+    sink.limit = (map_end = map + size) - SLACK;
     sink.slot = keep_steps ? &slots[STREAM_STEPS] : &unpublished;
-    log_size = elsewhere = newer_first = 0;
+    log_size = elsewhere = newer_first = queued = dequeued = queued_size = 0;
     size_limit = max_size;
     sink_next_chunk(0);
     if (definitions.size) sink_append(STREAM_DEFINITIONS, definitions.data, definitions.size);
@@ -220,6 +323,7 @@ int sink_open(const char *prefix, uint64_t max_size, int keep_steps)
 void sink_close(void)
 {
     for (int stream = STREAM_TIMES; stream >= 0; stream--) flush(stream);
+    while (oldest_queued()) dequeue();
     write_chunk(STREAM_END, map, 0, 0, (uint64_t)(recorder.step + 1));
     if (attached) unlink(tail_path);
     sink_detach();
@@ -254,7 +358,7 @@ int sink_resume(const char *prefix, int keep_steps)
 {
     snprintf(log_path, sizeof log_path, "%s.log", prefix);
     snprintf(tail_path, sizeof tail_path, "%s.tail", prefix);
-    int failure = attach((size_t)(sink.limit - map) + SLACK);
+    int failure = attach((size_t)(map_end - map));
     const uint8_t *from = saved.data;
     for (int stream = 0; stream < STREAM_END; from += in_use(stream++)) {
         memcpy(map + saved_slots[stream].offset, from, in_use(stream));

@@ -3,7 +3,8 @@
 enum { STREAM_STEPS, STREAM_DEFINITIONS, STREAM_EVENTS, STREAM_IDENTITIES, STREAM_TIMES, STREAM_END };
 
 typedef struct {
-    uint64_t offset, length, first_step, end_step, chunks, spare[3];
+    uint64_t offset, length, first_step, end_step, chunks;
+    uint64_t sum, taken, spare; /* in the queue, `record` sets the first two once it has compressed the chunk */
 } TailSlot;
 
 typedef struct {
@@ -32,6 +33,7 @@ int sink_resume(const char *prefix, int keep_steps);
 void sink_detach(void);
 void sink_close(void);
 void sink_append(int stream, const uint8_t *data, size_t size);
+void sink_append_long(int stream, uint8_t *head, size_t head_size, const uint8_t *data, size_t size);
 void sink_next_chunk(int64_t first_step);
 void sink_allow(ptrdiff_t size);
 void sink_extend(void);

@@ -1,7 +1,9 @@
 /* Holds the callbacks' rare paths: logging a stack again, changing threads, catching up, starting and stopping. */
 #include "steps.h"
 
-Recorder recorder = {.step = -1, .alarm = INT64_MAX, .stop = INT64_MAX, .limit = INT64_MAX};
+static Thread nobody;
+
+Recorder recorder = {.quick = &nobody, .step = -1, .alarm = INT64_MAX, .stop = INT64_MAX, .limit = INT64_MAX};
 PyObject *DISABLE;
 
 uint32_t first_chunk;
@@ -102,6 +104,12 @@ COLD void next_chunk(void)
     restate_threads();
 }
 
+void recorder_set(Thread *thread, int stepping)
+{
+    recorder.thread = thread, recorder.stepping = stepping;
+    recorder.quick = stepping && thread && !thread->foreign ? thread : &nobody;
+}
+
 void recorder_set_alarm(void) { recorder.alarm = Py_MIN(recorder.stop, recorder.limit); }
 
 COLD int sound_alarm(Frame *frame)
@@ -128,7 +136,7 @@ int recorder_enter(Thread *thread)
     if (thread == recorder.thread || !recorder.stepping) return 0;
     if (recorder.thread->top && !Py_IsFinalizing()) cut_step(recorder.thread->top);
     recorder.token = NULL;
-    recorder.thread = thread;
+    recorder_set(thread, 1);
     sink.cursor = put_uint(put_op(OP_THREAD), thread->number);
     return continue_step(thread);
 }
@@ -210,7 +218,8 @@ COLD int catch_up(Thread *thread, PyObject *object, int position)
  * calls; a checkpoint goes on where it was. */
 void recorder_restart(int from_zero)
 {
-    Thread *thread = recorder.thread = running_thread();
+    Thread *thread = running_thread();
+    recorder_set(thread, recorder.stepping);
     static uint8_t nowhere[5];
     if (!from_zero) {
         if (recorder.token) recorder.token = nowhere;
@@ -245,7 +254,7 @@ void recorder_stop(void)
 {
     if (recorder.thread->top) cut_step(recorder.thread->top);
     publish();
-    recorder.stepping = 0;
+    recorder_set(recorder.thread, 0);
     for (Thread *thread = threads; thread; thread = thread->next) {
         for (Frame *frame = thread->top; frame; frame = thread->top) {
             thread->top = frame->parent;

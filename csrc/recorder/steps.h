@@ -2,7 +2,7 @@
 #ifndef RT_NATIVE_STEPS_H
 #define RT_NATIVE_STEPS_H
 
-#include "native.h"
+#include "locals.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -81,10 +81,20 @@ HOT void name_step(Block *closed)
     recorder.token = NULL;
 }
 
+/* All that a block which has just ended may have changed. */
+HOT void record_changes(Frame *frame, Block *closed)
+{
+    int work = closed->work & ~frame->called;
+    if (!work) return;
+    if (work & (WORK_EFFECTS | WORK_CALL_EFFECTS)) record_effects(frame, closed);
+    if (work >= WORK_CELLS) record_variables(frame, closed);
+    else if (work & WORK_SLOTS) record_few_stored(frame, closed);
+}
+
 HOT void close_step(Frame *frame, Block *closed)
 {
     name_step(closed);
-    if (closed->work & ~frame->called) record_work(frame, closed);
+    record_changes(frame, closed);
 }
 
 HOT void end_step(Frame *frame, int end, int how)
@@ -157,7 +167,8 @@ HOT void put_call(Frame *frame)
     frame->call = recorder.step + 1;
     frame->chunk = sink.number;
     put_entering(OP_CALL, frame);
-    record_afresh(frame);
+    if (likely(frame->code->slot_count <= FEW_SLOTS)) put_few_afresh(room(), frame);
+    else record_afresh(frame);
 }
 
 /* `frame` is that of a generator which ran before, or NULL. Returns the new top frame, whose step is yet to begin. */

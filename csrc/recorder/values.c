@@ -15,6 +15,7 @@
 enum { VALUE_OBJECT, VALUE_UNBOUND, VALUE_CUT, VALUE_BIG, VALUE_PARTS };
 
 uint16_t epoch;
+uint64_t view;
 int pending_count;
 uint32_t object_count;
 Recent recent_objects[1024];
@@ -97,40 +98,56 @@ static inline void wish_described(PyObject *object, Entry *entry)
     pending[pending_count++].levels = Py_MAX(levels_below, 1);
 }
 
-/* The entry of an object that has an identity, with its id. */
-HOT Entry *identify(PyObject *object)
+/* Puts an object that has an identity at hand, with its id. */
+HOT Recent *identify(PyObject *object)
 {
     Entry *entry = entry_of(object);
-    if (!entry->id) entry->id = ++object_count;
-    *recent_place(object) = (Recent){object, entry, entry->id};
-    return entry;
+    uint64_t id = entry->id ? entry->id : (entry->id = ++object_count);
+    uint64_t packed = id < 128     ? id | 3ULL << 40
+                      : id < 65536 ? 0xcd | (uint64_t)__builtin_bswap16((uint16_t)id) << 8 | 5ULL << 40
+                                   : 0xce | (uint64_t)__builtin_bswap32((uint32_t)id) << 8 | 7ULL << 40;
+    Recent *recent = recent_place(object);
+    *recent = (Recent){object, entry, 0, 0x92 | VALUE_OBJECT << 8 | packed << 16};
+    return recent;
 }
 
-/* The id of a value that has an identity, or 0. `settle` then describes it, if that is needed. */
-uint32_t meet_object(PyObject *object)
+HOT uint64_t meet(PyObject *object)
 {
-    Entry *entry = recent_entry(object);
-    if (!entry && !HAS_IDENTITY(type_of(object)->shape)) return 0;
-    if (!entry) entry = identify(object);
+    Recent *recent = recent_place(object);
+    if (recent->object != object || recent->entry->chunk != sink.number) {
+        if (!HAS_IDENTITY(type_of(object)->shape)) return 0;
+        if (recent->object != object) identify(object);
+    }
+    Entry *entry = recent->entry;
     if (entry->chunk != sink.number || entry->epoch != epoch || entry->depth < LEVELS) wish_described(object, entry);
-    return entry->id;
+    else recent->view = view;
+    return recent->reference;
 }
 
-/* Writes a value at `p`, which stands for the cursor, and returns the new cursor. */
-HOT uint8_t *put_nested(uint8_t *p, PyObject *value)
+/* The reference to a value that has an identity, or 0. `settle` then describes it, if that is needed. */
+uint64_t meet_object(PyObject *object) { return meet(object); }
+
+/* For a value that `put_common` did not take. */
+APART static uint8_t *put_declined(uint8_t *p, PyObject *value)
 {
-    uint8_t *end = likely(value && p <= sink.limit) ? put_common(p, value) : NULL;
-    if (likely(end)) return end;
     sink.cursor = p;
-    uint32_t id = value ? meet_object(value) : 0;
-    if (id) return put_reference(room(), id);
+    uint64_t reference = value ? meet(value) : 0;
+    if (reference) return put_reference(room(), reference);
     put_other(value);
     return room();
 }
 
+/* Writes a value at `p`, which stands for the cursor, and returns the new cursor. There must be room for a common one.
+ * After any other, there is room for a whole preview of those again. */
+HOT uint8_t *put_nested(uint8_t *p, PyObject *value)
+{
+    uint8_t *end = likely(value) ? put_common(p, value) : NULL;
+    return likely(end) ? end : put_declined(p, value);
+}
+
 static void put_each(PyObject *const *items, Py_ssize_t count)
 {
-    uint8_t *p = sink.cursor;
+    uint8_t *p = room();
     for (PyObject *const *end = items + count; items < end; items++) p = put_nested(p, *items);
     sink.cursor = p;
 }
@@ -303,7 +320,7 @@ static void put_other(PyObject *value)
 void put_value(PyObject *value)
 {
     parts_left = TUPLE_ITEMS;
-    sink.cursor = put_nested(sink.cursor, value);
+    sink.cursor = put_nested(room(), value);
 }
 
 void put_settled(PyObject *value)
@@ -436,6 +453,7 @@ static void describe(PyObject *object, Entry *entry, Type *type, Look look, int 
     entry->depth = (uint8_t)(described ? Py_MAX(entry->depth, levels) : levels);
     entry->chunk = sink.number;
     entry->epoch = epoch;
+    if (entry->depth == LEVELS && recent_place(object)->object == object) recent_place(object)->view = view;
     sink.cursor = contents;
     levels_below = levels - 1;
     put_contents(object, type);
@@ -454,6 +472,7 @@ static void mark_unknown(PyObject *object, Entry *entry)
     sink.cursor = put_uint(put_uint(put_op(OP_OBJECT), entry->id), type_of(object)->id);
     put_sizes(1, 0);
     entry->chunk = 0;
+    recent_place(object)->view = 0;
 }
 
 void describe_pending(int budget)
@@ -475,10 +494,10 @@ void look_at(PyObject *object, Look look, int deep)
 {
     Type *type = type_of(object);
     if (!HAS_IDENTITY(type->shape)) return;
-    if (deep) epoch++;
+    if (deep) next_epoch();
     rescanning = deep;
-    Entry *entry = recent_entry(object);
-    describe(object, entry ? entry : identify(object), type, look, LEVELS);
+    Recent *recent = recent_place(object);
+    describe(object, (recent->object == object ? recent : identify(object))->entry, type, look, LEVELS);
     rescanning = 0;
     if (pending_count) describe_pending(OBJECTS_PER_VALUE);
 }
@@ -489,7 +508,7 @@ void rescan_begin(void)
     rescan_credit = Py_MIN(RESCAN_CREDIT, rescan_credit + Py_MAX(recorder.step - rescan_step, 0) / 2);
     if (recorder.followed) rescan_credit = RESCAN_CREDIT;
     rescan_step = recorder.step;
-    epoch++;
+    next_epoch();
 }
 
 void rescan(PyObject *value)

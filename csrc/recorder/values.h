@@ -17,23 +17,29 @@ typedef struct {
     uint8_t depth, role;
 } Entry;
 
-extern uint32_t **entry_pages[];
+/* For 16 kB of addresses. Every object that dies is looked up, and the bits answer that without leaving the cache. */
+typedef struct {
+    uint64_t used[16];
+    uint32_t cells[1024];
+} EntryPage;
+
+extern EntryPage **entry_pages[];
 extern Entry *entry_slabs[];
 extern uint32_t entry_count;
 
 static inline Entry *entry_at(uint32_t index) { return &entry_slabs[index >> 12][index & 4095]; }
 
-static inline uint32_t *entry_cell(uintptr_t key)
+static inline EntryPage *entry_page(uintptr_t key)
 {
-    uint32_t **pages = entry_pages[key >> 30 & 0x3ffff];
-    uint32_t *page = pages ? pages[key >> 14 & 0xffff] : NULL;
-    return page ? &page[key >> 4 & 1023] : NULL;
+    EntryPage **pages = entry_pages[key >> 30 & 0x3ffff];
+    return pages ? pages[key >> 14 & 0xffff] : NULL;
 }
 
 static inline Entry *entry_find(uintptr_t key)
 {
-    uint32_t *cell = entry_cell(key);
-    return cell && *cell ? entry_at(*cell) : NULL;
+    EntryPage *page = entry_page(key);
+    uint32_t index = page ? page->cells[key >> 4 & 1023] : 0;
+    return index ? entry_at(index) : NULL;
 }
 
 Entry *entry_add(uintptr_t key);
@@ -127,14 +133,21 @@ void rescan(PyObject *value);
 #define LEVELS 3 /* how far below a variable its objects are described */
 #define OBJECTS_PER_VALUE 20
 
-/* Objects met lately. One that has died fails the test, because its entry was cleared or has another id by now. */
+/* Objects met lately. One that dies is taken out. */
 typedef struct {
     PyObject *object;
     Entry *entry;
-    uint32_t id;
+    uint64_t view;      /* the last in which it needed no describing */
+    uint64_t reference; /* to it, ready to write. The last byte is the length */
 } Recent;
 
 extern Recent recent_objects[1024];
+
+/* The chunk and the epoch in one word. A description holds for as long as it stays the same. */
+extern uint64_t view;
+
+HOT void renew_view(void) { view = (uint64_t)sink.number << 16 | epoch; }
+HOT void next_epoch(void) { epoch++, renew_view(); }
 
 HOT Recent *recent_place(PyObject *object) { return &recent_objects[(uintptr_t)object >> 4 & 1023]; }
 
@@ -142,17 +155,12 @@ HOT Recent *recent_place(PyObject *object) { return &recent_objects[(uintptr_t)o
 HOT Entry *recent_entry(PyObject *object)
 {
     Recent *recent = recent_place(object);
-    return recent->object == object && recent->entry->id == recent->id && recent->entry->chunk == sink.number ? recent->entry : NULL;
+    return recent->object == object && recent->entry->chunk == sink.number ? recent->entry : NULL;
 }
 
-/* The id of an object that needs no describing, if it is at hand, or 0. */
-HOT uint32_t recent_id(PyObject *object)
-{
-    Entry *entry = recent_entry(object);
-    return entry && entry->epoch == epoch && entry->depth == LEVELS ? entry->id : 0;
-}
+HOT int needs_no_describing(Recent *recent, PyObject *object) { return recent->object == object && recent->view == view; }
 
-uint32_t meet_object(PyObject *object);
+uint64_t meet_object(PyObject *object);
 
 HOT uint8_t *put_numbered(uint8_t *p, int op, int number)
 {
@@ -160,11 +168,14 @@ HOT uint8_t *put_numbered(uint8_t *p, int op, int number)
     return put_uint(p + 1, (unsigned)number);
 }
 
-static inline uint8_t *put_reference(uint8_t *p, uint32_t id)
+HOT uint8_t *put_reference(uint8_t *p, uint64_t reference)
 {
-    p[0] = 0x92, p[1] = 0;
-    return put_uint(p + 2, id);
+    memcpy(p, &reference, 8);
+    return p + (reference >> 56);
 }
+
+/* The id alone. */
+HOT uint8_t *put_id(uint8_t *p, uint64_t reference) { return put_reference(p, (reference << 8 >> 24) | ((reference >> 56) - 2) << 56); }
 
 HOT int is_short_text(PyObject *value)
 {
@@ -188,13 +199,13 @@ HOT uint8_t *put_short_text(uint8_t *p, PyObject *text)
  * The place is passed along because the compiler must take `sink.cursor` to change with every byte that is written. */
 HOT uint8_t *put_common(uint8_t *p, PyObject *value)
 {
-    uint32_t id;
+    Recent *recent = recent_place(value);
     if (is_small_int(value)) return put_int(p, small_int(value));
     if (PyFloat_CheckExact(value)) return put_double(p, PyFloat_AS_DOUBLE(value));
+    if (needs_no_describing(recent, value)) return put_reference(p, recent->reference);
     if (value == Py_None) return *p = 0xc0, p + 1;
     if (PyBool_Check(value)) return *p = 0xc2 + (value == Py_True), p + 1;
-    if (is_short_text(value)) return put_short_text(p, value);
-    return (id = recent_id(value)) ? put_reference(p, id) : NULL;
+    return is_short_text(value) ? put_short_text(p, value) : NULL;
 }
 
 /* Tells whether two pieces of the open chunk are equal. It is faster than `checksum`, and clears what follows `end`. */

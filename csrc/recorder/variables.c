@@ -1,6 +1,6 @@
 /* Records what a block changed. Locals are compared with copies of their last values, and a dict watcher reports
  * the globals. effects.c checks the objects. */
-#include "native.h"
+#include "locals.h"
 
 #define NAMESPACE_MOST 4096
 /* Every chunk restates the namespaces that it uses, and their text compresses far worse than steps do. So a chunk grows
@@ -20,51 +20,14 @@ static int watcher;
 static uint32_t namespace_count;
 uint64_t cell_stores; /* by any block: only then can a frame's cells have changed behind its back */
 
-/* Tells whether the shadow was something else. That of a new frame is not read. */
-HOT int cast_shadow(Shadow *shadow, unsigned kind, uint64_t bits, int is_new)
-{
-    if (!is_new && shadow->bits == bits && shadow->kind == kind) return 0;
-    shadow->bits = bits, shadow->kind = kind;
-    return 1;
-}
-
-/* As `put_common`, for a local: writes nothing if its shadow is the same. */
-HOT uint8_t *put_local(uint8_t *p, Shadow *shadow, int slot, PyObject *value, int is_new)
-{
-    uint64_t bits;
-    if (is_small_int(value)) {
-        int64_t number = small_int(value), delta = number - (int64_t)shadow->bits;
-        if (is_new || shadow->kind != SHADOW_INT) {
-            cast_shadow(shadow, SHADOW_INT, (uint64_t)number, 1);
-            return put_int(put_numbered(p, OP_LOCAL, slot), number);
-        }
-        shadow->bits = (uint64_t)number;
-        return delta ? put_int(put_numbered(p, OP_LOCAL_DELTA, slot), delta) : p;
-    }
-    if (PyFloat_CheckExact(value)) {
-        memcpy(&bits, &((PyFloatObject *)value)->ob_fval, 8);
-        return cast_shadow(shadow, SHADOW_FLOAT, bits, is_new) ? put_64(put_numbered(p, OP_LOCAL, slot), 0xcb, bits) : p;
-    }
-    if ((bits = recent_id(value)))
-        return cast_shadow(shadow, SHADOW_OBJECT, bits, is_new) ? put_reference(put_numbered(p, OP_LOCAL, slot), (uint32_t)bits) : p;
-    if (value == Py_None || PyBool_Check(value)) {
-        bits = value == Py_None ? 0xc0 : 0xc2 + (value == Py_True);
-        if (cast_shadow(shadow, SHADOW_CONSTANT, bits, is_new)) p = put_numbered(p, OP_LOCAL, slot), *p++ = (uint8_t)bits;
-        return p;
-    }
-    if (!is_short_text(value)) return NULL;
-    uint8_t *bytes = put_numbered(p, OP_LOCAL, slot), *end = put_short_text(bytes, value);
-    return cast_shadow(shadow, SHADOW_OTHER, fingerprint(bytes, end), is_new) ? end : p;
-}
-
 /* `value` is NULL if the local is unbound. */
 static void record_other(Shadow *shadow, int slot, PyObject *value)
 {
     if (!value && shadow->kind == SHADOW_UNBOUND) return;
-    uint32_t id = value ? meet_object(value) : 0;
+    uint64_t reference = value ? meet_object(value) : 0;
     uint8_t *start = room(), *bytes = put_numbered(start, OP_LOCAL, slot);
-    if (id) {
-        if (cast_shadow(shadow, SHADOW_OBJECT, id, 0)) sink.cursor = put_reference(bytes, id);
+    if (reference) {
+        if (cast_shadow(shadow, SHADOW_OBJECT, reference, 0)) sink.cursor = put_reference(bytes, reference);
     } else {
         sink.cursor = bytes;
         put_uncommon(value);
@@ -88,7 +51,13 @@ APART static uint8_t *record_declined(uint8_t *p, Frame *frame, int slot, PyObje
     sink.cursor = p;
     if (value && (PyCell_Check(value) || p > sink.limit)) record_local(frame, slot);
     else record_other(&frame->shadows[slot], slot, value);
-    return sink.cursor;
+    return room();
+}
+
+uint8_t *record_new_local(uint8_t *p, Frame *frame, int slot, PyObject *value)
+{
+    frame->shadows[slot].kind = SHADOW_UNBOUND;
+    return record_declined(p, frame, slot, value);
 }
 
 void record_locals(Frame *frame)
@@ -98,17 +67,9 @@ void record_locals(Frame *frame)
 
 void record_afresh(Frame *frame)
 {
-    PyFrame *real = frame->frame;
-    uint8_t *p = sink.cursor;
     frame->cells_seen = cell_stores;
-    for (int slot = 0, count = frame->code->slot_count; slot < count; slot++) {
-        PyObject *value = frame_slot(real, slot);
-        frame->shadows[slot].kind = SHADOW_UNBOUND;
-        if (!value) continue;
-        uint8_t *end = likely(p <= sink.limit) ? put_local(p, &frame->shadows[slot], slot, value, 1) : NULL;
-        p = likely(end) ? end : record_declined(p, frame, slot, value);
-    }
-    sink.cursor = p;
+    for (int slot = 0; slot < frame->code->slot_count; slot++) frame->shadows[slot].kind = SHADOW_UNBOUND;
+    record_locals(frame);
 }
 
 void record_cells(Frame *frame)
@@ -144,11 +105,11 @@ APART static uint8_t *record_in_place(uint8_t *p, Frame *frame, int slot)
     return sink.cursor;
 }
 
-HOT void record_slots(Frame *frame, Block *block)
+APART static void record_slots(Frame *frame, Block *block)
 {
     PyFrame *real = frame->frame;
     uint8_t *p = sink.cursor;
-    for (int *next = block->slots, *last = next + block->slot_count; next < last; next++) {
+    for (int *next = block->slots; *next >= 0; next++) {
         int slot = *next >> 1;
         PyObject *value = frame_slot(real, slot);
         if (*next & 1 && value && !PyLong_CheckExact(value) && !PyFloat_CheckExact(value)) p = record_in_place(p, frame, slot);
@@ -181,13 +142,19 @@ COLD static void record_followed(Frame *frame, Block *block)
     }
 }
 
-/* All that a block which has just ended may have changed. */
-void record_work(Frame *frame, Block *block)
+void record_few_stored(Frame *frame, Block *block)
 {
-    int work = block->work & ~frame->called;
-    if (work & (WORK_EFFECTS | WORK_CALL_EFFECTS)) record_effects(frame, block);
+    uint8_t *end = likely(sink.cursor <= sink.limit) ? put_few_stored(sink.cursor, frame, block) : NULL;
+    if (likely(end)) sink.cursor = end;
+    else record_slots(frame, block);
+}
+
+/* The variables that a block which has just ended may have changed. */
+void record_variables(Frame *frame, Block *block)
+{
+    int work = block->work;
     if (unlikely(work & WORK_FOLLOWED)) record_followed(frame, block);
-    record_slots(frame, block);
+    if (work & WORK_SLOTS) (work & WORK_MANY_SLOTS ? record_slots : record_few_stored)(frame, block);
     if (work & WORK_CELLS) {
         if (frame->cells_seen != cell_stores) record_cells(frame);
         frame->cells_seen = cell_stores += block->stores_cell;

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from replaytrace.engine.record import MAX_SIZE, describe, pattern
 from replaytrace.errors import ReplaytraceError
-from replaytrace.log.chunks import Finalizer
+from replaytrace.log.finalize import Finalizer
 from replaytrace.log.meta import write_meta
 from replaytrace.log.places import new_folder
 from replaytrace.runtime import partial

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from replaytrace.log.chunks import Finalizer
+    from replaytrace.log.finalize import Finalizer
     from replaytrace.wire.job import Job
 
 MAX_SIZE = 4 << 30  # of one process's log before compression
@@ -151,10 +151,10 @@ def _prepare(folder: str, meta: dict[str, Any]) -> Finalizer:
         write_meta(folder, meta)
     except OSError:
         pass  # It is written again at the end, and a failure is reported then.
-    from replaytrace.log.chunks import Finalizer
+    from replaytrace.log.finalize import Finalizer
 
     __import__("zstandard")
-    return Finalizer(folder, meta.get("keep_steps", 0))
+    return Finalizer(folder, meta.get("keep_steps", 0), uses_queue=True)
 
 
 class NotRecordedError(ReplaytraceError):

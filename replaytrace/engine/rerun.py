@@ -25,7 +25,8 @@ from replaytrace.engine.record import MAX_SIZE
 from replaytrace.errors import ReplaytraceError
 from replaytrace.log import sharing
 from replaytrace.log.blobs import verify_blobs
-from replaytrace.log.chunks import EVENTS, IDENTITIES, DamagedError, Finalizer, read_chunks
+from replaytrace.log.chunks import EVENTS, IDENTITIES, DamagedError, read_chunks
+from replaytrace.log.finalize import Finalizer
 from replaytrace.log.meta import write_meta
 from replaytrace.log.trace import Trace
 from replaytrace.runtime.core.command import Command
@@ -164,7 +165,7 @@ def rerun(
                 marshal.dump({**job, **edits, "scratch": scratch, "ancestors": stage(scratch)}, file)
 
             def poll() -> None:
-                finalizer.advance()
+                finalizer.advance(0.2)
                 meanwhile(folder)
 
             ended = _run([*argv, os.path.join(scratch, "job")], environ, scratch, echo, timeout, cancel, poll)

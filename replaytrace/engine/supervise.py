@@ -14,6 +14,7 @@ else:
     signal = sys.modules["_signal"]  # `signal` itself imports enum, which start-up can do without
 
 POLL_SECONDS = 0.05
+BUSY_POLL_SECONDS = 0.01  # just after there was work; the wait then doubles
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD}
 
@@ -67,11 +68,15 @@ class Supervised:
     def __exit__(self, *_: object) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
-    def wait(self, timeout: float | None, meanwhile: Callable[[], None]) -> tuple[int, bool, bool]:
-        """The exit code, negative for a signal; whether the time ran out; and whether the user asked to stop."""
+    def wait(self, timeout: float | None, meanwhile: Callable[[], bool]) -> tuple[int, bool, bool]:
+        """The exit code, negative for a signal; whether the time ran out; and whether the user asked to stop.
+
+        `meanwhile` does a little work, and tells whether it found any.
+        """
         timed_out = interrupted = False
+        pause = BUSY_POLL_SECONDS
         while not (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
-            arrived = signal.sigtimedwait(_AWAITED, POLL_SECONDS)
+            arrived = signal.sigtimedwait(_AWAITED, pause)
             if arrived and arrived.si_signo in _PASSED_ON:
                 interrupted |= arrived.si_signo not in (signal.SIGUSR1, signal.SIGUSR2)
                 if arrived.si_pid and not self._listener.saw(arrived.si_signo):
@@ -82,7 +87,7 @@ class Supervised:
                 timed_out = True
                 kill_tree(self._pid)
             elif not arrived:
-                meanwhile()
+                pause = 0 if meanwhile() else min(max(2 * pause, BUSY_POLL_SECONDS), POLL_SECONDS)
         self._listener.dismiss()
         while signal.sigtimedwait(_PASSED_ON, 0):
             interrupted = True  # They came with the one that ended the program.

@@ -32,6 +32,12 @@ class Layout(IntEnum):
 def checksum(data: bytes) -> int:
     """Return the checksum that a chunk's header stores for this payload."""
 
+def to_deltas(data: bytes) -> bytes:
+    """Return a chunk of steps with its large numbers as differences, which compress better."""
+
+def from_deltas(data: bytes) -> bytes:
+    """Undo `to_deltas`."""
+
 def count_steps(data: bytes) -> tuple[int, int]:
     """Return how many steps the whole records hold, and the offset at which those records end."""
 

@@ -1,4 +1,4 @@
-"""The chunks of a process's log: reading them, and finalizing (compressing) the log once the process is gone.
+"""The chunks of a process's log, and how to read them.
 
 `record` imports this module, so it loads nothing heavy until it must.
 """
@@ -16,16 +16,15 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 STEPS, DEFINITIONS, EVENTS, IDENTITIES, TIMES, END = range(6)
-RAW, ZSTD, SHARED = range(3)
+RAW, ZSTD, SHARED, DELTAS = range(4)
 SHARED_SUFFIX = ".shared-"  # and a number: a file that holds the payloads of a log's SHARED chunks
 ROTATING = (".newer", ".older")  # the files of the steps and times, while a run that keeps only the newest goes on
 MAGIC = b"RTC1"
 HEADER = struct.Struct("<4sBBxxIIQQQ")
 TAIL_SLOT = struct.Struct("<QQQQQ24x")
+QUEUE_AT, QUEUE_SLOTS = 8 * TAIL_SLOT.size, 32  # the tail's slots for full chunks of steps that are not in the log yet
 _BY_STEP = (STEPS, TIMES)
 _SMALL_LOG_BYTES = 1 << 20
-_LARGE_LOG_BYTES = 16 << 20
-_SAMPLED_CHUNKS = 16
 MAX_STEP = 1 << 48
 MAX_CHUNK_BYTES = 128 << 20
 MAX_EVENT_CHUNK_BYTES = 1 << 30  # One input, such as a large reply, is never split.
@@ -95,6 +94,7 @@ class Chunk:
         return HEADER.pack(MAGIC, *fields) + self.stored_bytes()
 
     def stored_bytes(self) -> bytes:
+        """Return the payload as it is stored, perhaps compressed."""
         if self._file is None:
             return self._data
         return os.pread(self._file.fd, self.stored, self.offset + HEADER.size)
@@ -105,12 +105,12 @@ class Chunk:
 
     def payload(self) -> bytes:
         """The raw bytes, verified."""
-        from replaytrace.log._decoder import checksum
+        from replaytrace.log._decoder import checksum, from_deltas
 
         data = self.stored_bytes()
         if self.codec == SHARED:
             raise DamagedError(self.where, "the file with the steps that it shares with its parent is missing")
-        if self.codec == ZSTD:
+        if self.codec != RAW:
             import zstandard
 
             try:
@@ -120,6 +120,8 @@ class Chunk:
                 data = zstandard.ZstdDecompressor().decompress(data)
             except zstandard.ZstdError:
                 raise DamagedError(self.where, "a chunk does not decompress") from None
+        if self.codec == DELTAS:
+            data = from_deltas(data)
         if len(data) != self.size or checksum(data) != self.checksum:
             raise DamagedError(self.where, "a chunk fails its checksum")
         return data
@@ -129,7 +131,11 @@ class Log:
     """The chunks of one process, as they were when it was opened. `own` lacks the payloads of the shared ones."""
 
     def __init__(self, folder: str | os.PathLike[str], process: str = "main") -> None:
-        base = os.path.join(folder, process)
+        if not self._read(os.path.join(folder, process)):
+            self._read(os.path.join(folder, process))
+
+    def _read(self, base: str) -> bool:
+        """Return False if the log was finalized meanwhile, and the file of its shared chunks went with it."""
         try:
             # The tail comes first: whatever leaves it meanwhile is in the log by the time that is read.
             tail = _read_tail(base + ".tail")
@@ -155,10 +161,19 @@ class Log:
         if any(chunk.codec == SHARED for chunk in self.own):
             found: dict[object, Chunk] = {}
             number = 0
-            while os.path.isfile(path := f"{base}{SHARED_SUFFIX}{number}"):
-                found |= {chunk.key: chunk for chunk in scan_file(path) if chunk.codec != SHARED}
+            while (held_there := _read_shared(f"{base}{SHARED_SUFFIX}{number}")) is not None:
+                found |= {chunk.key: chunk for chunk in held_there if chunk.codec != SHARED}
                 number += 1
             self.chunks = [found.get(chunk.key, chunk) if chunk.codec == SHARED else chunk for chunk in self.own]
+            return number > 0 or os.fstat(file.fd).st_nlink > 0
+        return True
+
+
+def _read_shared(path: str) -> list[Chunk] | None:
+    try:
+        return scan_file(path) if os.path.isfile(path) else None
+    except FileNotFoundError:
+        return None
 
 
 def _read_rotating(base: str) -> list[Chunk]:
@@ -186,6 +201,11 @@ def _newest(chunks: list[Chunk]) -> list[Chunk]:
 def scan_file(path: str) -> list[Chunk]:
     """Return the whole chunks that one file holds."""
     return _scan(_File(path), 0)[0]
+
+
+def scan_from(path: str, offset: int) -> tuple[list[Chunk], int]:
+    """Return the whole chunks of a growing file from `offset` on, and where they end."""
+    return _scan(_File(path), offset)
 
 
 def read_chunks(folder: str | os.PathLike[str], process: str = "main") -> list[Chunk]:
@@ -228,7 +248,7 @@ def _plausible(chunk: Chunk) -> bool:
     limit = MAX_EVENT_CHUNK_BYTES if chunk.stream == EVENTS else MAX_CHUNK_BYTES
     if chunk.stream == STEPS and not chunk.first_step <= chunk.end_step <= MAX_STEP:
         return False
-    return chunk.stream <= END and chunk.codec <= SHARED and max(chunk.size, chunk.stored) <= limit
+    return chunk.stream <= END and chunk.codec <= DELTAS and max(chunk.size, chunk.stored) <= limit
 
 
 def _scan(file: _File, offset: int) -> tuple[list[Chunk], int]:
@@ -247,16 +267,24 @@ def _scan(file: _File, offset: int) -> tuple[list[Chunk], int]:
     return chunks, offset
 
 
+def _read_slots(file: _File, offset: int, count: int) -> list[tuple[int, ...]]:
+    data = os.pread(file.fd, TAIL_SLOT.size * count, offset)
+    return list(TAIL_SLOT.iter_unpack(data)) if len(data) == TAIL_SLOT.size * count else []
+
+
 def _read_tail(path: str) -> list[tuple[int, Chunk]] | None:
-    """Each open chunk, after the number of chunks of its stream that come before it."""
+    """Each open or queued chunk, after the number of chunks of its stream that come before it, in that order."""
     try:
         file = _File(path)
     except FileNotFoundError:
         return None
-    size = os.fstat(file.fd).st_size
-    slots = os.pread(file.fd, TAIL_SLOT.size * END, 0) if size >= TAIL_SLOT.size * END else b""
+    slots = _read_slots(file, 0, END)
+    # The queue is read second: a chunk joins it before it leaves the open slot.
+    queued = _read_slots(file, QUEUE_AT, QUEUE_SLOTS)
+    size = os.fstat(file.fd).st_size  # It grows before a slot says so.
     found = []
-    for stream, (offset, length, first, end, held) in enumerate(TAIL_SLOT.iter_unpack(slots)):
+    for stream, slot in [*((STEPS, slot) for slot in queued), *enumerate(slots)]:
+        offset, length, first, end, held = slot
         if not 0 < length <= MAX_CHUNK_BYTES or offset + length > size:
             continue
         from replaytrace.log._decoder import checksum, count_steps
@@ -269,102 +297,4 @@ def _read_tail(path: str) -> list[tuple[int, Chunk]] | None:
         chunk = Chunk(file, offset, (stream, RAW, len(data), len(data), first, end, checksum(data)), data)
         if _plausible(chunk):
             found.append((held, chunk))
-    return found
-
-
-def _compressed(chunk: Chunk) -> bytes:
-    data, codec = chunk.stored_bytes(), chunk.codec
-    # Below one disk block compression saves nothing, and a short run need not pay for the import.
-    if codec == RAW and len(data) > 4096:
-        import zstandard
-
-        data, codec = zstandard.ZstdCompressor(level=1).compress(data), ZSTD
-    fields = (chunk.stream, codec, len(data), chunk.size, chunk.first_step, chunk.end_step, chunk.checksum)
-    return HEADER.pack(MAGIC, *fields) + data
-
-
-def _is_incompressible(chunks: list[Chunk]) -> bool:
-    """Whether a large log is nearly all inputs such as video or archives, so that rewriting it would save little."""
-    events = [chunk for chunk in chunks if chunk.stream == EVENTS and chunk.codec == RAW]
-    size = sum(chunk.stored for chunk in events)
-    if size < _LARGE_LOG_BYTES:
-        return False
-    sample = events[:: len(events) // _SAMPLED_CHUNKS + 1]
-    share = sum(len(_compressed(chunk)) for chunk in sample) / sum(chunk.stored for chunk in sample)
-    return share * size > 0.9 * sum(chunk.stored for chunk in chunks)
-
-
-class Finalizer:
-    """Compresses a recording's logs. Killed at any point, it leaves each of them readable and whole."""
-
-    def __init__(self, folder: str | os.PathLike[str], keep_steps: int = 0) -> None:
-        self._folder, self._keep_steps = os.fspath(folder), keep_steps
-        self._spool = -1  # A nameless file with the steps of main.log compressed so far.
-        self._spooled = 0
-        self._scanned = 0
-        self._failed = False
-
-    def advance(self) -> None:
-        """Compress the steps that the running program has added to main.log since the last call."""
-        path = os.path.join(self._folder, "main.log")
-        if self._failed or not os.path.exists(path):
-            return
-        try:
-            chunks, self._scanned = _scan(_File(path), self._scanned)
-            for chunk in chunks:
-                if chunk.stream == STEPS:
-                    if self._spool < 0:
-                        self._spool = os.open(path + ".spool", os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
-                        os.unlink(path + ".spool")
-                    _write(self._spool, _compressed(chunk))
-                    self._spooled += 1
-        except OSError:
-            # A full disk: give the space back to the program.
-            self._failed = True
-            self._drop_spool()
-
-    def finish(self) -> None:
-        """Finalize the log of every process that is gone. If that fails, the log stays as it is, and still opens."""
-        for process in processes(self._folder):
-            if not is_running(self._folder, process):
-                self._finalize(process)
-        self._drop_spool()
-
-    def _finalize(self, process: str) -> None:
-        base = os.path.join(self._folder, process)
-        draft = f"{base}.{os.getpid()}.tmp"
-        try:
-            chunks = Log(self._folder, process).own
-            if not self._keep_steps and not os.path.exists(base + ".tail") and _is_incompressible(chunks):
-                return
-            if self._keep_steps:
-                oldest = max((chunk.end_step for chunk in chunks), default=0) - self._keep_steps
-                chunks = [chunk for chunk in chunks if chunk.stream != STEPS or chunk.end_step > oldest]
-            spooled = self._spooled if process == "main" else 0
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                # Definitions and events go first, so that a copy which is cut short still explains its steps.
-                for stream in (DEFINITIONS, EVENTS, IDENTITIES, TIMES, STEPS, END):
-                    ours = [chunk for chunk in chunks if chunk.stream == stream]
-                    if stream == STEPS and 0 < spooled <= len(ours):
-                        os.lseek(self._spool, 0, os.SEEK_SET)
-                        file.writelines(iter(lambda: os.read(self._spool, 1 << 20), b""))
-                        ours = ours[spooled:]
-                    file.writelines(map(_compressed, ours))
-            os.replace(draft, base + ".log")
-            for suffix in (".tail", *ROTATING):
-                if os.path.exists(base + suffix):
-                    os.unlink(base + suffix)
-        except (OSError, ReplaytraceError):
-            if os.path.exists(draft):
-                os.unlink(draft)
-
-    def _drop_spool(self) -> None:
-        if self._spool >= 0:
-            os.close(self._spool)
-        self._spool, self._spooled = -1, 0
-
-
-def _write(fd: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(fd, view) :]
+    return sorted(found, key=lambda pair: pair[0])
