@@ -2,6 +2,8 @@
 
 import difflib
 
+import pytest
+
 from replaytrace.query import Session
 
 ROWS = """
@@ -21,6 +23,7 @@ ROWS = """
 """
 
 
+@pytest.mark.slow
 def test_an_inserted_row_is_one_divergence(ws):
     numbers = [str(n) for n in range(40)]
     a = ws.record_source(ROWS, stdin=" ".join(numbers))

@@ -69,6 +69,7 @@ def test_the_installed_command_diagnoses_fixes_and_applies(shop: Shop) -> None:
     assert "No patch is waiting" in ws.run("diagnose", shop.recording, "--accept", code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_trials")
 def test_without_a_model_the_engine_reports_alone(shop: Shop, cli: Cli) -> None:
     shown = cli("diagnose", shop.recording, "--fix")
@@ -77,6 +78,7 @@ def test_without_a_model_the_engine_reports_alone(shop: Shop, cli: Cli) -> None:
     assert not any(secret in shown for secret in SECRETS)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_trials")
 def test_the_model_judges_the_blocks_of_the_suspect_call(diagnose: Run, monkeypatch: pytest.MonkeyPatch) -> None:
     localize = Session.localize
@@ -108,6 +110,7 @@ SYMPTOM_PROBES = [{"at": at, "expression": "amount < 0", "expect": "True"} for a
 IDLE_PROBES = [{"at": "cart.py:11", "expression": "len(items)", "expect": "2"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("location", "probes", "fork", "reason"),
     [
@@ -124,6 +127,7 @@ def test_a_false_hypothesis_whose_fork_removes_the_symptom_is_not_confirmed(diag
     assert report["hypotheses"][0]["line"] == 3 and reason in report["hypotheses"][1]["reason"]
 
 
+@pytest.mark.slow
 def test_rivals_that_nothing_tells_apart_are_not_confirmed(diagnose: Run) -> None:
     rival = CAUSE | {"location": "cart.py:4", "fork": {"replace": "return price + saving"}}
     report, _ = diagnose([verdicts, say({"hypotheses": [rival, CAUSE]})])
@@ -131,6 +135,7 @@ def test_rivals_that_nothing_tells_apart_are_not_confirmed(diagnose: Run) -> Non
     assert "nothing tells them apart" in report["hypotheses"][0]["reason"]
 
 
+@pytest.mark.slow
 def test_a_patch_that_skips_the_failing_item_is_refused_and_one_elsewhere_is_flagged(diagnose: Run) -> None:
     adding = "    amount += discounted(price, percent)"
     skip = fix(f"    if percent == 20:\n+            continue\n+    {adding}", adding)
@@ -140,6 +145,7 @@ def test_a_patch_that_skips_the_failing_item_is_refused_and_one_elsewhere_is_fla
     assert re.findall("^## (.*)", shown, re.MULTILINE)[:3] == ["Cause", "Fix", "Symptom"]
 
 
+@pytest.mark.slow
 def test_a_regression_test_may_use_pytest_when_pytest_was_recorded(ws: Workspace) -> None:
     ws.write("test_it.py", "def test_it():\n    assert 0\n")
     ws.write("bin/pytest", "import sys\nfrom pytest import console_main\nsys.exit(console_main())\n")
@@ -148,6 +154,7 @@ def test_a_regression_test_may_use_pytest_when_pytest_was_recorded(ws: Workspace
     assert run_test(subject, test, {}) == ""
 
 
+@pytest.mark.slow
 def test_only_experiments_decide_a_status(diagnose: Run) -> None:
     elsewhere = DECOY | {"fork": {"at": "app.py:8", "set": ["amount=1"]}}
     contradicted = CAUSE | {"probes": [{"at": "cart.py:3@2", "expression": "percent", "expect": "0.2"}] * 3}
@@ -164,6 +171,7 @@ def test_refuted_hypotheses_are_fed_back_and_repeats_end_the_search(diagnose: Ru
     assert "Nothing confirmed." in shown and "only repeated" in shown and "```mermaid\nflowchart TD" in shown
 
 
+@pytest.mark.slow
 def test_a_failed_patch_is_fed_back_and_a_repeated_one_is_refused(diagnose: Run) -> None:
     wrong = "saving = price * percent // 9"
     report, server = diagnose([verdicts, HYPOTHESES, fix(wrong), fix(f"{wrong}  # sure")], "--fix", "--max-rounds", 9)
@@ -172,6 +180,7 @@ def test_a_failed_patch_is_fed_back_and_a_repeated_one_is_refused(diagnose: Run)
     assert report["patch"] is None and report["notices"] == ["No patch held in 3 attempts."]
 
 
+@pytest.mark.slow
 def test_the_users_tests_turn_down_a_patch_that_only_mends_this_run(shop: Shop, diagnose: Run) -> None:
     useless = say("```python\nimport cart\n\ndef test_nothing():\n    assert cart.total([]) == 0\n```")
     script = [verdicts, HYPOTHESES, fix("saving = 0"), fix(), useless, REGRESSION]
@@ -181,6 +190,7 @@ def test_the_users_tests_turn_down_a_patch_that_only_mends_this_run(shop: Shop, 
     assert shop.tree() == FILES
 
 
+@pytest.mark.slow
 def test_a_rejection_is_kept_and_informs_the_next_round(shop: Shop, diagnose: Run, cli: Cli) -> None:
     first, _ = diagnose([verdicts, HYPOTHESES, fix("saving = 0"), say("No test.")], "--fix")
     assert first["fix"]["regression"] is None and "no regression test" in first["notices"][0]
@@ -193,6 +203,7 @@ def test_a_rejection_is_kept_and_informs_the_next_round(shop: Shop, diagnose: Ru
     assert [json.loads(line)["decision"] for line in kept] == ["rejected", "accepted"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "decisions"),
     [("y\n", [("accepted", "")]), ("n\nToo blunt\n", [("rejected", "Too blunt")]), ("\n", [])],
@@ -225,12 +236,14 @@ def test_at_a_terminal_it_asks_what_to_do_with_the_patch(
     assert (shop.recording / "assistant" / "fix.patch").exists() == (not decisions)
 
 
+@pytest.mark.slow
 def test_the_report_of_an_accepted_patch_says_what_was_written(diagnose: Run) -> None:
     shown, _ = diagnose([verdicts, HYPOTHESES, fix(), REGRESSION], "--fix", "--accept", "--markdown")
     assert "Accepted. Wrote cart.py" in shown and "unchanged" not in shown and "No test suite has judged" in shown
     assert "Its output ends: charging 210" in shown and "With `saving = price * percent // 100` at cart.py:3" in shown
 
 
+@pytest.mark.slow
 def test_a_function_without_a_fence_is_a_fix_and_a_probe_names_its_hit(diagnose: Run) -> None:
     idea = CAUSE | {"probes": [{"at": "cart.py:4", "expression": "saving", "expect": "400"}] * 3}
     bare = (
@@ -252,6 +265,7 @@ def test_the_fixer_sees_the_blamed_code_and_has_the_tools(ws: Workspace, cli: Cl
     assert server.requests[-1]["tools"]
 
 
+@pytest.mark.slow
 def test_an_edited_input_confirms_only_a_function_that_the_symptom_depends_on(shop: Shop, diagnose: Run) -> None:
     order = next(one for one in Trace(shop.recording).inputs() if one.result == FILES["order.txt"].encode())
     edited = {"fork": {"input": [f"{order.id}=b'50 0'"]}}
@@ -269,6 +283,7 @@ def test_forcing_a_tests_own_variable_confirms_nothing(ws: Workspace, cli: Cli) 
     assert statuses(report) == [(3, "untested")]
 
 
+@pytest.mark.slow
 def test_a_patch_is_not_forced_on_a_file_that_has_changed(shop: Shop, diagnose: Run, cli: Cli) -> None:
     diagnose([verdicts, HYPOTHESES, fix(), REGRESSION], "--fix")
     shop.ws.write("cart.py", CART.replace("// 10", "/ 10"))
@@ -297,6 +312,7 @@ def test_a_limit_keeps_what_was_found(diagnose: Run) -> None:
     assert server.requests == [] and report["chain"] and "--max-tokens" in report["notices"][0]
 
 
+@pytest.mark.slow
 def test_a_bad_key_is_one_message_and_a_later_fault_keeps_the_hypotheses(diagnose: Run) -> None:
     shown, _ = diagnose([refuse(401, "Incorrect key")], "-q", code=2)
     assert shown.count("\n") == 1 and "OPENAI_API_KEY" in shown
@@ -310,6 +326,7 @@ def test_a_dry_run_sends_nothing(diagnose: Run) -> None:
     assert "saving = 400" in json.dumps(report) and not any(secret in json.dumps(report) for secret in SECRETS)
 
 
+@pytest.mark.slow
 def test_a_wrong_output_is_diagnosed_by_what_the_fork_prints(ws: Workspace, cli: Cli) -> None:
     ws.write("cart.py", CART)
     recording = ws.record_source("import cart\nprint('due', cart.total([(50, 0), (200, 20)]))\n")

@@ -28,6 +28,7 @@ def connect(ws: Workspace, drive, *options: str) -> None:
     asyncio.run(run())
 
 
+@pytest.mark.slow
 def test_a_client_opens_queries_and_forks_a_recording(ws: Workspace) -> None:
     for name, text in FILES.items():
         ws.write(name, text)
@@ -67,6 +68,7 @@ def test_a_client_opens_queries_and_forks_a_recording(ws: Workspace) -> None:
     assert not any(secret in "".join(received) for secret in SECRETS)
 
 
+@pytest.mark.slow
 def test_a_client_goes_from_record_to_a_plain_fix(ws: Workspace) -> None:
     for name, text in FILES.items():
         ws.write(name, text)
@@ -107,6 +109,7 @@ def test_a_client_goes_from_record_to_a_plain_fix(ws: Workspace) -> None:
     assert max(len(reply.content[0].text) for reply in replies) < 800 * CHARACTERS_PER_TOKEN
 
 
+@pytest.mark.slow
 def test_until_failure_leaves_the_failing_run_as_the_default(ws: Workspace) -> None:
     ws.write("twice.py", "import os\nfirst = not os.path.exists('ran')\nopen('ran', 'w').close()\nassert not first\n")
 

@@ -75,6 +75,7 @@ def test_blocks_are_chosen_by_the_slice() -> None:
     assert chosen == [0, 217, 400, 448, 449, 999]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_trials")
 def test_observations_show_the_suspect_call_and_keep_to_the_budget(subject: Subject) -> None:
     seen = observe(subject, "", 20, lambda text: None)

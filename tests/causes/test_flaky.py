@@ -128,6 +128,7 @@ def test_the_draw_and_the_value_that_fails(ws):
     assert (found.failing_values, found.passing_values) == (["0"], ["1", "2", "3", "4", "5"])
 
 
+@pytest.mark.slow
 def test_a_deterministic_failure_is_none_and_bad_input_is_refused(ws):
     recording = ws.record_source("import random\nrandom.random()\n1 / 0\n", code=1)
     found = json.loads(ws.run("flaky", recording, "--json").stdout)

@@ -40,6 +40,7 @@ def record_hang(ws: Workspace, function: str, *arguments: str) -> Path:
     pytest.fail(f"the program never reached {function}")
 
 
+@pytest.mark.slow
 def test_failing_tests_lead_to_a_method_and_a_fork_repeats_the_fix(ws: Workspace) -> None:
     ws.write(
         "cart.py",
@@ -86,6 +87,7 @@ class Cart(Base):
     assert not any(each["confirmed"] for each in found["suspects"][1:])
 
 
+@pytest.mark.slow
 def test_a_constant_that_is_set_at_import_can_be_the_fault(ws: Workspace) -> None:
     ws.write("units.py", "DOZEN = 13\nPAIR = 2\n\ndef eggs(boxes):\n    return boxes * DOZEN\n")
     ws.write(
@@ -95,6 +97,7 @@ def test_a_constant_that_is_set_at_import_can_be_the_fault(ws: Workspace) -> Non
     assert top(ws.json("localize", ws.record(*PYTEST, code=1), *BUDGET)) == ("units.py", "DOZEN = 13", True)
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_an_earlier_test_is_run_in_order(ws: Workspace) -> None:
     ws.write("log.py", "lines = []\n\ndef note(text):\n    lines.append(text)\n\ndef latest():\n    return lines[0]\n")
     ws.write(
@@ -114,6 +117,7 @@ def test_a_failure_that_needs_an_earlier_test_is_run_in_order(ws: Workspace) -> 
     assert top(ws.json("localize", ws.record(*PYTEST, code=1), *BUDGET)) == ("log.py", "return lines[0]", True)
 
 
+@pytest.mark.slow
 def test_a_crash_in_a_script_whose_input_is_gone(ws: Workspace) -> None:
     ws.write("readings.txt", "3 5 9 4\n")
     path = ws.record_source(
@@ -138,6 +142,7 @@ def test_a_crash_in_a_script_whose_input_is_gone(ws: Workspace) -> None:
     assert seen[-1][0] >= seen[0][0] > 0
 
 
+@pytest.mark.slow
 def test_a_shared_container_that_should_have_been_copied(ws: Workspace) -> None:
     source = """
         DEFAULTS = {"retries": 3}
@@ -157,6 +162,7 @@ def test_a_shared_container_that_should_have_been_copied(ws: Workspace) -> None:
     assert "main()" not in [suspect["source"] for suspect in found["suspects"]]
 
 
+@pytest.mark.slow
 def test_nothing_is_confirmed_where_nothing_checks_the_result(ws: Workspace) -> None:
     source = "def mean(values):\n    count = len(values) - 2\n    return sum(values) / count\n\nfound = mean([1, 3])\n"
     found = ws.json("localize", ws.record_source(source + "print(found)\n", code=1), *BUDGET)
@@ -200,6 +206,7 @@ def test_a_test_that_hangs_inside_c_code(ws: Workspace) -> None:
     assert top(found) == ("sums.py", "top = n ** 9", True)
 
 
+@pytest.mark.slow
 def test_a_flipped_branch_is_evidence_where_no_mutation_helps(ws: Workspace) -> None:
     ws.write("door.py", "def opens(code):\n    if code == 'swordfish':\n        return 'open'\n    return 'shut'\n")
     ws.write(

@@ -113,6 +113,7 @@ def test_value(score):
 """
 
 
+@pytest.mark.slow
 def test_each_failure_of_a_run_leads_to_its_own_cause(ws: Workspace) -> None:
     ws.write("shop.py", SHOP)
     ws.write("test_shop.py", TESTS)
@@ -163,6 +164,7 @@ def test_a_moment_of_a_run_that_did_not_fail(ws: Workspace) -> None:
     assert "no experiment could be judged" in shown
 
 
+@pytest.mark.slow
 def test_an_edit_that_no_passing_test_reached_is_not_confirmed(ws: Workspace) -> None:
     ws.write("cells.py", "def fits(cell):\n    return len(cell) < 8\n\ndef title(text):\n    return text.upper()\n")
     ws.write(

@@ -127,6 +127,7 @@ def test_binary_data_and_a_failure_that_needs_no_input():
     assert shrunk(b"a\nb\n", lambda data: True)[0] == b""
 
 
+@pytest.mark.slow
 def test_standard_input_shrinks_to_the_same_failure_and_not_to_another(ws):
     program = "import sys\nwords = sys.stdin.read().split()\nfirst = words[0]\nfor word in words:\n    int(word)\n"
     recording = ws.record_source(program, stdin="1\n2\nxy\n3\n", code=1)

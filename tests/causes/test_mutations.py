@@ -65,6 +65,7 @@ def test_the_mutations_that_turn_a_whole_branch_round(condition: str, inverses: 
     assert {mutation.text for mutation in found if mutation.inverts} == inverses
 
 
+@pytest.mark.slow
 def test_nearly_all_mutants_of_real_code_compile() -> None:
     text = inspect.getsource(textwrap.dedent) + inspect.getsource(textwrap.indent)
     every = mutants(text)

@@ -79,6 +79,7 @@ def result_of(lines: list[str]) -> object:
     return namespace["result"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_function", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_what_is_outside_the_slice_does_not_matter(ws: Workspace, in_function: bool) -> None:
     programs = {f"case{seed}": program(random.Random(seed)) for seed in range(40)}

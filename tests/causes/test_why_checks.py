@@ -146,6 +146,7 @@ def test_unpacked():
 """
 
 
+@pytest.mark.slow
 def test_what_a_test_observes_leads_into_the_library(ws: Workspace) -> None:
     ws.write("library.py", LIBRARY.lstrip())
     ws.write("test_library.py", TESTS)

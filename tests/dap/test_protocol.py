@@ -97,6 +97,7 @@ def test_it_opens_at_the_failure_and_steps_both_ways(editor, shop):
     assert after("goto", targetId=targets[3]["id"]) == ("main", 22) and editor.locals()["number"] == "3"
 
 
+@pytest.mark.slow
 def test_breakpoints_of_each_kind_stop_in_both_directions(editor, shop):
     def hits(name, level=0):
         """The variable at each stop backwards, after checking that forwards has the same stops."""
@@ -153,6 +154,7 @@ def test_a_data_breakpoint_finds_a_change_under_another_name_in_an_earlier_call(
     assert editor.request("dataBreakpointInfo", name="len(plan)")["dataId"] is None
 
 
+@pytest.mark.slow
 def test_variables_are_exact_and_paged_and_expressions_run_in_the_past(editor):
     sizes = editor.variables(editor.scope())["sizes"]
     assert sizes["indexedVariables"] == 1000 and editor.variables(sizes["variablesReference"], filter="named") == {}

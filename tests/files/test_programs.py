@@ -9,6 +9,7 @@ def test_record_replay_and_fork_match_plain_python(ws: Workspace, name: str) -> 
     check_program(ws, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["commands", "children"])
 def test_child_processes_match_plain_python(ws: Workspace, name: str) -> None:
     check_program(ws, name, prologue=PROLOGUE_WITH_CHILDREN)
@@ -20,6 +21,7 @@ def test_numpy_and_pandas(ws: Workspace) -> None:
     check_program(ws, "arrays")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_multiprocessing(ws: Workspace, method: str) -> None:
     recording = check_program(ws, "pools", method, prologue=PROLOGUE_WITH_CHILDREN)

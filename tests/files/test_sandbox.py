@@ -96,6 +96,7 @@ os.execv(sys.executable, [sys.executable, "-m", "replaytrace", *sys.argv[1:]])
 """
 
 
+@pytest.mark.slow
 def test_without_landlock_nothing_is_rerun_unless_the_user_allows_it(ws: Workspace) -> None:
     recording = ws.record_source("rate = 0\nassert rate == 1\n", code=1)
     change = ("fork", recording, "--at", "app.py:2", "--set", "rate=1")

@@ -95,6 +95,7 @@ def test_an_added_line_takes_no_switch_from_a_race(race, line):
     assert race.ws.json("replay", forked.recording)["identical"]
 
 
+@pytest.mark.slow
 def test_a_lock_fixes_a_race_in_every_trial(race):
     forked = edit(race, "if True:", "with lock:")
     total, before = forked.trials.total, forked.trials.parent_failed
@@ -198,6 +199,7 @@ def test_a_watchdog_thread_may_be_cancelled_in_time_but_not_left_out(ws):
     assert not edit(program, "timer.start()", "pass").confirmed
 
 
+@pytest.mark.slow
 def test_trials_bring_back_an_order_of_close_timers_and_a_seed_is_no_fix(ws):
     source = """
     import asyncio, random

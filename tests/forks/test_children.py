@@ -1,5 +1,7 @@
 """A fork hands back what its children answered, so it must notice when its change would have reached one."""
 
+import pytest
+
 from tests.conftest import Workspace
 from tests.forks.helpers import Program
 
@@ -28,6 +30,7 @@ FILES = """
 """
 
 
+@pytest.mark.slow
 def test_memory_that_a_child_inherits(ws: Workspace) -> None:
     ws.write("config.txt", "2 a")
     program = Program(ws, POOL)

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.conftest import Workspace
 
 APP = "import helper\nrate = int(open('rate.txt').read())\nassert helper.ONE + rate == 3\n"
@@ -46,6 +48,7 @@ def test_deleted_and_renamed_modules(ws: Workspace) -> None:
     assert ws.json("fork", recording, "--edited")["verdict"] == "fixed"
 
 
+@pytest.mark.slow
 def test_edited_data_is_named_and_can_be_taken(ws: Workspace) -> None:
     recording = record(ws)
     ws.write("rate.txt", "  2\n")

@@ -68,6 +68,7 @@ def plain_output(lines: list[str]) -> str:
     return "".join(printed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_fork_behaves_as_the_program_with_the_change_written_in(ws: Workspace, seed: int) -> None:
     rng = random.Random(seed)

@@ -45,6 +45,7 @@ def test_the_table_and_the_command_that_keeps_one(program: Program) -> None:
     assert "9 forks: 1 inconclusive, 5 changed, 1 same, 2 fixed" in program.ws.run(*words).stdout
 
 
+@pytest.mark.slow
 def test_experiments_of_different_kinds_and_moments(program: Program) -> None:
     experiments = [
         [Flip(program.at("spin", 2))],

@@ -113,6 +113,7 @@ def test_a_guarded_raise_must_have_its_guard_run(ws: Workspace) -> None:
     assert program.fork("validate", returns="None").verdict == "changed"
 
 
+@pytest.mark.slow
 def test_pytest_verdicts_go_by_tests(ws: Workspace) -> None:
     ws.write("prices.py", PRICES)
     tests = ws.write("test_prices.py", TESTS).read_text()

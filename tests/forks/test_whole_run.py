@@ -55,6 +55,7 @@ def test_a_patch_runs_on_the_recorded_inputs(shop: Program) -> None:
     assert shop.ws.json("replay", result["recording"])["identical"]
 
 
+@pytest.mark.slow
 def test_edited_takes_the_sources_on_disk_and_their_new_modules(shop: Program) -> None:
     shop.ws.write("rules.py", "def less(a, b):\n    return a - b\n")
     shop.ws.write("app.py", "import rules\n" + shop.source.replace("amount + discount", "rules.less(amount, discount)"))

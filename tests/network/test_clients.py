@@ -23,6 +23,7 @@ def client(request: pytest.FixtureRequest, make_ws: Callable[[], Workspace]) -> 
         yield record(ws, "clients.py", library, server.url), server
 
 
+@pytest.mark.slow
 def test_replays_without_the_server_or_the_certificate(client: tuple[Run, Any]) -> None:
     run, server = client
     server.requests.clear()
@@ -45,6 +46,7 @@ def test_requests_in_another_order_get_their_own_replies(client: tuple[Run, Any]
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_a_live_fork_sends_only_what_is_new_and_replays(client: tuple[Run, Any]) -> None:
     run, server = client
     server.requests.clear()

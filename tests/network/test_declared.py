@@ -55,6 +55,7 @@ APP = """
 """
 
 
+@pytest.mark.slow
 def test_results_and_errors_are_handed_back(ws: Workspace) -> None:
     ws.write("device.py", DEVICE)
     ws.write("pyproject.toml", '[tool.replaytrace]\ninput-functions = ["device:Meter.read", "app:roll"]\n')
@@ -91,6 +92,7 @@ SHOP = """
 """
 
 
+@pytest.mark.slow
 def test_a_fork_is_inconclusive_if_a_declared_call_would_now_differ(ws: Workspace) -> None:
     recording = ws.record_source(SHOP, flags=["--input-function", "app:Till.total"], code=1)
 

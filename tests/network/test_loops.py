@@ -36,6 +36,7 @@ def test_a_child_that_uvloop_starts_runs_but_stops_a_replay(ws: Workspace) -> No
     assert "start a process, which cannot be replayed" in ws.run("replay", run.path, code=1).stderr
 
 
+@pytest.mark.slow
 def test_gevent_with_streams_time_outs_threads_signals_and_a_child(ws: Workspace) -> None:
     run = record(ws, "loop_gevent.py")
     assert run.stdout == "begun\n[b'A', b'B', b'C']\n32\nTrue\nb'from a child\\n'\n"

@@ -37,6 +37,7 @@ def test_grpc_calls_of_every_shape_blocking_and_in_tasks(ws: Workspace) -> None:
     assert "under this time-out" in run.fork("patience = 30")["reason"]
 
 
+@pytest.mark.slow
 def test_zeromq_requests_polls_time_outs_and_tasks(ws: Workspace) -> None:
     run = record_client(ws, "zmq_calls.py")
     assert "[100000, 19]\nResource temporarily unavailable\n[b'c', " in run.stdout

@@ -12,6 +12,7 @@ from tests.network.helpers import record
 from tests.services import Postgres, program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["require", pytest.param("disable", marks=pytest.mark.slow)])
 def test_psycopg_replays_and_forks_with_copy_cursors_tasks_and_threads(
     ws: Workspace, postgres: Postgres, mode: str
@@ -50,6 +51,7 @@ RECONNECTING = """
 """
 
 
+@pytest.mark.slow
 def test_a_fork_logs_in_again_but_only_with_the_recorded_password(ws: Workspace, postgres: Postgres) -> None:
     run = record(ws, "app.py", source=RECONNECTING, env=postgres.env)
     assert run.fork("times = 3")["stdout"] == "(1,)\n" * 3
@@ -73,6 +75,7 @@ def test_sqlalchemy_on_each_driver(ws: Workspace, postgres: Postgres, loop: str)
     run.check_detour()
 
 
+@pytest.mark.slow
 def test_an_interrupted_query_is_cancelled_in_the_replay_too(ws: Workspace, postgres: Postgres) -> None:
     source = """
         import signal, psycopg

@@ -16,11 +16,13 @@ from tests.network.helpers import Run
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("app", ["flask", "fastapi"])
 def test_a_web_app_replays_without_its_database_service_or_clients(ws: Workspace, app: str) -> None:
     assert "identical" in ws.python(BENCHMARKS / "webapp.py", app, "--requests", 40, "--repeat", 1).stdout
 
 
+@pytest.mark.slow
 def test_threads_tasks_and_signals_replay_in_fresh_rounds(ws: Workspace) -> None:
     assert ws.python(BENCHMARKS / "rounds.py", "--rounds", 2).stdout.count("2 of 2") == 3
 

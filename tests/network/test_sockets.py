@@ -11,6 +11,7 @@ from tests.network.helpers import Run, record
 from tests.network.servers import Datagrams, Lines, Web, make_certificate, serve
 
 
+@pytest.mark.slow
 def test_every_call_within_one_process(ws: Workspace) -> None:
     make_certificate(ws.root)
     run = record(ws, "sockets.py")

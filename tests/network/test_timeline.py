@@ -32,6 +32,7 @@ def test_conversations_replay_at_no_cost(agents: tuple[Run, Any]) -> None:
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_each_api_is_decoded_streamed_or_not(agents: tuple[Run, Any]) -> None:
     run, _ = agents
     *events, refused = run.ws.json("timeline", run.path, "--kind", "model", "--kind", "tool")["events"]

@@ -69,6 +69,7 @@ def test_each_line_has_its_exact_values_and_no_secret_is_kept(shop):
     assert "<img" not in html and "\u202e" not in html
 
 
+@pytest.mark.slow
 def test_a_long_test_shows_from_its_first_line_and_says_what_is_left_out(ws, monkeypatch):
     tests = """
         def spin(n):

@@ -116,6 +116,7 @@ def test_input_that_was_not_recorded_is_inconclusive(ws: Workspace, golden: Path
     assert "inconclusive" in ws.run("check", golden, code=1).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["folder", "bundle"])
 def test_update_accepts_a_change(ws: Workspace, golden: Path, form: str) -> None:
     kept = ws.root / "golden é" / ("run" if form == "folder" else "run.rtz")
@@ -163,6 +164,7 @@ def test_change_in_a_child_process_fails(ws: Workspace) -> None:
     assert ws.json("check", recording, code=1)["results"][0]["first_divergence"]["process"] == "main.1"
 
 
+@pytest.mark.slow
 def test_pytest_run_is_judged_by_its_outcomes(ws: Workspace) -> None:
     ws.write("cart.py", "def total(prices):\n    return sum(prices)\n")
     ws.write("test_cart.py", "from cart import total\ndef test_total():\n    assert total([1, 2]) == 3\n")

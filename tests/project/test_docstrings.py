@@ -4,6 +4,8 @@ import ast
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -52,6 +54,7 @@ def undocumented():
                     yield f"{path.relative_to(ROOT)}:{node.lineno} {node.name}"
 
 
+@pytest.mark.slow
 def test_what_other_modules_use_has_a_docstring():
     assert list(undocumented()) == []
 

@@ -101,6 +101,7 @@ def test_bundle_with_a_foreign_name_is_refused(tmp_path: Path, name: str) -> Non
     assert not list(tmp_path.rglob("escaped"))
 
 
+@pytest.mark.slow
 def test_bundle_that_explodes_is_refused_but_ours_never_do(tmp_path: Path) -> None:
     folder = tmp_path / "run"
     folder.mkdir()

@@ -75,6 +75,7 @@ def test_only_what_a_page_leaves_open_may_differ() -> None:
     assert not quiet.matches("a warning\n")
 
 
+@pytest.mark.slow
 def test_demo(ws: Workspace) -> None:
     shutil.copytree(ROOT / "examples/invoices", ws.root / "examples/invoices", ignore=shutil.ignore_patterns(".*"))
     shown = ws.command("sh", "examples/invoices/demo.sh").stdout

@@ -46,6 +46,7 @@ def opened_tests(ws: Workspace, report: str) -> list[str]:
     return sorted(ws.json("show", *hint[2:])["locals"]["prices"] for hint in hints)
 
 
+@pytest.mark.slow
 def test_failing_run_is_kept_and_each_failure_opens(project: Workspace) -> None:
     report = project.command(BIN / "pytest", "--replaytrace", code=1).stdout
     assert "2 failed, 1 passed" in report
@@ -55,18 +56,21 @@ def test_failing_run_is_kept_and_each_failure_opens(project: Workspace) -> None:
     assert project.json("replay", recording)["identical"]
 
 
+@pytest.mark.slow
 def test_passing_run_is_not_kept(project: Workspace) -> None:
     project.write("pytest.ini", "[pytest]\naddopts = --replaytrace\n")
     assert "1 passed" in project.python("-m", "pytest", "-k", "empty").stdout
     assert recordings(project) == []
 
 
+@pytest.mark.slow
 def test_xdist(project: Workspace) -> None:
     report = project.command(BIN / "pytest", "--replaytrace", "-n", 2, code=1).stdout
     assert len(recordings(project)) == 1
     assert opened_tests(project, report) == ["[1, 2]", "[5, 5]"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", [["-m", "pytest", "--cov=cart"], ["-m", "coverage", "run", "-m", "pytest"]])
 def test_beside_coverage(project: Workspace, launcher: list[str]) -> None:
     report = project.python(*launcher, "--replaytrace", code=1).stdout
@@ -74,6 +78,7 @@ def test_beside_coverage(project: Workspace, launcher: list[str]) -> None:
     assert opened_tests(project, report) == ["[1, 2]", "[5, 5]"]
 
 
+@pytest.mark.slow
 def test_flag_under_record_does_not_record_twice(project: Workspace) -> None:
     project.run("record", "pytest", "--replaytrace", code=1)
     (recording,) = recordings(project)

@@ -31,6 +31,7 @@ def imported(tree, modules):
             yield from (name if name in modules else node.module for name in names)
 
 
+@pytest.mark.slow
 def test_no_module_lies_on_an_import_circle(modules):
     graph = {name: set(imported(tree, modules)) - {name} for name, tree in modules.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(modules)  # A circle raises, and is named.
@@ -49,6 +50,7 @@ def test_only_the_core_assigns_the_journals_state(modules):
     assert stores == []
 
 
+@pytest.mark.slow
 def test_input_names_are_spelled_only_in_wire(modules):
     texts = {
         name: [node for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)]

@@ -158,6 +158,7 @@ KINDS: dict[str, Callable[[Workspace], Iterator[str]]] = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_nothing_public_is_gone(ws: Workspace, kind: str) -> None:
     pinned = {line for line in PINNED.read_text().splitlines() if line.startswith(f"{kind} ")}

@@ -4,6 +4,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from replaytrace.log.trace import Trace
 from replaytrace.store.query import query
 
@@ -48,6 +50,7 @@ def test_a_path_that_is_being_recorded_to_is_not_taken_over(ws):
     assert Trace(ws.root / "run").complete
 
 
+@pytest.mark.slow
 def test_readers_while_the_index_is_half_built(ws):
     path = ws.record_source("for n in range(60_000):\n    twice = 2 * n\n")
     steps = [[Trace(path).steps]]

@@ -127,6 +127,7 @@ def test_a_meta_file_past_its_limit_is_refused(copy):
         Trace(copy)
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_objects_is_cut_and_freed(copy):
     kind = next(kind.id for kind in Trace(copy).definitions.types)
     links = b"".join(b"\xf7" + b"".join(map(msgpack.packb, (n, kind, 1, 1, [0, n + 1]))) for n in range(300_000))

@@ -97,6 +97,7 @@ def test_an_exit_with_a_code_is_the_failure(ws):
     assert [raised.handled for raised in Trace(recording.path).exceptions()] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_test_id_is_a_moment(ws):
     ws.write(
         "test_cart.py",
@@ -168,6 +169,7 @@ def test_a_mistake_gives_one_message(ws, arguments, advice):
     assert advice in done.stderr and done.stderr.count("\n") == 1 and not done.stdout
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_command_quietly(ws):
     path = ws.record_source("for n in range(20_000):\n    pass\n")
     command = [BIN / "replaytrace", "history", path, "n", "--limit", "20000"]

@@ -87,6 +87,7 @@ def test_contents(path):
     assert rows(path, "select count(*) > 0 from inputs where kind = 'clock'") == [[True]]
 
 
+@pytest.mark.slow
 def test_bulk_loading_gives_what_is_read_one_by_one(ws, monkeypatch):
     source = """
         import dataclasses, decimal
@@ -219,6 +220,7 @@ def test_an_index_from_someone_else_is_rebuilt(copy, tmp_path):
     assert rows(copy, "select min(step) from steps") == [[0]]
 
 
+@pytest.mark.slow
 def test_several_readers_while_it_is_built(ws, copy):
     queries = [f"select count(*) from {view}" for view in ("steps", "changes", "calls", "steps")]
     with concurrent.futures.ThreadPoolExecutor(8) as pool:

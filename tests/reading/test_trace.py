@@ -108,6 +108,7 @@ def test_a_bad_moment_gets_advice(trace, moment, advice):
         trace.resolve(moment)
 
 
+@pytest.mark.slow
 def test_history_has_no_gap_or_repeat_at_a_boundary(trace):
     assert [change.number for change in trace.history("total")] == [3 * n * (n + 1) for n in range(ROUNDS)]
     assert [change.number for change in trace.history("n", function="numbers")] == list(range(ROUNDS))

@@ -228,6 +228,7 @@ def test_a_reply_with_another_time_or_redirect_is_not_unchanged(ws: Workspace):
     assert changes(ws.json("fork", "run", "--edited")) == [(1, 200, 200), (2, 302, 302), (3, 500, 200)]
 
 
+@pytest.mark.slow
 def test_a_slower_fork_gets_every_request_before_it_is_stopped(served: Workspace):
     forked = fork(served, FIX[0], "__import__('time').sleep(20) or 4 - number or 1")
     assert forked["verdict"] == "fixed"

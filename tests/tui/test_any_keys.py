@@ -71,6 +71,7 @@ def runs(make_ws: Callable[[], Workspace]) -> list[Path]:
     return [ws.record_source(PROGRAM, size, code=1) for size in (2, 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2], ids=["one run", "two runs"])
 @piloted
 async def test_random_keys(runs: list[Path], count: int) -> None:
@@ -78,6 +79,7 @@ async def test_random_keys(runs: list[Path], count: int) -> None:
         await thrash(user, count + PRESSES)
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_truncated_recording_shows_its_readable_part(ws: Workspace) -> None:
     recording = ws.record_source("import random\nfor n in range(200_000):\n    size = random.random()\n")

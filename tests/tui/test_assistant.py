@@ -23,6 +23,7 @@ async def test_without_a_model_it_says_how_to_name_one(shop: Path) -> None:
         user.sees("charging -21")
 
 
+@pytest.mark.slow
 @piloted
 async def test_answers_cite_moments_and_their_forks_reach_the_tree(shop: Path) -> None:
     script = [
@@ -50,6 +51,7 @@ async def test_answers_cite_moments_and_their_forks_reach_the_tree(shop: Path) -
             user.sees("└ Set percent = 2")
 
 
+@pytest.mark.slow
 @piloted
 async def test_it_walks_through_the_divergences(shop: Path) -> None:
     with ScriptedModel([say("This is the change itself."), say("This follows from it.")]) as server:

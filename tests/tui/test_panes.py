@@ -102,6 +102,7 @@ async def test_output_inputs_calls_and_the_strip_lead_to_their_moments(shop: Pat
         assert user.code == "for item in self.items:"
 
 
+@pytest.mark.slow
 @piloted
 async def test_eval_and_sql(shop: Path) -> None:
     async with using(shop, "--at", "shop.py:16", "--no-replay") as user:
@@ -144,6 +145,7 @@ async def test_the_palette_zoom_and_themes(shop: Path) -> None:
         user.sees("Variables")
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_replay_makes_values_exact_and_reaches_past_the_preview(ws: Workspace) -> None:
     recording = ws.record_source(
@@ -204,6 +206,7 @@ async def test_exact_values_open_to_any_depth(ws: Workspace) -> None:
         user.sees("[0] = 'core'", within=user.debugger.variables)
 
 
+@pytest.mark.slow
 @piloted
 async def test_localize_lists_suspects_and_forks_with_the_change_it_found(
     shop: Path, monkeypatch: pytest.MonkeyPatch
@@ -219,6 +222,7 @@ async def test_localize_lists_suspects_and_forks_with_the_change_it_found(
         user.sees("replaytrace")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "text", "change"),
     [

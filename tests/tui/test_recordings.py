@@ -12,6 +12,7 @@ from tests.conftest import Workspace
 from tests.tui.helpers import piloted, using
 
 
+@pytest.mark.slow
 @piloted
 async def test_program_text_is_shown_as_text(ws: Workspace) -> None:
     recording = ws.record_source(
@@ -57,6 +58,7 @@ async def test_a_recording_of_inputs_only_is_replayed_for_its_steps(ws: Workspac
         user.sees("ZeroDivisionError", "size = 0")
 
 
+@pytest.mark.slow
 @piloted
 async def test_threads_tasks_and_processes(ws: Workspace) -> None:
     source = """
@@ -92,6 +94,7 @@ async def test_threads_tasks_and_processes(ws: Workspace) -> None:
         assert user.code == "in_child = 2"
 
 
+@pytest.mark.slow
 @piloted
 async def test_a_pytest_run_opens_at_its_failed_test_and_jumps_to_others(ws: Workspace) -> None:
     source = """
@@ -130,6 +133,7 @@ async def test_calls_are_paged(ws: Workspace) -> None:
         user.sees("double(n=2380) → 4760")
 
 
+@pytest.mark.slow
 @piloted
 async def test_the_browser_searches_opens_and_compares(ws: Workspace, monkeypatch: pytest.MonkeyPatch) -> None:
     ws.write("ratio.py", "import sys\nparts = int(sys.argv[1])\nprint(6 / parts)\n")
@@ -193,6 +197,7 @@ def test_mistakes_are_reported_before_the_screen_is_taken(ws: Workspace, shop: P
     assert "needs a terminal" in ws.run("tui", shop, code=2).stderr
 
 
+@pytest.mark.slow
 @piloted
 async def test_the_timeline_shows_a_model_call_and_forks_with_another_reply(ws: Workspace) -> None:
     source = """

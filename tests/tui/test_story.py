@@ -18,6 +18,7 @@ BROWSER_MASKS = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(80, 24), (160, 50)], ids=lambda size: f"{size[0]}x{size[1]}")
 @piloted
 async def test_from_the_failure_to_a_fork_that_fixes_it(
