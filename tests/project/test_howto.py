@@ -34,7 +34,8 @@ class Example:
         return int(found[1]) if found else 0
 
     def matches(self, printed: str) -> bool:
-        texts = [VOLATILE.sub("*", text) for text in (self.shown, printed)]
+        shown = re.sub(r"^\.\.\.\n", "...", self.shown, flags=re.MULTILINE)  # It may stand for no line at all.
+        texts = [VOLATILE.sub("*", text) for text in (shown, printed)]
         if self.numbers_vary:
             texts = [re.sub(r"\d+(?:, ?\d+)*", "0", text) for text in texts]
         return doctest.OutputChecker().check_output(*texts, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
@@ -73,6 +74,8 @@ def test_only_what_a_page_leaves_open_may_differ() -> None:
     assert loose.matches("3 held today in 0.1s\n")
     assert not loose.matches("3 changed today in 0.1s\n")
     assert not quiet.matches("a warning\n")
+    gap = Example("a", "first\n...\nlast\n", False)
+    assert gap.matches("first\nlast\n") and gap.matches("first\nmore\nlast\n") and not gap.matches("last\n")
 
 
 @pytest.mark.slow

@@ -86,7 +86,7 @@ def test_shortcuts_log_what_python_would(ws: Workspace) -> None:
 
 
 TRAFFIC = """
-    import asyncio, socket, ssl, sys, time, uvloop
+    import asyncio, socket, ssl, sys, time
 
     def attempt(function, *args):
         try:
@@ -116,7 +116,7 @@ TRAFFIC = """
         transport, _ = await loop.connect_accepted_socket(lambda: protocol, sock, ssl=context)
         return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
 
-    {"asyncio": asyncio.run, "uvloop": uvloop.run}[sys.argv[1]](main())
+    __import__(sys.argv[1]).run(main())
     near, far = socket.socketpair()
     far.setblocking(False)
     print([attempt(near.sendall, data) for data in (b"one", b"", bytearray(b"two"), "text")])
@@ -149,6 +149,7 @@ def traffic(recording):
 
 @pytest.mark.parametrize("loop", ["asyncio", pytest.param("uvloop", marks=pytest.mark.slow)])
 def test_shortcuts_of_the_network_log_what_python_would(ws: Workspace, loop: str) -> None:
+    pytest.importorskip(loop)
     make_certificate(ws.root)
     ws.write("app.py", TRAFFIC)
     quick, slow = ws.record("app.py", loop), ws.record("app.py", loop, env={"REPLAYTRACE_DEBUG": "signals"})
