@@ -1,8 +1,10 @@
 """How chunks get from the running program into the finalized log: the queue, the codecs and long inputs."""
 
+import hashlib
 import os
 import random
 import signal
+import struct
 import subprocess
 import sys
 from itertools import pairwise
@@ -107,6 +109,12 @@ def test_any_bytes_come_back_from_deltas(size: int) -> None:
     data = bytes(chance.choices([0, 0, 0, 1, 0xFF, 0xFF, *range(0xCA, 0xD4)], k=size))
     assert from_deltas(to_deltas(data)) == data
     assert to_deltas(from_deltas(data)) == data
+
+
+def test_deltas_are_those_that_recordings_of_format_2_hold() -> None:
+    rows = [(0xCE, n % 3, 0xCE, 70_000 + 2 * n, 0xCD, 7 * n, 0xCB, n / 3, 0xD2, 90_000 + n % 5) for n in range(500)]
+    data = b"".join(struct.pack(">BIBIBHBdBI", *row) for row in rows)
+    assert hashlib.sha256(to_deltas(data)).hexdigest().startswith("a3733ab0346cc7b7")
 
 
 def test_long_reads_of_any_length_replay(ws: Workspace) -> None:
